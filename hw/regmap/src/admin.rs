@@ -1,0 +1,317 @@
+//! The admin queue: one page of [`AdminSlot`]s, each a command that the device answers in place.
+//!
+//! A command takes effect after the descriptors whose doorbells rang before it, as far as the
+//! device has room to fetch them.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::address::EndpointAddress;
+use crate::descriptor::{MAX_SEGMENTS, Segment, Trigger};
+use crate::ids::{
+    AvId, ContextId, CounterId, CqId, Doorbell, EndpointId, JobId, MemoryKey, RegionId, Vector,
+};
+use crate::ring::RingSpec;
+use crate::status::Status;
+
+/// Slots in the admin queue.
+pub const ADMIN_SLOTS: u32 = (crate::PAGE_SIZE / size_of::<AdminSlot>()) as u32;
+
+layout! {
+    /// One command and its answer.
+    pub struct AdminSlot[256] {
+        pub opcode: AdminOpcode,
+        /// Written by the device.
+        pub status: Status,
+        /// The context that the command is for; 0 for CREATE_CONTEXT and the self-tests.
+        pub context: ContextId,
+        /// The command's structure, padded with zeros.
+        pub command: [u64; 25],
+        /// Written by the device.
+        pub reply: Reply,
+    }
+}
+
+layout! {
+    /// What a successful command returns. Fields that do not apply are 0.
+    pub struct Reply[48] {
+        /// The new object.
+        pub handle: u32,
+        /// For an endpoint: transmit, receive. For a completion queue: entries read, arm.
+        /// For a counter: unused, arm. Each starts at 0.
+        pub doorbells: [Doorbell; 2],
+        /// A new endpoint's address.
+        pub address: EndpointAddress,
+        pub reserved: [u64; 2],
+    }
+}
+
+/// The body of an admin command.
+pub trait Command: FromBytes + IntoBytes + Immutable {
+    const OPCODE: AdminOpcode;
+}
+
+macro_rules! commands {
+    ($($(#[doc = $doc:literal])+ $opcode:ident = $value:literal, $name:ident[$size:literal] $fields:tt)+) => {
+        codes! {
+            /// What an admin command asks for.
+            pub struct AdminOpcode(u16) { $($(#[doc = $doc])+ $opcode = $value,)+ }
+        }
+        $(layout! { $(#[doc = $doc])+ pub struct $name[$size] $fields }
+
+        impl Command for $name {
+            const OPCODE: AdminOpcode = AdminOpcode::$opcode;
+        })+
+
+        /// The body of every command.
+        pub const COMMAND_LAYOUTS: &[&crate::schema::Layout] = &[$(&$name::LAYOUT),+];
+    };
+}
+
+codes! {
+    /// The service that an endpoint gives.
+    pub struct EndpointKind(u8) {
+        /// Reliable messages, RMA and atomics.
+        RELIABLE = 0,
+        /// Unreliable datagrams, over UUD.
+        DATAGRAM = 1,
+    }
+}
+
+codes! {
+    /// How an endpoint gets its address.
+    pub struct Placement(u8) {
+        /// The device's own port, the context's PIDonFEP and any free index.
+        ANY = 0,
+        /// The device's own port, and the PIDonFEP and index given.
+        NAMED = 1,
+        /// The port given (any free one for 0), with the PIDonFEP and index given.
+        OWN_PORT = 2,
+    }
+}
+
+flags! {
+    /// Options of an endpoint.
+    pub struct EndpointFlags(u32) {
+        /// Absolute addressing, not relative.
+        ABSOLUTE = 1 << 0,
+        /// Sends to one peer are matched in the order posted.
+        ORDER_SENDS = 1 << 1,
+        /// RMA and atomics to one peer take effect in the order posted.
+        ORDER_RMA = 1 << 2,
+        /// Sends are ordered with RMA and atomics too. Implies the other two.
+        ORDER_ALL = 1 << 3,
+        /// Under absolute addressing, admit only the endpoint's own jobs.
+        OWN_JOBS_ONLY = 1 << 4,
+    }
+}
+
+flags! {
+    /// What peers may do.
+    pub struct Access(u8) {
+        /// RMA reads, and atomics that fetch.
+        REMOTE_READ = 1 << 0,
+        /// RMA writes, and atomics that change memory.
+        REMOTE_WRITE = 1 << 1,
+    }
+}
+
+codes! {
+    /// Which jobs a region admits, of those that reach its endpoint.
+    pub struct JobScope(u8) {
+        /// All of them.
+        ANY = 0,
+        /// The one named.
+        ONE = 1,
+        /// The endpoint's own jobs.
+        ENDPOINT = 2,
+    }
+}
+
+codes! {
+    /// A change to a counter.
+    pub struct CounterOp(u8) {
+        /// Add to the successes.
+        ADD = 0,
+        /// Set the successes.
+        SET = 1,
+        /// Add to the errors.
+        ADD_ERRORS = 2,
+        /// Set the errors.
+        SET_ERRORS = 3,
+    }
+}
+
+layout! {
+    /// The counters of an endpoint; 0 where there is none.
+    pub struct EndpointCounters[24] {
+        pub send: CounterId,
+        pub receive: CounterId,
+        /// RMA reads and fetching atomics.
+        pub read: CounterId,
+        /// RMA writes and other atomics.
+        pub write: CounterId,
+        pub remote_read: CounterId,
+        pub remote_write: CounterId,
+    }
+}
+
+commands! {
+    /// Does nothing, after the descriptors posted before it.
+    SYNC = 1, Synchronize[4] {
+        pub reserved: u32,
+    }
+    /// Self-test: copies host memory to host memory, 4096 bytes at most.
+    TEST_DMA = 2, TestDma[24] {
+        pub source: u64,
+        pub destination: u64,
+        pub length: u64,
+    }
+    /// Self-test: raises an interrupt.
+    TEST_INTERRUPT = 3, TestInterrupt[4] {
+        pub vector: Vector,
+    }
+    /// Makes a context, which holds no job yet.
+    CREATE_CONTEXT = 4, CreateContext[4] {
+        pub reserved: u32,
+    }
+    /// Destroys a context and all that it owns.
+    DESTROY_CONTEXT = 5, DestroyContext[4] {
+        pub reserved: u32,
+    }
+    /// Lets the context use a job ID, if the function has been granted it. Holds are counted.
+    HOLD_JOB = 6, HoldJob[4] {
+        pub job: JobId,
+    }
+    /// Undoes one HOLD_JOB. Endpoints and regions that have the job keep it.
+    RELEASE_JOB = 7, ReleaseJob[4] {
+        pub job: JobId,
+    }
+    /// Makes a completion queue.
+    CREATE_CQ = 8, CreateCq[24] {
+        pub ring: RingSpec,
+        /// The interrupt to raise when armed, or 0.
+        pub vector: Vector,
+        pub reserved: u32,
+    }
+    /// Destroys a completion queue that no endpoint uses.
+    DESTROY_CQ = 9, DestroyCq[4] {
+        pub cq: CqId,
+    }
+    /// Makes a counter that starts at 0.
+    CREATE_COUNTER = 10, CreateCounter[16] {
+        /// The device address of its CounterValues, aligned to a page.
+        pub address: u64,
+        /// The interrupt to raise when armed, or 0.
+        pub vector: Vector,
+        /// If not 0, a success adds the operation's length in bytes, not 1.
+        pub counts_bytes: u32,
+    }
+    /// Destroys a counter that no endpoint or region uses, and the operations that wait on it.
+    DESTROY_COUNTER = 11, DestroyCounter[4] {
+        pub counter: CounterId,
+    }
+    /// Changes a counter, at once or on a trigger.
+    UPDATE_COUNTER = 12, UpdateCounter[40] {
+        pub counter: CounterId,
+        pub op: CounterOp,
+        pub reserved: [u8; 3],
+        pub value: u64,
+        pub trigger: Trigger,
+        /// Names a triggered change for DROP_TRIGGERED.
+        pub cookie: u64,
+    }
+    /// Drops operations that wait for a trigger, with no completion. NO_MESSAGE if the cookie
+    /// names none.
+    DROP_TRIGGERED = 13, DropTriggered[16] {
+        /// The counter that they watch, or 0 for every counter.
+        pub counter: CounterId,
+        /// If not 0, drop them whatever their cookie.
+        pub all: u32,
+        pub cookie: u64,
+    }
+    /// Makes an address vector with no blocks.
+    CREATE_AV = 14, CreateAv[4] {
+        pub reserved: u32,
+    }
+    /// Adds the next block to an address vector.
+    EXTEND_AV = 15, ExtendAv[16] {
+        pub av: AvId,
+        pub reserved: u32,
+        /// The block's device address, aligned to a page.
+        pub address: u64,
+    }
+    /// Destroys an address vector that no endpoint uses.
+    DESTROY_AV = 16, DestroyAv[4] {
+        pub av: AvId,
+    }
+    /// Makes an endpoint and gives it an address. Peers cannot reach it until it is enabled.
+    CREATE_ENDPOINT = 17, CreateEndpoint[40] {
+        pub tx: RingSpec,
+        pub rx: RingSpec,
+        pub kind: EndpointKind,
+        pub placement: Placement,
+        pub port: u16,
+        pub pid: u16,
+        pub index: u16,
+    }
+    /// Gives an endpoint, before it is enabled, a job that the context holds. The first is the
+    /// job of transfers that name none.
+    ADD_ENDPOINT_JOB = 18, AddEndpointJob[8] {
+        pub endpoint: EndpointId,
+        pub job: JobId,
+    }
+    /// Binds an endpoint that has at least one job, and starts it.
+    ENABLE_ENDPOINT = 19, EnableEndpoint[48] {
+        pub endpoint: EndpointId,
+        pub av: AvId,
+        /// Where transmit completions go, or 0 to drop them.
+        pub tx_cq: CqId,
+        /// Where receive and remote completions go, or 0 to drop them.
+        pub rx_cq: CqId,
+        pub counters: EndpointCounters,
+        pub flags: EndpointFlags,
+        /// What peers may do through this endpoint, as far as each region allows.
+        pub access: Access,
+        pub reserved: [u8; 3],
+    }
+    /// Sets the free space below which a multi-receive buffer is released.
+    SET_MULTI_RECV_MINIMUM = 20, SetMultiRecvMinimum[16] {
+        pub endpoint: EndpointId,
+        pub reserved: u32,
+        pub minimum: u64,
+    }
+    /// Destroys an endpoint that has no region. Its operations end with no completion and no
+    /// longer touch host memory; inline payloads are still delivered.
+    DESTROY_ENDPOINT = 21, DestroyEndpoint[4] {
+        pub endpoint: EndpointId,
+    }
+    /// Opens memory to peers.
+    CREATE_REGION = 22, CreateRegion[128] {
+        pub key: MemoryKey,
+        /// The remote address of the first byte.
+        pub base: u64,
+        /// The enabled endpoint that peers reach it through, or 0 for every one of the context.
+        pub endpoint: EndpointId,
+        /// With scope ONE, a job that the context holds.
+        pub job: JobId,
+        /// Counts accesses, or 0.
+        pub counter: CounterId,
+        pub access: Access,
+        /// The accesses that `counter` counts.
+        pub counted: Access,
+        pub scope: JobScope,
+        pub segment_count: u8,
+        pub segments: [Segment; MAX_SEGMENTS],
+    }
+    /// Sets the counter of a region.
+    BIND_REGION_COUNTER = 23, BindRegionCounter[12] {
+        pub region: RegionId,
+        pub counter: CounterId,
+        pub counted: Access,
+        pub reserved: [u8; 3],
+    }
+    /// Revokes a region. Once this is answered, the device no longer touches its memory.
+    DESTROY_REGION = 24, DestroyRegion[4] {
+        pub region: RegionId,
+    }
+}
