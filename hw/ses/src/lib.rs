@@ -1,0 +1,4 @@
+//! The semantic sublayer of UET.
+#![forbid(unsafe_code)]
+
+pub mod atomic;
