@@ -1,0 +1,43 @@
+# shellcheck shell=bash
+# Building the provider and programs that use it, and reading its counters.
+
+export FI_PROVIDER_PATH=${UET_TEST_LIBDIR:-$TARGET/release}
+# Naming another provider shows whether a failure is uet's own.
+export FI_PROVIDER=${UET_TEST_PROVIDER:-uet}
+PROGRAMS=$TARGET/test-programs
+
+build_uet() {
+    need_build_tools
+    say "building the provider"
+    (cd "$ROOT" && cargo build --release --locked)
+}
+
+# compile NAME ARGUMENT...: builds $PROGRAMS/NAME with $CC, from sources named relative to test/.
+compile() {
+    mkdir -p "$PROGRAMS"
+    (cd "$ROOT/test" && "${CC:-gcc}" -std=gnu11 -O2 -g -Wall -Wextra -Werror -o "$PROGRAMS/$1" "${@:2}")
+}
+
+# Makes each domain that is opened from now on append its counters to ./counters.
+keep_counters() {
+    export FI_UET_STATS=$PWD/counters
+    : >"$FI_UET_STATS"
+}
+
+# counter NAME: prints its sum over all domains.
+counter() {
+    tr ' ' '\n' <"$FI_UET_STATS" | awk -F= -v name="$1" '$1 == name { sum += $2 } END { printf "%.0f\n", sum }'
+}
+
+# expect_traffic PROCESSES BYTES: fails unless that many processes received through uet, that many bytes in all.
+expect_traffic() {
+    [[ $FI_PROVIDER == uet ]] || return 0
+    cat "$FI_UET_STATS"
+    local processes name
+    processes=$(awk '/ rx_packets=[1-9]/ && !seen[$2]++ { n++ } END { print n + 0 }' "$FI_UET_STATS")
+    ((processes >= $1)) || die "$processes processes received through uet, not $1"
+    for name in tx_bytes rx_bytes; do
+        (($(counter $name) >= $2)) || die "$name is $(counter $name), less than the $2 that the run moves"
+    done
+    (($(counter drop_malformed) == 0)) || die "uet sent packets that it could not parse"
+}
