@@ -1,5 +1,41 @@
 //! A safe driver for any device that serves the register map, on any [`Bus`].
+//!
+//! [`Device::open`] resets a function. A [`Context`] on it owns every other object:
+//!
+//! ```text
+//! Device ── Context ─┬─ CompletionQueue, Counter, AddressVector, Region, JobHold
+//!                    └─ Endpoint ── enable() ── TxRing, RxRing
+//! ```
+//!
+//! Each object is destroyed on drop; its `close` does the same and reports the result. Segments
+//! given to the driver, and addresses in completions, are the process's own: the driver maps them.
 
+mod address_vector;
+mod admin;
+mod barrier;
 pub mod bus;
+mod completion_queue;
+mod context;
+mod counter;
+mod device;
+mod endpoint;
+mod error;
+mod mmio;
+mod object;
+mod post;
+mod region;
+mod waiter;
+mod work_ring;
 
+pub use address_vector::{AddressVector, Peer};
 pub use bus::Bus;
+pub use completion_queue::CompletionQueue;
+pub use context::{Context, JobHold};
+pub use counter::Counter;
+pub use device::{Device, Limits, Link};
+pub use endpoint::{Bindings, Endpoint, EndpointSpec};
+pub use error::{Error, Result};
+pub use mmio::Registers;
+pub use post::{Body, RxRing, TxRing};
+pub use region::{Region, RegionSpec};
+pub use waiter::Waiter;

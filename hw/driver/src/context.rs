@@ -1,0 +1,189 @@
+//! A context: one doorbell page, and the owner of all other objects.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
+
+use uet_regmap::admin::{
+    Command, CreateContext, DestroyContext, DropTriggered, HoldJob, Reply, Synchronize,
+};
+use uet_regmap::ids::{ContextId, CounterId, Doorbell, JobId};
+use uet_regmap::registers::{self, CONTEXT_LIMIT};
+use uet_regmap::status::Status;
+
+use crate::bus::{Bus, DmaMemory, Mapping, Notice};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::object::Object;
+use crate::{admin, barrier};
+
+/// Reading a register stalls the CPU for a round trip on the bus, so few polls do.
+const POLLS_PER_CHECK: u32 = 1024;
+
+pub struct Context {
+    id: ContextId,
+    doorbells: Mapping,
+    polls: AtomicU32,
+    /// The [`Status`] that the context was seen to stop with.
+    stopped: AtomicU16,
+    device: Arc<Device>,
+}
+
+impl Context {
+    pub fn create(device: &Arc<Device>) -> Result<Arc<Self>> {
+        let id = ContextId(
+            device
+                .call(ContextId::NONE, &CreateContext::default())?
+                .handle,
+        );
+        if id.is_none() || id.0 > CONTEXT_LIMIT {
+            return Err(Error::BadReply("a context ID that has no doorbell page"));
+        }
+        let doorbells = device.bus().map_doorbells(id).map_err(|cause| {
+            // The failure to map is the one to report.
+            let _ = device.call(id, &DestroyContext::default());
+            Error::bus("map the doorbells")(cause)
+        })?;
+        Ok(Arc::new(Self {
+            id,
+            doorbells,
+            polls: AtomicU32::new(0),
+            stopped: AtomicU16::new(Status::OK.0),
+            device: Arc::clone(device),
+        }))
+    }
+
+    pub fn id(&self) -> ContextId {
+        self.id
+    }
+
+    pub fn device(&self) -> &Arc<Device> {
+        &self.device
+    }
+
+    /// Call this on finding a completion queue empty or a counter unchanged, and look again.
+    /// It lends the thread to the device, and fails soon after the context has stopped.
+    #[inline]
+    pub fn poll(&self) -> Result<()> {
+        self.bus().notify(Notice::Poll);
+        // Racing threads may lose a count, which is cheaper than a locked add.
+        let polls = self.polls.load(Ordering::Relaxed).wrapping_add(1);
+        self.polls.store(polls, Ordering::Relaxed);
+        if polls.is_multiple_of(POLLS_PER_CHECK) {
+            self.check()
+        } else {
+            self.check_cached()
+        }
+    }
+
+    /// Fails with [`Error::Stopped`] if the context or the device has. It reads registers.
+    pub fn check(&self) -> Result<()> {
+        self.check_cached()?;
+        let status = match self.device.check() {
+            Ok(()) => self.status(),
+            Err(_) => Status::DEVICE_FAILED,
+        };
+        if status != Status::OK {
+            self.stopped.store(status.0, Ordering::Relaxed);
+        }
+        self.check_cached()
+    }
+
+    /// Call this after arming an interrupt, when the caller will sleep on it outside the driver.
+    pub fn leave(&self) {
+        self.bus().notify(Notice::Leaving);
+    }
+
+    /// Returns once the device has fetched the descriptors whose doorbells have rung, as far as
+    /// it has room for them.
+    pub fn synchronize(&self) -> Result<()> {
+        self.call(&Synchronize::default()).map(drop)
+    }
+
+    /// Drops operations that wait for `counter` (any, if NONE): one with `cookie`, or else all.
+    pub fn drop_triggered(&self, counter: CounterId, cookie: Option<u64>) -> Result<()> {
+        let (all, cookie) = (cookie.is_none().into(), cookie.unwrap_or(0));
+        self.call(&DropTriggered {
+            counter,
+            all,
+            cookie,
+        })
+        .map(drop)
+    }
+
+    #[inline]
+    pub(crate) fn bus(&self) -> &dyn Bus {
+        self.device.bus()
+    }
+
+    pub(crate) fn call(&self, command: &impl Command) -> Result<Reply> {
+        self.device.call(self.id, command)
+    }
+
+    #[inline]
+    pub(crate) fn check_cached(&self) -> Result<()> {
+        match Status(self.stopped.load(Ordering::Relaxed)) {
+            Status::OK => Ok(()),
+            status => Err(Error::Stopped(status)),
+        }
+    }
+
+    fn status(&self) -> Status {
+        Status(
+            self.device
+                .registers()
+                .read_at(registers::context_status(self.id)) as u16,
+        )
+    }
+
+    /// Whether the device itself says that it no longer touches this context's memory.
+    pub(crate) fn is_quiet(&self) -> bool {
+        !self.device.is_inherited()
+            && (admin::check_running(self.device.registers()).is_err()
+                || self.status() != Status::OK)
+    }
+
+    /// Frees memory that a failed command offered, unless the device may yet take it.
+    pub(crate) fn dispose_after(&self, error: &Error, memory: impl IntoIterator<Item = DmaMemory>) {
+        if let Error::Timeout { .. } = error {
+            self.device.strand(memory);
+        }
+    }
+
+    /// Stores `index` to a doorbell, after all earlier accesses to host memory.
+    #[inline]
+    pub(crate) fn ring(&self, doorbell: Doorbell, index: u32) {
+        barrier::to_device();
+        self.doorbells.store(doorbell.offset(), index);
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // If this fails, the reset that closes the device destroys the context.
+        let _ = self.call(&DestroyContext::default());
+    }
+}
+
+/// A new object's doorbells, checked to lie in the page.
+pub(crate) fn doorbells(reply: &Reply) -> Result<[Doorbell; 2]> {
+    let inside = |doorbell: &Doorbell| usize::from(doorbell.0) < Doorbell::PER_PAGE;
+    if !reply.doorbells.iter().all(inside) {
+        return Err(Error::BadReply("a doorbell outside the page"));
+    }
+    Ok(reply.doorbells)
+}
+
+/// Lets a context give a job ID to endpoints and regions, which keep it after the hold is dropped.
+pub struct JobHold(Object<JobId>);
+
+impl JobHold {
+    pub fn take(context: &Arc<Context>, job: JobId) -> Result<Self> {
+        Ok(Self(
+            Object::create(context, &HoldJob { job }, (), |_| job)?.0,
+        ))
+    }
+
+    pub fn job(&self) -> JobId {
+        self.0.id
+    }
+}

@@ -1,0 +1,163 @@
+//! An endpoint: an address, and once enabled, a transmit and a receive ring.
+
+use std::sync::Arc;
+
+use uet_regmap::address::EndpointAddress;
+use uet_regmap::admin::{
+    Access, AddEndpointJob, CreateEndpoint, EnableEndpoint, EndpointCounters, EndpointFlags,
+    EndpointKind, Placement, SetMultiRecvMinimum,
+};
+use uet_regmap::ids::{CqId, Doorbell, EndpointId, JobId};
+use uet_regmap::ring::{self, MAX_ENTRIES, MIN_UNITS, RingSpec};
+
+use crate::address_vector::AddressVector;
+use crate::bus::DmaMemory;
+use crate::context::{self, Context};
+use crate::error::Result;
+use crate::object::Object;
+use crate::post::{RxRing, TxRing};
+use crate::work_ring::{Side, WorkRing};
+
+/// The endpoint and its two rings' memory, indexed by [`Side`].
+pub(crate) type EndpointObject = Object<EndpointId, [DmaMemory; 2]>;
+
+/// What an endpoint is made with.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EndpointSpec {
+    pub kind: EndpointKind,
+    /// Which of `port`, `pid` and `index` count.
+    pub placement: Placement,
+    pub port: u16,
+    pub pid: u16,
+    pub index: u16,
+    /// Ring sizes in units of 64 bytes, rounded to what a ring can have.
+    pub tx_units: u32,
+    pub rx_units: u32,
+}
+
+/// What an endpoint is enabled with; see [`EnableEndpoint`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bindings {
+    pub tx_cq: CqId,
+    pub rx_cq: CqId,
+    pub counters: EndpointCounters,
+    pub flags: EndpointFlags,
+    pub access: Access,
+}
+
+/// It is destroyed by [`Self::close`], or once it and both its rings have been dropped.
+pub struct Endpoint {
+    object: Arc<EndpointObject>,
+    address: EndpointAddress,
+    units: [u32; 2],
+    doorbells: [Doorbell; 2],
+}
+
+impl Endpoint {
+    pub fn create(context: &Arc<Context>, spec: &EndpointSpec) -> Result<Self> {
+        let units = [spec.tx_units, spec.rx_units]
+            .map(|units| units.clamp(MIN_UNITS, MAX_ENTRIES).next_power_of_two());
+        let allocate = |entries| {
+            let memory = context.device().allocate(ring::work_ring_size(entries))?;
+            Result::Ok((
+                RingSpec {
+                    address: memory.device_address,
+                    entries,
+                    reserved: 0,
+                },
+                memory,
+            ))
+        };
+        let (tx, tx_memory) = allocate(units[Side::Transmit as usize])?;
+        let (rx, rx_memory) = allocate(units[Side::Receive as usize])?;
+        let EndpointSpec {
+            kind,
+            placement,
+            port,
+            pid,
+            index,
+            ..
+        } = *spec;
+        let command = CreateEndpoint {
+            tx,
+            rx,
+            kind,
+            placement,
+            port,
+            pid,
+            index,
+        };
+        let (object, reply) =
+            Object::create(context, &command, [tx_memory, rx_memory], EndpointId)?;
+        Ok(Self {
+            object: Arc::new(object),
+            address: reply.address,
+            units,
+            doorbells: context::doorbells(&reply)?,
+        })
+    }
+
+    pub fn id(&self) -> EndpointId {
+        self.object.id
+    }
+
+    pub fn address(&self) -> EndpointAddress {
+        self.address
+    }
+
+    /// Adds a job that the context holds. The first is the job of transfers that name none.
+    pub fn add_job(&self, job: JobId) -> Result<()> {
+        self.object
+            .call(&AddEndpointJob {
+                endpoint: self.id(),
+                job,
+            })
+            .map(drop)
+    }
+
+    /// Starts an endpoint that has a job. The device allows this once.
+    pub fn enable(&self, av: &Arc<AddressVector>, bindings: &Bindings) -> Result<(TxRing, RxRing)> {
+        let Bindings {
+            tx_cq,
+            rx_cq,
+            counters,
+            flags,
+            access,
+        } = *bindings;
+        self.object.call(&EnableEndpoint {
+            endpoint: self.id(),
+            av: av.id(),
+            tx_cq,
+            rx_cq,
+            counters,
+            flags,
+            access,
+            reserved: [0; 3],
+        })?;
+        let ring = |side| {
+            let (units, doorbell) = (self.units[side as usize], self.doorbells[side as usize]);
+            WorkRing::new(Arc::clone(&self.object), side, units, doorbell)
+        };
+        Ok((
+            TxRing::new(ring(Side::Transmit), Arc::clone(av)),
+            RxRing::new(ring(Side::Receive)),
+        ))
+    }
+
+    /// Sets the free space below which a multi-receive buffer is released.
+    pub fn set_multi_recv_minimum(&self, minimum: u64) -> Result<()> {
+        self.object
+            .call(&SetMultiRecvMinimum {
+                endpoint: self.id(),
+                reserved: 0,
+                minimum,
+            })
+            .map(drop)
+    }
+
+    /// Ends its operations with no completion; their buffers are free again.
+    /// Fails with BUSY while a region is bound to the endpoint.
+    pub fn close(&self) -> Result<()> {
+        self.object.close()
+    }
+}

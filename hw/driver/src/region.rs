@@ -1,0 +1,85 @@
+//! Memory that peers can reach.
+
+use std::sync::Arc;
+
+use uet_regmap::admin::{Access, BindRegionCounter, CreateRegion, JobScope};
+use uet_regmap::descriptor::Segment;
+use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey, RegionId};
+
+use crate::context::Context;
+use crate::error::Result;
+use crate::object::Object;
+use crate::post;
+
+/// Who reaches a region, and how; see [`CreateRegion`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RegionSpec {
+    pub key: MemoryKey,
+    pub base: u64,
+    pub endpoint: EndpointId,
+    pub scope: JobScope,
+    pub job: JobId,
+    pub access: Access,
+    pub counter: CounterId,
+    pub counted: Access,
+}
+
+pub struct Region(Object<RegionId>);
+
+impl Region {
+    /// Opens `segments`, laid end to end, to peers.
+    ///
+    /// # Safety
+    /// Peers read and write that memory, as `spec.access` allows, until the region is closed.
+    pub unsafe fn create(
+        context: &Arc<Context>,
+        spec: &RegionSpec,
+        segments: &[Segment],
+    ) -> Result<Self> {
+        let RegionSpec {
+            key,
+            base,
+            endpoint,
+            scope,
+            job,
+            access,
+            counter,
+            counted,
+        } = *spec;
+        let mut command = CreateRegion {
+            key,
+            base,
+            endpoint,
+            job,
+            counter,
+            access,
+            counted,
+            scope,
+            segment_count: post::count(segments)?,
+            segments: Default::default(),
+        };
+        command.segments[..segments.len()].copy_from_slice(segments);
+        Ok(Self(Object::create(context, &command, (), RegionId)?.0))
+    }
+
+    pub fn id(&self) -> RegionId {
+        self.0.id
+    }
+
+    /// Makes `counter` count the accesses in `counted`.
+    pub fn bind_counter(&self, counter: CounterId, counted: Access) -> Result<()> {
+        self.0
+            .call(&BindRegionCounter {
+                region: self.id(),
+                counter,
+                counted,
+                reserved: [0; 3],
+            })
+            .map(drop)
+    }
+
+    /// Revokes the region: once this succeeds, no peer touches its memory.
+    pub fn close(&self) -> Result<()> {
+        self.0.close()
+    }
+}

@@ -1,0 +1,140 @@
+//! The producer's end of a transmit or receive ring.
+
+use std::mem::offset_of;
+use std::ptr;
+use std::sync::Arc;
+
+use uet_regmap::ids::Doorbell;
+use uet_regmap::ring::{RingHeader, UNIT};
+
+use crate::barrier;
+use crate::bus::{Mapping, Notice};
+use crate::endpoint::EndpointObject;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Side {
+    Transmit,
+    Receive,
+}
+
+/// All counts are of units, and run freely.
+pub(crate) struct WorkRing {
+    endpoint: Arc<EndpointObject>,
+    side: Side,
+    units: u32,
+    doorbell: Doorbell,
+    written: u32,
+    /// What the doorbell holds.
+    rung: u32,
+    /// The device's count when last read. Reading it seldom leaves its cache line with the device.
+    fetched: u32,
+}
+
+impl WorkRing {
+    pub fn new(endpoint: Arc<EndpointObject>, side: Side, units: u32, doorbell: Doorbell) -> Self {
+        Self {
+            endpoint,
+            side,
+            units,
+            doorbell,
+            written: 0,
+            rung: 0,
+            fetched: 0,
+        }
+    }
+
+    /// Succeeds if `units` fit and the peer is not `paused`, if need be after giving the device
+    /// one chance to catch up.
+    #[inline]
+    pub fn reserve(&mut self, units: u32, paused: impl Fn() -> bool) -> Result<()> {
+        self.endpoint.check_open()?;
+        self.endpoint.context.check_cached()?;
+        if self.has_room(units) && !paused() {
+            return Ok(());
+        }
+        // Deferred descriptors may be what fills the ring.
+        self.flush();
+        self.endpoint.context.poll()?;
+        if self.has_room(units) && !paused() {
+            Ok(())
+        } else {
+            Err(Error::Again)
+        }
+    }
+
+    /// Writes a descriptor and its body into reserved units, and rings unless `more` follow.
+    #[inline]
+    pub fn push(&mut self, descriptor: &[u8], body: &[&[u8]], more: bool) {
+        let start = self.written as usize * UNIT;
+        let mut position = self.copy(start, descriptor);
+        for piece in body {
+            position = self.copy(position, piece);
+        }
+        self.written = self
+            .written
+            .wrapping_add(uet_regmap::ring::units(position - start));
+        if !more {
+            self.flush();
+        }
+    }
+
+    /// Rings the doorbell, if it is behind.
+    #[inline]
+    pub fn flush(&mut self) {
+        if self.rung == self.written || self.endpoint.check_open().is_err() {
+            return;
+        }
+        self.rung = self.written;
+        let context = &self.endpoint.context;
+        context.ring(self.doorbell, self.rung);
+        context.bus().notify(match self.side {
+            Side::Transmit => Notice::Transmit,
+            Side::Receive => Notice::Receive,
+        });
+    }
+
+    #[inline]
+    fn memory(&self) -> &Mapping {
+        &self.endpoint.backing()[self.side as usize].mapping
+    }
+
+    #[inline]
+    fn has_room(&mut self, units: u32) -> bool {
+        let fits = |ring: &Self| ring.written.wrapping_sub(ring.fetched) <= ring.units - units;
+        if !fits(self) {
+            self.fetched = self.memory().load(offset_of!(RingHeader, fetched));
+            barrier::from_device();
+        }
+        fits(self)
+    }
+
+    /// Copies `bytes` to the running byte `position`, wrapping, and returns the position after them.
+    #[inline(always)]
+    fn copy(&self, position: usize, bytes: &[u8]) -> usize {
+        let size = self.units as usize * UNIT;
+        let offset = position & (size - 1);
+        let put = |offset: usize, part: &[u8]| {
+            assert!(offset + part.len() <= size);
+            let to = self.memory().at::<u8>(size_of::<RingHeader>() + offset);
+            // SAFETY: the range lies in the ring, in units that the device is done with.
+            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), to.as_ptr(), part.len()) };
+        };
+        match bytes.split_at_checked(size - offset) {
+            None => put(offset, bytes),
+            Some((before, after)) => {
+                put(offset, before);
+                put(0, after);
+            }
+        }
+        position + bytes.len()
+    }
+}
+
+impl Drop for WorkRing {
+    fn drop(&mut self) {
+        if !self.endpoint.context.device().is_inherited() {
+            self.flush();
+        }
+    }
+}
