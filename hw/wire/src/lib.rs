@@ -63,6 +63,8 @@ pub enum ParseError {
     Truncated,
     /// The PDS type is not one that UET defines without TSS.
     UnknownType(pds::PacketType),
+    /// `next_hdr` names no SES header that UET defines.
+    UnknownNextHeader(pds::NextHeader),
 }
 
 impl core::fmt::Display for ParseError {
@@ -70,6 +72,7 @@ impl core::fmt::Display for ParseError {
         match self {
             Self::Truncated => f.write_str("the packet ends inside a header"),
             Self::UnknownType(kind) => write!(f, "unknown PDS type {kind:?}"),
+            Self::UnknownNextHeader(next) => write!(f, "unknown SES header {next:?}"),
         }
     }
 }

@@ -208,6 +208,12 @@ impl Ack {
         let psn = self.cack_psn().offset(self.ack_psn_offset.get().into());
         (!self.prologue.has(Flags::PROBE)).then_some(psn)
     }
+
+    /// The opaque value of the probe that is answered, if one is.
+    pub fn probe_opaque(&self) -> Option<u16> {
+        let opaque = self.ack_psn_offset.get() as u16;
+        self.prologue.has(Flags::PROBE).then_some(opaque)
+    }
 }
 
 header! {

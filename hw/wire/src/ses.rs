@@ -4,6 +4,10 @@ use zerocopy::network_endian::{U16, U32, U64};
 
 use crate::{MessageId, U24};
 
+mod parse;
+
+pub use parse::{Extension, Header};
+
 /// The bits of a 14-bit payload length.
 const PAYLOAD_LENGTH: u16 = 0x3FFF;
 /// The bits of a PIDonFEP or a resource index.
@@ -218,6 +222,28 @@ header! {
     CompareSwap[32] {
         pub compare: [u8; 16],
         pub swap: [u8; 16],
+    }
+}
+
+header! {
+    /// Follows the request header in every packet of a rendezvous send: where to read the rest.
+    RendezvousExtension[24] {
+        pub eager_length: U32,
+        pub ri_generation: u8,
+        /// `pid_on_fep:12 resource_index:12`.
+        pub resource: U24,
+        pub read_offset: U64,
+        pub read_key: U64,
+    }
+}
+
+impl RendezvousExtension {
+    pub fn pid(&self) -> u16 {
+        (self.resource.get() >> 12) as u16
+    }
+
+    pub fn index(&self) -> u16 {
+        self.resource.get() as u16 & TWELVE_BITS
     }
 }
 
