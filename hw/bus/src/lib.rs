@@ -1,1 +1,3 @@
 //! The ways to reach a device.
+
+pub mod link;
