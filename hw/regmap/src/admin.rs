@@ -100,7 +100,7 @@ flags! {
         ORDER_RMA = 1 << 2,
         /// Sends are ordered with RMA and atomics too. Implies the other two.
         ORDER_ALL = 1 << 3,
-        /// Under absolute addressing, admit only the endpoint's own jobs.
+        /// Under absolute addressing, take messages only from the endpoint's own jobs.
         OWN_JOBS_ONLY = 1 << 4,
     }
 }

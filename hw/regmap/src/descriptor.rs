@@ -56,7 +56,7 @@ codes! {
         WRITE = 3,
         /// An RMA read into the segments.
         READ = 4,
-        /// An atomic on an array of elements.
+        /// An atomic on an array of elements, no longer than an inline payload can be.
         ATOMIC = 5,
         /// An atomic on one element that returns the old value. The body is inline: the operand
         /// (for READ too, which ignores it), then the compare value if the operation takes one.

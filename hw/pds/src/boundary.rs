@@ -1,0 +1,225 @@
+//! What the sublayer exchanges with the layer above it and the link below it.
+
+use std::net::SocketAddr;
+
+use uet_wire::Psn;
+use uet_wire::pds::NextHeader;
+use uet_wire::ses::Response;
+
+/// A home port of this NIC.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PortId(pub u16);
+
+/// A pair of fabric endpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub local: PortId,
+    /// The peer's IP address and home port.
+    pub remote: SocketAddr,
+}
+
+/// Selects the UDP source port, and with it the route through the fabric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entropy(pub u16);
+
+impl Entropy {
+    /// The home port.
+    pub const HOME: Self = Self(0);
+    /// That of the packet before, if it took the same path; else the home port.
+    pub const ANY: Self = Self(u16::MAX);
+}
+
+/// Where a packet came from, and what the network said about it.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub port: PortId,
+    /// The IP address and UDP source port.
+    pub source: SocketAddr,
+    /// It carries a congestion mark.
+    pub marked: bool,
+}
+
+impl Arrival {
+    /// The way back, if the packet left from its sender's home port.
+    pub fn path(&self) -> Path {
+        Path {
+            local: self.port,
+            remote: self.source,
+        }
+    }
+}
+
+/// A packet delivery context. It is valid until [`Upper::closed`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PdcHandle(pub(crate) u32);
+
+impl PdcHandle {
+    /// A small number that no other open PDC has.
+    pub fn slot(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The order in which a PDC delivers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Exactly once, in any order.
+    Rud,
+    /// Exactly once, in order.
+    Rod,
+}
+
+/// The upper layer's name for a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(pub u32);
+
+/// Bytes to send, as consecutive packets of one PDC.
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    pub handle: Handle,
+    /// The first byte's offset in whatever `handle` names.
+    pub offset: u32,
+    pub length: u32,
+    pub next_header: NextHeader,
+    /// The size of the upper layer's headers in each packet.
+    pub header_size: u8,
+    /// False for a read, whose packets only stand for their bytes.
+    pub has_payload: bool,
+    /// Someone waits for the acknowledgement.
+    pub awaited: bool,
+}
+
+/// One packet's share of a message.
+#[derive(Clone, Copy, Debug)]
+pub struct Chunk {
+    pub handle: Handle,
+    pub offset: u32,
+    pub length: u32,
+    /// The message ends here.
+    pub last: bool,
+    /// The message was abandoned: this packet has no payload and stands for all that was left.
+    pub abandoned: bool,
+}
+
+/// A packet that the upper layer sees for the first time.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery<'a> {
+    pub pdc: PdcHandle,
+    pub path: &'a Path,
+    pub psn: Psn,
+    pub next_header: NextHeader,
+    /// The messages that wait to be sent the other way on this PDC.
+    pub backlog: usize,
+}
+
+/// A response that is kept until the initiator is known to have it.
+#[derive(Clone, Copy, Debug)]
+pub struct GuaranteedResponse {
+    next_header: NextHeader,
+    length: u8,
+    bytes: [u8; Self::CAPACITY],
+}
+
+impl GuaranteedResponse {
+    /// Room for a response header and the largest atomic element.
+    pub const CAPACITY: usize = 52;
+
+    /// Joins `header` and `data`, which together must fit [`Self::CAPACITY`].
+    pub fn new(next_header: NextHeader, header: &[u8], data: &[u8]) -> Self {
+        let mut bytes = [0; Self::CAPACITY];
+        let length = header.len() + data.len();
+        bytes[..header.len()].copy_from_slice(header);
+        bytes[header.len()..length].copy_from_slice(data);
+        Self {
+            next_header,
+            length: length as u8,
+            bytes,
+        }
+    }
+
+    pub(crate) fn next_header(&self) -> NextHeader {
+        self.next_header
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.length.into()]
+    }
+}
+
+/// What the upper layer made of a packet.
+#[derive(Clone, Copy, Debug)]
+pub enum Verdict {
+    /// Success, which the initiator may infer from a later acknowledgement.
+    Default(Option<Response>),
+    /// The initiator must see this response.
+    Guaranteed(GuaranteedResponse),
+    /// No room now. The packet counts as not received, and the sender tries again later.
+    Busy,
+    /// The packet makes no sense, and counts as not received.
+    Malformed,
+}
+
+/// Why a PDC failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The peer was silent for the whole timeout.
+    Silence,
+    /// The peer does not know the PDC, or has closed it.
+    Reset,
+    /// The peer will not go on with the PDC, and a new one would fare no better.
+    Rejected,
+    /// The peer's host says that nothing listens on the port.
+    PortClosed,
+    /// There is no route.
+    Unreachable,
+    /// The packets are too large for the path.
+    PathMtu,
+}
+
+/// What became of a message on a failed PDC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// No copy can have run, and the peer is alive: a new PDC may carry it.
+    NeverRan,
+    Failed(Cause),
+}
+
+/// The layer above.
+pub trait Upper {
+    /// A packet arrived, once and in its PDC's order. `body` follows the PDS header.
+    fn deliver(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict;
+
+    /// The target answered a packet with more than a default response. At most once a packet.
+    fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]);
+
+    /// The target has processed a packet. Called once a packet, in PSN order, after any response.
+    fn acknowledged(&mut self, chunk: Chunk);
+
+    /// A message whose last packet was not acknowledged is lost with its PDC. In posting order.
+    fn failed(&mut self, handle: Handle, fate: Fate);
+
+    /// Whether more packets must still come on this PDC. It then stays open and watches its peer.
+    fn expects(&self, pdc: PdcHandle) -> bool;
+
+    /// The PDC takes and delivers no more. Follows any [`Self::failed`].
+    fn closed(&mut self, pdc: PdcHandle, cause: Option<Cause>);
+}
+
+/// Where packets go.
+pub trait PacketSink {
+    /// Starts a packet.
+    fn begin(&mut self, path: &Path, entropy: Entropy);
+    /// Appends to it.
+    fn put(&mut self, bytes: &[u8]);
+    /// Ends it.
+    fn end(&mut self);
+}
+
+/// Where their contents come from.
+pub trait PacketSource<S> {
+    /// Whether the rest of a message should be left unsent.
+    fn is_abandoned(&self, handle: Handle) -> bool;
+
+    /// Appends the upper layer's headers and the payload.
+    fn write(&mut self, chunk: Chunk, sink: &mut S);
+}

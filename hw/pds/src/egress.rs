@@ -1,0 +1,357 @@
+//! Packets out.
+
+use uet_wire::pds::{
+    Ack, Control, ControlType, Flags, MPR_UNIT, Nack, NackCode, NextHeader, NsccState, PacketType,
+    Prologue, Request, Sack,
+};
+use uet_wire::{PdcId, Psn, U24};
+use zerocopy::IntoBytes;
+
+use crate::pdc::{Pdc, Phase, Role};
+use crate::receiver::{PendingAck, Urgency};
+use crate::sender::Packet;
+use crate::{Config, Entropy, Instant, PacketSink, PacketSource, Path, PdcHandle, Pds, WINDOW};
+
+/// One PDC's turn ends at what a single segmented UDP send can carry.
+const BURST_PACKETS: u32 = 64;
+const BURST_BYTES: u32 = 65_000;
+/// Replies beyond this many are dropped, as the network might have done.
+const MAX_REPLIES: usize = 1024;
+const SACK_BITS: u32 = 64;
+
+/// What to do with an ACK that the sender waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AckPolicy {
+    /// Keep it: the application may be about to answer, and one send can carry both.
+    Hold,
+    Send,
+    /// Send even those that nobody waits for, since the caller is going to sleep.
+    Flush,
+}
+
+/// ACKs to write, and replies that outlive or never had a PDC.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub acks_now: Vec<PdcHandle>,
+    pub acks_soon: Vec<PdcHandle>,
+    nacks: Vec<(Path, Nack)>,
+    close_acks: Vec<(Path, Ack)>,
+}
+
+impl Outbox {
+    pub fn nack(&mut self, path: Path, source: PdcId, request: &Request, code: NackCode) {
+        let flags = request.prologue.flags() & Flags::RETX;
+        let nack = Nack {
+            prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, flags),
+            code,
+            psn: request.psn,
+            spdcid: source.0.into(),
+            dpdcid: request.spdcid,
+            ..Nack::default()
+        };
+        if self.nacks.len() < MAX_REPLIES {
+            self.nacks.push((path, nack));
+        }
+    }
+
+    pub fn acknowledge_close(&mut self, pdc: &Pdc, psn: Psn) {
+        let prologue = Prologue::new(PacketType::ACK, NextHeader::NONE, Flags::empty());
+        self.close_acks
+            .push((pdc.path, pdc.ack_header(prologue, psn, 0)));
+    }
+}
+
+impl Config {
+    pub(crate) fn entropy_after(&self, entropy: Entropy) -> Entropy {
+        Entropy((entropy.0 + 1) % self.entropies.max(1))
+    }
+}
+
+fn send(sink: &mut impl PacketSink, path: &Path, entropy: Entropy, parts: &[&[u8]]) {
+    sink.begin(path, entropy);
+    parts.iter().for_each(|part| sink.put(part));
+    sink.end();
+}
+
+impl Pds {
+    /// Whether [`Self::transmit`] has packets to send, held ACKs aside.
+    pub fn has_output(&self) -> bool {
+        let outbox = &self.outbox;
+        !(self.ready.is_empty()
+            && outbox.acks_now.is_empty()
+            && outbox.nacks.is_empty()
+            && outbox.close_acks.is_empty())
+    }
+
+    /// Whether [`AckPolicy::Hold`] is keeping an ACK back.
+    pub fn holds_acks(&self) -> bool {
+        !self.outbox.acks_soon.is_empty()
+    }
+
+    /// Sends at most `bursts` bursts of requests, then the replies, so that an ACK can be the
+    /// short last segment of a burst.
+    pub fn transmit<S: PacketSink>(
+        &mut self,
+        now: Instant,
+        (bursts, acks): (usize, AckPolicy),
+        source: &mut impl PacketSource<S>,
+        sink: &mut S,
+    ) {
+        for _ in 0..bursts {
+            let Some(handle) = self.ready.pop_front() else {
+                break;
+            };
+            let Some(pdc) = self.table.get_mut(handle) else {
+                continue;
+            };
+            pdc.scheduled = false;
+            self.counters.resends += pdc.send_burst(now, &self.config, source, sink);
+            self.counters.probes += u64::from(pdc.due.probe);
+            pdc.send_controls(sink);
+            self.reschedule(handle);
+        }
+        self.send_acks(now, acks, sink);
+        self.counters.tx_nacks += self.outbox.nacks.len() as u64;
+        for (path, nack) in self.outbox.nacks.drain(..) {
+            send(sink, &path, Entropy::HOME, &[nack.as_bytes()]);
+        }
+        for (path, ack) in self.outbox.close_acks.drain(..) {
+            send(sink, &path, Entropy::HOME, &[ack.as_bytes()]);
+        }
+    }
+
+    fn send_acks(&mut self, now: Instant, policy: AckPolicy, sink: &mut impl PacketSink) {
+        let outbox = &mut self.outbox;
+        if policy != AckPolicy::Hold {
+            outbox.acks_now.append(&mut outbox.acks_soon);
+        }
+        if policy == AckPolicy::Flush {
+            let delayed = self
+                .table
+                .iter()
+                .filter(|(_, pdc)| pdc.receiver.ack.urgency == Urgency::Delayed);
+            outbox.acks_now.extend(delayed.map(|(handle, _)| handle));
+        }
+        for handle in outbox.acks_now.drain(..) {
+            if let Some(pdc) = self.table.get_mut(handle)
+                && pdc.receiver.ack.urgency != Urgency::None
+            {
+                self.counters.tx_acks += pdc.send_acks(now, sink);
+            }
+        }
+    }
+}
+
+impl Pdc {
+    /// Returns how many of the packets were resent.
+    fn send_burst<S: PacketSink>(
+        &mut self,
+        now: Instant,
+        config: &Config,
+        source: &mut impl PacketSource<S>,
+        sink: &mut S,
+    ) -> u64 {
+        if self.peer_id.is_some() && !self.sends_in_order() && self.sender.has_bulk() {
+            self.routes.data = config.entropy_after(self.routes.data);
+        }
+        // The target learns the home port from a syn's source port.
+        let entropy = if self.peer_id.is_some() {
+            self.routes.data
+        } else {
+            Entropy::HOME
+        };
+        let (mut packets, mut bytes, mut resends) = (0, 0, 0);
+        while self.sender.can_send()
+            && let Some((psn, packet)) = self.sender.send(now, entropy, |h| source.is_abandoned(h))
+        {
+            sink.begin(&self.path, entropy);
+            sink.put(self.request_header(psn, &packet).as_bytes());
+            source.write(packet.chunk, sink);
+            sink.end();
+            resends += u64::from(packet.resent);
+            (packets, bytes) = (packets + 1, bytes + u32::from(packet.size));
+            if packets == BURST_PACKETS || bytes + u32::from(packet.size) > BURST_BYTES {
+                break;
+            }
+        }
+        resends
+    }
+
+    fn request_header(&mut self, psn: Psn, packet: &Packet) -> Request {
+        let kind = if self.sends_in_order() {
+            PacketType::ROD_REQ
+        } else {
+            PacketType::RUD_REQ
+        };
+        let mut flags = Flags::empty();
+        flags.set(Flags::RETX, packet.resent);
+        flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(packet));
+        flags.set(Flags::SYN, self.peer_id.is_none());
+        Request {
+            prologue: Prologue::new(kind, packet.next_header, flags),
+            clear_psn_offset: ((self.sender.clear_psn() - psn) as i16).into(),
+            psn: psn.0.into(),
+            spdcid: self.id.0.into(),
+            dpdcid: self
+                .peer_id
+                .map_or((psn - self.start) as u16, |id| id.0)
+                .into(),
+        }
+    }
+
+    fn send_controls(&mut self, sink: &mut impl PacketSink) {
+        let due = std::mem::take(&mut self.due);
+        let opaque = due.probe.then(|| self.sender.start_probe());
+        if std::mem::take(&mut self.sender.clear_due) {
+            self.send_control(ControlType::CLEAR_COMMAND, 0, self.sender.clear_psn(), sink);
+        }
+        if let Some(opaque) = opaque {
+            self.send_control(
+                ControlType::PROBE,
+                opaque,
+                self.sender.clear_psn() + 1,
+                sink,
+            );
+        }
+        if due.close {
+            self.send_control(ControlType::CLOSE_COMMAND, 0, Psn(0), sink);
+        }
+    }
+
+    fn send_control(
+        &self,
+        kind: ControlType,
+        opaque: u16,
+        payload: Psn,
+        sink: &mut impl PacketSink,
+    ) {
+        let Some(peer) = self.peer_id else { return };
+        let psn = if kind == ControlType::CLOSE_COMMAND {
+            self.sender.next_psn()
+        } else {
+            Psn(0)
+        };
+        let mut flags = Flags::empty();
+        flags.set(Flags::ACK_REQUEST, kind != ControlType::CLEAR_COMMAND);
+        let request = Request {
+            prologue: Prologue::control(kind, flags),
+            clear_psn_offset: (opaque as i16).into(),
+            psn: psn.0.into(),
+            spdcid: self.id.0.into(),
+            dpdcid: peer.0.into(),
+        };
+        let control = Control {
+            request,
+            payload: payload.0.into(),
+        };
+        send(sink, &self.path, self.routes.data, &[control.as_bytes()]);
+    }
+
+    /// Sends an ACK for each response that is due, and as many more as the news needs bitmaps.
+    /// Returns how many that made.
+    fn send_acks(&mut self, now: Instant, sink: &mut impl PacketSink) -> u64 {
+        let pending = std::mem::take(&mut self.receiver.ack);
+        let mut count = 0;
+        for position in 0..self.receiver.stored.len() {
+            if std::mem::take(&mut self.receiver.stored[position].due) {
+                let stored = &self.receiver.stored[position];
+                let response = (stored.response.next_header(), stored.response.bytes());
+                let only = PendingAck::for_response(stored.psn, &pending);
+                self.send_ack(now, &only, stored.psn, response, sink);
+                count += 1;
+            }
+        }
+        let (first, end) = (self.receiver.cack() + 1, self.receiver.end());
+        let newest = end.offset(-(SACK_BITS as i32)).later(first);
+        let mut base = pending
+            .sack_from
+            .map_or(newest, |from| from.later(first).earlier(newest));
+        if count == 1 && pending.is_covered_by_response(&self.receiver) {
+            return count;
+        }
+        while base.is_before(newest) {
+            self.send_ack(
+                now,
+                &pending.without_probe(),
+                base,
+                (NextHeader::NONE, &[]),
+                sink,
+            );
+            (base, count) = (base + SACK_BITS, count + 1);
+        }
+        let response = match &pending.response {
+            Some(response) if pending.probe.is_none() => {
+                (NextHeader::RESPONSE, response.as_bytes())
+            }
+            _ => (NextHeader::NONE, &[][..]),
+        };
+        self.send_ack(now, &pending, newest, response, sink);
+        count + 1
+    }
+
+    fn send_ack(
+        &self,
+        now: Instant,
+        pending: &PendingAck,
+        sack_base: Psn,
+        (next_header, response): (NextHeader, &[u8]),
+        sink: &mut impl PacketSink,
+    ) {
+        let (receiver, cack) = (&self.receiver, self.receiver.cack());
+        let mut flags = pending.echo;
+        flags.set(Flags::PROBE, pending.probe.is_some());
+        if pending.probe.is_none() && !receiver.stored.is_empty() && !response.is_empty() {
+            flags |= Flags::PLEASE_CLEAR;
+        } else if pending.probe.is_none()
+            && self.role == Role::Target
+            && self.phase == Phase::Draining
+        {
+            flags |= Flags::PLEASE_CLOSE;
+        }
+        // An ACK that no packet called for names its CACK.
+        let named = if pending.sack_from.is_some() {
+            pending.psn - cack
+        } else {
+            0
+        };
+        let offset = pending.probe.map_or(named as i16, |opaque| opaque as i16);
+        let ack = self.ack_header(
+            Prologue::new(PacketType::ACK_CC, next_header, flags),
+            cack,
+            offset,
+        );
+        let sack = Sack {
+            cc_type: 0,
+            mpr: (WINDOW / MPR_UNIT) as u8,
+            sack_psn_offset: ((sack_base - cack) as i16).into(),
+            bitmap: receiver.bitmap(sack_base).into(),
+        };
+        let state = NsccState {
+            service_time: pending.service_time(now).into(),
+            back_pressure: 0,
+            rcvd_bytes: U24::new(receiver.received_bytes.div_ceil(256) as u32),
+            ooo_count: receiver.out_of_order_count().into(),
+        };
+        let entropy = if self.routes.acks == Entropy::HOME {
+            Entropy::ANY
+        } else {
+            self.routes.acks
+        };
+        send(
+            sink,
+            &self.path,
+            entropy,
+            &[ack.as_bytes(), sack.as_bytes(), state.as_bytes(), response],
+        );
+    }
+
+    fn ack_header(&self, prologue: Prologue, cack: Psn, offset: i16) -> Ack {
+        Ack {
+            prologue,
+            ack_psn_offset: offset.into(),
+            cack_psn: cack.0.into(),
+            spdcid: self.id.0.into(),
+            dpdcid: self.peer_id.unwrap_or_default().0.into(),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! All the PDCs of one NIC. Receiving is in `ingress`, sending in `egress`, timers in `lifetime`.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use uet_wire::Psn;
+
+use crate::egress::Outbox;
+use crate::hold::Hold;
+use crate::pdc::{Pdc, Role};
+use crate::receiver::Urgency;
+use crate::table::Table;
+use crate::timers::Timers;
+use crate::{Instant, Message, Mode, Path, PdcHandle};
+
+/// What the sublayer is told about its host and its fabric.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// How long a peer may be silent while it owes an answer.
+    pub timeout: Duration,
+    /// How long an unused PDC stays open.
+    pub idle_close: Duration,
+    /// The most bytes in flight on one PDC.
+    pub max_window: u32,
+    /// The most bytes held for early ROD packets, over all PDCs.
+    pub max_held: usize,
+    /// How many entropy values the link offers, the home port's included.
+    pub entropies: u16,
+    /// Seeds PDC ids and Start_PSNs, which must differ from one run of a process to the next.
+    pub seed: u64,
+}
+
+impl Config {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            timeout: Duration::from_secs(30),
+            idle_close: Duration::from_secs(10),
+            max_window: 2 << 20,
+            max_held: 32 << 20,
+            entropies: 8,
+            seed,
+        }
+    }
+
+    /// The longest time between two looks at a peer.
+    pub fn watch_interval(&self) -> Duration {
+        (self.timeout / 16).min(Duration::from_secs(1))
+    }
+}
+
+/// Event counts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub tx_acks: u64,
+    pub tx_nacks: u64,
+    pub rx_nacks: u64,
+    pub resends: u64,
+    pub probes: u64,
+    pub timeouts: u64,
+    pub drop_duplicate: u64,
+    pub drop_malformed: u64,
+    pub drop_stale: u64,
+    pub drop_no_resource: u64,
+    pub pdc_failures: u64,
+}
+
+/// The packet delivery sublayer of one NIC.
+pub struct Pds {
+    pub(crate) config: Config,
+    pub(crate) table: Table,
+    pub(crate) timers: Timers,
+    pub(crate) hold: Hold,
+    /// PDCs with something to send, served in turn.
+    pub(crate) ready: VecDeque<PdcHandle>,
+    pub(crate) outbox: Outbox,
+    pub(crate) rng: fastrand::Rng,
+    pub(crate) counters: Counters,
+}
+
+impl Pds {
+    pub fn new(config: Config) -> Self {
+        Self {
+            table: Table::default(),
+            timers: Timers::default(),
+            hold: Hold::new(config.max_held),
+            ready: VecDeque::new(),
+            outbox: Outbox::default(),
+            rng: fastrand::Rng::with_seed(config.seed),
+            counters: Counters::default(),
+            config,
+        }
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub fn open_pdcs(&self) -> usize {
+        self.table.len()
+    }
+
+    /// Whether no packet, response or message is held.
+    pub fn is_idle(&self) -> bool {
+        self.hold.is_empty() && self.table.iter().all(|(_, pdc)| pdc.sender.is_idle())
+    }
+
+    /// When [`Self::on_timeout`] is next needed.
+    pub fn deadline(&self) -> Instant {
+        self.timers.earliest()
+    }
+
+    /// Opens a PDC as its initiator, unless there are too many. Nothing is sent yet.
+    pub fn open(&mut self, now: Instant, path: Path, mode: Mode) -> Option<PdcHandle> {
+        let start = Psn(self.rng.u32(..));
+        self.insert(Pdc::new(
+            now,
+            Role::Initiator,
+            mode,
+            path,
+            start,
+            &self.config,
+        ))
+    }
+
+    pub(crate) fn insert(&mut self, pdc: Pdc) -> Option<PdcHandle> {
+        let handle = self.table.insert(pdc, &mut self.rng)?;
+        self.reschedule(handle);
+        Some(handle)
+    }
+
+    pub fn path(&self, pdc: PdcHandle) -> Path {
+        self.table[pdc].path
+    }
+
+    /// The payload bytes in each packet, or 0 if that has not been set.
+    pub fn payload_size(&self, pdc: PdcHandle) -> u16 {
+        self.table[pdc].sender.payload_size
+    }
+
+    /// Must precede the PDC's first message.
+    pub fn set_payload_size(&mut self, pdc: PdcHandle, size: u16) {
+        self.table[pdc].sender.payload_size = size;
+    }
+
+    /// Queues a request on an initiator's PDC, or read data on a target's.
+    pub fn submit(&mut self, now: Instant, handle: PdcHandle, message: Message) {
+        let pdc = &mut self.table[handle];
+        debug_assert!(pdc.sender.payload_size > 0);
+        if pdc.sender.is_idle() {
+            pdc.heard(now);
+            pdc.progressed(now);
+        }
+        pdc.sender.submit(message);
+        self.schedule(handle);
+    }
+
+    /// Lists a PDC for sending if it has output.
+    pub(crate) fn schedule(&mut self, handle: PdcHandle) {
+        let pdc = &mut self.table[handle];
+        if !pdc.scheduled && pdc.has_output() {
+            pdc.scheduled = true;
+            self.ready.push_back(handle);
+        }
+    }
+
+    /// Follows any event that may have given a PDC output or an earlier deadline.
+    pub(crate) fn reschedule(&mut self, handle: PdcHandle) {
+        self.schedule(handle);
+        self.timers
+            .fire_by(handle, self.table[handle].deadline(&self.config));
+    }
+
+    pub(crate) fn want_ack(&mut self, now: Instant, handle: PdcHandle, urgency: Urgency) {
+        let receiver = &mut self.table[handle].receiver;
+        if urgency <= receiver.ack.urgency {
+            return;
+        }
+        receiver.ack.urgency = urgency;
+        match urgency {
+            Urgency::None => {}
+            Urgency::Delayed => {
+                receiver.ack.since = now;
+                self.timers.fire_by(handle, receiver.deadline());
+            }
+            Urgency::Soon => self.outbox.acks_soon.push(handle),
+            Urgency::Now => self.outbox.acks_now.push(handle),
+        }
+    }
+}

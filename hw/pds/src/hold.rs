@@ -1,0 +1,56 @@
+//! What receivers keep on behalf of their peers, under one budget for all PDCs.
+
+/// Buffers kept for reuse, so that steady loss allocates nothing.
+const SPARE_BUFFERS: usize = 256;
+/// What a held packet costs beyond its bytes.
+const PACKET_OVERHEAD: usize = 64;
+const MAX_RESPONSES: usize = 1 << 16;
+/// Responses that a PDC may store whatever the others do, so that none is starved.
+const RESPONSES_PER_PDC: usize = 4;
+
+pub(crate) struct Hold {
+    spare: Vec<Vec<u8>>,
+    bytes: usize,
+    max_bytes: usize,
+    pub responses: usize,
+}
+
+impl Hold {
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            spare: Vec::new(),
+            bytes: 0,
+            max_bytes,
+            responses: 0,
+        }
+    }
+
+    /// Copies an early packet, if there is room.
+    pub fn keep(&mut self, body: &[u8]) -> Option<Vec<u8>> {
+        if self.bytes + body.len() + PACKET_OVERHEAD > self.max_bytes {
+            return None;
+        }
+        let mut buffer = self.spare.pop().unwrap_or_default();
+        buffer.try_reserve_exact(body.len()).ok()?;
+        buffer.extend_from_slice(body);
+        self.bytes += buffer.capacity() + PACKET_OVERHEAD;
+        Some(buffer)
+    }
+
+    pub fn release(&mut self, mut buffer: Vec<u8>) {
+        self.bytes -= buffer.capacity() + PACKET_OVERHEAD;
+        if self.spare.len() < SPARE_BUFFERS {
+            buffer.clear();
+            self.spare.push(buffer);
+        }
+    }
+
+    /// Whether a PDC that stores `stored` responses may take one more.
+    pub fn has_room_for_response(&self, stored: usize) -> bool {
+        stored < RESPONSES_PER_PDC || self.responses < MAX_RESPONSES
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0 && self.responses == 0
+    }
+}

@@ -1,0 +1,458 @@
+//! Packets in.
+
+use uet_wire::pds::{
+    Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, Request,
+};
+use uet_wire::{PdcId, Psn};
+
+use crate::pdc::{Pdc, Phase, Role};
+use crate::receiver::{Held, Novelty, Urgency};
+use crate::sender::Feedback;
+use crate::table::{SynKey, SynLookup};
+use crate::{
+    Arrival, Cause, Delivery, GuaranteedResponse, Instant, Mode, PdcHandle, Pds, Upper, Verdict,
+    WINDOW,
+};
+
+/// A request or control packet that has found its PDC.
+#[derive(Clone, Copy)]
+struct Incoming<'a> {
+    now: Instant,
+    pdc: PdcHandle,
+    request: &'a Request,
+    marked: bool,
+}
+
+impl Pds {
+    /// Takes one packet. RUDI and UUD packets have no PDC, and are the caller's to handle.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        now: Instant,
+        arrival: &Arrival,
+        (header, body): (Header<'_>, &[u8]),
+        upper: &mut impl Upper,
+    ) {
+        match header {
+            Header::Request(request, _) => {
+                if let Some(pdc) = self.find_or_open(now, arrival, request) {
+                    let incoming = Incoming {
+                        now,
+                        pdc,
+                        request,
+                        marked: arrival.marked,
+                    };
+                    self.on_clear(incoming, request.clear_psn());
+                    self.on_request(incoming, request.prologue.next_header(), body, upper);
+                }
+            }
+            Header::Ack(ack, sack, state) => {
+                self.on_ack(
+                    now,
+                    arrival,
+                    Feedback {
+                        ack,
+                        sack,
+                        state,
+                        body,
+                    },
+                    upper,
+                );
+            }
+            Header::Nack(nack) => self.on_nack(now, arrival, nack, upper),
+            Header::Control(control) => self.on_control(now, arrival, control, upper),
+            Header::Rudi(_) | Header::Uud(_) => self.counters.drop_malformed += 1,
+        }
+    }
+
+    /// Replaces the default verdict on a packet that has not been acknowledged yet.
+    pub fn amend(&mut self, now: Instant, pdc: PdcHandle, psn: Psn, response: GuaranteedResponse) {
+        self.table[pdc]
+            .receiver
+            .store(psn, response, &mut self.hold);
+        self.want_ack(now, pdc, Urgency::Now);
+    }
+
+    fn find_or_open(
+        &mut self,
+        now: Instant,
+        arrival: &Arrival,
+        request: &Request,
+    ) -> Option<PdcHandle> {
+        if request.source() == PdcId::NONE {
+            self.counters.drop_malformed += 1;
+            return None;
+        }
+        let found = match request.destination() {
+            Destination::Syn { start } => self.find_by_syn(now, arrival, request, start)?,
+            Destination::Open(id) => self.find_by_id(arrival, request, id)?,
+        };
+        match found {
+            Ok(handle) => {
+                let pdc = &mut self.table[handle];
+                pdc.peer_id = Some(request.source());
+                pdc.heard(now);
+                Some(handle)
+            }
+            Err(code) => {
+                self.counters.drop_stale += 1;
+                self.outbox.nack(arrival.path(), PdcId::NONE, request, code);
+                None
+            }
+        }
+    }
+
+    /// None if the packet deserves no answer.
+    fn find_by_id(
+        &mut self,
+        arrival: &Arrival,
+        request: &Request,
+        id: PdcId,
+    ) -> Option<Result<PdcHandle, NackCode>> {
+        let Some(handle) = self.table.by_id(id) else {
+            return Some(Err(NackCode::INV_DPDCID));
+        };
+        let pdc = &self.table[handle];
+        if !pdc.accepts(arrival, request.source()) {
+            return Some(Err(NackCode::PDC_HDR_MISMATCH));
+        }
+        // Read data can overtake the first ACK. Its PSN must then vouch for its spdcid.
+        if pdc.peer_id.is_none() && !(0..WINDOW as i32).contains(&(request.psn() - pdc.start)) {
+            self.counters.drop_stale += 1;
+            return None;
+        }
+        Some(Ok(handle))
+    }
+
+    /// None if the packet deserves no answer.
+    fn find_by_syn(
+        &mut self,
+        now: Instant,
+        arrival: &Arrival,
+        request: &Request,
+        start: Psn,
+    ) -> Option<Result<PdcHandle, NackCode>> {
+        let key = SynKey {
+            path: arrival.path(),
+            source: request.source(),
+            start,
+        };
+        let mode = if request.is_rod() {
+            Mode::Rod
+        } else {
+            Mode::Rud
+        };
+        Some(match self.table.by_syn(&key) {
+            SynLookup::Open(handle) if self.table[handle].mode == mode => Ok(handle),
+            SynLookup::Open(_) => Err(NackCode::PDC_MODE_MISMATCH),
+            SynLookup::Closed => {
+                self.counters.drop_stale += 1;
+                return None;
+            }
+            SynLookup::Unknown if request.psn() - start >= WINDOW as i32 => {
+                Err(NackCode::INVALID_SYN)
+            }
+            SynLookup::Unknown => {
+                let mut pdc = Pdc::new(now, Role::Target, mode, key.path, start, &self.config);
+                pdc.peer_id = Some(key.source);
+                self.insert(pdc).ok_or(NackCode::NO_PDC_AVAIL)
+            }
+        })
+    }
+
+    fn on_clear(&mut self, incoming: Incoming<'_>, up_to: Psn) {
+        let receiver = &mut self.table[incoming.pdc].receiver;
+        if !receiver.stored.is_empty()
+            && up_to.is_before(receiver.next())
+            && receiver.clear(up_to, &mut self.hold)
+        {
+            self.want_ack(incoming.now, incoming.pdc, Urgency::Now);
+        }
+    }
+
+    fn on_request(
+        &mut self,
+        incoming: Incoming<'_>,
+        next_header: NextHeader,
+        body: &[u8],
+        upper: &mut impl Upper,
+    ) {
+        let Incoming {
+            now,
+            pdc: handle,
+            request,
+            marked,
+        } = incoming;
+        let (psn, flags) = (request.psn(), request.prologue.flags());
+        let pdc = &mut self.table[handle];
+        let novelty = pdc.receiver.novelty(psn);
+        let outcome = match novelty {
+            Novelty::Duplicate => {
+                self.counters.drop_duplicate += 1;
+                pdc.receiver.replay(psn);
+                pdc.receiver.name(now, psn, flags, marked);
+                return self.want_ack(now, handle, Urgency::Now);
+            }
+            _ if novelty == Novelty::OutOfWindow || pdc.phase == Phase::Closing => {
+                return self.counters.drop_stale += 1;
+            }
+            Novelty::Early if pdc.receives_in_order() => match self.hold.keep(body) {
+                Some(body) => {
+                    pdc.receiver.hold(Held {
+                        psn,
+                        next_header,
+                        body,
+                    });
+                    Verdict::Default(None)
+                }
+                None => Verdict::Busy,
+            },
+            _ => self.deliver(handle, psn, next_header, body, upper),
+        };
+        if self.turns_back(handle, request, &outcome) {
+            return;
+        }
+        let receiver = &mut self.table[handle].receiver;
+        let had_gap = receiver.next() != receiver.end();
+        receiver.record(psn, size_of::<Request>() + body.len());
+        let urgency = receiver.name(now, psn, flags, marked);
+        let urgency = if had_gap || novelty == Novelty::Early {
+            Urgency::Now
+        } else {
+            urgency
+        };
+        self.want_ack(now, handle, urgency);
+        self.accept(now, handle, psn, outcome);
+        if had_gap {
+            self.deliver_held(incoming, upper);
+        }
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        handle: PdcHandle,
+        psn: Psn,
+        next_header: NextHeader,
+        body: &[u8],
+        upper: &mut impl Upper,
+    ) -> Verdict {
+        let pdc = &self.table[handle];
+        // The next packet is exempt: the responses after it cannot be cleared without it.
+        let exempt = psn == pdc.receiver.cack() + 1;
+        if next_header == NextHeader::NONE {
+            Verdict::Default(None)
+        } else if exempt || self.hold.has_room_for_response(pdc.receiver.stored.len()) {
+            let (path, backlog) = (&pdc.path, pdc.sender.backlog());
+            upper.deliver(
+                Delivery {
+                    pdc: handle,
+                    path,
+                    psn,
+                    next_header,
+                    backlog,
+                },
+                body,
+            )
+        } else {
+            Verdict::Busy
+        }
+    }
+
+    /// Deals with a packet that counts as not received, and says whether this is one.
+    fn turns_back(&mut self, handle: PdcHandle, request: &Request, verdict: &Verdict) -> bool {
+        match verdict {
+            Verdict::Default(_) | Verdict::Guaranteed(_) => return false,
+            Verdict::Malformed => self.counters.drop_malformed += 1,
+            Verdict::Busy => {
+                let pdc = &self.table[handle];
+                self.counters.drop_no_resource += 1;
+                self.outbox
+                    .nack(pdc.path, pdc.id, request, NackCode::NO_RESOURCE);
+            }
+        }
+        true
+    }
+
+    fn accept(&mut self, now: Instant, handle: PdcHandle, psn: Psn, verdict: Verdict) {
+        let receiver = &mut self.table[handle].receiver;
+        receiver.advance();
+        match verdict {
+            Verdict::Guaranteed(response) => self.amend(now, handle, psn, response),
+            Verdict::Default(response) if receiver.ack.psn == psn => {
+                receiver.ack.response = response
+            }
+            _ => {}
+        }
+    }
+
+    /// Delivers the packets that waited for a gap to fill.
+    fn deliver_held(&mut self, incoming: Incoming<'_>, upper: &mut impl Upper) {
+        let handle = incoming.pdc;
+        while let Some(held) = self.table[handle].receiver.take_held() {
+            let verdict = self.deliver(handle, held.psn, held.next_header, &held.body, upper);
+            self.hold.release(held.body);
+            let request = Request {
+                psn: held.psn.0.into(),
+                ..*incoming.request
+            };
+            if self.turns_back(handle, &request, &verdict) {
+                return self.table[handle].receiver.forget_next();
+            }
+            self.accept(incoming.now, handle, held.psn, verdict);
+        }
+    }
+
+    fn on_control(
+        &mut self,
+        now: Instant,
+        arrival: &Arrival,
+        control: &Control,
+        upper: &mut impl Upper,
+    ) {
+        let (request, kind) = (&control.request, control.request.prologue.control_type());
+        if kind.name().is_none() {
+            return self.counters.drop_malformed += 1;
+        }
+        let Some(handle) = self.find_or_open(now, arrival, request) else {
+            return;
+        };
+        let incoming = Incoming {
+            now,
+            pdc: handle,
+            request,
+            marked: arrival.marked,
+        };
+        let pdc = &mut self.table[handle];
+        match kind {
+            ControlType::NOOP | ControlType::NEGOTIATION => {
+                self.on_request(incoming, NextHeader::NONE, &[], upper);
+            }
+            ControlType::CLOSE_REQUEST => {
+                self.on_request(incoming, NextHeader::NONE, &[], upper);
+                self.drain(now, handle, upper);
+            }
+            ControlType::ACK_REQUEST
+                if pdc.receiver.novelty(request.psn()) == Novelty::Duplicate =>
+            {
+                self.on_request(incoming, NextHeader::NONE, &[], upper);
+            }
+            ControlType::ACK_REQUEST => {
+                self.outbox
+                    .nack(pdc.path, pdc.id, request, NackCode::PKT_NOT_RCVD)
+            }
+            ControlType::CLEAR_COMMAND => self.on_clear(incoming, Psn(control.payload.get())),
+            ControlType::CLEAR_REQUEST => {
+                pdc.sender.clear_due = true;
+                self.schedule(handle);
+            }
+            ControlType::CLOSE_COMMAND => self.on_close_command(now, handle, request.psn(), upper),
+            ControlType::PROBE => self.on_probe(now, handle, control.probe_opaque()),
+            _ => {}
+        }
+    }
+
+    fn on_probe(&mut self, now: Instant, handle: PdcHandle, opaque: u16) {
+        let pdc = &mut self.table[handle];
+        if pdc.routes.last_probe.replace(opaque) == Some(opaque) {
+            pdc.routes.acks = self.config.entropy_after(pdc.routes.acks);
+        }
+        pdc.receiver.answer_probe(opaque);
+        self.want_ack(now, handle, Urgency::Now);
+    }
+
+    fn on_ack(
+        &mut self,
+        now: Instant,
+        arrival: &Arrival,
+        feedback: Feedback<'_>,
+        upper: &mut impl Upper,
+    ) {
+        let ack = feedback.ack;
+        let source = PdcId(ack.spdcid.get());
+        let Some(handle) = self.table.by_id(PdcId(ack.dpdcid.get())) else {
+            return self.counters.drop_stale += 1;
+        };
+        let pdc = &mut self.table[handle];
+        let from_peer = source != PdcId::NONE && pdc.accepts(arrival, source);
+        if from_peer && pdc.phase == Phase::Closing {
+            if ack.cack_psn() == pdc.sender.next_psn() {
+                self.remove(now, handle);
+            }
+            return;
+        }
+        if !from_peer || !pdc.sender.is_plausible(ack) {
+            return self.counters.drop_stale += 1;
+        }
+        pdc.peer_id = Some(source);
+        pdc.heard(now);
+        let before = pdc.sender.clear_psn();
+        pdc.sender.on_ack(now, feedback, upper);
+        if pdc.sender.clear_psn() != before || pdc.sender.can_send() {
+            pdc.progressed(now);
+        }
+        if pdc.role == Role::Initiator
+            && (pdc.phase == Phase::Draining || ack.prologue.has(Flags::PLEASE_CLOSE))
+        {
+            self.drain(now, handle, upper);
+        } else {
+            self.reschedule(handle);
+        }
+    }
+
+    fn on_nack(&mut self, now: Instant, arrival: &Arrival, nack: &Nack, upper: &mut impl Upper) {
+        self.counters.rx_nacks += 1;
+        let (psn, source) = (Psn(nack.psn.get()), PdcId(nack.spdcid.get()));
+        let found = self.table.by_id(PdcId(nack.dpdcid.get()));
+        let Some(handle) =
+            found.filter(|&handle| self.table[handle].is_nacked_by(arrival, source, psn))
+        else {
+            return self.counters.drop_stale += 1;
+        };
+        let pdc = &mut self.table[handle];
+        pdc.heard(now);
+        if source != PdcId::NONE {
+            pdc.peer_id = Some(source);
+        }
+        match nack.code {
+            NackCode::INV_DPDCID | NackCode::PDC_HDR_MISMATCH | NackCode::CLOSING => {
+                // PSN 0 may be a probe's, which proves nothing about the packet with that PSN.
+                let refused = (!nack.prologue.has(Flags::RETX) && psn != Psn(0)).then_some(psn);
+                return self.fail(now, handle, Cause::Reset, refused, upper);
+            }
+            NackCode::CLOSING_IN_ERR
+            | NackCode::GTD_RESP_UNAVAIL
+            | NackCode::INVALID_SYN
+            | NackCode::PDC_MODE_MISMATCH
+            | NackCode::NEW_START_PSN
+            | NackCode::UNEXP_EVENT
+            | NackCode::EXPERIMENTAL_FATAL => {
+                return self.fail(now, handle, Cause::Rejected, None, upper);
+            }
+            NackCode::NO_PDC_AVAIL
+            | NackCode::NO_CCC_AVAIL
+            | NackCode::NO_BITMAP
+            | NackCode::NO_PKT_BUFFER
+            | NackCode::NO_GTD_DEL_AVAIL
+            | NackCode::NO_SES_MSG_AVAIL
+            | NackCode::NO_RESOURCE
+            | NackCode::RCVD_SES_PROCG => pdc.sender.on_busy(now, psn),
+            _ => pdc.sender.on_dropped(psn),
+        }
+        pdc.progressed(now);
+        self.reschedule(handle);
+    }
+}
+
+impl Pdc {
+    /// Whether a NACK answers one of this PDC's packets. Probes and clears have PSN 0, and
+    /// a close command the next one.
+    fn is_nacked_by(&self, arrival: &Arrival, source: PdcId, psn: Psn) -> bool {
+        let source = self
+            .peer_id
+            .filter(|_| source == PdcId::NONE)
+            .unwrap_or(source);
+        let is_control = self.peer_id.is_some() && (psn == Psn(0) || psn == self.sender.next_psn());
+        self.accepts(arrival, source) && (self.sender.is_unacknowledged(psn) || is_control)
+    }
+}

@@ -1,0 +1,32 @@
+//! The packet delivery sublayer: reliable unordered (RUD) and ordered (ROD) delivery.
+//!
+//! It owns no socket, clock or thread. Packets and `now` go in; packets and a deadline come out.
+//! It never holds the payload that it sends: a [`Chunk`] names it, and the [`Upper`] layer writes
+//! it into each packet, resent ones too.
+#![forbid(unsafe_code)]
+
+mod boundary;
+mod congestion;
+mod egress;
+mod engine;
+mod hold;
+mod ingress;
+mod lifetime;
+mod pdc;
+mod receiver;
+mod rtt;
+mod sender;
+mod table;
+mod time;
+mod timers;
+
+pub use boundary::{
+    Arrival, Cause, Chunk, Delivery, Entropy, Fate, GuaranteedResponse, Handle, Message, Mode,
+    PacketSink, PacketSource, Path, PdcHandle, PortId, Upper, Verdict,
+};
+pub use egress::AckPolicy;
+pub use engine::{Config, Counters, Pds};
+pub use time::Instant;
+
+/// The most PSNs that may be open beyond the cumulative acknowledgement.
+pub const WINDOW: u32 = 1024;

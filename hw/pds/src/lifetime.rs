@@ -1,0 +1,221 @@
+//! Timers, and how a PDC ends: by a close, by silence, or on proof that the peer is gone.
+
+use uet_wire::pds::{Flags, Header};
+use uet_wire::{PdcId, Psn};
+
+use crate::pdc::{Phase, Role};
+use crate::receiver::Urgency;
+use crate::{Cause, Instant, Path, PdcHandle, Pds, PortId, Upper};
+
+/// Silence counts only once this many attempts have gone unanswered, since it may be this
+/// process that was stopped.
+const MIN_UNANSWERED: u8 = 6;
+/// A close command is repeated this often. If all are lost, the target times out.
+const CLOSE_COMMANDS: u8 = 4;
+/// A target that is going away repeats its last ACK this often.
+const CLOSE_REQUESTS: u8 = 10;
+
+impl Pds {
+    /// Runs the timers that are due. Packets that have arrived should be taken first.
+    pub fn on_timeout(&mut self, now: Instant, upper: &mut impl Upper) {
+        while let Some(handle) = self.timers.pop_due(now) {
+            let pdc = &mut self.table[handle];
+            pdc.sender.on_timer(now);
+            let retry = pdc.retry_deadline(&self.config) <= now;
+            if pdc.receiver.deadline() <= now {
+                self.want_ack(now, handle, Urgency::Now);
+            }
+            if retry {
+                self.retry(now, handle, upper);
+            }
+            if self.table.get_mut(handle).is_some() {
+                self.reschedule(handle);
+            }
+        }
+    }
+
+    fn retry(&mut self, now: Instant, handle: PdcHandle, upper: &mut impl Upper) {
+        let pdc = &mut self.table[handle];
+        pdc.liveness.checked_at = now;
+        match (pdc.phase, pdc.role) {
+            (Phase::Closing, _) if pdc.liveness.attempts >= CLOSE_COMMANDS => {
+                self.remove(now, handle)
+            }
+            (Phase::Closing, _) => {
+                pdc.liveness.attempts += 1;
+                pdc.due.close = true;
+            }
+            _ if pdc.sender.awaits_peer() || upper.expects(handle) => {
+                self.probe(now, handle, upper)
+            }
+            _ if !pdc.sender.is_idle() => {}
+            (Phase::Draining, Role::Target) if pdc.liveness.attempts < CLOSE_REQUESTS => {
+                pdc.liveness.attempts += 1;
+                self.want_ack(now, handle, Urgency::Now);
+            }
+            (Phase::Draining, Role::Target) => self.forget(now, handle, upper),
+            (Phase::Draining, Role::Initiator) => self.drain(now, handle, upper),
+            (Phase::Open, _) => self.check_idle(now, handle, upper),
+        }
+    }
+
+    fn probe(&mut self, now: Instant, handle: PdcHandle, upper: &mut impl Upper) {
+        let pdc = &mut self.table[handle];
+        let liveness = &mut pdc.liveness;
+        // A syn may not outlast the target's memory of it, so it gets no allowance.
+        let tried = liveness.unanswered >= MIN_UNANSWERED || pdc.peer_id.is_none();
+        if tried && now - liveness.silent_since >= self.config.timeout {
+            return self.fail(now, handle, Cause::Silence, None, upper);
+        }
+        if liveness.unanswered > 0 {
+            pdc.routes.data = self.config.entropy_after(pdc.routes.data);
+        }
+        liveness.attempts = liveness.attempts.saturating_add(1);
+        liveness.unanswered = liveness.unanswered.saturating_add(1);
+        if pdc.peer_id.is_some() {
+            pdc.due.probe = true;
+        } else {
+            self.counters.timeouts += 1;
+            pdc.sender.resend_oldest();
+        }
+    }
+
+    fn check_idle(&mut self, now: Instant, handle: PdcHandle, upper: &mut impl Upper) {
+        let pdc = &mut self.table[handle];
+        let idle = now - pdc.liveness.silent_since;
+        pdc.sender.shrink();
+        match pdc.role {
+            Role::Initiator if idle >= self.config.idle_close => self.drain(now, handle, upper),
+            // By now a live initiator has closed the PDC or given it up.
+            Role::Target if idle >= self.config.idle_close + 2 * self.config.timeout => {
+                self.forget(now, handle, upper);
+            }
+            _ => {}
+        }
+    }
+
+    /// Closes a PDC once it is idle. A target can only ask its initiator to.
+    pub fn drain(&mut self, now: Instant, handle: PdcHandle, upper: &mut impl Upper) {
+        let pdc = &mut self.table[handle];
+        match pdc.role {
+            _ if pdc.phase == Phase::Closing => return,
+            Role::Target => {
+                pdc.phase = Phase::Draining;
+                pdc.progressed(now);
+                self.want_ack(now, handle, Urgency::Now);
+            }
+            Role::Initiator if !pdc.sender.is_idle() || upper.expects(handle) => {
+                pdc.phase = Phase::Draining;
+            }
+            Role::Initiator if pdc.peer_id.is_none() => return self.forget(now, handle, upper),
+            Role::Initiator => {
+                pdc.phase = Phase::Closing;
+                pdc.due.close = true;
+                pdc.progressed(now);
+                upper.closed(handle, None);
+            }
+        }
+        self.reschedule(handle);
+    }
+
+    fn pdcs_of(&self, port: PortId) -> impl Iterator<Item = PdcHandle> {
+        self.table
+            .iter()
+            .filter(move |(_, pdc)| pdc.path.local == port)
+            .map(|(handle, _)| handle)
+    }
+
+    pub fn uses_port(&self, port: PortId) -> bool {
+        self.pdcs_of(port).next().is_some()
+    }
+
+    /// Drains every PDC of a port that is about to close.
+    pub fn drain_port(&mut self, now: Instant, port: PortId, upper: &mut impl Upper) {
+        for handle in self.pdcs_of(port).collect::<Vec<_>>() {
+            self.drain(now, handle, upper);
+        }
+    }
+
+    /// Fails every PDC of a port that has closed.
+    pub fn abort_port(&mut self, now: Instant, port: PortId, upper: &mut impl Upper) {
+        for handle in self.pdcs_of(port).collect::<Vec<_>>() {
+            self.fail(now, handle, Cause::Unreachable, None, upper);
+        }
+    }
+
+    pub(crate) fn on_close_command(
+        &mut self,
+        now: Instant,
+        handle: PdcHandle,
+        psn: Psn,
+        upper: &mut impl Upper,
+    ) {
+        let pdc = &mut self.table[handle];
+        if pdc.role != Role::Target || psn != pdc.receiver.next() {
+            return self.counters.drop_stale += 1;
+        }
+        pdc.sender.acknowledge_all(upper);
+        self.outbox.acknowledge_close(pdc, psn);
+        self.forget(now, handle, upper);
+    }
+
+    /// The host reports that `packet`, sent along `path`, cannot be delivered. Only the start of
+    /// the packet is needed.
+    pub fn on_undeliverable(
+        &mut self,
+        now: Instant,
+        path: &Path,
+        packet: &[u8],
+        cause: Cause,
+        upper: &mut impl Upper,
+    ) {
+        let source = match Header::parse(packet) {
+            Ok((Header::Request(request, _), _)) => request.source(),
+            Ok((Header::Control(control), _)) => control.request.source(),
+            Ok((Header::Ack(ack, ..), _)) => PdcId(ack.spdcid.get()),
+            Ok((Header::Nack(nack), _)) if !nack.prologue.has(Flags::RUDI) => {
+                PdcId(nack.spdcid.get())
+            }
+            _ => return,
+        };
+        // The quoted id keeps a late report from failing a newer PDC to a restarted peer.
+        if let Some(handle) = self
+            .table
+            .by_id(source)
+            .filter(|&h| self.table[h].path == *path)
+        {
+            self.fail(now, handle, cause, None, upper);
+        }
+    }
+
+    /// Fails a PDC with every message on it. For `refused`, see `Sender::fail`.
+    pub fn fail(
+        &mut self,
+        now: Instant,
+        handle: PdcHandle,
+        cause: Cause,
+        refused: Option<Psn>,
+        upper: &mut impl Upper,
+    ) {
+        let pdc = &mut self.table[handle];
+        if pdc.phase != Phase::Closing {
+            self.counters.pdc_failures += u64::from(!pdc.sender.is_idle() || upper.expects(handle));
+            pdc.sender.fail(cause, refused, upper);
+            upper.closed(handle, Some(cause));
+        }
+        self.remove(now, handle);
+    }
+
+    fn forget(&mut self, now: Instant, handle: PdcHandle, upper: &mut impl Upper) {
+        upper.closed(handle, None);
+        self.remove(now, handle);
+    }
+
+    pub(crate) fn remove(&mut self, now: Instant, handle: PdcHandle) {
+        self.timers.cancel(handle);
+        let mut pdc = self
+            .table
+            .remove(handle, now, now + 2 * self.config.timeout);
+        pdc.receiver.release(&mut self.hold);
+    }
+}

@@ -1,0 +1,168 @@
+//! One packet delivery context: two directions, and what they share.
+
+use std::time::Duration;
+
+use uet_wire::{PdcId, Psn};
+
+use crate::receiver::{ACK_DELAY, Receiver};
+use crate::sender::Sender;
+use crate::{Arrival, Config, Entropy, Instant, Mode, Path};
+
+/// Added to the probe interval for the time that a peer's poll loop may take.
+const PROBE_MARGIN: Duration = Duration::from_micros(50);
+/// The shortest wait before a blind resend. A peer whose application is away answers sooner.
+const MIN_RESEND_TIMEOUT: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// Sends requests, and receives read data.
+    Initiator,
+    /// Receives requests, and sends read data.
+    Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Open,
+    /// To be closed as soon as it is idle.
+    Draining,
+    /// The initiator has sent its close command, and the upper layer has forgotten the PDC.
+    Closing,
+}
+
+/// Control packets waiting for the next transmit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Due {
+    pub probe: bool,
+    pub close: bool,
+}
+
+/// Evidence that the peer is there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Liveness {
+    /// The peer's last packet or, if later, the moment when it began to owe one.
+    pub silent_since: Instant,
+    /// The last progress of the sending direction, or the last probe.
+    pub checked_at: Instant,
+    /// Probes and blind resends since that progress.
+    pub attempts: u8,
+    /// Those of them since the peer's last packet.
+    pub unanswered: u8,
+}
+
+/// The entropy values in use. Each moves on when its route seems dead.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Routes {
+    pub data: Entropy,
+    pub acks: Entropy,
+    /// The last probe received, to recognise one that is repeated because its answer was lost.
+    pub last_probe: Option<u16>,
+}
+
+pub(crate) struct Pdc {
+    pub role: Role,
+    pub mode: Mode,
+    pub phase: Phase,
+    pub path: Path,
+    pub id: PdcId,
+    /// None while the PDC is opening.
+    pub peer_id: Option<PdcId>,
+    pub start: Psn,
+    pub sender: Sender,
+    pub receiver: Receiver,
+    pub liveness: Liveness,
+    pub routes: Routes,
+    pub due: Due,
+    /// It is in the engine's list of PDCs with something to send.
+    pub scheduled: bool,
+}
+
+impl Pdc {
+    pub fn new(
+        now: Instant,
+        role: Role,
+        mode: Mode,
+        path: Path,
+        start: Psn,
+        config: &Config,
+    ) -> Self {
+        Self {
+            role,
+            mode,
+            phase: Phase::Open,
+            path,
+            id: PdcId::NONE,
+            peer_id: None,
+            start,
+            sender: Sender::new(start, 0, config.max_window),
+            receiver: Receiver::new(start),
+            liveness: Liveness {
+                silent_since: now,
+                checked_at: now,
+                attempts: 0,
+                unanswered: 0,
+            },
+            routes: Routes {
+                data: Entropy::HOME,
+                acks: Entropy::HOME,
+                last_probe: None,
+            },
+            due: Due::default(),
+            scheduled: false,
+        }
+    }
+
+    /// Whether a packet from `source` can be this PDC's. Any UDP source port will do.
+    pub fn accepts(&self, arrival: &Arrival, source: PdcId) -> bool {
+        arrival.port == self.path.local
+            && arrival.source.ip() == self.path.remote.ip()
+            && self.peer_id.is_none_or(|id| id == source)
+    }
+
+    pub fn heard(&mut self, now: Instant) {
+        self.liveness.silent_since = now;
+        self.liveness.unanswered = 0;
+    }
+
+    pub fn progressed(&mut self, now: Instant) {
+        self.liveness.checked_at = now;
+        self.liveness.attempts = 0;
+    }
+
+    /// Read data returns in any order, whatever the mode of the requests.
+    pub fn sends_in_order(&self) -> bool {
+        self.mode == Mode::Rod && self.role == Role::Initiator
+    }
+
+    pub fn receives_in_order(&self) -> bool {
+        self.mode == Mode::Rod && self.role == Role::Target
+    }
+
+    pub fn has_output(&self) -> bool {
+        self.sender.can_send() || self.sender.clear_due || self.due.probe || self.due.close
+    }
+
+    /// When to ask again, if the peer owes an answer.
+    pub fn retry_deadline(&self, config: &Config) -> Instant {
+        let patience = self.sender.rtt.patience() + ACK_DELAY + PROBE_MARGIN;
+        let first = match self.phase {
+            Phase::Open | Phase::Draining if self.sender.awaits_peer() => match self.peer_id {
+                Some(_) => patience,
+                None => patience.max(MIN_RESEND_TIMEOUT),
+            },
+            Phase::Draining if self.role == Role::Target => MIN_RESEND_TIMEOUT,
+            Phase::Closing => MIN_RESEND_TIMEOUT,
+            Phase::Open | Phase::Draining => config.watch_interval(),
+        };
+        // Doubling every second attempt keeps recovery quick when loss is heavy.
+        let backed_off = first.saturating_mul(1 << (self.liveness.attempts / 2).min(16));
+        let since = self.liveness.checked_at.max(self.sender.last_sent);
+        since + backed_off.min(config.watch_interval())
+    }
+
+    pub fn deadline(&self, config: &Config) -> Instant {
+        self.retry_deadline(config)
+            .min(self.sender.deadline())
+            .min(self.receiver.deadline())
+    }
+}

@@ -1,0 +1,325 @@
+//! The receiving direction of a PDC: which PSNs have arrived, and what the peer must be told.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use uet_wire::Psn;
+use uet_wire::pds::{Flags, NextHeader};
+use uet_wire::ses::Response;
+
+use crate::hold::Hold;
+use crate::{GuaranteedResponse, Instant, WINDOW};
+
+/// How long an ACK that nobody waits for is put off, in the hope of covering more packets.
+pub(crate) const ACK_DELAY: Duration = Duration::from_micros(150);
+/// After this many packets, or [`ACK_BYTES`], an ACK goes out at the next opportunity.
+const ACK_PACKETS: u32 = 8;
+const ACK_BYTES: u32 = 256 * 1024;
+/// What congestion control adds to a packet's UDP payload: the UDP header and 40 bytes.
+pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
+
+/// How soon an ACK must leave.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    #[default]
+    None,
+    /// Within [`ACK_DELAY`].
+    Delayed,
+    /// With the application's reply, if it has one.
+    Soon,
+    Now,
+}
+
+/// Where a PSN stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Novelty {
+    /// All before it have been delivered.
+    Next,
+    Early,
+    Duplicate,
+    OutOfWindow,
+}
+
+/// What the next ACK has to say.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PendingAck {
+    pub urgency: Urgency,
+    pub since: Instant,
+    /// The packet to name, when it arrived, and its default response.
+    pub psn: Psn,
+    arrived: Option<Instant>,
+    pub response: Option<Response>,
+    /// The marked and retx flags to echo.
+    pub echo: Flags,
+    /// The lowest PSN that a SACK bitmap must cover.
+    pub sack_from: Option<Psn>,
+    pub probe: Option<u16>,
+    packets: u32,
+    bytes: u32,
+}
+
+impl PendingAck {
+    /// The ACK that carries the stored response to `psn`.
+    pub fn for_response(psn: Psn, pending: &Self) -> Self {
+        if pending.psn == psn && pending.probe.is_none() {
+            *pending
+        } else {
+            Self {
+                psn,
+                sack_from: Some(psn),
+                ..Self::default()
+            }
+        }
+    }
+
+    pub fn without_probe(&self) -> Self {
+        match self.probe {
+            Some(_) => Self::default(),
+            None => *self,
+        }
+    }
+
+    /// Whether the only news is one packet, whose stored response has an ACK of its own.
+    pub fn is_covered_by_response(&self, receiver: &Receiver) -> bool {
+        self.probe.is_none()
+            && self.sack_from == Some(self.psn)
+            && receiver.end == self.psn + 1
+            && receiver
+                .stored
+                .back()
+                .is_some_and(|stored| stored.psn == self.psn)
+    }
+
+    /// In units of 128 ns. An ACK with no arrival to measure from reports an overflow.
+    pub fn service_time(&self, now: Instant) -> u16 {
+        let units = self
+            .arrived
+            .map(|at| (now.0.saturating_sub(at.0) / 128).max(1));
+        units
+            .and_then(|units| u16::try_from(units).ok())
+            .unwrap_or(u16::MAX)
+    }
+}
+
+/// An early packet of a ROD PDC.
+pub(crate) struct Held {
+    pub psn: Psn,
+    pub next_header: NextHeader,
+    pub body: Vec<u8>,
+}
+
+pub(crate) struct Stored {
+    pub psn: Psn,
+    pub response: GuaranteedResponse,
+    /// It goes out with the next ACKs.
+    pub due: bool,
+}
+
+pub(crate) struct Receiver {
+    /// The first PSN that has not been delivered.
+    next: Psn,
+    /// One past the highest PSN that has arrived.
+    end: Psn,
+    /// Arrivals from `next` on, indexed by PSN modulo the window.
+    arrived: [u64; WINDOW as usize / 64],
+    held: VecDeque<Held>,
+    /// In PSN order.
+    pub stored: VecDeque<Stored>,
+    pub received_bytes: u64,
+    pub ack: PendingAck,
+}
+
+fn bit(psn: Psn) -> (usize, u64) {
+    ((psn.0 % WINDOW / 64) as usize, 1 << (psn.0 % 64))
+}
+
+impl Receiver {
+    pub fn new(start: Psn) -> Self {
+        Self {
+            next: start,
+            end: start,
+            arrived: Default::default(),
+            held: VecDeque::new(),
+            stored: VecDeque::new(),
+            received_bytes: 0,
+            ack: PendingAck::default(),
+        }
+    }
+
+    pub fn next(&self) -> Psn {
+        self.next
+    }
+
+    pub fn end(&self) -> Psn {
+        self.end
+    }
+
+    /// The cumulative acknowledgement. It stays below a stored response, since the peer infers
+    /// success for all that it covers.
+    pub fn cack(&self) -> Psn {
+        self.stored
+            .front()
+            .map_or(self.next, |s| s.psn.earlier(self.next))
+            .previous()
+    }
+
+    pub fn has_arrived(&self, psn: Psn) -> bool {
+        let (word, mask) = bit(psn);
+        psn.is_before(self.next) || (psn.is_before(self.end) && self.arrived[word] & mask != 0)
+    }
+
+    pub fn out_of_order_count(&self) -> u16 {
+        if self.next == self.end {
+            return 0;
+        }
+        self.arrived
+            .iter()
+            .map(|word| word.count_ones() as u16)
+            .sum()
+    }
+
+    pub fn novelty(&self, psn: Psn) -> Novelty {
+        let distance = psn - self.cack();
+        if distance.unsigned_abs() > WINDOW {
+            Novelty::OutOfWindow
+        } else if psn == self.next {
+            Novelty::Next
+        } else if self.has_arrived(psn) {
+            Novelty::Duplicate
+        } else {
+            Novelty::Early
+        }
+    }
+
+    /// Records a new packet of `size` bytes.
+    pub fn record(&mut self, psn: Psn, size: usize) {
+        let (word, mask) = bit(psn);
+        self.arrived[word] |= mask;
+        self.end = self.end.later(psn + 1);
+        self.received_bytes += size as u64 + u64::from(NOMINAL_OVERHEAD);
+        self.ack.packets += 1;
+        self.ack.bytes += size as u32;
+    }
+
+    /// Moves past the delivered packets, up to a gap or a held packet.
+    pub fn advance(&mut self) {
+        while self.has_arrived(self.next) && self.held.front().is_none_or(|h| h.psn != self.next) {
+            self.forget_next();
+            self.next += 1;
+        }
+    }
+
+    /// Takes back the arrival of the next packet, which could not be delivered after all.
+    pub fn forget_next(&mut self) {
+        let (word, mask) = bit(self.next);
+        self.arrived[word] &= !mask;
+    }
+
+    pub fn hold(&mut self, packet: Held) {
+        let position = self
+            .held
+            .partition_point(|held| held.psn.is_before(packet.psn));
+        self.held.insert(position, packet);
+    }
+
+    /// The held packet whose turn has come.
+    pub fn take_held(&mut self) -> Option<Held> {
+        if self.held.front()?.psn == self.next {
+            self.held.pop_front()
+        } else {
+            None
+        }
+    }
+
+    pub fn store(&mut self, psn: Psn, response: GuaranteedResponse, hold: &mut Hold) {
+        let position = self
+            .stored
+            .partition_point(|stored| stored.psn.is_before(psn));
+        self.stored.insert(
+            position,
+            Stored {
+                psn,
+                response,
+                due: true,
+            },
+        );
+        hold.responses += 1;
+        if self.ack.psn == psn {
+            self.ack.response = None;
+        }
+    }
+
+    /// Frees the responses that the peer has, and says whether that acknowledges more packets.
+    pub fn clear(&mut self, up_to: Psn, hold: &mut Hold) -> bool {
+        let count = self
+            .stored
+            .iter()
+            .take_while(|stored| !up_to.is_before(stored.psn))
+            .count();
+        self.stored.drain(..count);
+        hold.responses -= count;
+        count > 0 && up_to.is_before(self.cack())
+    }
+
+    /// Sends a duplicate's stored response again.
+    pub fn replay(&mut self, psn: Psn) {
+        let position = self
+            .stored
+            .partition_point(|stored| stored.psn.is_before(psn));
+        if let Some(stored) = self
+            .stored
+            .get_mut(position)
+            .filter(|stored| stored.psn == psn)
+        {
+            stored.due = true;
+        }
+    }
+
+    /// Makes the next ACKs tell all that is known, for a peer that has lost track.
+    pub fn answer_probe(&mut self, opaque: u16) {
+        self.stored.iter_mut().for_each(|stored| stored.due = true);
+        self.ack.sack_from = Some(self.cack() + 1);
+        self.ack.probe = Some(opaque);
+    }
+
+    /// Makes the next ACK name `psn`, and returns how urgent that is by itself.
+    pub fn name(&mut self, now: Instant, psn: Psn, flags: Flags, marked: bool) -> Urgency {
+        let ack = &mut self.ack;
+        (ack.psn, ack.arrived, ack.response) = (psn, Some(now), None);
+        ack.sack_from = Some(ack.sack_from.map_or(psn, |from| from.earlier(psn)));
+        ack.echo = (ack.echo & Flags::MARKED) | (flags & Flags::RETX);
+        if marked {
+            ack.echo |= Flags::MARKED;
+        }
+        if marked || flags.intersects(Flags::RETX | Flags::SYN) || ack.bytes >= ACK_BYTES {
+            Urgency::Now
+        } else if flags.contains(Flags::ACK_REQUEST) || ack.packets >= ACK_PACKETS {
+            Urgency::Soon
+        } else {
+            Urgency::Delayed
+        }
+    }
+
+    /// When a delayed ACK is due.
+    pub fn deadline(&self) -> Instant {
+        match self.ack.urgency {
+            Urgency::Delayed => self.ack.since + ACK_DELAY,
+            _ => Instant::NEVER,
+        }
+    }
+
+    /// Bit `i` says that `base + i` has arrived.
+    pub fn bitmap(&self, base: Psn) -> u64 {
+        let span = (self.end - base).clamp(0, 64) as u32;
+        (0..span).fold(0, |bits, i| {
+            bits | u64::from(self.has_arrived(base + i)) << i
+        })
+    }
+
+    /// Gives back all that the PDC holds.
+    pub fn release(&mut self, hold: &mut Hold) {
+        hold.responses -= self.stored.len();
+        self.stored.clear();
+        self.held.drain(..).for_each(|held| hold.release(held.body));
+    }
+}

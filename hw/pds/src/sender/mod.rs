@@ -1,0 +1,334 @@
+//! The sending direction of a PDC: messages waiting for PSNs, and packets waiting for ACKs.
+
+mod feedback;
+mod recovery;
+
+use std::collections::VecDeque;
+
+use uet_wire::Psn;
+use uet_wire::pds::{NextHeader, Request};
+
+pub(crate) use feedback::Feedback;
+
+use crate::congestion::Congestion;
+use crate::receiver::NOMINAL_OVERHEAD;
+use crate::rtt::Rtt;
+use crate::{Cause, Chunk, Entropy, Fate, Handle, Instant, Message, Upper, WINDOW};
+
+/// Counts transmissions, so that it orders resent packets too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Serial(u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    InFlight,
+    /// Waiting to be resent.
+    Lost,
+    /// SACKed, which is no proof of success.
+    Arrived,
+    /// The target's verdict is in.
+    Answered,
+}
+
+/// A packet that has a PSN and is not yet acknowledged.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Packet {
+    pub chunk: Chunk,
+    pub next_header: NextHeader,
+    /// The UDP payload's size.
+    pub size: u16,
+    pub resent: bool,
+    /// Someone waits for its acknowledgement.
+    awaited: bool,
+    /// It starts its message.
+    first: bool,
+    state: State,
+    entropy: Entropy,
+    serial: Serial,
+    sent_at: Instant,
+}
+
+impl Packet {
+    fn nominal_size(&self) -> u32 {
+        u32::from(self.size) + NOMINAL_OVERHEAD
+    }
+}
+
+pub(crate) struct Sender {
+    queue: VecDeque<Message>,
+    /// The message at the head of the queue has lost its first bytes to packets.
+    head_started: bool,
+    /// From PSN `base` on.
+    packets: VecDeque<Packet>,
+    base: Psn,
+    /// The peer's cumulative acknowledgement.
+    cack: Psn,
+    /// The peer's window, in PSNs.
+    window: u32,
+    pub payload_size: u16,
+    in_flight_bytes: u32,
+    /// Bytes sent since the last request for an ACK.
+    unrequested_bytes: u32,
+    lost: u32,
+    /// No packet before this one is lost.
+    resend_from: Psn,
+    serial: Serial,
+    /// The last transmission known to have arrived, and its entropy value.
+    newest_arrival: (Serial, Entropy),
+    /// When a packet that others have overtaken counts as lost.
+    reorder_deadline: Instant,
+    /// The target is short of room.
+    paused_until: Option<Instant>,
+    pauses: u8,
+    /// The last transmission before the latest probe, and that probe's opaque value.
+    probe: (Serial, u16),
+    pub last_sent: Instant,
+    /// The target is holding its CACK back for a clear.
+    pub clear_due: bool,
+    pub rtt: Rtt,
+    congestion: Congestion,
+}
+
+impl Sender {
+    pub fn new(start: Psn, payload_size: u16, max_window: u32) -> Self {
+        Self {
+            queue: VecDeque::new(),
+            head_started: false,
+            packets: VecDeque::new(),
+            base: start,
+            cack: start.previous(),
+            window: WINDOW,
+            payload_size,
+            in_flight_bytes: 0,
+            unrequested_bytes: 0,
+            lost: 0,
+            resend_from: start,
+            serial: Serial::default(),
+            newest_arrival: (Serial::default(), Entropy::HOME),
+            reorder_deadline: Instant::NEVER,
+            paused_until: None,
+            pauses: 0,
+            probe: (Serial::default(), 0),
+            last_sent: Instant::default(),
+            clear_due: false,
+            rtt: Rtt::default(),
+            congestion: Congestion::new(max_window),
+        }
+    }
+
+    /// The highest PSN up to which every response is in.
+    pub fn clear_psn(&self) -> Psn {
+        self.base.previous()
+    }
+
+    pub fn next_psn(&self) -> Psn {
+        self.base + self.packets.len() as u32
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.packets.is_empty()
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn is_unacknowledged(&self, psn: Psn) -> bool {
+        self.position(psn).is_some()
+    }
+
+    /// Whether the peer owes an ACK: for packets, or to open its window after a clear.
+    pub fn awaits_peer(&self) -> bool {
+        self.packets.len() as u32 > self.lost || (!self.queue.is_empty() && !self.has_psn())
+    }
+
+    /// Whether the head of the queue needs more than one packet.
+    pub fn has_bulk(&self) -> bool {
+        self.queue
+            .front()
+            .is_some_and(|message| message.length > self.payload_size.into())
+    }
+
+    /// Queues a message, as part of the one before if it continues that one.
+    pub fn submit(&mut self, message: Message) {
+        match self.queue.back_mut() {
+            Some(tail)
+                if tail.handle == message.handle
+                    && tail.offset.checked_add(tail.length) == Some(message.offset) =>
+            {
+                tail.length += message.length;
+            }
+            _ => self.queue.push_back(message),
+        }
+    }
+
+    pub fn can_send(&self) -> bool {
+        self.paused_until.is_none()
+            && self.in_flight_bytes < self.congestion.window()
+            && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn()))
+    }
+
+    fn has_psn(&self) -> bool {
+        self.next_psn() - self.cack <= self.window as i32
+    }
+
+    /// Takes the next packet to send, a lost one first. [`Self::can_send`] must hold.
+    #[inline]
+    pub fn send(
+        &mut self,
+        now: Instant,
+        entropy: Entropy,
+        is_abandoned: impl Fn(Handle) -> bool,
+    ) -> Option<(Psn, Packet)> {
+        let position = if self.lost > 0 {
+            self.take_lost()?
+        } else {
+            self.cut(is_abandoned)?
+        };
+        self.serial.0 += 1;
+        self.last_sent = now;
+        self.clear_due = false;
+        let packet = &mut self.packets[position];
+        (packet.state, packet.entropy) = (State::InFlight, entropy);
+        (packet.serial, packet.sent_at) = (self.serial, now);
+        self.in_flight_bytes += packet.nominal_size();
+        self.unrequested_bytes += packet.nominal_size();
+        Some((self.base + position as u32, *packet))
+    }
+
+    /// Whether the packet just taken should ask for an ACK.
+    pub fn requests_ack(&mut self, packet: &Packet) -> bool {
+        let blocked = !self.queue.is_empty() && !self.can_send();
+        let request = (packet.awaited && packet.chunk.last)
+            || blocked
+            || self.unrequested_bytes >= self.congestion.window() / 4;
+        if request {
+            self.unrequested_bytes = 0;
+        }
+        request
+    }
+
+    fn take_lost(&mut self) -> Option<usize> {
+        let from = self.position(self.resend_from).unwrap_or(0);
+        let position = from
+            + self
+                .packets
+                .range(from..)
+                .position(|p| p.state == State::Lost)?;
+        self.resend_from = self.base + position as u32;
+        self.lost -= 1;
+        self.packets[position].resent = true;
+        Some(position)
+    }
+
+    /// Gives a PSN to the next packet's worth of the queue.
+    fn cut(&mut self, is_abandoned: impl Fn(Handle) -> bool) -> Option<usize> {
+        let message = self.queue.front_mut()?;
+        let abandoned = is_abandoned(message.handle);
+        let length = if abandoned {
+            message.length
+        } else {
+            message.length.min(self.payload_size.into())
+        };
+        let last = length == message.length;
+        let payload = if message.has_payload && !abandoned {
+            length as u16
+        } else {
+            0
+        };
+        self.packets.push_back(Packet {
+            chunk: Chunk {
+                handle: message.handle,
+                offset: message.offset,
+                length,
+                last,
+                abandoned,
+            },
+            next_header: message.next_header,
+            size: size_of::<Request>() as u16 + u16::from(message.header_size) + payload,
+            resent: false,
+            awaited: message.awaited,
+            first: !self.head_started,
+            state: State::InFlight,
+            entropy: Entropy::HOME,
+            serial: Serial::default(),
+            sent_at: Instant::default(),
+        });
+        message.offset += length;
+        message.length -= length;
+        self.head_started = !last;
+        if last {
+            self.queue.pop_front();
+        }
+        Some(self.packets.len() - 1)
+    }
+
+    fn position(&self, psn: Psn) -> Option<usize> {
+        usize::try_from(psn - self.base)
+            .ok()
+            .filter(|&position| position < self.packets.len())
+    }
+
+    /// Changes a packet's state, and keeps the totals in step.
+    fn set_state(&mut self, position: usize, state: State) {
+        let packet = &mut self.packets[position];
+        match std::mem::replace(&mut packet.state, state) {
+            State::InFlight => self.in_flight_bytes -= packet.nominal_size(),
+            State::Lost => self.lost -= 1,
+            State::Arrived | State::Answered => {}
+        }
+        if state == State::Lost {
+            let psn = self.base + position as u32;
+            self.resend_from = if self.lost == 0 {
+                psn
+            } else {
+                self.resend_from.earlier(psn)
+            };
+            self.lost += 1;
+        }
+    }
+
+    /// Counts every packet as acknowledged, since the peer has closed the PDC in good order.
+    pub fn acknowledge_all(&mut self, upper: &mut impl Upper) {
+        self.packets
+            .drain(..)
+            .for_each(|packet| upper.acknowledged(packet.chunk));
+    }
+
+    /// Gives every message up. `refused` is a packet whose first copy found no PDC at the peer,
+    /// which proves that it and the packets sent after it never ran.
+    pub fn fail(&mut self, cause: Cause, refused: Option<Psn>, upper: &mut impl Upper) {
+        let unseen = |packet: &Packet| matches!(packet.state, State::InFlight | State::Lost);
+        let safe_from = refused
+            .and_then(|psn| self.position(psn))
+            .filter(|&position| self.packets.range(position..).all(unseen));
+        let fate = |safe: bool| {
+            if safe {
+                Fate::NeverRan
+            } else {
+                Fate::Failed(cause)
+            }
+        };
+        let mut safe = false;
+        for (position, packet) in self.packets.drain(..).enumerate() {
+            if packet.first {
+                safe = safe_from.is_some_and(|from| position >= from);
+            }
+            if packet.chunk.last {
+                upper.failed(packet.chunk.handle, fate(safe));
+            }
+        }
+        for message in self.queue.drain(..) {
+            if !std::mem::take(&mut self.head_started) {
+                safe = cause == Cause::Reset;
+            }
+            upper.failed(message.handle, fate(safe));
+        }
+    }
+
+    /// Returns the memory that a burst took.
+    pub fn shrink(&mut self) {
+        self.queue.shrink_to(1);
+        self.packets.shrink_to(1);
+    }
+}
