@@ -1,65 +1,108 @@
-//! A completion ring. Polling it reads host memory only.
+//! A completion queue: the ring itself, or the ring as filtered by the [tracker](crate::tracker).
 
-use std::mem::offset_of;
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
 
-use uet_regmap::admin::CreateCq;
-use uet_regmap::completion::{self, Completion};
-use uet_regmap::ids::{CqId, Doorbell};
-use uet_regmap::ring::{MAX_ENTRIES, RingSpec};
+use uet_regmap::completion::Completion;
+use uet_regmap::ids::CqId;
 
-use crate::barrier;
-use crate::bus::DmaMemory;
-use crate::context::{self, Context};
+use crate::completion_ring::CompletionRing;
+use crate::context::Context;
+use crate::device::lock;
 use crate::error::Result;
-use crate::object::Object;
 use crate::waiter::Waiter;
 
-/// One page of completions.
-const MIN_ENTRIES: u32 = (uet_regmap::PAGE_SIZE / size_of::<Completion>()) as u32;
+const SINK_ENTRIES: u32 = 1024;
 
 pub struct CompletionQueue {
-    object: Object<CqId, [DmaMemory; 1]>,
-    entries: u32,
-    /// The running count of entries read.
-    read: u32,
-    read_doorbell: Doorbell,
-    arm_doorbell: Doorbell,
+    source: Source,
+    id: CqId,
     waiter: Option<Arc<Waiter>>,
+}
+
+enum Source {
+    Direct(CompletionRing),
+    Tracked(Arc<Mutex<Backlog>>),
+}
+
+/// A ring that any thread may read on behalf of the caller, and what the caller has yet to read.
+pub(crate) struct Backlog {
+    ring: CompletionRing,
+    unread: VecDeque<Completion>,
+    /// Nobody reads this queue.
+    discards: bool,
+}
+
+impl Backlog {
+    /// Reads the ring, until the caller is `limit` completions behind.
+    pub fn collect(&mut self, limit: usize) {
+        while self.unread.len() < limit
+            && let Some(completion) = self.ring.peek()
+            && self.ring.consume()
+        {
+            let finished = self
+                .ring
+                .context()
+                .tracker()
+                .and_then(|tracker| tracker.finish(completion));
+            self.unread.extend(finished.filter(|_| !self.discards));
+        }
+    }
+
+    pub fn refill(&mut self) {
+        self.collect(self.ring.entries() as usize);
+    }
+
+    fn peek(&mut self) -> Option<Completion> {
+        if self.unread.is_empty() {
+            self.refill();
+        }
+        self.unread.front().copied()
+    }
 }
 
 impl CompletionQueue {
     /// `entries` is rounded to what a ring can have; a full ring loses nothing.
     /// A `waitable` queue has an interrupt.
     pub fn create(context: &Arc<Context>, entries: u32, waitable: bool) -> Result<Self> {
-        let entries = entries.clamp(MIN_ENTRIES, MAX_ENTRIES).next_power_of_two();
-        let memory = context
-            .device()
-            .allocate(entries as usize * size_of::<Completion>())?;
-        let waiter = Waiter::allocate_if(waitable, context)?;
-        let command = CreateCq {
-            ring: RingSpec {
-                address: memory.device_address,
-                entries,
-                reserved: 0,
-            },
-            vector: Waiter::vector(waiter.as_deref()),
-            reserved: 0,
-        };
-        let (object, reply) = Object::create(context, &command, [memory], CqId)?;
-        let [read_doorbell, arm_doorbell] = context::doorbells(&reply)?;
-        Ok(Self {
-            object,
+        Self::new(
+            context,
             entries,
-            read: 0,
-            read_doorbell,
-            arm_doorbell,
-            waiter,
-        })
+            Waiter::allocate_if(waitable, context)?,
+            false,
+        )
+    }
+
+    /// A queue whose completions only the tracker sees.
+    pub(crate) fn sink(context: &Arc<Context>) -> Result<Self> {
+        Self::new(context, SINK_ENTRIES, None, true)
+    }
+
+    fn new(
+        context: &Arc<Context>,
+        entries: u32,
+        waiter: Option<Arc<Waiter>>,
+        discards: bool,
+    ) -> Result<Self> {
+        let ring = CompletionRing::create(context, entries, waiter.clone())?;
+        let id = ring.id();
+        let source = match context.tracker() {
+            None => Source::Direct(ring),
+            Some(tracker) => {
+                let backlog = Arc::new(Mutex::new(Backlog {
+                    ring,
+                    unread: VecDeque::new(),
+                    discards,
+                }));
+                tracker.watch(&backlog);
+                Source::Tracked(backlog)
+            }
+        };
+        Ok(Self { source, id, waiter })
     }
 
     pub fn id(&self) -> CqId {
-        self.object.id
+        self.id
     }
 
     /// The interrupt of a waitable queue.
@@ -70,23 +113,18 @@ impl CompletionQueue {
     /// The oldest completion, which stays in the queue. On `None`, call [`Context::poll`].
     #[inline]
     pub fn peek(&mut self) -> Option<Completion> {
-        let offset = self.ready()?;
-        barrier::from_device();
-        // SAFETY: the entry is in bounds, and the device leaves it alone until it is consumed.
-        Some(unsafe {
-            self.object.backing()[0]
-                .mapping
-                .at::<Completion>(offset)
-                .read()
-        })
+        match &mut self.source {
+            Source::Direct(ring) => ring.peek(),
+            Source::Tracked(backlog) => lock(backlog).peek(),
+        }
     }
 
-    /// Gives the entry that [`Self::peek`] returned back to the device.
+    /// Removes the completion that [`Self::peek`] returned.
     #[inline]
     pub fn consume(&mut self) {
-        if self.ready().is_some() && self.object.check_open().is_ok() {
-            self.read = self.read.wrapping_add(1);
-            self.object.context.ring(self.read_doorbell, self.read);
+        match &mut self.source {
+            Source::Direct(ring) => _ = ring.consume(),
+            Source::Tracked(backlog) => _ = lock(backlog).unread.pop_front(),
         }
     }
 
@@ -99,24 +137,18 @@ impl CompletionQueue {
     /// Asks for an interrupt at the next completion. Returns whether it is safe to sleep: the
     /// queue is waitable and empty.
     pub fn arm(&mut self) -> bool {
-        match &self.waiter {
-            Some(waiter) if self.object.check_open().is_ok() => waiter.arm(self.arm_doorbell),
-            _ => return false,
-        }
-        self.peek().is_none()
+        self.with_ring(CompletionRing::arm) && self.peek().is_none()
     }
 
     /// Fails with BUSY while an endpoint uses the queue.
     pub fn close(&self) -> Result<()> {
-        self.object.close()
+        self.with_ring(CompletionRing::close)
     }
 
-    /// The offset of the oldest entry, once the device has written it.
-    #[inline]
-    fn ready(&self) -> Option<usize> {
-        let offset = (self.read & (self.entries - 1)) as usize * size_of::<Completion>();
-        let ring = &self.object.backing()[0].mapping;
-        let phase: u32 = ring.load(offset + offset_of!(Completion, phase));
-        (phase == completion::phase(self.read, self.entries)).then_some(offset)
+    fn with_ring<T>(&self, action: impl FnOnce(&CompletionRing) -> T) -> T {
+        match &self.source {
+            Source::Direct(ring) => action(ring),
+            Source::Tracked(backlog) => action(&lock(backlog).ring),
+        }
     }
 }

@@ -14,6 +14,7 @@ use crate::bus::{Bus, DmaMemory, Mapping, Notice};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::object::Object;
+use crate::tracker::Tracker;
 use crate::{admin, barrier};
 
 /// Reading a register stalls the CPU for a round trip on the bus, so few polls do.
@@ -25,6 +26,8 @@ pub struct Context {
     polls: AtomicU32,
     /// The [`Status`] that the context was seen to stop with.
     stopped: AtomicU16,
+    /// Only on a bus that needs buffers unmapped.
+    tracker: Option<Tracker>,
     device: Arc<Device>,
 }
 
@@ -48,6 +51,7 @@ impl Context {
             doorbells,
             polls: AtomicU32::new(0),
             stopped: AtomicU16::new(Status::OK.0),
+            tracker: device.bus().needs_unmap().then(Tracker::default),
             device: Arc::clone(device),
         }))
     }
@@ -65,6 +69,9 @@ impl Context {
     #[inline]
     pub fn poll(&self) -> Result<()> {
         self.bus().notify(Notice::Poll);
+        if let Some(tracker) = &self.tracker {
+            tracker.reap();
+        }
         // Racing threads may lose a count, which is cheaper than a locked add.
         let polls = self.polls.load(Ordering::Relaxed).wrapping_add(1);
         self.polls.store(polls, Ordering::Relaxed);
@@ -101,13 +108,28 @@ impl Context {
 
     /// Drops operations that wait for `counter` (any, if NONE): one with `cookie`, or else all.
     pub fn drop_triggered(&self, counter: CounterId, cookie: Option<u64>) -> Result<()> {
-        let (all, cookie) = (cookie.is_none().into(), cookie.unwrap_or(0));
-        self.call(&DropTriggered {
+        let command = |cookie: Option<u64>| DropTriggered {
             counter,
-            all,
-            cookie,
-        })
-        .map(drop)
+            all: cookie.is_none().into(),
+            cookie: cookie.unwrap_or(0),
+        };
+        if let Some(tracker) = &self.tracker {
+            // One by one, since only the device knows which have started.
+            for own_cookie in tracker.triggered(counter, cookie) {
+                if self.call(&command(Some(own_cookie))).is_ok() {
+                    tracker.forget(own_cookie);
+                    if cookie.is_some() {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+        self.call(&command(cookie)).map(drop)
+    }
+
+    #[inline]
+    pub(crate) fn tracker(&self) -> Option<&Tracker> {
+        self.tracker.as_ref()
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! An endpoint: an address, and once enabled, a transmit and a receive ring.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::admin::{
@@ -12,14 +12,53 @@ use uet_regmap::ring::{self, MAX_ENTRIES, MIN_UNITS, RingSpec};
 
 use crate::address_vector::AddressVector;
 use crate::bus::DmaMemory;
+use crate::completion_queue::CompletionQueue;
 use crate::context::{self, Context};
 use crate::error::Result;
 use crate::object::Object;
 use crate::post::{RxRing, TxRing};
 use crate::work_ring::{Side, WorkRing};
 
-/// The endpoint and its two rings' memory, indexed by [`Side`].
-pub(crate) type EndpointObject = Object<EndpointId, [DmaMemory; 2]>;
+/// What an endpoint shares with its rings.
+pub(crate) struct Shared {
+    /// With the rings' memory, indexed by [`Side`].
+    pub object: Object<EndpointId, [DmaMemory; 2]>,
+    /// Stands in for a missing queue where the driver needs every completion.
+    sink: OnceLock<CompletionQueue>,
+}
+
+impl Shared {
+    fn close(&self) -> Result<()> {
+        if self.object.check_open().is_err() {
+            return Ok(());
+        }
+        self.object.close()?;
+        if let Some(tracker) = self.object.context.tracker() {
+            tracker.forget_endpoint(self.object.id);
+        }
+        Ok(())
+    }
+
+    /// The queue to name to the device where the caller named `cq`.
+    fn queue(&self, cq: CqId) -> Result<CqId> {
+        let context = &self.object.context;
+        if !cq.is_none() || context.tracker().is_none() {
+            return Ok(cq);
+        }
+        if let Some(sink) = self.sink.get() {
+            return Ok(sink.id());
+        }
+        let sink = CompletionQueue::sink(context)?;
+        Ok(self.sink.get_or_init(|| sink).id())
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // The object deals with a failure when it is dropped.
+        let _ = self.close();
+    }
+}
 
 /// What an endpoint is made with.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,7 +86,7 @@ pub struct Bindings {
 
 /// It is destroyed by [`Self::close`], or once it and both its rings have been dropped.
 pub struct Endpoint {
-    object: Arc<EndpointObject>,
+    shared: Arc<Shared>,
     address: EndpointAddress,
     units: [u32; 2],
     doorbells: [Doorbell; 2],
@@ -90,7 +129,10 @@ impl Endpoint {
         let (object, reply) =
             Object::create(context, &command, [tx_memory, rx_memory], EndpointId)?;
         Ok(Self {
-            object: Arc::new(object),
+            shared: Arc::new(Shared {
+                object,
+                sink: OnceLock::new(),
+            }),
             address: reply.address,
             units,
             doorbells: context::doorbells(&reply)?,
@@ -98,7 +140,7 @@ impl Endpoint {
     }
 
     pub fn id(&self) -> EndpointId {
-        self.object.id
+        self.shared.object.id
     }
 
     pub fn address(&self) -> EndpointAddress {
@@ -107,7 +149,8 @@ impl Endpoint {
 
     /// Adds a job that the context holds. The first is the job of transfers that name none.
     pub fn add_job(&self, job: JobId) -> Result<()> {
-        self.object
+        self.shared
+            .object
             .call(&AddEndpointJob {
                 endpoint: self.id(),
                 job,
@@ -124,11 +167,11 @@ impl Endpoint {
             flags,
             access,
         } = *bindings;
-        self.object.call(&EnableEndpoint {
+        self.shared.object.call(&EnableEndpoint {
             endpoint: self.id(),
             av: av.id(),
-            tx_cq,
-            rx_cq,
+            tx_cq: self.shared.queue(tx_cq)?,
+            rx_cq: self.shared.queue(rx_cq)?,
             counters,
             flags,
             access,
@@ -136,7 +179,7 @@ impl Endpoint {
         })?;
         let ring = |side| {
             let (units, doorbell) = (self.units[side as usize], self.doorbells[side as usize]);
-            WorkRing::new(Arc::clone(&self.object), side, units, doorbell)
+            WorkRing::new(Arc::clone(&self.shared), side, units, doorbell)
         };
         Ok((
             TxRing::new(ring(Side::Transmit), Arc::clone(av)),
@@ -146,7 +189,8 @@ impl Endpoint {
 
     /// Sets the free space below which a multi-receive buffer is released.
     pub fn set_multi_recv_minimum(&self, minimum: u64) -> Result<()> {
-        self.object
+        self.shared
+            .object
             .call(&SetMultiRecvMinimum {
                 endpoint: self.id(),
                 reserved: 0,
@@ -158,6 +202,6 @@ impl Endpoint {
     /// Ends its operations with no completion; their buffers are free again.
     /// Fails with BUSY while a region is bound to the endpoint.
     pub fn close(&self) -> Result<()> {
-        self.object.close()
+        self.shared.close()
     }
 }

@@ -48,6 +48,12 @@ impl Error {
     pub fn status(&self) -> Status {
         match self {
             Self::Command { status, .. } | Self::Stopped(status) => *status,
+            Self::Bus { cause, .. } if cause.kind() == io::ErrorKind::InvalidInput => {
+                Status::LOCAL_FAULT
+            }
+            Self::Bus { cause, .. } if cause.kind() == io::ErrorKind::Unsupported => {
+                Status::UNSUPPORTED
+            }
             Self::Again | Self::Bus { .. } => Status::LIMIT,
             Self::Invalid(_) => Status::BAD_FIELD,
             Self::Forked => Status::BAD_STATE,

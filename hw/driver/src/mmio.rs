@@ -67,12 +67,13 @@ impl Registers {
         self.read_at(register.offset)
     }
 
-    pub(crate) fn read_at(&self, offset: usize) -> u32 {
+    /// Reads the register at `offset`, which must lie in the page.
+    pub fn read_at(&self, offset: usize) -> u32 {
         self.page.load(offset)
     }
 
     /// Writes a register, after all earlier writes to host memory.
-    pub(crate) fn write(&self, register: Register, value: u32) {
+    pub fn write(&self, register: Register, value: u32) {
         barrier::to_device();
         self.page.store(register.offset, value);
     }

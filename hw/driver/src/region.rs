@@ -1,13 +1,15 @@
 //! Memory that peers can reach.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use uet_regmap::admin::{Access, BindRegionCounter, CreateRegion, JobScope};
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey, RegionId};
 
 use crate::context::Context;
+use crate::device::lock;
 use crate::error::Result;
+use crate::mapped::Mapped;
 use crate::object::Object;
 use crate::post;
 
@@ -24,7 +26,11 @@ pub struct RegionSpec {
     pub counted: Access,
 }
 
-pub struct Region(Object<RegionId>);
+pub struct Region {
+    object: Object<RegionId>,
+    /// Empty unless the bus needs buffers unmapped.
+    mapped: Mutex<Box<[Mapped]>>,
+}
 
 impl Region {
     /// Opens `segments`, laid end to end, to peers.
@@ -59,16 +65,32 @@ impl Region {
             segments: Default::default(),
         };
         command.segments[..segments.len()].copy_from_slice(segments);
-        Ok(Self(Object::create(context, &command, (), RegionId)?.0))
+        let mut mapped = Vec::new();
+        if context.tracker().is_some() {
+            for segment in &mut command.segments[..segments.len()] {
+                let buffer = Mapped::new(
+                    context.device(),
+                    *segment,
+                    access.contains(Access::REMOTE_WRITE),
+                )?;
+                *segment = buffer.segment;
+                mapped.push(buffer);
+            }
+        }
+        let (object, _) = Object::create(context, &command, (), RegionId)?;
+        Ok(Self {
+            object,
+            mapped: Mutex::new(mapped.into()),
+        })
     }
 
     pub fn id(&self) -> RegionId {
-        self.0.id
+        self.object.id
     }
 
     /// Makes `counter` count the accesses in `counted`.
     pub fn bind_counter(&self, counter: CounterId, counted: Access) -> Result<()> {
-        self.0
+        self.object
             .call(&BindRegionCounter {
                 region: self.id(),
                 counter,
@@ -80,6 +102,8 @@ impl Region {
 
     /// Revokes the region: once this succeeds, no peer touches its memory.
     pub fn close(&self) -> Result<()> {
-        self.0.close()
+        self.object.close()?;
+        *lock(&self.mapped) = Box::default();
+        Ok(())
     }
 }

@@ -44,6 +44,17 @@ impl Waiter {
         waiter.map_or(Vector::NONE, |waiter| waiter.interrupt.vector)
     }
 
+    /// Whether the interrupt has come since it was last armed.
+    pub(crate) fn is_raised(&self) -> bool {
+        let mut event = libc::pollfd {
+            fd: self.as_fd().as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // SAFETY: `event` is one valid entry.
+        unsafe { libc::poll(&mut event, 1, 0) == 1 }
+    }
+
     /// Forgets earlier interrupts and asks for the next. The caller then looks at its object again.
     pub(crate) fn arm(&self, doorbell: Doorbell) {
         let mut count = 0;

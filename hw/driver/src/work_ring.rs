@@ -4,12 +4,13 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-use uet_regmap::ids::Doorbell;
+use uet_regmap::ids::{Doorbell, EndpointId};
 use uet_regmap::ring::{RingHeader, UNIT};
 
 use crate::barrier;
 use crate::bus::{Mapping, Notice};
-use crate::endpoint::EndpointObject;
+use crate::context::Context;
+use crate::endpoint::Shared;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -20,7 +21,7 @@ pub(crate) enum Side {
 
 /// All counts are of units, and run freely.
 pub(crate) struct WorkRing {
-    endpoint: Arc<EndpointObject>,
+    endpoint: Arc<Shared>,
     side: Side,
     units: u32,
     doorbell: Doorbell,
@@ -32,7 +33,7 @@ pub(crate) struct WorkRing {
 }
 
 impl WorkRing {
-    pub fn new(endpoint: Arc<EndpointObject>, side: Side, units: u32, doorbell: Doorbell) -> Self {
+    pub fn new(endpoint: Arc<Shared>, side: Side, units: u32, doorbell: Doorbell) -> Self {
         Self {
             endpoint,
             side,
@@ -44,18 +45,35 @@ impl WorkRing {
         }
     }
 
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.endpoint.object.context
+    }
+
+    pub fn endpoint(&self) -> EndpointId {
+        self.endpoint.object.id
+    }
+
+    /// What the doorbell holds, and how far the device has fetched.
+    pub fn progress(&self) -> (u32, u32) {
+        (
+            self.rung,
+            self.memory().load(offset_of!(RingHeader, fetched)),
+        )
+    }
+
     /// Succeeds if `units` fit and the peer is not `paused`, if need be after giving the device
     /// one chance to catch up.
     #[inline]
     pub fn reserve(&mut self, units: u32, paused: impl Fn() -> bool) -> Result<()> {
-        self.endpoint.check_open()?;
-        self.endpoint.context.check_cached()?;
+        self.endpoint.object.check_open()?;
+        self.context().check_cached()?;
         if self.has_room(units) && !paused() {
             return Ok(());
         }
         // Deferred descriptors may be what fills the ring.
         self.flush();
-        self.endpoint.context.poll()?;
+        self.context().poll()?;
         if self.has_room(units) && !paused() {
             Ok(())
         } else {
@@ -82,11 +100,11 @@ impl WorkRing {
     /// Rings the doorbell, if it is behind.
     #[inline]
     pub fn flush(&mut self) {
-        if self.rung == self.written || self.endpoint.check_open().is_err() {
+        if self.rung == self.written || self.endpoint.object.check_open().is_err() {
             return;
         }
         self.rung = self.written;
-        let context = &self.endpoint.context;
+        let context = self.context();
         context.ring(self.doorbell, self.rung);
         context.bus().notify(match self.side {
             Side::Transmit => Notice::Transmit,
@@ -96,7 +114,7 @@ impl WorkRing {
 
     #[inline]
     fn memory(&self) -> &Mapping {
-        &self.endpoint.backing()[self.side as usize].mapping
+        &self.endpoint.object.backing()[self.side as usize].mapping
     }
 
     #[inline]
@@ -133,7 +151,7 @@ impl WorkRing {
 
 impl Drop for WorkRing {
     fn drop(&mut self) {
-        if !self.endpoint.context.device().is_inherited() {
+        if !self.context().device().is_inherited() {
             self.flush();
         }
     }

@@ -1,5 +1,7 @@
 //! Posting operations: the two halves of an enabled endpoint.
 
+mod tracked;
+
 use std::sync::Arc;
 
 use uet_regmap::address::Pause;
@@ -53,6 +55,9 @@ impl TxRing {
         };
         let paused = || self.av.paused(descriptor.peer.index).contains(class);
         self.ring.reserve(descriptor.units(), paused)?;
+        if self.ring.context().tracker().is_some() {
+            return tracked::push_transmit(&mut self.ring, descriptor, body, more);
+        }
         match body {
             Body::Inline(pieces) => self.ring.push(descriptor.as_bytes(), pieces, more),
             Body::Segments(list) => self
@@ -94,9 +99,16 @@ impl RxRing {
     ) -> Result<()> {
         descriptor.segments = count(segments)?;
         self.ring.reserve(descriptor.units(), || false)?;
+        if self.ring.context().tracker().is_some() {
+            return tracked::push_receive(&mut self.ring, descriptor, segments, more);
+        }
         self.ring
             .push(descriptor.as_bytes(), &[segments.as_bytes()], more);
         Ok(())
+    }
+
+    pub(crate) fn progress(&self) -> (u32, u32) {
+        self.ring.progress()
     }
 
     /// Ends one unmatched receive or untriggered operation that has `cookie`, if there is one.

@@ -1,0 +1,120 @@
+//! Posting on a bus that needs buffers unmapped. The ring has room.
+
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use uet_regmap::descriptor::{
+    RxDescriptor, RxFlags, RxOpcode, Segment, TxDescriptor, TxFlags, TxOpcode,
+};
+use zerocopy::IntoBytes;
+
+use super::Body;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::tracker::Operation;
+use crate::work_ring::WorkRing;
+
+#[inline(never)]
+pub(super) fn push_transmit(
+    ring: &mut WorkRing,
+    mut descriptor: TxDescriptor,
+    body: Body,
+    more: bool,
+) -> Result<()> {
+    let operation = Operation {
+        endpoint: ring.endpoint(),
+        cookie: descriptor.cookie,
+        reported: descriptor.flags.contains(TxFlags::COMPLETION),
+        cancellable: !descriptor.trigger.counter.is_none(),
+        trigger: descriptor.trigger.counter,
+        ..Operation::default()
+    };
+    let (cookie, segments) = begin(ring, operation, |operation, device| {
+        if descriptor.opcode == TxOpcode::FETCH_ATOMIC {
+            descriptor.result = operation.map(device, &[descriptor.result], true)?[0];
+        }
+        match body {
+            Body::Inline(_) => Ok(Default::default()),
+            Body::Segments(buffers) => {
+                operation.map(device, buffers, descriptor.opcode == TxOpcode::READ)
+            }
+        }
+    })?;
+    descriptor.cookie = cookie;
+    descriptor.flags |= TxFlags::COMPLETION;
+    match body {
+        Body::Inline(pieces) => ring.push(descriptor.as_bytes(), pieces, more),
+        Body::Segments(_) => ring.push(descriptor.as_bytes(), &[segments.as_bytes()], more),
+    }
+    Ok(())
+}
+
+#[inline(never)]
+pub(super) fn push_receive(
+    ring: &mut WorkRing,
+    mut descriptor: RxDescriptor,
+    buffers: &[Segment],
+    more: bool,
+) -> Result<()> {
+    if descriptor.opcode == RxOpcode::CANCEL {
+        push_cancel(ring, descriptor);
+        return Ok(());
+    }
+    let operation = Operation {
+        endpoint: ring.endpoint(),
+        cookie: descriptor.cookie,
+        reported: descriptor.flags.contains(RxFlags::COMPLETION),
+        multi: descriptor.flags.contains(RxFlags::MULTI),
+        cancellable: true,
+        trigger: descriptor.trigger.counter,
+        ..Operation::default()
+    };
+    let (cookie, segments) = begin(ring, operation, |operation, device| {
+        operation.map(device, buffers, true)
+    })?;
+    descriptor.cookie = cookie;
+    descriptor.flags |= RxFlags::COMPLETION;
+    ring.push(descriptor.as_bytes(), &[segments.as_bytes()], more);
+    Ok(())
+}
+
+fn push_cancel(ring: &mut WorkRing, descriptor: RxDescriptor) {
+    let own_cookie = ring.context().tracker().and_then(|tracker| {
+        tracker.reap();
+        tracker.cancel(ring.endpoint(), descriptor.cookie)
+    });
+    if let Some(cookie) = own_cookie {
+        ring.push(
+            RxDescriptor {
+                cookie,
+                ..descriptor
+            }
+            .as_bytes(),
+            &[],
+            false,
+        );
+    }
+}
+
+/// Lets `map` map the operation's buffers, and returns its cookie with the result.
+fn begin<T>(
+    ring: &mut WorkRing,
+    mut operation: Operation,
+    map: impl FnOnce(&mut Operation, &Arc<Device>) -> Result<T>,
+) -> Result<(u64, T)> {
+    let context = ring.context();
+    let tracker = context
+        .tracker()
+        .ok_or(Error::Invalid("the bus tracks no operations"))?;
+    tracker.reap();
+    match map(&mut operation, context.device()) {
+        Ok(mapped) => Ok((tracker.begin(operation), mapped)),
+        Err(Error::Bus { cause, .. })
+            if cause.kind() == ErrorKind::OutOfMemory && tracker.will_unmap() =>
+        {
+            ring.flush();
+            Err(Error::Again)
+        }
+        Err(error) => Err(error),
+    }
+}
