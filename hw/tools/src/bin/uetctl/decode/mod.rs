@@ -1,0 +1,141 @@
+//! `uetctl decode`: the UET packets of a capture, one a line.
+
+mod batch;
+mod capture;
+mod datagram;
+mod packet;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use serde_json::{Map, Value};
+use uet_regmap::address::STANDARD_PORT;
+
+use self::capture::Frame;
+use self::datagram::Datagram;
+use crate::output::{Output, plain};
+
+/// Ports below this belong to well-known services.
+const FIRST_FREE_PORT: u16 = 1024;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The capture, or - for standard input
+    file: PathBuf,
+    /// Take all of this UDP port's traffic, and no other, for UET [default: port 4793, and
+    /// whatever looks like UET on other ports]
+    #[arg(long, value_name = "PORT")]
+    port: Vec<u16>,
+}
+
+struct Decoder<'a> {
+    ports: &'a [u16],
+    output: Output,
+    frames: u64,
+    bad: u64,
+    foreign: u64,
+}
+
+pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
+    let name = arguments.file.display();
+    let input: Box<dyn Read> = match arguments.file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(&arguments.file).with_context(|| format!("cannot open {name}"))?),
+    };
+    let mut decoder = Decoder {
+        ports: &arguments.port,
+        output,
+        frames: 0,
+        bad: 0,
+        foreign: 0,
+    };
+    let result = capture::read(input, &mut |frame| decoder.frame(frame));
+    let Decoder {
+        frames,
+        bad,
+        foreign,
+        ..
+    } = decoder;
+    result.with_context(|| format!("{name}, after {frames} frames"))?;
+    if foreign > 0 {
+        eprintln!("uetctl: skipped {foreign} of {frames} frames that are not UET");
+    }
+    if bad > 0 {
+        bail!("{name}: could not decode {bad} of {frames} frames");
+    }
+    Ok(())
+}
+
+impl Decoder<'_> {
+    fn frame(&mut self, frame: Result<Frame>) -> Result<()> {
+        self.frames += 1;
+        let mut line = Map::new();
+        line.insert("frame".into(), self.frames.into());
+        let datagram = frame.and_then(|frame| {
+            let time = format!("{}.{:09}", frame.time.as_secs(), frame.time.subsec_nanos());
+            line.insert("time".into(), time.into());
+            Datagram::parse(&frame)
+        });
+        match datagram {
+            Ok(Some(datagram)) if self.is_uet(&datagram) => self.datagram(line, &datagram),
+            Ok(_) => {
+                self.foreign += 1;
+                Ok(())
+            }
+            Err(error) => {
+                self.bad += 1;
+                line.insert("error".into(), format!("{error:#}").into());
+                self.print(line)
+            }
+        }
+    }
+
+    /// Embedded NICs use any port, so only the bytes can tell their packets from others.
+    fn is_uet(&self, datagram: &Datagram) -> bool {
+        let ports = [datagram.source.port(), datagram.destination.port()];
+        if !self.ports.is_empty() {
+            return ports.iter().any(|port| self.ports.contains(port));
+        }
+        ports.contains(&STANDARD_PORT)
+            || ports.iter().all(|&port| port >= FIRST_FREE_PORT)
+                && packet::is_plausible(datagram.payload)
+    }
+
+    fn datagram(&mut self, mut start: Map<String, Value>, datagram: &Datagram) -> Result<()> {
+        start.insert("source".into(), datagram.source.to_string().into());
+        start.insert(
+            "destination".into(),
+            datagram.destination.to_string().into(),
+        );
+        let mut bad = false;
+        for (bytes, length) in batch::split(datagram) {
+            let mut line = start.clone();
+            let result = packet::describe(bytes, &mut line);
+            line.insert("bytes".into(), length.into());
+            if bytes.len() < length {
+                line.insert("captured".into(), bytes.len().into());
+            }
+            if let Err(error) = result {
+                bad = true;
+                line.insert("error".into(), error.to_string().into());
+            }
+            self.print(line)?;
+        }
+        self.bad += u64::from(bad);
+        Ok(())
+    }
+
+    fn print(&self, line: Map<String, Value>) -> Result<()> {
+        let word = |(name, value): (&String, &Value)| match name.as_str() {
+            "frame" | "time" | "source" | "type" => plain(value),
+            "destination" => format!("> {}", plain(value)),
+            "error" => format!("BAD: {}", plain(value)),
+            _ => format!("{name}={}", plain(value)),
+        };
+        let text = line.iter().map(word).collect::<Vec<_>>().join(" ");
+        Ok(self.output.print(&Value::Object(line), || text)?)
+    }
+}

@@ -1,0 +1,56 @@
+//! `uetctl`: inspects and tests UET devices, and decodes their packets.
+#![forbid(unsafe_code)]
+
+mod decode;
+mod generate;
+mod output;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::output::Output;
+
+/// Inspects and tests Ultra Ethernet (UET) devices, and decodes their packets.
+#[derive(Parser)]
+#[command(name = "uetctl", version)]
+struct Arguments {
+    /// Print JSON, one object a line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the UET packets of a pcap or pcapng file, one a line
+    Decode(decode::Arguments),
+    /// Print the device ABI as a C header, SystemRDL or a manual
+    Generate(generate::Arguments),
+}
+
+fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    let output = Output { json };
+    let result = match command {
+        Command::Decode(arguments) => decode::run(&arguments, output),
+        Command::Generate(arguments) => generate::run(&arguments, output),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if reader_left(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("uetctl: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Whether the output went to a program, such as `head`, that has seen enough.
+fn reader_left(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<output::Unwritable>()
+        .is_some_and(|error| error.0.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,43 @@
+//! Each result is printed either for people or as one line of JSON.
+
+use std::fmt;
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+/// Standard output failed.
+#[derive(Debug)]
+pub struct Unwritable(pub io::Error);
+
+impl fmt::Display for Unwritable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot write the output: {}", self.0)
+    }
+}
+
+impl std::error::Error for Unwritable {}
+
+impl Output {
+    pub fn print(self, record: &Value, text: impl FnOnce() -> String) -> Result<(), Unwritable> {
+        let line = if self.json {
+            record.to_string()
+        } else {
+            text()
+        };
+        writeln!(io::stdout(), "{}", line.trim_end()).map_err(Unwritable)
+    }
+}
+
+/// A value with no quotes or brackets.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
