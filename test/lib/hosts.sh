@@ -85,18 +85,18 @@ set_mtu() {
     ip -n b link set "$LINK" mtu "$1"
 }
 
-# set_loss PERCENT [MATCH]: each host drops that share of the packets from the link, or of those
-# that fit an nftables match.
+# set_loss PERCENT [packets|batches [MATCH]]: each host drops that share of what comes from the link,
+# or of what also fits an nftables match.
 set_loss() {
-    local host offload=off
-    (($1 > 0)) || offload=on
+    local host offload=on
+    [[ ${2:-} != packets ]] || offload=off
     for host in a b; do
         # With segmentation offload, a veth passes a whole batch as one packet, to be dropped as one.
         on $host ethtool -K "$LINK" tx-udp-segmentation $offload tso $offload >/dev/null
         on $host nft flush ruleset
         (($1 == 0)) || on $host nft "table inet loss { chain input {
             type filter hook prerouting priority 0
-            iifname $LINK ${2:-} numgen random mod 100 < $1 counter drop
+            iifname $LINK ${3:-} numgen random mod 100 < $1 counter drop
         }; }"
     done
 }
@@ -104,4 +104,20 @@ set_loss() {
 # dropped a|b: prints how many packets set_loss has dropped there.
 dropped() {
     on "$1" nft list table inet loss | sed -n 's/.*counter packets \([0-9]*\).*/\1/p'
+}
+
+# udp_counter a|b NAME: prints one of the kernel's UDP counters. A batch counts as one datagram.
+udp_counter() {
+    on "$1" nstat --ignore --noupdate --zeros "Udp$2" | awk '/^Udp/ { print $2 }'
+}
+
+# pair PROGRAM ARGUMENT...: runs `PROGRAM ARGUMENT... server` on b and `... client` on a, or both over loopback.
+pair() {
+    local there=() status=0
+    ! isolated || there=(ip netns exec b)
+    within 120 "${there[@]}" "$@" server >server.out &
+    within 120 "$@" client >client.out || status=$?
+    wait $! || status=$?
+    tail server.out client.out
+    return $status
 }

@@ -38,7 +38,7 @@ check() {
         record passed 1 "$name"
     else
         echo "FAIL  $name (status $status); the end of $folder/log:"
-        tail -n 40 "$folder/log" | sed 's/^/      /'
+        tail -n 40 "$folder/log" | tr -d '\0' | sed 's/^/      /'
         record failed 1 "$name"
     fi
 }

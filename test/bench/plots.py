@@ -1,0 +1,53 @@
+"""An SVG for each row that was measured at several sizes: the figures, and their ratio to the baseline."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+from rows import BARE, UET, Row, Samples, size_name
+from table import median_time, sizes_measured
+
+COLOURS = {
+    UET: "#d55e00",
+    "tcp": "#0072b2",
+    "tcp;ofi_rxm": "#56b4e9",
+    "udp;ofi_rxd": "#009e73",
+    BARE: "#777777",
+}
+NO_FIGURE = float("nan")
+
+
+def draw(samples: Samples, row: Row, providers: Sequence[str], path: Path) -> None:
+    sizes = sizes_measured(samples, row)
+
+    def times(provider: str) -> list[float]:
+        return [median_time(samples, row, size, provider) or NO_FIGURE for size in sizes]
+
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    figure.suptitle(row.title)
+    absolute, relative = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
+    for provider in filter(row.suits, providers):
+        points = list(zip(sizes, times(provider), times(row.baseline), strict=True))
+        values = [time * 1e6 if row.is_latency else size / time / 1e6 for size, time, _ in points]
+        ratios = [baseline / time for _, time, baseline in points]
+        (line,) = absolute.plot(sizes, values, ".-", color=COLOURS.get(provider), label=provider)
+        relative.plot(sizes, ratios, ".-", color=line.get_color())
+    required = [row.required(size) or NO_FIGURE for size in sizes]
+    relative.plot(sizes, required, "k_", markersize=14, label="required of uet")
+
+    absolute.set_ylabel("microseconds (lower is better)" if row.is_latency else "MB/s (higher is better)")
+    relative.set_ylabel(f"speed as a multiple of {row.baseline}'s")
+    for axes in (absolute, relative):
+        axes.set_xscale("log", base=2)
+        axes.set_yscale("log")
+        axes.set_xticks(sizes, [size_name(size) for size in sizes], rotation=45)
+        axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.grid(alpha=0.3)
+        axes.legend()
+    relative.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    # Text stays text, and the same figures give the same file.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "uet"}):
+        figure.savefig(path, metadata={"Date": None})

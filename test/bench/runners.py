@@ -1,0 +1,165 @@
+"""Runs one row once over one provider, with a client on host a and a server on host b."""
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rows import BARE, MIB, Link, Row
+
+# The same as the project's client uses.
+MAX_WINDOW = 64
+WINDOW_BYTES = 64 * MIB
+
+DEADLINE_SECONDS = 120
+FABTESTS_PORT = 3000
+FABTESTS = {
+    "pingpong": ["fi_rdm_tagged_pingpong"],
+    "stream": ["fi_rdm_tagged_bw"],
+    "write": ["fi_rma_bw", "-e", "rdm", "-o", "write"],
+    "read": ["fi_rma_bw", "-e", "rdm", "-o", "read"],
+}
+
+# Seconds per message, by size.
+Times = dict[int, float]
+
+
+class RunError(Exception):
+    pass
+
+
+def hosts(*command: object) -> None:
+    """Calls a function of test/lib.sh."""
+    library = Path(os.environ["ROOT"], "test/lib.sh")
+    subprocess.run(["bash", "-c", 'source "$1"; "${@:2}"', "-", library, *map(str, command)], check=True)
+
+
+def set_link(link: Link) -> None:
+    hosts("set_mtu", link.mtu)
+    hosts("set_loss", link.loss_percent, link.loss_unit)
+
+
+def split_provider(provider: str) -> tuple[str, list[str]]:
+    """Parts 'uet+FI_UET_PROTECTION=crc' into a name and its settings."""
+    name, *settings = provider.split("+")
+    return name, settings
+
+
+def start(command: Sequence[object]) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+
+
+def finish(*processes: subprocess.Popen[str]) -> str:
+    """Waits for all, and returns the output of the first. If one fails, the rest are ended."""
+    outputs = []
+    for process in processes:
+        if any(other.returncode for other in processes):
+            process.terminate()
+        try:
+            outputs.append(process.communicate(timeout=DEADLINE_SECONDS)[0])
+        except subprocess.TimeoutExpired:
+            process.terminate()
+            outputs.append(process.communicate()[0] + f"still running after {DEADLINE_SECONDS} s\n")
+    if any(process.returncode for process in processes):
+        raise RunError(f"exit status {[process.returncode for process in processes]}\n{''.join(outputs)}")
+    return outputs[0]
+
+
+def await_listener(server: subprocess.Popen[str]) -> None:
+    sockets = Path(f"/proc/{server.pid}/net/tcp")
+    deadline = time.monotonic() + 10
+    while server.poll() is None and time.monotonic() < deadline:
+        tables = sockets.read_text() + sockets.with_name("tcp6").read_text()
+        if re.search(f":{FABTESTS_PORT:04X} 0+:0000 0A", tables):
+            return
+        time.sleep(0.005)
+
+
+@dataclass
+class Runner:
+    seconds: float
+    cpus: Sequence[int]
+    fabtests: Path | None
+    # fabtests takes a count, not a time; the project's client finds one that lasts as long.
+    estimates: dict[tuple[str, str], Times] = field(default_factory=dict)
+
+    def run(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
+        if row.imb:
+            times = self.imb(row, provider, sizes)
+        elif self.fabtests and provider != BARE:
+            if (row.name, provider) not in self.estimates:
+                self.estimates[row.name, provider] = self.client(row, provider, sizes)
+            times = {size: self.fabtest(self.fabtests, row, provider, size) for size in sizes}
+        else:
+            times = self.client(row, provider, sizes)
+        if missing := [size for size in sizes if not times.get(size)]:
+            raise RunError(f"no figure was printed for sizes {missing}")
+        return times
+
+    def duration(self, row: Row) -> float:
+        # Losses are rare and some cost 200 ms, so a short run would say little.
+        return self.seconds * (5 if row.link.loss_percent else 1)
+
+    def on(self, host: str, provider: str, libraries: Path | None = None) -> list[object]:
+        """The start of a command line: a host, its core, and the provider's environment."""
+        libraries = libraries or Path(os.environ["UET_TEST_LIBFABRIC2"]).parent
+        place: list[object] = ["ip", "netns", "exec", host, "taskset", "-c", self.cpus["ab".index(host)]]
+        return [*place, "env", f"LD_LIBRARY_PATH={libraries}", *split_provider(provider)[1]]
+
+    def client(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
+        def side(host: str, role: str) -> subprocess.Popen[str]:
+            program = Path(os.environ["PROGRAMS"], "bench-socket" if provider == BARE else "bench-fabric")
+            via = os.environ[f"HOST_{host.upper()}"] if provider == BARE else split_provider(provider)[0]
+            return start(
+                [*self.on(host, provider), program, "-s", self.duration(row), via, row.test, *sizes, role]
+            )
+
+        output = finish(side("a", "client"), side("b", "server"))
+        lines = re.findall(r"^size=(\d+) messages=(\d+) seconds=(\S+)", output, re.MULTILINE)
+        return {int(size): float(seconds) / int(messages) for size, messages, seconds in lines}
+
+    def fabtest(self, folder: Path, row: Row, provider: str, size: int) -> float:
+        messages = self.duration(row) / self.estimates[row.name, provider][size]
+        program, *options = FABTESTS[row.test]
+        command = [folder / program, *options, "-p", split_provider(provider)[0], "-S", size, "-m"]
+        command += [f"-E={FABTESTS_PORT}"]
+        if row.test == "pingpong":
+            command += ["-I", max(10, round(messages / 2))]
+        else:
+            window = max(1, min(MAX_WINDOW, WINDOW_BYTES // max(size, 1)))
+            # A whole window of warm-up touches every buffer before the clock starts.
+            command += ["-W", window, "-w", window, "-I", window * max(1, round(messages / window))]
+        server = start([*self.on("b", provider), *command])
+        await_listener(server)
+        output = finish(start([*self.on("a", provider), *command, os.environ["HOST_B"]]), server)
+        found = re.search(r"usec/xfer: ([\d.]+)", output)
+        return float(found[1]) / 1e6 if found else 0
+
+    def imb(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
+        mpich = Path(os.environ["MPICH"])
+        Path("sizes").write_text("".join(f"{size}\n" for size in sizes))
+        rank = [
+            f"FI_PROVIDER={split_provider(provider)[0]}",
+            # IMB comes with Intel MPI, whose binary interface MPICH shares.
+            f"LD_PRELOAD={mpich}/lib/libmpi.so.12",
+            Path(os.environ["INTELMPI"], "bin/IMB-MPI1"),
+            *(
+                row.test,
+                "-msglen",
+                "sizes",
+                "-iter",
+                f"{round(self.seconds * 3e4)},{round(self.seconds * 1e3)}",
+            ),
+        ]
+        launch = ["env", "MPIR_CVAR_CH4_NETMOD=ofi", "MPIR_CVAR_NOLOCAL=1", mpich / "bin/mpiexec"]
+        a, b = (["-n", 1, *self.on(host, provider, mpich / "lib"), *rank] for host in "ab")
+        output = finish(start([*launch, *a, ":", *b]))
+        lines = [line.split() for line in output.splitlines() if re.match(r" +\d+ +\d+ ", line)]
+        # PingPong prints one time; the others print the least, the most and the mean over the ranks.
+        column = 2 if row.test == "PingPong" else 4
+        return {int(line[0]): float(line[column]) / 1e6 for line in lines}

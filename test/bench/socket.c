@@ -1,0 +1,160 @@
+/*
+ * The ceiling: the same packets as uet's on a bare UDP socket, with no protocol. It busy-polls, uses
+ * segmentation and receive offload, and gathers from and scatters into the final buffers. Each message
+ * starts a new send. Nothing is sent again, so credits keep the receiver's buffer from overflowing.
+ */
+#include <arpa/inet.h>
+#include <netinet/udp.h>
+#include <sys/param.h>
+
+#include "../common/side.h"
+#include "bench.h"
+
+enum {
+	HEADER = 56,
+	IP_AND_UDP_HEADERS = 28,
+	MAX_DATAGRAM = 65507,
+	MAX_SEGMENTS = 64,
+	/* A generous guess at what the kernel charges a receive buffer for a send, beyond its bytes. */
+	SEND_OVERHEAD = 1024,
+	WANTED_CREDIT = 1 << 20,
+};
+
+static const struct bench *bench;
+/* Credits have a socket of their own, so that the data can be received straight into place. */
+static int data_fd, credit_fd;
+static size_t payload, segments_per_send;
+static uint8_t sent_header[HEADER], received_header[HEADER];
+static uint64_t credit, charged, repaid, consumed, reported;
+
+/* Lays out the next packets of a message, and returns how many vectors they take. */
+static size_t lay_out(struct iovec *vectors, uint8_t *header, uint8_t *data, size_t left)
+{
+	size_t count = 0;
+
+	do {
+		size_t length = MIN(left, payload);
+
+		vectors[count++] = (struct iovec){ header, HEADER };
+		vectors[count++] = (struct iovec){ data, length };
+		data += length;
+		left -= length;
+	} while (left && count < 2 * segments_per_send);
+	return count;
+}
+
+static size_t payload_of(size_t bytes)
+{
+	return bytes - howmany(bytes, HEADER + payload) * HEADER;
+}
+
+static void send_message(uint8_t *data, size_t size)
+{
+	struct iovec vectors[2 * MAX_SEGMENTS];
+	size_t done = 0;
+
+	do {
+		struct msghdr message = { .msg_iov = vectors };
+		ssize_t sent;
+
+		while (charged - repaid > credit)
+			recv(credit_fd, &repaid, sizeof(repaid), MSG_DONTWAIT);
+		message.msg_iovlen = lay_out(vectors, sent_header, data + done, size - done);
+		sent = sendmsg(data_fd, &message, 0);
+		REQUIRE(sent > 0, "sendmsg: %s", strerror(errno));
+		charged += sent + SEND_OVERHEAD;
+		done += payload_of(sent);
+	} while (done < size);
+}
+
+static void receive_message(uint8_t *data, size_t size)
+{
+	struct iovec vectors[2 * MAX_SEGMENTS];
+	size_t done = 0;
+
+	do {
+		struct msghdr message = { .msg_iov = vectors };
+		ssize_t got;
+
+		message.msg_iovlen = lay_out(vectors, received_header, data + done, size - done);
+		while ((got = recvmsg(data_fd, &message, MSG_DONTWAIT)) < 0)
+			REQUIRE(errno == EAGAIN, "recvmsg: %s", strerror(errno));
+		done += payload_of(got);
+		consumed += got + SEND_OVERHEAD;
+		if (consumed - reported > credit / 4) {
+			reported = consumed;
+			send(credit_fd, &reported, sizeof(reported), 0);
+		}
+	} while (done < size);
+}
+
+bool transport_round(size_t size, int window, bool last)
+{
+	size_t answer_size = bench->test == PINGPONG ? size : 0;
+
+	if (bench->client) {
+		sent_header[0] = last;
+		for (int slot = 0; slot < window; slot++)
+			send_message(bench->outgoing + slot * size, size);
+		receive_message(bench->incoming, answer_size);
+		return last;
+	}
+	for (int slot = 0; slot < window; slot++)
+		receive_message(bench->incoming + slot * size, size);
+	send_message(bench->outgoing, answer_size);
+	return received_header[0];
+}
+
+void transport_idle(void)
+{
+}
+
+static int connected_socket(void)
+{
+	struct sockaddr_in mine = { .sin_family = AF_INET }, theirs;
+	socklen_t size = sizeof(mine);
+	int fd = socket(AF_INET, SOCK_DGRAM, 0);
+
+	REQUIRE(inet_pton(AF_INET, bench->via, &mine.sin_addr) == 1, "%s is not an IPv4 address", bench->via);
+	REQUIRE(!bind(fd, (struct sockaddr *)&mine, size) && !getsockname(fd, (struct sockaddr *)&mine, &size),
+		"bind: %s", strerror(errno));
+	side_swap(bench->side, &mine, &theirs, size, NULL);
+	REQUIRE(!connect(fd, (struct sockaddr *)&theirs, size), "connect: %s", strerror(errno));
+	return fd;
+}
+
+static bool set_option(int level, int name, int value)
+{
+	return !setsockopt(data_fd, level, name, &value, sizeof(value));
+}
+
+static int get_option(int level, int name)
+{
+	int value;
+
+	REQUIRE(!getsockopt(data_fd, level, name, &value, &(socklen_t){ sizeof(value) }), "%s", strerror(errno));
+	return value;
+}
+
+void transport_open(const struct bench *settings)
+{
+	bench = settings;
+	REQUIRE(bench->test == PINGPONG || bench->test == STREAM, "a bare socket has no RMA");
+	data_fd = connected_socket();
+	credit_fd = connected_socket();
+
+	for (payload = 8192; payload + HEADER + IP_AND_UDP_HEADERS > (size_t)get_option(IPPROTO_IP, IP_MTU);)
+		payload /= 2;
+	segments_per_send = MIN(MAX_SEGMENTS, MAX_DATAGRAM / (HEADER + payload));
+	REQUIRE(set_option(IPPROTO_UDP, UDP_SEGMENT, HEADER + payload) && set_option(IPPROTO_UDP, UDP_GRO, 1),
+		"this kernel has no UDP offload: %s", strerror(errno));
+	if (!set_option(SOL_SOCKET, SO_RCVBUFFORCE, 2 * WANTED_CREDIT))
+		set_option(SOL_SOCKET, SO_RCVBUF, 2 * WANTED_CREDIT);
+	credit = get_option(SOL_SOCKET, SO_RCVBUF) / 4;
+}
+
+void transport_close(void)
+{
+	close(data_fd);
+	close(credit_fd);
+}

@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# What a message costs in the steady state, in counts that a busy machine does not change:
+# heap allocations, sends and receives on sockets, and every other system call.
+# shellcheck source=../lib.sh
+source "$(dirname "$0")/../lib.sh"
+
+need_apt strace
+isolate "$@"
+
+# An empty poll is a system call too, but their number follows the wait, not the messages.
+# So strace lets the data path's calls pass uncounted, and the kernel counts those that moved a datagram.
+DATA_PATH=sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg,poll,ppoll,epoll_wait,epoll_pwait
+
+# The benchmark client runs its rounds twice: to warm up, and to be measured.
+# run TEST SIZE ROUNDS [WRAPPER...]
+run() {
+    keep_counters
+    pair "${@:4}" "$PROGRAMS/hot-path" -r "$3" "$FI_PROVIDER" "$1" "$2"
+    messages=$((2 * $(sed -n 's/.* messages=\([0-9]*\) .*/\1/p' client.out)))
+    expect_traffic 2 $((messages * $2))
+}
+
+# at_most WHAT COUNT LIMIT_PER_MESSAGE
+at_most() {
+    awk -v what="$1" -v count="$2" -v messages="$messages" -v limit="$3" 'BEGIN {
+        printf "%s: %.3f per message; the limit is %s\n", what, count / messages, limit
+        exit !(count > 0 && count / messages <= limit)
+    }'
+}
+
+both_hosts() {
+    echo $(($(udp_counter a "$1") + $(udp_counter b "$1")))
+}
+
+allocates_nothing() {
+    run "$@"
+    expect ' allocations=0$' client.out
+    expect ' allocations=0$' server.out
+}
+
+# socket_calls TEST SIZE ROUNDS LIMIT: the limit covers both hosts, acknowledgements included.
+socket_calls() {
+    local sends receives
+    sends=$(both_hosts OutDatagrams)
+    receives=$(both_hosts InDatagrams)
+    run "$1" "$2" "$3"
+    at_most sends $(($(both_hosts OutDatagrams) - sends)) "$4"
+    at_most receives $(($(both_hosts InDatagrams) - receives)) "$4"
+}
+
+# other_calls TEST SIZE ROUNDS LIMIT: start-up is included. The standby thread is not, as it wakes by the clock.
+other_calls() {
+    run "$1" "$2" "$3" strace --seccomp-bpf --follow-forks --output-separately --output calls --trace "!$DATA_PATH"
+    local main_threads
+    mapfile -t main_threads < <(grep -l '^execve' calls.*)
+    cut -d'(' -f1 "${main_threads[@]}" | sort | uniq -c | sort -rn | sed 5q
+    at_most "other system calls" "$(cat "${main_threads[@]}" | wc -l)" "$4"
+}
+
+compile hot-path bench/main.c bench/fabric.c bench/heap.c -lfabric
+
+check "no allocation: 8-byte ping-pong" allocates_nothing pingpong 8 5000
+check "no allocation: 64 KiB ping-pong" allocates_nothing pingpong 65536 500
+check "no allocation: 8-byte stream" allocates_nothing stream 8 500
+check "no allocation: 1 MiB stream" allocates_nothing stream 1048576 4
+check "no allocation: RMA write" allocates_nothing write 65536 20
+check "no allocation: RMA read" allocates_nothing read 65536 20
+
+check_hosts "socket calls: 8-byte ping-pong" socket_calls pingpong 8 10000 1.2
+check_hosts "socket calls: 8-byte stream" socket_calls stream 8 500 0.25
+# 128 packets, of which one send can carry seven.
+check_hosts "socket calls: 1 MiB stream" socket_calls stream 1048576 4 40
+
+check "other system calls: 8-byte ping-pong" other_calls pingpong 8 25000 0.05
+check "other system calls: 8-byte stream" other_calls stream 8 1000 0.05

@@ -1,0 +1,125 @@
+#!/usr/bin/env bash
+# Unmodified MPI programs over uet. Each run shows by the NIC's counters that its bytes took uet,
+# and each launch line is shown to fail without it.
+# shellcheck source=../lib.sh
+source "$(dirname "$0")/../lib.sh"
+
+need_system_openmpi
+need_apt netpipe-openmpi hpcc
+conda=yes
+{ need_libfabric2 && need_conda mpich && need_conda openmpi5 && need_conda intelmpi; } || conda=
+isolate "$@"
+
+REMOTE_SHELL=$ROOT/test/mpi/remote-shell.sh
+MIB=$((1 << 20))
+
+# verify LAUNCHER RANKS [OPTION...] PROGRAM
+verify() {
+    keep_counters
+    "$@" | tee output
+    expect '^verified [1-9][0-9]* bytes' output
+    expect_traffic "$2" "$(awk '/^verified/ { print $2 }' output)"
+}
+
+# The same line must fail when the provider's name is made up, and when its library is out of reach.
+cannot_fall_back() {
+    keep_counters
+    FI_PROVIDER=absent must_fail "$@"
+    [[ $FI_PROVIDER != uet ]] || FI_PROVIDER_PATH=$PWD must_fail "$@"
+    (($(counter tx_packets) == 0))
+}
+
+netpipe() {
+    keep_counters
+    system_openmpi 2 NPopenmpi -i -u $MIB -n 20 -p 0 2>&1 | tee output
+    (($(grep -c 'Integrity check passed' output) == 36))
+    must_fail grep -i fail output
+    expect_traffic 2 $((20 * MIB))
+}
+
+# Gives HPCC its example input, with a grid of one process by two.
+with_hpcc_input() {
+    sed -E 's/^2( +Ps)/1\1/' /usr/share/doc/hpcc/examples/_hpccinf.txt >hpccinf.txt
+    "$@"
+}
+
+hpc_challenge() {
+    keep_counters
+    with_hpcc_input system_openmpi 2 hpcc
+    expect '^Success=1' hpccoutf.txt
+    expect '^MPIRandomAccess_Errors=0' hpccoutf.txt
+    must_fail grep FAILED hpccoutf.txt
+    expect_traffic 2 $((100 * MIB))
+}
+
+# Also shows that the two hosts' ranks spoke over the link, and in UDP.
+across_hosts() {
+    local before
+    before=$(udp_counter b InDatagrams)
+    verify "$@"
+    [[ $FI_PROVIDER != uet ]] || (($(grep -c " iface=$LINK " counters) >= 4))
+    [[ $FI_PROVIDER != uet ]] || (($(udp_counter b InDatagrams) > before + 100))
+}
+
+openmpi_on_two_hosts() {
+    across_hosts system_openmpi 4 --host a:2,b:2 --map-by node --mca plm_rsh_agent "$REMOTE_SHELL" \
+        -x FI_PROVIDER_PATH -x FI_PROVIDER -x FI_UET_STATS "$PROGRAMS/verify"
+}
+
+mpich_on_two_hosts() {
+    across_hosts mpich 4 -hosts a,b -launcher ssh -launcher-exec "$REMOTE_SHELL" "$PROGRAMS/verify-mpich"
+}
+
+# Only UDP is dropped: the launcher's own TCP connection is not under test.
+with_loss() {
+    trap 'set_loss 0' EXIT
+    set_loss 10 packets "meta l4proto udp"
+    "$@"
+    echo "dropped: $(dropped a) at a, $(dropped b) at b"
+    [[ $FI_PROVIDER != uet ]] || (($(dropped a) > 50 && $(dropped b) > 50 && $(counter resends) > 100))
+}
+
+# imb LAUNCHER PROGRAM LEAST_BENCHMARKS ARGUMENT...
+imb() {
+    local preload=
+    # IMB comes with Intel MPI, whose binary interface MPICH shares.
+    [[ $1 != mpich ]] || preload=$MPICH/lib/libmpi.so.12
+    keep_counters
+    "$1" 2 env LD_PRELOAD="$preload" "$INTELMPI/bin/$2" "${@:4}" | tee output
+    expect 'All processes entering MPI_Finalize' output
+    (($(grep -c '^# Benchmarking' output) >= $3))
+    expect_traffic 2 $((10 * MIB))
+}
+
+compile_mpi verify mpi/verify.c
+check "Open MPI: messages, collectives and windows" verify system_openmpi 2 "$PROGRAMS/verify"
+check "Open MPI: NetPIPE's integrity check" netpipe
+check "Open MPI: NetPIPE fails without uet" cannot_fall_back system_openmpi 2 NPopenmpi -i -u 8
+check "Open MPI: HPCC" hpc_challenge
+check "Open MPI: HPCC fails without uet" with_hpcc_input cannot_fall_back system_openmpi 2 hpcc
+check_hosts "Open MPI: four ranks on two hosts" openmpi_on_two_hosts
+check_hosts "Open MPI: four ranks on two hosts, 10% of packets lost" with_loss openmpi_on_two_hosts
+
+if [[ ! $conda ]]; then
+    skip "MPICH, Open MPI 5 and Intel MPI" "micromamba is missing"
+    exit
+fi
+
+compile_mpi verify-mpich mpi/verify.c "$MPICH"
+check "MPICH: messages, collectives and windows" verify mpich 2 "$PROGRAMS/verify-mpich"
+check "MPICH: fails without uet" cannot_fall_back mpich 2 "$PROGRAMS/verify-mpich"
+check_hosts "MPICH: four ranks on two hosts" mpich_on_two_hosts
+check_hosts "MPICH: four ranks on two hosts, 10% of packets lost" with_loss mpich_on_two_hosts
+check "MPICH: IMB-MPI1" imb mpich IMB-MPI1 17 -msglog 0:18 -iter 20
+check "MPICH: IMB-RMA" imb mpich IMB-RMA 19 -msglog 0:14 -iter 10
+
+compile_mpi verify-openmpi5 mpi/verify.c "$OPENMPI5"
+for launcher in openmpi5 openmpi5_btl; do
+    check "$launcher: messages, collectives and windows" verify $launcher 2 "$PROGRAMS/verify-openmpi5"
+    check "$launcher: fails without uet" cannot_fall_back $launcher 2 "$PROGRAMS/verify-openmpi5"
+done
+
+check "Intel MPI: messages, collectives and windows" \
+    verify intelmpi 2 env LD_PRELOAD="$INTELMPI/lib/libmpi.so.12" "$PROGRAMS/verify-mpich"
+check "Intel MPI: IMB-MPI1" imb intelmpi IMB-MPI1 17 -msglog 0:18 -iter 20
+check "Intel MPI: fails without uet" cannot_fall_back intelmpi 2 "$INTELMPI/bin/IMB-MPI1" PingPong -msglog 0:1
