@@ -1,13 +1,23 @@
 # A thin front for cargo, which decides what is out of date.
 
-cargo_target = $(abs_top_builddir)/target
-with_cargo = CARGO_TARGET_DIR='$(cargo_target)' PATH="$$(dirname '$(CARGO)'):$$PATH"
+built = $(CARGO_TARGET_DIR)/release
+with_cargo = CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' $(LIBFABRIC_ENVIRONMENT) PATH="$$(dirname '$(CARGO)'):$$PATH"
 
-EXTRA_DIST = .ci .shellcheckrc Cargo.lock Cargo.toml LICENSE README.md docs fabric-sys fabtests-config hw prov \
-	quickstart.sh ruff.toml test
+tools = uetctl
+rdmadir = $(includedir)/rdma
+rdma_HEADERS = prov/include/rdma/fi_ext_uet.h
+pkginclude_HEADERS = hw/regmap/generated/uet_regs.h
+pkgdata_DATA = hw/regmap/generated/uet.rdl
+man_MANS = docs/man/uetctl.1
 
+EXTRA_DIST = .ci .shellcheckrc Cargo.lock Cargo.toml LICENSE README.md docs fabric-sys fabtests-config hw packaging \
+	prov quickstart.sh ruff.toml test
+
+# `sudo make install` leaves the build to the user who ran `make`: root may have no Rust toolchain.
 all-local:
-	cd '$(srcdir)' && $(with_cargo) '$(CARGO)' build --release --locked
+	if test -z "$$SUDO_USER" || test -O '$(built)/libuet_fi.so' || test ! -f '$(built)/libuet_fi.so'; then \
+		cd '$(srcdir)' && $(with_cargo) '$(CARGO)' build --release --locked; \
+	fi
 
 # SUITES='unit mpi' picks suites.
 check-local:
@@ -21,14 +31,40 @@ bench: all
 fabtests: all
 	$(with_cargo) FABTESTS_BIN='$(FABTESTS_BIN)' '$(srcdir)/test/fabtests.sh'
 
+# Rewrites the files that are generated from hw/regmap.
+regmap: all
+	'$(built)/uetctl' generate header >'$(srcdir)/hw/regmap/generated/uet_regs.h'
+	'$(built)/uetctl' generate systemrdl >'$(srcdir)/hw/regmap/generated/uet.rdl'
+	'$(built)/uetctl' generate manual >'$(srcdir)/docs/registers.md'
+
+# A package for the libfabric that configure found, whatever the prefix.
+deb: all
+	rm -rf deb-root
+	$(MAKE) $(AM_MAKEFLAGS) install DESTDIR='$(abs_top_builddir)/deb-root' prefix=/usr providerdir='$(searcheddir)'
+	'$(srcdir)/packaging/deb.sh' deb-root '$(VERSION)'
+	rm -rf deb-root
+
 install-exec-local:
-	$(MKDIR_P) '$(DESTDIR)$(providerdir)'
-	$(INSTALL_PROGRAM) '$(cargo_target)/release/libuet_fi.so' '$(DESTDIR)$(providerdir)/libuet-fi.so'
+	$(MKDIR_P) '$(DESTDIR)$(providerdir)' '$(DESTDIR)$(bindir)'
+	$(INSTALL_PROGRAM) '$(built)/libuet_fi.so' '$(DESTDIR)$(providerdir)/libuet-fi.so'
+	for tool in $(tools); do $(INSTALL_PROGRAM) '$(built)'/$$tool '$(DESTDIR)$(bindir)' || exit; done
 
 uninstall-local:
 	rm -f '$(DESTDIR)$(providerdir)/libuet-fi.so'
+	for tool in $(tools); do rm -f '$(DESTDIR)$(bindir)'/$$tool || exit; done
 
+installcheck-local:
+	FI_UET_IFACE=lo '$(DESTDIR)$(bindir)/uetctl' selftest --device embedded
+
+dist-hook:
+	chmod -R u+w '$(distdir)'
+	find '$(distdir)' -type d \( -name target -o -name __pycache__ \) -prune -exec rm -rf {} +
+
+# The full tests would run distcheck again.
+AM_DISTCHECK_CONFIGURE_FLAGS = SUITES=regmap
+
+# A folder that the user named may hold other builds, and stays.
 clean-local:
-	rm -rf '$(cargo_target)'
+	rm -rf target deb-root uet_*.deb
 
-.PHONY: bench fabtests
+.PHONY: bench deb fabtests regmap
