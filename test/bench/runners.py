@@ -15,7 +15,7 @@ MAX_WINDOW = 64
 WINDOW_BYTES = 64 * MIB
 
 DEADLINE_SECONDS = 120
-FABTESTS_PORT = 3000
+FABTESTS_PORT = 9228
 FABTESTS = {
     "pingpong": ["fi_rdm_tagged_pingpong"],
     "stream": ["fi_rdm_tagged_bw"],
@@ -71,11 +71,11 @@ def finish(*processes: subprocess.Popen[str]) -> str:
 
 
 def await_listener(server: subprocess.Popen[str]) -> None:
-    sockets = Path(f"/proc/{server.pid}/net/tcp")
+    folder = Path(f"/proc/{server.pid}/net")
     deadline = time.monotonic() + 10
     while server.poll() is None and time.monotonic() < deadline:
-        tables = sockets.read_text() + sockets.with_name("tcp6").read_text()
-        if re.search(f":{FABTESTS_PORT:04X} 0+:0000 0A", tables):
+        tables = "".join((folder / name).read_text() for name in ("tcp", "udp", "udp6"))
+        if re.search(f":{FABTESTS_PORT:04X} 0+:0000 ", tables):
             return
         time.sleep(0.005)
 
@@ -127,16 +127,18 @@ class Runner:
         messages = self.duration(row) / self.estimates[row.name, provider][size]
         program, *options = FABTESTS[row.test]
         command = [folder / program, *options, "-p", split_provider(provider)[0], "-S", size, "-m"]
-        command += [f"-E={FABTESTS_PORT}"]
         if row.test == "pingpong":
-            command += ["-I", max(10, round(messages / 2))]
+            # Under loss, a few rounds might meet none.
+            command += ["-I", max(500 if row.link.loss_percent else 10, round(messages / 2))]
         else:
             window = max(1, min(MAX_WINDOW, WINDOW_BYTES // max(size, 1)))
             # A whole window of warm-up touches every buffer before the clock starts.
             command += ["-W", window, "-w", window, "-I", window * max(1, round(messages / window))]
-        server = start([*self.on("b", provider), *command])
+        # Trading addresses out of band, with -E, would add a second's sleep to every run.
+        server = start([*self.on("b", provider), *command, "-s", os.environ["HOST_B"], "-B", FABTESTS_PORT])
         await_listener(server)
-        output = finish(start([*self.on("a", provider), *command, os.environ["HOST_B"]]), server)
+        client = start([*self.on("a", provider), *command, "-P", FABTESTS_PORT, os.environ["HOST_B"]])
+        output = finish(client, server)
         found = re.search(r"usec/xfer: ([\d.]+)", output)
         return float(found[1]) / 1e6 if found else 0
 
