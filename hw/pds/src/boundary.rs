@@ -108,6 +108,8 @@ pub struct Delivery<'a> {
     pub path: &'a Path,
     pub psn: Psn,
     pub next_header: NextHeader,
+    /// The peer opened the PDC, so this should be a request and not read data.
+    pub at_target: bool,
     /// The messages that wait to be sent the other way on this PDC.
     pub backlog: usize,
 }

@@ -244,12 +244,14 @@ impl Pds {
             Verdict::Default(None)
         } else if exempt || self.hold.has_room_for_response(pdc.receiver.stored.len()) {
             let (path, backlog) = (&pdc.path, pdc.sender.backlog());
+            let at_target = pdc.role == Role::Target;
             upper.deliver(
                 Delivery {
                     pdc: handle,
                     path,
                     psn,
                     next_header,
+                    at_target,
                     backlog,
                 },
                 body,

@@ -1,4 +1,26 @@
-//! The semantic sublayer of UET.
+//! The semantic sublayer of UET: messages and their matching, regions, jobs, atomics and counters.
+//!
+//! [`Ses`] owns a [`uet_pds::Pds`] and, like it, does no I/O. Descriptors, packets and `now` go
+//! in; packets, completions, counter values and a deadline come out. Memory is behind [`Host`].
 #![forbid(unsafe_code)]
 
 pub mod atomic;
+mod buffers;
+mod control;
+mod dispatch;
+mod engine;
+mod host;
+mod initiator;
+mod objects;
+mod scatter;
+mod table;
+mod target;
+
+pub use engine::Ses;
+pub use host::{Blame, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD};
+pub use initiator::{PauseChange, Peer};
+pub use objects::context::{ContextKey, Limits};
+pub use objects::endpoint::Name;
+
+/// Longer messages use the deferrable send, so that an unexpected one costs its target no room.
+pub const EAGER_LIMIT: u32 = 32 * 1024;

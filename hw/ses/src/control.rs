@@ -1,0 +1,422 @@
+//! Making and destroying objects. Every handle is checked against the context that names it.
+
+use uet_pds::Instant;
+use uet_regmap::address::MAX_PID_OR_INDEX;
+use uet_regmap::admin::{
+    Access, BindRegionCounter, CounterOp, CreateRegion, DropTriggered, EnableEndpoint,
+    EndpointKind, JobScope, UpdateCounter,
+};
+use uet_regmap::ids::{CounterId, CqId, EndpointId, JobId, RegionId};
+use uet_regmap::status::Status;
+use zerocopy::transmute;
+
+use crate::objects::context::Context;
+use crate::objects::counter::{Action, Counter, Triggered};
+use crate::objects::cq::Cq;
+use crate::objects::endpoint::{Endpoint, MAX_JOBS};
+use crate::objects::region::Region;
+use crate::scatter::Scatter;
+use crate::{ContextKey, Host, Limits, Name, Ses};
+
+fn require(condition: bool, otherwise: Status) -> Result<(), Status> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
+fn owned_by(context: ContextKey, owner: Option<ContextKey>) -> Result<(), Status> {
+    require(owner == Some(context), Status::BAD_HANDLE)
+}
+
+fn counters_of(bindings: &EnableEndpoint) -> [CounterId; 6] {
+    transmute!(bindings.counters)
+}
+
+impl Ses {
+    /// The most jobs of one endpoint.
+    pub const MAX_JOBS: u32 = MAX_JOBS as u32;
+
+    pub fn create_context(&mut self, limits: Limits) -> ContextKey {
+        self.objects.contexts.insert(Context::new(limits))
+    }
+
+    /// Destroys a context and all that it owns.
+    pub fn destroy_context(&mut self, now: Instant, host: &mut impl Host, context: ContextKey) {
+        self.withdraw(usize::MAX, false, |_, work| work.context == context);
+        for id in self
+            .objects
+            .regions
+            .table
+            .select(|region| region.context == context)
+        {
+            self.remove_region(id);
+        }
+        for id in self
+            .objects
+            .endpoints
+            .table
+            .select(|endpoint| endpoint.context == context)
+        {
+            self.remove_endpoint(now, host, id);
+        }
+        for id in self.objects.cqs.table.select(|cq| cq.context == context) {
+            self.remove_cq(id);
+        }
+        for id in self
+            .objects
+            .counters
+            .table
+            .select(|counter| counter.context == context)
+        {
+            self.objects.counters.table.remove(id);
+        }
+        self.objects.contexts.remove(context);
+    }
+
+    pub fn create_cq(&mut self, context: ContextKey) -> Result<CqId, Status> {
+        let Context { limits, usage, .. } = &mut self.objects.contexts[context];
+        require(usage.cqs < limits.cqs, Status::LIMIT)?;
+        usage.cqs += 1;
+        Ok(self.objects.cqs.table.insert(Cq {
+            context,
+            backlog: Default::default(),
+        }))
+    }
+
+    fn check_cq(&self, context: ContextKey, id: CqId) -> Result<(), Status> {
+        owned_by(context, self.objects.cqs.table.get(id).map(|cq| cq.context))
+    }
+
+    fn any_binding(&self, uses: impl Fn(&EnableEndpoint) -> bool) -> bool {
+        self.objects
+            .endpoints
+            .table
+            .iter()
+            .any(|(_, endpoint)| uses(&endpoint.bindings))
+    }
+
+    pub fn destroy_cq(&mut self, context: ContextKey, id: CqId) -> Result<(), Status> {
+        self.check_cq(context, id)?;
+        require(
+            !self.any_binding(|bound| bound.tx_cq == id || bound.rx_cq == id),
+            Status::BUSY,
+        )?;
+        self.remove_cq(id);
+        Ok(())
+    }
+
+    fn remove_cq(&mut self, id: CqId) {
+        self.objects.cqs.pending.retain(|&pending| pending != id);
+        let context = self.objects.cqs.table.remove(id).context;
+        self.objects.contexts[context].usage.cqs -= 1;
+    }
+
+    pub fn create_counter(
+        &mut self,
+        context: ContextKey,
+        counts_bytes: bool,
+    ) -> Result<CounterId, Status> {
+        let Context { limits, usage, .. } = &mut self.objects.contexts[context];
+        require(usage.counters < limits.counters, Status::LIMIT)?;
+        usage.counters += 1;
+        Ok(self
+            .objects
+            .counters
+            .table
+            .insert(Counter::new(context, counts_bytes)))
+    }
+
+    fn check_counter(&self, context: ContextKey, id: CounterId) -> Result<(), Status> {
+        owned_by(
+            context,
+            self.objects
+                .counters
+                .table
+                .get(id)
+                .map(|counter| counter.context),
+        )
+    }
+
+    pub(crate) fn check_optional_counter(
+        &self,
+        context: ContextKey,
+        id: CounterId,
+    ) -> Result<(), Status> {
+        if id.is_none() {
+            Ok(())
+        } else {
+            self.check_counter(context, id)
+        }
+    }
+
+    pub fn destroy_counter(
+        &mut self,
+        now: Instant,
+        host: &mut impl Host,
+        context: ContextKey,
+        id: CounterId,
+    ) -> Result<(), Status> {
+        self.check_counter(context, id)?;
+        let counts_region = self
+            .objects
+            .regions
+            .table
+            .iter()
+            .any(|(_, region)| region.counter == id);
+        require(
+            !counts_region && !self.any_binding(|bound| counters_of(bound).contains(&id)),
+            Status::BUSY,
+        )?;
+        self.withdraw(usize::MAX, false, |watched, work| {
+            watched == id || matches!(work.action, Action::Update(changed, ..) if changed == id)
+        });
+        self.initiator.forget_counter(id);
+        self.target.forget_counter(id);
+        self.objects.counters.table.remove(id);
+        self.objects.contexts[context].usage.counters -= 1;
+        self.settle(now, host);
+        Ok(())
+    }
+
+    pub fn update_counter(
+        &mut self,
+        now: Instant,
+        host: &mut impl Host,
+        context: ContextKey,
+        command: &UpdateCounter,
+    ) -> Result<(), Status> {
+        self.check_counter(context, command.counter)?;
+        self.check_trigger(context, &command.trigger)?;
+        require(command.op <= CounterOp::SET_ERRORS, Status::BAD_FIELD)?;
+        if command.trigger.counter.is_none() {
+            self.objects
+                .counters
+                .update(command.counter, command.op, command.value);
+        } else {
+            let Context { limits, usage, .. } = &mut self.objects.contexts[context];
+            require(usage.transmits < limits.operations, Status::LIMIT)?;
+            usage.transmits += 1;
+            let action = Action::Update(command.counter, command.op, command.value);
+            let work = Triggered {
+                context,
+                endpoint: EndpointId::NONE,
+                cookie: command.cookie,
+                action,
+            };
+            self.objects.counters.wait(&command.trigger, work);
+        }
+        self.settle(now, host);
+        Ok(())
+    }
+
+    pub fn drop_triggered(
+        &mut self,
+        context: ContextKey,
+        command: &DropTriggered,
+    ) -> Result<(), Status> {
+        self.check_optional_counter(context, command.counter)?;
+        let all = command.all != 0;
+        let dropped = self.withdraw(usize::MAX, false, |watched, work| {
+            work.context == context
+                && (command.counter.is_none() || command.counter == watched)
+                && (all || work.cookie == command.cookie)
+        });
+        require(all || dropped > 0, Status::NO_MESSAGE)
+    }
+
+    /// Whether any endpoint has this name, in whatever job.
+    pub fn is_name_taken(&self, name: &Name) -> bool {
+        self.objects.endpoints.is_taken(name)
+    }
+
+    pub fn create_endpoint(
+        &mut self,
+        context: ContextKey,
+        name: Name,
+        kind: EndpointKind,
+    ) -> Result<EndpointId, Status> {
+        let Context { limits, usage, .. } = &mut self.objects.contexts[context];
+        require(
+            kind <= EndpointKind::DATAGRAM && name.pid.max(name.index) <= MAX_PID_OR_INDEX,
+            Status::BAD_FIELD,
+        )?;
+        require(usage.endpoints < limits.endpoints, Status::LIMIT)?;
+        let id = self
+            .objects
+            .endpoints
+            .insert(Endpoint::new(context, name, kind))?;
+        usage.endpoints += 1;
+        Ok(id)
+    }
+
+    fn endpoint_mut(
+        &mut self,
+        context: ContextKey,
+        id: EndpointId,
+    ) -> Result<&mut Endpoint, Status> {
+        let endpoint = self.objects.endpoints.table.get_mut(id);
+        endpoint
+            .filter(|endpoint| endpoint.context == context)
+            .ok_or(Status::BAD_HANDLE)
+    }
+
+    /// The caller vouches that the context may use the job.
+    pub fn add_endpoint_job(
+        &mut self,
+        context: ContextKey,
+        id: EndpointId,
+        job: JobId,
+    ) -> Result<(), Status> {
+        let endpoint = self.endpoint_mut(context, id)?;
+        require(!endpoint.enabled, Status::BAD_STATE)?;
+        require(job.is_valid(), Status::BAD_FIELD)?;
+        if !endpoint.jobs.contains(&job) {
+            require(endpoint.jobs.len() < MAX_JOBS, Status::LIMIT)?;
+            endpoint.jobs.push(job);
+        }
+        Ok(())
+    }
+
+    pub fn enable_endpoint(
+        &mut self,
+        context: ContextKey,
+        bindings: &EnableEndpoint,
+    ) -> Result<(), Status> {
+        let endpoint = self.endpoint_mut(context, bindings.endpoint)?;
+        require(
+            !endpoint.enabled && !endpoint.jobs.is_empty(),
+            Status::BAD_STATE,
+        )?;
+        for cq in [bindings.tx_cq, bindings.rx_cq]
+            .into_iter()
+            .filter(|cq| !cq.is_none())
+        {
+            self.check_cq(context, cq)?;
+        }
+        for counter in counters_of(bindings) {
+            self.check_optional_counter(context, counter)?;
+        }
+        self.objects.endpoints.enable(bindings)
+    }
+
+    pub fn set_multi_recv_minimum(
+        &mut self,
+        context: ContextKey,
+        id: EndpointId,
+        minimum: u64,
+    ) -> Result<(), Status> {
+        self.endpoint_mut(context, id)
+            .map(|endpoint| endpoint.multi_recv_minimum = minimum)
+    }
+
+    pub fn destroy_endpoint(
+        &mut self,
+        now: Instant,
+        host: &mut impl Host,
+        context: ContextKey,
+        id: EndpointId,
+    ) -> Result<(), Status> {
+        require(self.endpoint_mut(context, id)?.regions == 0, Status::BUSY)?;
+        self.remove_endpoint(now, host, id);
+        Ok(())
+    }
+
+    fn remove_endpoint(&mut self, now: Instant, host: &mut impl Host, id: EndpointId) {
+        self.settle(now, host);
+        self.withdraw(usize::MAX, false, |_, work| work.endpoint == id);
+        let pdcs = self.initiator.close_endpoint(&mut self.objects, id);
+        self.target.close_endpoint(&mut self.objects, id);
+        self.objects.contexts[self.objects.endpoints[id].context]
+            .usage
+            .endpoints -= 1;
+        self.objects.endpoints.remove(id);
+        self.settle(now, host);
+        let (pds, mut upper) = self.split(now, host, &[]);
+        pdcs.into_iter()
+            .for_each(|pdc| pds.drain(now, pdc, &mut upper));
+    }
+
+    /// The caller vouches that the context may use the region's job.
+    pub fn create_region(
+        &mut self,
+        context: ContextKey,
+        command: &CreateRegion,
+    ) -> Result<RegionId, Status> {
+        require(command.key.is_valid(), Status::KEY_REJECTED)?;
+        require(command.scope <= JobScope::ENDPOINT, Status::BAD_FIELD)?;
+        if !command.endpoint.is_none() {
+            require(
+                self.endpoint_mut(context, command.endpoint)?.enabled,
+                Status::BAD_STATE,
+            )?;
+        }
+        self.check_optional_counter(context, command.counter)?;
+        require(
+            command.counter.is_none() || !command.key.is_idempotent_safe(),
+            Status::KEY_REJECTED,
+        )?;
+        let segments = command
+            .segments
+            .get(..command.segment_count.into())
+            .ok_or(Status::BAD_FIELD)?;
+        let region = Region {
+            context,
+            endpoint: command.endpoint,
+            key: command.key,
+            base: command.base,
+            memory: Scatter::new(segments)?,
+            access: command.access & Access::all(),
+            scope: command.scope,
+            job: if command.scope == JobScope::ONE {
+                command.job
+            } else {
+                JobId::UNSPECIFIED
+            },
+            counter: command.counter,
+            counted: command.counted,
+        };
+        let Context { limits, usage, .. } = &mut self.objects.contexts[context];
+        require(usage.regions < limits.regions, Status::LIMIT)?;
+        let id = self
+            .objects
+            .regions
+            .insert(region, &self.objects.endpoints)?;
+        usage.regions += 1;
+        if let Some(endpoint) = self.objects.endpoints.table.get_mut(command.endpoint) {
+            endpoint.regions += 1;
+        }
+        Ok(id)
+    }
+
+    fn region_mut(&mut self, context: ContextKey, id: RegionId) -> Result<&mut Region, Status> {
+        let region = self.objects.regions.table.get_mut(id);
+        region
+            .filter(|region| region.context == context)
+            .ok_or(Status::BAD_HANDLE)
+    }
+
+    pub fn bind_region_counter(
+        &mut self,
+        context: ContextKey,
+        command: &BindRegionCounter,
+    ) -> Result<(), Status> {
+        self.check_optional_counter(context, command.counter)?;
+        let region = self.region_mut(context, command.region)?;
+        require(!region.key.is_idempotent_safe(), Status::KEY_REJECTED)?;
+        (region.counter, region.counted) = (command.counter, command.counted);
+        Ok(())
+    }
+
+    pub fn destroy_region(&mut self, context: ContextKey, id: RegionId) -> Result<(), Status> {
+        self.region_mut(context, id)?;
+        self.remove_region(id);
+        Ok(())
+    }
+
+    fn remove_region(&mut self, id: RegionId) {
+        self.target.close_region(id);
+        let region = self.objects.regions.remove(id);
+        self.objects.contexts[region.context].usage.regions -= 1;
+        if let Some(endpoint) = self.objects.endpoints.table.get_mut(region.endpoint) {
+            endpoint.regions -= 1;
+        }
+    }
+}

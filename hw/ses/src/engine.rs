@@ -1,0 +1,435 @@
+//! The sublayer's data path. Its admin commands are in `control`.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use uet_pds::{AckPolicy, Arrival, Cause, Config, Instant, Path, Pds, PortId};
+use uet_regmap::completion::Completion;
+use uet_regmap::descriptor::{RxDescriptor, RxOpcode, Segment, Trigger, TxDescriptor};
+use uet_regmap::ids::{CounterId, CqId, EndpointId};
+use uet_regmap::ring::CounterValues;
+use uet_regmap::statistics::Statistics;
+use uet_regmap::status::Status;
+use uet_wire::pds::{Header, NextHeader};
+use uet_wire::ses::Opcode;
+
+use crate::dispatch::{Contents, Dispatch, Env, Owner};
+use crate::initiator::Initiator;
+use crate::objects::Objects;
+use crate::objects::counter::{Action, Triggered};
+use crate::target::{Request, Target};
+use crate::{Blame, ContextKey, Host, Link, PauseChange, Peer};
+
+/// Spreads sweeps out when many messages are deferred, so that asking about them stays cheap.
+const SWEEP_TIME_PER_MESSAGE: Duration = Duration::from_micros(50);
+
+/// The semantic sublayer of one NIC, with its packet delivery sublayer.
+pub struct Ses {
+    pub(crate) pds: Pds,
+    pub(crate) objects: Objects,
+    pub(crate) initiator: Initiator,
+    pub(crate) target: Target,
+    /// When to look after deferred messages.
+    next_sweep: Instant,
+    drops: Drops,
+}
+
+/// Packets dropped that belong to no PDC.
+#[derive(Clone, Copy, Default)]
+struct Drops {
+    malformed: u64,
+    no_resource: u64,
+}
+
+impl Ses {
+    pub fn new(config: Config) -> Self {
+        let first_token = fastrand::Rng::with_seed(!config.seed).u32(..);
+        Self {
+            pds: Pds::new(config),
+            objects: Objects::default(),
+            initiator: Initiator::new(first_token),
+            target: Target::default(),
+            next_sweep: Instant::NEVER,
+            drops: Drops::default(),
+        }
+    }
+
+    pub fn pds(&self) -> &Pds {
+        &self.pds
+    }
+
+    /// Whether no operation, message or packet is held. Posted receives do not count.
+    pub fn is_idle(&self) -> bool {
+        self.pds.is_idle() && self.initiator.is_idle() && self.target.is_idle()
+    }
+
+    /// The counts that this sublayer and the one below keep; the link's are 0.
+    pub fn statistics(&self) -> Statistics {
+        let (pds, target) = (self.pds.counters(), &self.target.counts);
+        let contexts = self.objects.contexts.iter();
+        Statistics {
+            tx_acks: pds.tx_acks,
+            tx_nacks: pds.tx_nacks,
+            rx_nacks: pds.rx_nacks,
+            resends: pds.resends,
+            probes: pds.probes,
+            timeouts: pds.timeouts,
+            drop_duplicate: pds.drop_duplicate,
+            drop_malformed: pds.drop_malformed + self.drops.malformed,
+            drop_stale: pds.drop_stale,
+            drop_no_resource: pds.drop_no_resource + self.drops.no_resource,
+            refusals: target.refusals,
+            unexpected: target.unexpected,
+            deferred: target.deferred,
+            pdc_failures: pds.pdc_failures,
+            pdcs_open: self.pds.open_pdcs() as u64,
+            unexpected_bytes: contexts
+                .map(|(_, context)| context.unexpected.bytes as u64)
+                .sum(),
+            ..Statistics::default()
+        }
+    }
+
+    pub(crate) fn split<'a, H>(
+        &'a mut self,
+        now: Instant,
+        host: &'a mut H,
+        batch: &'a [u8],
+    ) -> (&'a mut Pds, Dispatch<'a, H>) {
+        let env = Env {
+            now,
+            objects: &mut self.objects,
+            host,
+        };
+        (
+            &mut self.pds,
+            Dispatch {
+                env,
+                initiator: &mut self.initiator,
+                target: &mut self.target,
+                batch,
+            },
+        )
+    }
+
+    /// Carries out what the last event left to do, and whatever that leads to.
+    pub(crate) fn settle(&mut self, now: Instant, host: &mut impl Host) {
+        let Self {
+            pds,
+            objects,
+            initiator,
+            target,
+            ..
+        } = self;
+        let env = &mut Env { now, objects, host };
+        loop {
+            if let Some(work) = env.objects.counters.fired.pop_front() {
+                match work.action {
+                    Action::Transmit(key) => initiator.admit(env, key),
+                    Action::Receive(key) => target.offer(env, key),
+                    Action::Update(counter, op, value) => {
+                        env.objects.contexts[work.context].usage.transmits -= 1;
+                        env.objects.counters.update(counter, op, value);
+                    }
+                }
+            } else if !target.restart_requests.is_empty() {
+                target
+                    .restart_requests
+                    .drain(..)
+                    .for_each(|r| initiator.request_restart(env.objects, &r));
+            } else if initiator.has_launches() {
+                initiator.launch(env, pds);
+            } else if !initiator.restart_outcomes.is_empty() {
+                initiator
+                    .restart_outcomes
+                    .drain(..)
+                    .for_each(|o| target.on_restart_outcome(env, &o));
+            } else if target.replies.has_queued() {
+                target.replies.submit(env, pds);
+            } else {
+                break;
+            }
+        }
+        let waiting = self.initiator.deferrable_sends() + self.target.deferred_messages();
+        if waiting > 0 && self.next_sweep == Instant::NEVER {
+            self.next_sweep = now
+                + self
+                    .pds
+                    .config()
+                    .watch_interval()
+                    .max(SWEEP_TIME_PER_MESSAGE * waiting as u32);
+        }
+    }
+
+    /// Whether an enabled endpoint has room for another transmit descriptor.
+    pub fn can_transmit(&self, endpoint: EndpointId) -> bool {
+        Initiator::has_room(&self.objects, &self.objects.endpoints[endpoint])
+    }
+
+    /// Whether an enabled endpoint has room for another receive descriptor.
+    pub fn can_receive(&self, endpoint: EndpointId) -> bool {
+        let endpoint = &self.objects.endpoints[endpoint];
+        let context = &self.objects.contexts[endpoint.context];
+        context.usage.receives < context.limits.operations
+            && self.objects.cqs.has_room(endpoint.bindings.rx_cq)
+    }
+
+    pub(crate) fn check_trigger(
+        &self,
+        context: ContextKey,
+        trigger: &Trigger,
+    ) -> Result<(), Status> {
+        self.check_optional_counter(context, trigger.counter)?;
+        self.check_optional_counter(context, trigger.completion_counter)
+    }
+
+    /// Takes a transmit descriptor of an enabled endpoint, with a body of the size that it states.
+    /// `peer` is None if it names no address. An error means that it breaks the ABI.
+    pub fn post_transmit(
+        &mut self,
+        now: Instant,
+        host: &mut impl Host,
+        endpoint: EndpointId,
+        (descriptor, body): (&TxDescriptor, &[u8]),
+        peer: Option<&Peer>,
+    ) -> Result<(), Status> {
+        self.check_trigger(
+            self.objects.endpoints[endpoint].context,
+            &descriptor.trigger,
+        )?;
+        let env = &mut Env {
+            now,
+            objects: &mut self.objects,
+            host,
+        };
+        self.initiator.post(env, endpoint, descriptor, peer, body)?;
+        self.settle(now, host);
+        Ok(())
+    }
+
+    /// Takes a receive descriptor, as [`Self::post_transmit`] takes a transmit descriptor.
+    pub fn post_receive(
+        &mut self,
+        now: Instant,
+        host: &mut impl Host,
+        endpoint: EndpointId,
+        (descriptor, segments): (&RxDescriptor, &[Segment]),
+        peer: Option<&Peer>,
+    ) -> Result<(), Status> {
+        self.check_trigger(
+            self.objects.endpoints[endpoint].context,
+            &descriptor.trigger,
+        )?;
+        if descriptor.opcode != RxOpcode::CANCEL {
+            let env = &mut Env {
+                now,
+                objects: &mut self.objects,
+                host,
+            };
+            self.target
+                .post(env, endpoint, descriptor, peer, segments)?;
+        } else if !self
+            .target
+            .cancel(&mut self.objects, endpoint, descriptor.cookie)
+        {
+            self.withdraw(1, true, |_, work| {
+                work.endpoint == endpoint && work.cookie == descriptor.cookie
+            });
+        }
+        self.settle(now, host);
+        Ok(())
+    }
+
+    /// Ends up to `limit` operations that wait for a trigger, and returns how many.
+    pub(crate) fn withdraw(
+        &mut self,
+        limit: usize,
+        report: bool,
+        select: impl Fn(CounterId, &Triggered) -> bool,
+    ) -> usize {
+        let withdrawn = self.objects.counters.withdraw(limit, select);
+        for work in &withdrawn {
+            match work.action {
+                Action::Transmit(key) => self.initiator.withdraw(&mut self.objects, key, report),
+                Action::Receive(key) if report => {
+                    self.target
+                        .end_receive(&mut self.objects, key, Status::CANCELLED)
+                }
+                Action::Receive(key) => self.target.drop_receive(&mut self.objects, key),
+                Action::Update(..) => self.objects.contexts[work.context].usage.transmits -= 1,
+            }
+        }
+        withdrawn.len()
+    }
+
+    /// Takes packets that came together. Each of `packets` must be a part of `batch`.
+    pub fn receive<'a>(
+        &mut self,
+        now: Instant,
+        host: &mut impl Host,
+        arrival: &Arrival,
+        batch: &'a [u8],
+        packets: impl Iterator<Item = &'a [u8]>,
+    ) {
+        let mut drops = self.drops;
+        let (pds, mut upper) = self.split(now, host, batch);
+        for packet in packets {
+            match Header::parse(packet) {
+                Ok(parsed @ (Header::Request(..), _)) => {
+                    pds.receive(now, arrival, parsed, &mut upper)
+                }
+                Ok((Header::Uud(uud), body))
+                    if uud.prologue.next_header() == NextHeader::STANDARD_REQUEST =>
+                {
+                    upper.on_datagram(&arrival.path(), body, &mut drops);
+                }
+                Ok(parsed) => {
+                    // It may close a PDC that staged writes belong to.
+                    upper.flush_writes(pds);
+                    pds.receive(now, arrival, parsed, &mut upper);
+                }
+                Err(_) => drops.malformed += 1,
+            }
+            if !upper.target.staging.faults.is_empty() {
+                upper.target.amend_faults(now, pds);
+            }
+        }
+        upper.flush_writes(pds);
+        self.drops = drops;
+        self.settle(now, host);
+    }
+
+    /// The host reports that `packet` cannot be delivered.
+    pub fn on_undeliverable(
+        &mut self,
+        now: Instant,
+        host: &mut impl Host,
+        path: &Path,
+        packet: &[u8],
+        cause: Cause,
+    ) {
+        let (pds, mut upper) = self.split(now, host, &[]);
+        pds.on_undeliverable(now, path, packet, cause, &mut upper);
+        self.settle(now, host);
+    }
+
+    /// The link could not read memory that it was given in the last [`Self::transmit`].
+    pub fn on_memory_fault(&mut self, Blame(handle): Blame) {
+        match handle.into() {
+            Owner::Op(key) => self.initiator.on_memory_fault(key),
+            Owner::Reply(key) => {
+                self.target.counts.refusals += u64::from(self.target.replies.on_memory_fault(key))
+            }
+        }
+    }
+
+    /// When [`Self::on_timeout`] is next needed.
+    pub fn deadline(&self) -> Instant {
+        self.pds.deadline().min(self.next_sweep)
+    }
+
+    pub fn on_timeout(&mut self, now: Instant, host: &mut impl Host) {
+        let (pds, mut upper) = self.split(now, host, &[]);
+        pds.on_timeout(now, &mut upper);
+        if self.next_sweep <= now {
+            self.next_sweep = Instant::NEVER;
+            self.initiator.sweep();
+            self.target.sweep();
+        }
+        self.settle(now, host);
+    }
+
+    /// Whether [`Self::transmit`] has packets to send, held ACKs aside.
+    pub fn has_output(&self) -> bool {
+        self.pds.has_output() || self.initiator.has_datagrams() || self.has_chores()
+    }
+
+    fn has_chores(&self) -> bool {
+        self.initiator.has_launches() || !self.objects.counters.fired.is_empty()
+    }
+
+    /// Sends datagrams, at most `bursts` bursts of reliable packets, and replies. A datagram ends
+    /// as it is sent; call [`Self::catch_up`] afterwards for what waited on it.
+    pub fn transmit(&mut self, now: Instant, bursts: usize, acks: AckPolicy, link: &mut impl Link) {
+        self.initiator.send_datagrams(&mut self.objects, link);
+        let mut contents = Contents {
+            objects: &self.objects,
+            initiator: &self.initiator,
+            target: &self.target,
+        };
+        self.pds.transmit(now, (bursts, acks), &mut contents, link);
+    }
+
+    /// Starts the operations that waited for a datagram.
+    pub fn catch_up(&mut self, now: Instant, host: &mut impl Host) {
+        if self.has_chores() {
+            self.settle(now, host);
+        }
+    }
+
+    /// Offers each queue's completions to `write`, which takes from the front what it has room for.
+    #[inline]
+    pub fn drain_completions(
+        &mut self,
+        mut write: impl FnMut(ContextKey, CqId, &mut VecDeque<Completion>),
+    ) {
+        let cqs = &mut self.objects.cqs;
+        cqs.pending.retain(|&id| {
+            let cq = &mut cqs.table[id];
+            write(cq.context, id, &mut cq.backlog);
+            !cq.backlog.is_empty()
+        });
+    }
+
+    /// Reports the counters that have changed.
+    pub fn drain_counters(&mut self, report: impl FnMut(ContextKey, CounterId, CounterValues)) {
+        self.objects.counters.drain_changed(report);
+    }
+
+    /// The pause bits to change, in order. Those of a destroyed endpoint come right after its
+    /// destruction.
+    pub fn drain_pauses(&mut self) -> impl Iterator<Item = PauseChange> {
+        self.initiator.pauses.drain(..)
+    }
+
+    /// Starts to close the PDCs of a port that has no endpoint left. It is done when
+    /// [`Pds::uses_port`] is false.
+    pub fn drain_port(&mut self, now: Instant, host: &mut impl Host, port: PortId) {
+        let (pds, mut upper) = self.split(now, host, &[]);
+        pds.drain_port(now, port, &mut upper);
+        self.settle(now, host);
+    }
+
+    /// Gives up whatever is left on a port.
+    pub fn abort_port(&mut self, now: Instant, host: &mut impl Host, port: PortId) {
+        // Failing one operation can start another that was fenced behind it.
+        while self.pds.uses_port(port) {
+            let (pds, mut upper) = self.split(now, host, &[]);
+            pds.abort_port(now, port, &mut upper);
+            self.settle(now, host);
+        }
+    }
+}
+
+impl<H: Host> Dispatch<'_, H> {
+    #[inline]
+    fn flush_writes(&mut self, pds: &mut Pds) {
+        self.target.staging.flush(self.env.host, self.batch);
+        if !self.target.staging.faults.is_empty() {
+            self.target.amend_faults(self.env.now, pds);
+        }
+    }
+
+    fn on_datagram(&mut self, path: &Path, body: &[u8], drops: &mut Drops) {
+        match Request::parse(body, path, || 0) {
+            Some(request)
+                if request.opcode() == Opcode::DATAGRAM_SEND
+                    && request.is_whole()
+                    && !request.is_void() =>
+            {
+                drops.no_resource += u64::from(!self.target.on_datagram(&mut self.env, &request));
+            }
+            _ => drops.malformed += 1,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! What the sublayer needs from the NIC around it.
+
+use uet_pds::{Handle, PacketSink, Path};
+use uet_regmap::descriptor::Segment;
+
+use crate::ContextKey;
+
+/// The smallest and the largest packet payload of UET.
+pub const MIN_PAYLOAD: u16 = 1024;
+pub const MAX_PAYLOAD: u16 = 8192;
+
+/// Memory could not be read or written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+/// The memory of each context's process, and the routes to peers.
+pub trait Host {
+    /// Copies from `at`, which is as long as `into` and may be unmapped.
+    fn read(&mut self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault>;
+
+    /// Copies into a buffer that its process posted, and so promised to keep.
+    fn write_posted(&mut self, owner: ContextKey, at: &Segment, from: &[u8]) -> Result<(), Fault>;
+
+    /// Copies, in order, into memory that may have been unmapped since it was registered.
+    fn write_region(&mut self, owner: ContextKey, pieces: &[(Segment, &[u8])])
+    -> Result<(), Fault>;
+
+    /// The packet payload that fits a path, or None if there is no route.
+    fn payload_size(&mut self, path: &Path) -> Option<u16>;
+}
+
+/// Names the transfer whose memory a packet carries, for [`crate::Ses::on_memory_fault`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Blame(pub(crate) Handle);
+
+/// Where packets go.
+pub trait Link: PacketSink {
+    /// Appends host memory to the packet. It must be read before the sublayer is called again.
+    fn put_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame);
+}

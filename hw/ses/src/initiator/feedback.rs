@@ -1,0 +1,215 @@
+//! What targets and PDCs tell an operation.
+
+use uet_pds::{Cause, Chunk, Fate, PdcHandle, Verdict};
+use uet_regmap::atomic::MAX_ELEMENT;
+use uet_regmap::status::Status;
+use uet_wire::MessageId;
+use uet_wire::pds::NextHeader;
+use uet_wire::ses::{DataResponse, Header, Opcode, ReturnCode};
+
+use super::op::{Op, Payload, Stage};
+use super::{Initiator, OpKey};
+use crate::Host;
+use crate::atomic::swap_wire_order;
+use crate::dispatch::{Env, status_of};
+use crate::objects::Objects;
+
+impl Op {
+    fn refuse(&mut self, code: ReturnCode) {
+        if self.status == Status::OK {
+            (self.status, self.return_code) = (Status::REFUSED, code);
+        }
+    }
+
+    fn place_read_data(&mut self, host: &mut impl Host, offset: u32, data: &[u8]) {
+        if let Payload::Memory(memory) = &self.payload
+            && !self.voided
+            && memory
+                .write_posted(host, self.report.context, offset.into(), data)
+                .is_err()
+        {
+            self.voided = true;
+            self.fail(Status::LOCAL_FAULT);
+        }
+    }
+
+    fn place_fetched(&mut self, host: &mut impl Host, data: &[u8]) {
+        let Some((_, datatype)) = self
+            .atomic
+            .filter(|_| data.len() as u64 == self.result.length)
+        else {
+            return self.refuse(ReturnCode::AMO_UNSUPPORTED_SIZE);
+        };
+        let mut value = [0; MAX_ELEMENT];
+        let value = &mut value[..data.len()];
+        value.copy_from_slice(data);
+        swap_wire_order(datatype, value);
+        self.unread = 0;
+        if !self.voided
+            && host
+                .write_posted(self.report.context, &self.result, value)
+                .is_err()
+        {
+            self.fail(Status::LOCAL_FAULT);
+        }
+    }
+}
+
+impl Initiator {
+    pub fn on_response(
+        &mut self,
+        host: &mut impl Host,
+        key: OpKey,
+        chunk: Chunk,
+        next: NextHeader,
+        body: &[u8],
+    ) {
+        let op = &mut self.ops[key];
+        let (start, data) = match Header::parse(next, body) {
+            Ok((Header::Response(response), _)) => {
+                let kept_nothing =
+                    response.start.list() == 1 && response.modified_length.get() == 0;
+                op.deferral.deferred |= kept_nothing && op.deferral.token != 0;
+                (response.start, None)
+            }
+            Ok((Header::Data(response), data)) => (response.start, Some(data)),
+            _ => (
+                uet_wire::ses::ResponseStart::new(Default::default(), ReturnCode::UNCOR),
+                None,
+            ),
+        };
+        match (op.opcode(), data) {
+            _ if chunk.abandoned => return,
+            _ if !start.return_code().is_success() => op.refuse(start.return_code()),
+            (Opcode::FETCHING_ATOMIC, Some(data)) => op.place_fetched(host, data),
+            (Opcode::READ, Some(data)) if data.len() == chunk.length as usize => {
+                op.place_read_data(host, chunk.offset, data);
+            }
+            (Opcode::READ, Some(_)) => op.refuse(ReturnCode::UNSUPPORTED_SIZE),
+            _ => return,
+        }
+        if op.is_read() {
+            op.unread = op.unread.saturating_sub(chunk.length);
+        }
+    }
+
+    #[inline]
+    pub fn on_acknowledged(&mut self, objects: &mut Objects, key: OpKey, chunk: Chunk) {
+        if !chunk.last {
+            return;
+        }
+        let op = &mut self.ops[key];
+        match op.opcode() {
+            Opcode::READ => {
+                op.unread =
+                    op.unread
+                        .saturating_sub(if chunk.abandoned { chunk.length } else { 0 });
+                op.stage = Stage::AwaitingData;
+                self.finish_if_read(objects, key);
+            }
+            Opcode::FETCHING_ATOMIC if op.unread > 0 => {
+                op.refuse(ReturnCode::UNCOR);
+                self.finish(objects, key);
+            }
+            _ if op.deferral.deferred && !op.deferral.restarted => self.on_deferred(objects, key),
+            _ => self.finish(objects, key),
+        }
+    }
+
+    /// Takes a packet of read data. One that reports an error stands for `modified_length` bytes.
+    pub fn on_read_data(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        pdc: PdcHandle,
+        response: &DataResponse,
+        data: &[u8],
+    ) -> Verdict {
+        let id = MessageId(response.read_request_message_id.get());
+        let Some(&key) = self.reads.get(&(pdc, id)) else {
+            return Verdict::Malformed;
+        };
+        let (op, code) = (&mut self.ops[key], response.start.return_code());
+        let offset = response.message_offset.get();
+        let span = if code.is_success() {
+            data.len() as u32
+        } else {
+            response.modified_length.get()
+        };
+        if span > op.unread
+            || offset > op.length() - span
+            || data.len() != response.payload_length().into()
+        {
+            return Verdict::Malformed;
+        }
+        if code.is_success() {
+            op.place_read_data(env.host, offset, data);
+        } else {
+            op.refuse(code);
+        }
+        op.unread -= span;
+        self.finish_if_read(env.objects, key);
+        Verdict::Default(None)
+    }
+
+    /// A read keeps its message id until every byte is accounted for, even after an error, so
+    /// that late data can never land in a later read's buffer.
+    fn finish_if_read(&mut self, objects: &mut Objects, key: OpKey) {
+        let op = &self.ops[key];
+        if op.stage == Stage::AwaitingData && op.unread == 0 {
+            self.forget_read(key);
+            self.finish(objects, key);
+        }
+    }
+
+    fn forget_read(&mut self, key: OpKey) {
+        let op = &self.ops[key];
+        let flow = &self.flows[op.flow];
+        if op.is_read()
+            && let Some(pdc) = flow.pdcs[flow.route(op.lane()).0 as usize]
+            && self
+                .reads
+                .remove(&(pdc, op.header.start.message_id()))
+                .is_some()
+            && let Some(used) = &mut self.pdcs[pdc.slot()]
+        {
+            used.reads -= 1;
+        }
+    }
+
+    pub fn on_failed(&mut self, objects: &mut Objects, key: OpKey, fate: Fate) {
+        self.forget_read(key);
+        match fate {
+            Fate::NeverRan => self.relaunching.push(key),
+            Fate::Failed(cause) => {
+                self.ops[key].fail(status_of(cause));
+                self.finish(objects, key);
+            }
+        }
+    }
+
+    pub fn expects(&self, pdc: PdcHandle) -> bool {
+        self.pdcs
+            .get(pdc.slot())
+            .is_some_and(|used| used.is_some_and(|used| used.reads > 0))
+    }
+
+    pub fn on_closed(&mut self, objects: &mut Objects, pdc: PdcHandle, cause: Option<Cause>) {
+        // They were posted before anything that has yet to be launched.
+        self.relaunching
+            .drain(..)
+            .rev()
+            .for_each(|key| self.launching.push_front(key));
+        let Some(used) = self.pdcs.get_mut(pdc.slot()).and_then(Option::take) else {
+            return;
+        };
+        if used.reads > 0 {
+            let orphans: Vec<_> = self.reads.extract_if(|(on, _), _| *on == pdc).collect();
+            for (_, key) in orphans {
+                self.ops[key].fail(status_of(cause.unwrap_or(Cause::Reset)));
+                self.finish(objects, key);
+            }
+        }
+        self.flows[used.flow].pdcs[used.lane as usize] = None;
+        self.forget_if_unused(used.flow);
+    }
+}

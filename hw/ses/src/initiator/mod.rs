@@ -1,0 +1,436 @@
+//! The initiator's side: operations, from posting to completion.
+//!
+//! An operation is posted (`post`), waits for any trigger or fence, is launched on a PDC, hears
+//! from its target (`feedback`), may be deferred and restarted (`deferral`), and is finished.
+
+mod deferral;
+mod feedback;
+mod flow;
+mod op;
+mod post;
+
+use std::collections::VecDeque;
+
+pub(crate) use deferral::{RestartOutcome, RestartRequest};
+use flow::{Flow, FlowKey, FlowName, Lane};
+pub use flow::{PauseChange, Peer};
+use hashbrown::HashMap;
+pub(crate) use op::OpKey;
+use op::{Op, Payload, Purpose, Stage};
+use uet_pds::{Chunk, Entropy, Handle, Path, PdcHandle, Pds};
+use uet_regmap::address::EndpointAddress;
+use uet_regmap::completion::CompletionKind;
+use uet_regmap::descriptor::TxFlags;
+use uet_regmap::ids::{CounterId, EndpointId};
+use uet_regmap::status::Status;
+use uet_wire::MessageId;
+use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Uud};
+use uet_wire::ses::Opcode;
+use zerocopy::IntoBytes;
+
+use crate::buffers::Buffers;
+use crate::dispatch::{Env, Owner};
+use crate::objects::Objects;
+use crate::objects::endpoint::Endpoint;
+use crate::table::Table;
+use crate::{Host, Link};
+
+/// The load at which a context takes no more descriptors. It is below the number of message ids,
+/// and far above what one paused peer can hold.
+const MAX_LOAD: u32 = 49_152;
+const MAX_INLINE_BYTES: usize = 64 << 20;
+
+/// What the initiator keeps for one of its PDCs.
+#[derive(Clone, Copy)]
+struct PdcUse {
+    flow: FlowKey,
+    lane: Lane,
+    next_message: MessageId,
+    /// Reads whose data is still to come.
+    reads: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Initiator {
+    ops: Table<OpKey, Op>,
+    flows: Table<FlowKey, Flow>,
+    flows_by_name: HashMap<FlowName, FlowKey>,
+    /// By PDC slot.
+    pdcs: Vec<Option<PdcUse>>,
+    reads: HashMap<(PdcHandle, MessageId), OpKey>,
+    /// Deferrable sends.
+    tokens: HashMap<u32, OpKey>,
+    last_token: u32,
+    /// Operations to hand to a PDC, in order.
+    launching: VecDeque<OpKey>,
+    /// Operations of a failing PDC that a new one may carry.
+    relaunching: Vec<OpKey>,
+    datagrams: VecDeque<OpKey>,
+    buffers: Buffers,
+    pub pauses: Vec<PauseChange>,
+    pub restart_outcomes: Vec<RestartOutcome>,
+}
+
+impl Initiator {
+    /// Tokens start at `first_token`, so that a restarted process does not repeat them.
+    pub fn new(first_token: u32) -> Self {
+        Self {
+            last_token: first_token,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.ops.is_empty() && self.reads.is_empty() && self.tokens.is_empty()
+    }
+
+    pub fn has_room(objects: &Objects, endpoint: &Endpoint) -> bool {
+        let context = &objects.contexts[endpoint.context];
+        context.usage.load < MAX_LOAD
+            && context.usage.inline_bytes < MAX_INLINE_BYTES
+            && context.usage.transmits < context.limits.operations
+            && objects.cqs.has_room(endpoint.bindings.tx_cq)
+    }
+
+    fn join_flow(
+        &mut self,
+        id: EndpointId,
+        endpoint: &Endpoint,
+        peer: &EndpointAddress,
+    ) -> FlowKey {
+        let name = FlowName {
+            endpoint: id,
+            peer: EndpointAddress {
+                reserved: 0,
+                ..*peer
+            },
+        };
+        let key = *self.flows_by_name.entry(name).or_insert_with(|| {
+            let path = Path {
+                local: endpoint.name.port,
+                remote: peer.fep(),
+            };
+            self.flows
+                .insert(Flow::new(name, path, endpoint.bindings.flags))
+        });
+        self.flows[key].users += 1;
+        key
+    }
+
+    fn forget_if_unused(&mut self, key: FlowKey) {
+        if self.flows[key].is_unused() {
+            self.flows_by_name.remove(&self.flows.remove(key).name);
+        }
+    }
+
+    /// Starts an operation whose trigger, if any, has fired, unless it must wait its turn.
+    pub fn admit(&mut self, env: &mut Env<'_, impl Host>, key: OpKey) {
+        let flow = self.ops[key].flow;
+        if self.flows[flow].held.is_empty() && self.may_start(key) {
+            self.start(env.objects, key);
+        } else {
+            self.flows[flow].held.push_back(key);
+        }
+    }
+
+    fn may_start(&self, key: OpKey) -> bool {
+        let op = &self.ops[key];
+        let flow = &self.flows[op.flow];
+        // A target reads its memory again for each resend, so an ordered write waits for reads.
+        let overtakes_read = flow.reads > 0
+            && flow.orders_rma()
+            && matches!(
+                op.opcode(),
+                Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC
+            );
+        !(overtakes_read || (op.report.flags.contains(TxFlags::FENCE) && flow.started > 0))
+    }
+
+    fn start(&mut self, objects: &mut Objects, key: OpKey) {
+        let op = &mut self.ops[key];
+        let flow = &mut self.flows[op.flow];
+        flow.started += 1;
+        flow.reads += u32::from(op.is_read());
+        op.stage = Stage::Sending;
+        let early = TxFlags::INJECT_COMPLETE | TxFlags::INLINE;
+        if op.report.flags.contains(early)
+            && op.status == Status::OK
+            && op.opcode() != Opcode::FETCHING_ATOMIC
+        {
+            Self::report(objects, op);
+            (op.report.cookie, op.report.counter) = (0, CounterId::NONE);
+            op.report.flags.remove(TxFlags::COMPLETION);
+        }
+        self.launching.push_back(key);
+    }
+
+    pub fn has_launches(&self) -> bool {
+        !self.launching.is_empty()
+    }
+
+    /// Hands started operations to their PDCs.
+    pub fn launch(&mut self, env: &mut Env<'_, impl Host>, pds: &mut Pds) {
+        while let Some(key) = self.launching.pop_front() {
+            let op = &self.ops[key];
+            let result = match op.opcode() {
+                _ if op.status != Status::OK || op.voided => Err(Status::CANCELLED),
+                Opcode::DATAGRAM_SEND => self.launch_datagram(env, key),
+                _ => self.launch_reliable(env, pds, key),
+            };
+            if let Err(status) = result {
+                self.ops[key].fail(status);
+                self.finish(env.objects, key);
+            }
+        }
+    }
+
+    fn launch_datagram(&mut self, env: &mut Env<'_, impl Host>, key: OpKey) -> Result<(), Status> {
+        let op = &self.ops[key];
+        let payload_size = env
+            .host
+            .payload_size(&self.flows[op.flow].path)
+            .ok_or(Status::UNREACHABLE)?;
+        if op.length() > payload_size.into() {
+            return Err(Status::PATH_MTU);
+        }
+        self.load_payload(env, key)?;
+        self.datagrams.push_back(key);
+        Ok(())
+    }
+
+    fn launch_reliable(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        pds: &mut Pds,
+        key: OpKey,
+    ) -> Result<(), Status> {
+        if self.ops[key].atomic.is_some() {
+            self.load_payload(env, key)?;
+        }
+        let pdc = self.pdc_for(env, pds, self.ops[key].flow, self.ops[key].lane())?;
+        let Some(used) = &mut self.pdcs[pdc.slot()] else {
+            return Err(Status::DEVICE_FAILED);
+        };
+        let op = &mut self.ops[key];
+        if used.reads >= u16::MAX.into() {
+            return Err(Status::LIMIT);
+        }
+        while used.reads > 0 && self.reads.contains_key(&(pdc, used.next_message)) {
+            used.next_message = used.next_message.next();
+        }
+        op.header.start.message_id.set(used.next_message.0);
+        if op.opcode() == Opcode::FETCHING_ATOMIC {
+            op.unread = op.report.length;
+        } else if op.is_read() {
+            op.unread = op.length();
+            used.reads += 1;
+            self.reads.insert((pdc, used.next_message), key);
+        }
+        used.next_message = used.next_message.next();
+        pds.submit(env.now, pdc, op.message(Owner::Op(key).into()));
+        Ok(())
+    }
+
+    fn pdc_for(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        pds: &mut Pds,
+        key: FlowKey,
+        lane: Lane,
+    ) -> Result<PdcHandle, Status> {
+        let flow = &mut self.flows[key];
+        let (lane, mode) = flow.route(lane);
+        if let Some(pdc) = flow.pdcs[lane as usize] {
+            return Ok(pdc);
+        }
+        let payload_size = env
+            .host
+            .payload_size(&flow.path)
+            .ok_or(Status::UNREACHABLE)?;
+        let pdc = pds.open(env.now, flow.path, mode).ok_or(Status::LIMIT)?;
+        pds.set_payload_size(pdc, payload_size);
+        flow.pdcs[lane as usize] = Some(pdc);
+        if self.pdcs.len() <= pdc.slot() {
+            self.pdcs.resize(pdc.slot() + 1, None);
+        }
+        self.pdcs[pdc.slot()] = Some(PdcUse {
+            flow: key,
+            lane,
+            next_message: MessageId(1),
+            reads: 0,
+        });
+        Ok(pdc)
+    }
+
+    pub fn has_datagrams(&self) -> bool {
+        !self.datagrams.is_empty()
+    }
+
+    pub fn send_datagrams(&mut self, objects: &mut Objects, link: &mut impl Link) {
+        while let Some(key) = self.datagrams.pop_front() {
+            let op = &self.ops[key];
+            let prologue = Prologue::new(
+                PacketType::UUD_REQ,
+                NextHeader::STANDARD_REQUEST,
+                Flags::empty(),
+            );
+            let handle: Handle = Owner::Op(key).into();
+            link.begin(&self.flows[op.flow].path, Entropy::HOME);
+            link.put(
+                Uud {
+                    prologue,
+                    ..Uud::default()
+                }
+                .as_bytes(),
+            );
+            op.write(
+                Chunk {
+                    handle,
+                    offset: 0,
+                    length: op.length(),
+                    last: true,
+                    abandoned: false,
+                },
+                link,
+            );
+            link.end();
+            self.finish(objects, key);
+        }
+    }
+
+    pub fn is_abandoned(&self, key: OpKey) -> bool {
+        self.ops[key].is_abandoned()
+    }
+
+    #[inline]
+    pub fn write(&self, key: OpKey, chunk: Chunk, link: &mut impl Link) {
+        self.ops[key].write(chunk, link);
+    }
+
+    pub fn on_memory_fault(&mut self, key: OpKey) {
+        if let Some(op) = self.ops.get_mut(key) {
+            op.voided = true;
+            op.fail(Status::LOCAL_FAULT);
+        }
+    }
+
+    fn report(objects: &mut Objects, op: &Op) {
+        let (Purpose::Application(kind), Some(endpoint)) =
+            (op.purpose, objects.endpoints.table.get(op.report.endpoint))
+        else {
+            return;
+        };
+        let success = op.status == Status::OK;
+        if !success || op.report.flags.contains(TxFlags::COMPLETION) {
+            objects
+                .cqs
+                .push(endpoint.bindings.tx_cq, op.completion(kind));
+        }
+        objects
+            .counters
+            .count(op.report.counter, success, op.report.length);
+    }
+
+    fn shed_weight(&mut self, objects: &mut Objects, key: OpKey) {
+        let op = &mut self.ops[key];
+        let weight = std::mem::take(&mut op.weight);
+        self.flows[op.flow].shed_load(op.class(), weight, &mut self.pauses);
+        if !op.report.endpoint.is_none() {
+            objects.contexts[op.report.context].usage.load -= weight;
+        }
+    }
+
+    /// Ends an operation that no PDC refers to any more.
+    fn finish(&mut self, objects: &mut Objects, key: OpKey) {
+        self.shed_weight(objects, key);
+        let op = &self.ops[key];
+        let flow = op.flow;
+        if let Purpose::Application(_) = op.purpose {
+            Self::report(objects, op);
+            Self::uncharge(objects, op);
+            if op.stage != Stage::Held {
+                self.flows[flow].started -= 1;
+                self.flows[flow].reads -= u32::from(op.is_read());
+            }
+        }
+        let op = self.ops.remove(key);
+        if op.deferral.token != 0 {
+            self.tokens.remove(&op.deferral.token);
+        }
+        match op.purpose {
+            Purpose::Application(_) => {}
+            Purpose::ReadyToRestart | Purpose::Inquiry => self.on_rendezvous_end(objects, &op),
+        }
+        if let Payload::Inline(bytes) = op.payload {
+            self.buffers.give(bytes);
+        }
+        while let Some(&next) = self.flows[flow]
+            .held
+            .front()
+            .filter(|&&next| self.may_start(next))
+        {
+            self.flows[flow].held.pop_front();
+            self.start(objects, next);
+        }
+        self.flows[flow].users -= 1;
+        self.forget_if_unused(flow);
+    }
+
+    fn uncharge(objects: &mut Objects, op: &Op) {
+        if !op.report.endpoint.is_none() {
+            let usage = &mut objects.contexts[op.report.context].usage;
+            usage.transmits -= 1;
+            if let Payload::Inline(bytes) = &op.payload {
+                usage.inline_bytes -= bytes.len();
+            }
+        }
+    }
+
+    /// Ends an operation that still waits for its trigger: with CANCELLED, or silently.
+    pub fn withdraw(&mut self, objects: &mut Objects, key: OpKey, report: bool) {
+        if report {
+            self.ops[key].status = Status::CANCELLED;
+        } else {
+            self.detach(objects, key);
+        }
+        self.finish(objects, key);
+    }
+
+    /// Cuts an operation off from its endpoint and its memory. An inline payload still goes.
+    fn detach(&mut self, objects: &mut Objects, key: OpKey) {
+        self.shed_weight(objects, key);
+        let op = &mut self.ops[key];
+        if let Purpose::Application(kind) = op.purpose {
+            Self::uncharge(objects, op);
+            op.voided |=
+                matches!(op.payload, Payload::Memory(_)) || kind == CompletionKind::FETCH_ATOMIC;
+        }
+        (op.report.endpoint, op.report.counter) = (EndpointId::NONE, CounterId::NONE);
+    }
+
+    /// Lets go of an endpoint that has no triggered operations left, and returns its PDCs.
+    pub fn close_endpoint(&mut self, objects: &mut Objects, id: EndpointId) -> Vec<PdcHandle> {
+        let mut pdcs = Vec::new();
+        for key in self.flows.select(|flow| flow.name.endpoint == id) {
+            let flow = &mut self.flows[key];
+            flow.resume(|_| true, &mut self.pauses);
+            self.flows_by_name.remove(&flow.name);
+            flow.name.endpoint = EndpointId::NONE;
+            pdcs.extend(flow.pdcs.iter().flatten());
+        }
+        let ops = self.ops.select(|op| op.report.endpoint == id);
+        ops.iter().for_each(|&key| self.detach(objects, key));
+        for key in ops {
+            if self.ops[key].stage == Stage::AwaitingRestart {
+                self.finish(objects, key);
+            }
+        }
+        pdcs
+    }
+
+    pub fn forget_counter(&mut self, id: CounterId) {
+        for op in self.ops.values_mut().filter(|op| op.report.counter == id) {
+            op.report.counter = CounterId::NONE;
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! One transmit operation, from its descriptor to its completion.
+
+use uet_pds::{Chunk, Handle, Message};
+use uet_regmap::atomic::{AtomicOp, Datatype};
+use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
+use uet_regmap::descriptor::{Segment, TxFlags};
+use uet_regmap::ids::{CounterId, EndpointId};
+use uet_regmap::status::Status;
+use uet_wire::pds::NextHeader;
+use uet_wire::ses::{AtomicExtension, Opcode, RequestFlags, ReturnCode, StandardRequest, Tokens};
+use zerocopy::IntoBytes;
+
+use super::flow::{Class, FlowKey, Lane};
+use crate::scatter::Scatter;
+use crate::table::key;
+use crate::{Blame, ContextKey, Link};
+
+key! {
+    /// A transmit operation.
+    pub(crate) struct OpKey;
+}
+
+pub(crate) enum Payload {
+    /// The device's own copy, in wire order.
+    Inline(Vec<u8>),
+    /// The source of a send or write, or the destination of a read.
+    Memory(Scatter),
+}
+
+/// Whom an operation answers to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Application(CompletionKind),
+    /// Asks a sender to restart a deferred message.
+    ReadyToRestart,
+    /// Asks a target whether it still holds a deferred message.
+    Inquiry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// It waits for a trigger, a fence or the next datagram transmit.
+    Held,
+    /// A PDC has it.
+    Sending,
+    /// A read whose requests have all been acknowledged.
+    AwaitingData,
+    /// A deferred send.
+    AwaitingRestart,
+}
+
+/// The progress of a deferrable send.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Deferral {
+    /// 0 if the send is not deferrable.
+    pub token: u32,
+    /// The target has kept only the header.
+    pub deferred: bool,
+    /// The target's token and the bytes that it wants.
+    pub ready: Option<(u32, u32)>,
+    pub restarted: bool,
+    /// Sweeps since it was deferred or last confirmed.
+    pub age: u8,
+}
+
+/// Where the result of an operation goes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Report {
+    pub context: ContextKey,
+    /// None once the endpoint has been destroyed: then the context may be gone too.
+    pub endpoint: EndpointId,
+    pub cookie: u64,
+    pub flags: TxFlags,
+    pub counter: CounterId,
+    pub length: u32,
+}
+
+pub(crate) struct Op {
+    pub purpose: Purpose,
+    pub report: Report,
+    pub flow: FlowKey,
+    pub stage: Stage,
+    /// The header of the first packet, less som and eom.
+    pub header: StandardRequest,
+    pub atomic: Option<(AtomicOp, Datatype)>,
+    pub payload: Payload,
+    /// Where a fetched value goes.
+    pub result: Segment,
+    /// Its share of its flow's and context's load.
+    pub weight: u32,
+    /// The bytes of a read or a fetch that have neither come nor been refused.
+    pub unread: u32,
+    pub deferral: Deferral,
+    pub status: Status,
+    pub return_code: ReturnCode,
+    /// Its memory must not be touched again.
+    pub voided: bool,
+}
+
+impl Op {
+    pub fn opcode(&self) -> Opcode {
+        self.header.start.opcode()
+    }
+
+    pub fn length(&self) -> u32 {
+        match self.opcode() {
+            // The length field of an RTR is that of another message.
+            Opcode::DEFERRABLE_RTR => 0,
+            _ => self.header.request_length.get(),
+        }
+    }
+
+    pub fn is_read(&self) -> bool {
+        self.opcode() == Opcode::READ
+    }
+
+    pub fn class(&self) -> Class {
+        if self.purpose == Purpose::Application(CompletionKind::SEND) {
+            Class::Sends
+        } else {
+            Class::Rma
+        }
+    }
+
+    pub fn lane(&self) -> Lane {
+        match self.purpose {
+            Purpose::Application(_) if !self.deferral.restarted => self.class().into(),
+            _ => Lane::Rendezvous,
+        }
+    }
+
+    /// Keeps the first failure.
+    pub fn fail(&mut self, status: Status) {
+        if self.status == Status::OK {
+            self.status = status;
+        }
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.voided
+            || self.status != Status::OK
+            || (self.deferral.deferred && !self.deferral.restarted)
+    }
+
+    /// Turns a deferred send into its restart.
+    pub fn restart(&mut self, target: u32, wanted: u32) {
+        self.deferral.restarted = true;
+        self.header.buffer_offset.set(
+            Tokens {
+                initiator: self.deferral.token,
+                target,
+            }
+            .to_bits(),
+        );
+        self.header.request_length.set(wanted);
+    }
+
+    pub fn message(&self, handle: Handle) -> Message {
+        let extension = if self.atomic.is_some() {
+            size_of::<AtomicExtension>()
+        } else {
+            0
+        };
+        Message {
+            handle,
+            offset: 0,
+            length: self.length(),
+            next_header: NextHeader::STANDARD_REQUEST,
+            header_size: (size_of::<StandardRequest>() + extension) as u8,
+            has_payload: !self.is_read(),
+            awaited: self.report.flags.contains(TxFlags::COMPLETION)
+                || !self.report.counter.is_none(),
+        }
+    }
+
+    /// Writes the SES header and the payload of one packet.
+    #[inline]
+    pub fn write(&self, chunk: Chunk, link: &mut impl Link) {
+        let mut header = self.header;
+        // A read request is sent as it is even so, since data may already be on its way.
+        let void = chunk.abandoned || (self.voided && !self.is_read());
+        if chunk.last {
+            header.start.flags |= RequestFlags::EOM.bits();
+        }
+        if chunk.offset > 0 || void {
+            header.set_position(
+                chunk.offset,
+                if chunk.abandoned {
+                    0
+                } else {
+                    chunk.length as u16
+                },
+            );
+        } else {
+            header.start.flags |= RequestFlags::SOM.bits();
+            if self.is_read() {
+                // Payload sizes differ from route to route, so the target cannot infer this.
+                header.header_data.set(u64::from(chunk.length) << 32);
+            }
+        }
+        if void {
+            header.start.opcode = Opcode::MSG_ERROR.0;
+            return link.put(header.as_bytes());
+        }
+        link.put(header.as_bytes());
+        if let Some((op, datatype)) = self.atomic {
+            link.put(
+                AtomicExtension {
+                    opcode: op.0,
+                    datatype: datatype.0,
+                    ..Default::default()
+                }
+                .as_bytes(),
+            );
+        }
+        let (offset, length) = (chunk.offset as usize, chunk.length as usize);
+        match &self.payload {
+            Payload::Inline(bytes) => link.put(&bytes[offset..offset + length]),
+            Payload::Memory(_) if self.is_read() => {}
+            Payload::Memory(memory) => memory
+                .pieces(offset as u64, length)
+                .for_each(|(at, _)| link.put_memory(self.report.context, &at, Blame(chunk.handle))),
+        }
+    }
+
+    pub fn completion(&self, kind: CompletionKind) -> Completion {
+        let tagged = matches!(
+            self.opcode(),
+            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND
+        );
+        Completion {
+            cookie: self.report.cookie,
+            tag: if tagged {
+                self.header.match_bits.get()
+            } else {
+                0
+            },
+            length: self.report.length,
+            endpoint: self.report.endpoint,
+            status: self.status,
+            flags: if tagged {
+                CompletionFlags::TAGGED
+            } else {
+                CompletionFlags::empty()
+            },
+            kind,
+            return_code: self.return_code.0,
+            ..Completion::default()
+        }
+    }
+}

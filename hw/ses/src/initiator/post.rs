@@ -1,0 +1,354 @@
+//! From a transmit descriptor to an operation. Nothing in the descriptor is trusted.
+
+use uet_regmap::address::{AvFlags, EndpointAddress, MAX_PID_OR_INDEX};
+use uet_regmap::admin::EndpointKind;
+use uet_regmap::atomic::MAX_COMPARE_ELEMENT;
+use uet_regmap::completion::CompletionKind;
+use uet_regmap::descriptor::{MAX_INLINE, MAX_SEGMENTS, Segment, TxDescriptor, TxFlags, TxOpcode};
+use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey};
+use uet_regmap::status::Status;
+use uet_wire::U24;
+use uet_wire::ses::{
+    CompareSwap, Opcode, RequestFlags, RequestStart, ReturnCode, StandardRequest, Tokens,
+};
+use zerocopy::IntoBytes;
+
+use super::op::{Deferral, Op, Payload, Purpose, Report, Stage};
+use super::{Initiator, OpKey, Peer};
+use crate::atomic::swap_wire_order;
+use crate::dispatch::Env;
+use crate::objects::counter::{Action, Triggered};
+use crate::objects::endpoint::Endpoint;
+use crate::scatter::Scatter;
+use crate::{EAGER_LIMIT, Host};
+
+/// Inline bytes that weigh as much as one operation.
+const BYTES_PER_WEIGHT: usize = 1024;
+
+fn kind_of(
+    descriptor: &TxDescriptor,
+    endpoint: &Endpoint,
+) -> Result<(Opcode, CompletionKind), Status> {
+    let deferrable =
+        descriptor.length > EAGER_LIMIT || descriptor.flags.contains(TxFlags::MATCH_COMPLETE);
+    Ok(match (endpoint.kind, descriptor.opcode) {
+        (EndpointKind::DATAGRAM, TxOpcode::SEND) => (Opcode::DATAGRAM_SEND, CompletionKind::SEND),
+        (EndpointKind::DATAGRAM, _) => return Err(Status::BAD_OPCODE),
+        (_, TxOpcode::SEND) if deferrable => (Opcode::DEFERRABLE_SEND, CompletionKind::SEND),
+        (_, TxOpcode::SEND) => (Opcode::SEND, CompletionKind::SEND),
+        (_, TxOpcode::TAGGED_SEND) if deferrable => {
+            (Opcode::DEFERRABLE_TSEND, CompletionKind::SEND)
+        }
+        (_, TxOpcode::TAGGED_SEND) => (Opcode::TAGGED_SEND, CompletionKind::SEND),
+        (_, TxOpcode::WRITE) => (Opcode::WRITE, CompletionKind::WRITE),
+        (_, TxOpcode::READ) => (Opcode::READ, CompletionKind::READ),
+        (_, TxOpcode::ATOMIC) => (Opcode::ATOMIC, CompletionKind::ATOMIC),
+        (_, TxOpcode::FETCH_ATOMIC) => (Opcode::FETCHING_ATOMIC, CompletionKind::FETCH_ATOMIC),
+        _ => return Err(Status::BAD_OPCODE),
+    })
+}
+
+/// Checks the rules that tie an opcode to its body.
+fn check_shape(descriptor: &TxDescriptor) -> Result<(), Status> {
+    let (length, inline) = (
+        descriptor.length as usize,
+        descriptor.flags.contains(TxFlags::INLINE),
+    );
+    let (op, datatype) = (descriptor.atomic_op, descriptor.datatype);
+    let element = datatype.size().filter(|_| op.supports(datatype));
+    let valid = match (descriptor.opcode, element) {
+        (TxOpcode::READ, _) => !inline,
+        (TxOpcode::ATOMIC, Some(size)) => {
+            !op.must_fetch() && length % size == 0 && length <= MAX_INLINE
+        }
+        (TxOpcode::FETCH_ATOMIC, Some(size)) => {
+            inline
+                && length == size * (1 + usize::from(op.compares()))
+                && descriptor.result.length == size as u64
+                && descriptor.result.address.checked_add(size as u64).is_some()
+        }
+        (TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC, None) => false,
+        _ => true,
+    };
+    if valid {
+        Ok(())
+    } else {
+        Err(Status::BAD_FIELD)
+    }
+}
+
+fn memory_of(descriptor: &TxDescriptor, body: &[u8]) -> Result<Scatter, Status> {
+    let mut segments = [Segment::default(); MAX_SEGMENTS];
+    let listed = segments
+        .get_mut(..descriptor.segments.into())
+        .ok_or(Status::BAD_FIELD)?;
+    listed.as_mut_bytes().copy_from_slice(body);
+    Scatter::new(listed).and_then(|memory| {
+        if memory.length() == descriptor.length.into() {
+            Ok(memory)
+        } else {
+            Err(Status::BAD_FIELD)
+        }
+    })
+}
+
+/// Puts an atomic's operands in wire order, and those of a compare-and-swap in their header.
+fn encode_atomic(descriptor: &TxDescriptor, bytes: &mut Vec<u8>) {
+    swap_wire_order(descriptor.datatype, bytes);
+    if descriptor.atomic_op.compares() {
+        let (swap, compare) = bytes.split_at(bytes.len() / 2);
+        let mut values = CompareSwap::default();
+        values.swap[MAX_COMPARE_ELEMENT - swap.len()..].copy_from_slice(swap);
+        values.compare[MAX_COMPARE_ELEMENT - swap.len()..].copy_from_slice(compare);
+        bytes.clear();
+        bytes.extend_from_slice(values.as_bytes());
+    }
+}
+
+fn counter_of(descriptor: &TxDescriptor, endpoint: &Endpoint, kind: CompletionKind) -> CounterId {
+    let counters = &endpoint.bindings.counters;
+    match kind {
+        _ if !descriptor.trigger.completion_counter.is_none() => {
+            descriptor.trigger.completion_counter
+        }
+        _ if descriptor.flags.contains(TxFlags::UNCOUNTED) => CounterId::NONE,
+        CompletionKind::SEND => counters.send,
+        CompletionKind::READ | CompletionKind::FETCH_ATOMIC => counters.read,
+        _ => counters.write,
+    }
+}
+
+/// A request header that names `peer` and is stamped with the sender's job and identity.
+pub(super) fn header_to(
+    opcode: Opcode,
+    sender: &Endpoint,
+    peer: &EndpointAddress,
+    job: JobId,
+    flags: RequestFlags,
+) -> StandardRequest {
+    let own = EndpointAddress {
+        pid: sender.name.pid,
+        index: sender.name.index,
+        ..Default::default()
+    };
+    StandardRequest {
+        start: RequestStart {
+            opcode: opcode.0,
+            flags: flags.bits(),
+            job_id: U24::new(job.0),
+            pid_on_fep: peer.pid.into(),
+            resource_index: peer.index.into(),
+            ..RequestStart::default()
+        },
+        initiator: own.initiator().into(),
+        ..StandardRequest::default()
+    }
+}
+
+fn header_of(
+    descriptor: &TxDescriptor,
+    opcode: Opcode,
+    endpoint: &Endpoint,
+    peer: &Peer,
+    job: JobId,
+) -> StandardRequest {
+    let has_data = descriptor.flags.contains(TxFlags::REMOTE_DATA) && opcode != Opcode::READ;
+    let mut flags = RequestFlags::empty();
+    flags.set(
+        RequestFlags::RELATIVE,
+        !peer.entry.flags.contains(AvFlags::ABSOLUTE),
+    );
+    flags.set(RequestFlags::HEADER_DATA, has_data);
+    let mut header = header_to(opcode, endpoint, &peer.entry.address, job, flags);
+    header
+        .header_data
+        .set(if has_data { descriptor.data } else { 0 });
+    header.request_length.set(descriptor.length);
+    match descriptor.opcode {
+        TxOpcode::SEND => {}
+        TxOpcode::TAGGED_SEND => header.match_bits.set(descriptor.match_bits),
+        _ => {
+            header.start.flags |= RequestFlags::DELIVERY_COMPLETE.bits();
+            header.match_bits.set(descriptor.match_bits);
+            header.buffer_offset.set(descriptor.remote_address);
+            if MemoryKey(descriptor.match_bits).is_optimized() {
+                header
+                    .start
+                    .resource_index
+                    .set(descriptor.match_bits as u16 & MAX_PID_OR_INDEX);
+            }
+        }
+    }
+    header
+}
+
+/// The job of a transfer to `peer`, and whether the transfer may go.
+fn admit(endpoint: &Endpoint, peer: Option<&Peer>) -> (JobId, Status) {
+    let Some(entry) = peer.map(|peer| &peer.entry) else {
+        return (JobId::FALLBACK, Status::BAD_PEER);
+    };
+    let job = if entry.job == JobId::UNSPECIFIED {
+        endpoint.jobs.first()
+    } else {
+        Some(&entry.job)
+    };
+    match job {
+        _ if entry.address.pid.max(entry.address.index) > MAX_PID_OR_INDEX => {
+            (JobId::FALLBACK, Status::BAD_PEER)
+        }
+        Some(job) if endpoint.jobs.contains(job) => (*job, Status::OK),
+        _ => (JobId::FALLBACK, Status::JOB_DENIED),
+    }
+}
+
+impl Initiator {
+    /// `body` must be as long as the descriptor says. An error means that the descriptor breaks
+    /// the ABI; a transfer that merely cannot work ends with an error completion.
+    pub fn post(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        id: EndpointId,
+        descriptor: &TxDescriptor,
+        peer: Option<&Peer>,
+        body: &[u8],
+    ) -> Result<(), Status> {
+        check_shape(descriptor)?;
+        let (opcode, kind) = kind_of(descriptor, &env.objects.endpoints[id])?;
+        let context = env.objects.endpoints[id].context;
+        let payload = self.payload_of(descriptor, body)?;
+        let endpoint = &env.objects.endpoints[id];
+        let (job, status) = admit(endpoint, peer);
+        let peer = peer.copied().unwrap_or(Peer {
+            entry: Default::default(),
+            index: 0,
+        });
+        let mut header = header_of(descriptor, opcode, endpoint, &peer, job);
+        let inline_bytes = if let Payload::Inline(bytes) = &payload {
+            bytes.len()
+        } else {
+            0
+        };
+        let is_atomic = matches!(opcode, Opcode::ATOMIC | Opcode::FETCHING_ATOMIC);
+        if is_atomic && descriptor.atomic_op.compares() {
+            header.request_length.set(inline_bytes as u32);
+        }
+        let is_fetch = kind == CompletionKind::FETCH_ATOMIC;
+        let op = Op {
+            purpose: Purpose::Application(kind),
+            report: Report {
+                context,
+                endpoint: id,
+                cookie: descriptor.cookie,
+                flags: descriptor.flags,
+                counter: counter_of(descriptor, endpoint, kind),
+                length: if is_fetch {
+                    descriptor.result.length as u32
+                } else {
+                    descriptor.length
+                },
+            },
+            flow: self.join_flow(id, endpoint, &peer.entry.address),
+            stage: Stage::Held,
+            header,
+            atomic: is_atomic.then_some((descriptor.atomic_op, descriptor.datatype)),
+            payload,
+            result: descriptor.result,
+            weight: 0,
+            unread: 0,
+            deferral: Deferral::default(),
+            status,
+            return_code: ReturnCode::NULL,
+            voided: false,
+        };
+        let key = self.ops.insert(op);
+        if matches!(opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND) {
+            self.make_deferrable(key);
+        }
+        let usage = &mut env.objects.contexts[context].usage;
+        usage.transmits += 1;
+        usage.inline_bytes += inline_bytes;
+        if descriptor.trigger.counter.is_none() {
+            let copied = if is_atomic {
+                descriptor.length as usize
+            } else {
+                inline_bytes
+            };
+            self.weigh(env, key, 1 + (copied / BYTES_PER_WEIGHT) as u32, peer.index);
+            self.admit(env, key);
+        } else {
+            let work = Triggered {
+                context,
+                endpoint: id,
+                cookie: descriptor.cookie,
+                action: Action::Transmit(key),
+            };
+            env.objects.counters.wait(&descriptor.trigger, work);
+        }
+        Ok(())
+    }
+
+    fn payload_of(&mut self, descriptor: &TxDescriptor, body: &[u8]) -> Result<Payload, Status> {
+        if !descriptor.flags.contains(TxFlags::INLINE) {
+            return memory_of(descriptor, body).map(Payload::Memory);
+        }
+        let mut bytes = self.buffers.take(body.len());
+        bytes.extend_from_slice(body);
+        if matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC) {
+            encode_atomic(descriptor, &mut bytes);
+        }
+        Ok(Payload::Inline(bytes))
+    }
+
+    /// Copies a payload that cannot be sent from where it lies: an atomic's operands change byte
+    /// order, and a datagram completes before it leaves.
+    pub(super) fn load_payload(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        key: OpKey,
+    ) -> Result<(), Status> {
+        let op = &mut self.ops[key];
+        let Payload::Memory(memory) = &op.payload else {
+            return Ok(());
+        };
+        let length = op.length() as usize;
+        let mut bytes = self.buffers.take(length);
+        bytes.resize(length, 0);
+        if memory
+            .read(env.host, op.report.context, 0, &mut bytes)
+            .is_err()
+        {
+            self.buffers.give(bytes);
+            return Err(Status::LOCAL_FAULT);
+        }
+        if let Some((_, datatype)) = op.atomic {
+            swap_wire_order(datatype, &mut bytes);
+        }
+        env.objects.contexts[op.report.context].usage.inline_bytes += length;
+        op.payload = Payload::Inline(bytes);
+        Ok(())
+    }
+
+    fn make_deferrable(&mut self, key: OpKey) {
+        while self.last_token == 0 || self.tokens.contains_key(&self.last_token) {
+            self.last_token = self.last_token.wrapping_add(1);
+        }
+        let (op, initiator) = (&mut self.ops[key], self.last_token);
+        op.deferral.token = initiator;
+        op.header.buffer_offset.set(
+            Tokens {
+                initiator,
+                target: 0,
+            }
+            .to_bits(),
+        );
+        self.tokens.insert(initiator, key);
+        self.last_token = initiator.wrapping_add(1);
+    }
+
+    fn weigh(&mut self, env: &mut Env<'_, impl Host>, key: OpKey, weight: u32, index: u32) {
+        let op = &mut self.ops[key];
+        op.weight = weight;
+        env.objects.contexts[op.report.context].usage.load += weight;
+        self.flows[op.flow].add_load(op.class(), weight, index, &mut self.pauses);
+    }
+}

@@ -1,0 +1,104 @@
+//! A context, and the accounts that bound its share of the NIC's memory.
+
+use crate::table::{Key, key};
+
+key! {
+    /// A context, among those of all functions.
+    pub struct ContextKey;
+}
+
+impl ContextKey {
+    /// A small number that no other live context has.
+    pub fn slot(self) -> usize {
+        self.number() as usize - 1
+    }
+}
+
+/// How much one context may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub endpoints: u32,
+    pub cqs: u32,
+    pub counters: u32,
+    pub regions: u32,
+    /// Bytes held for unexpected messages.
+    pub unexpected_bytes: usize,
+    /// Posted receives, and separately transmit operations, whatever they wait for.
+    pub operations: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            endpoints: 256,
+            cqs: 128,
+            counters: 128,
+            regions: 1 << 22,
+            unexpected_bytes: 64 << 20,
+            operations: 1 << 20,
+        }
+    }
+}
+
+/// What one context holds now.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub endpoints: u32,
+    pub cqs: u32,
+    pub counters: u32,
+    pub regions: u32,
+    pub receives: u32,
+    /// Transmit operations and triggered counter changes.
+    pub transmits: u32,
+    /// The weight of the transmit operations that wait for the network alone.
+    pub load: u32,
+    /// Bytes of inline payload.
+    pub inline_bytes: usize,
+}
+
+const SHARES: usize = 256;
+
+/// The room for unexpected messages. A quarter of it is reserved in equal shares, which senders
+/// are hashed into, so that one sender's flood leaves the others some.
+pub(crate) struct UnexpectedBudget {
+    pub bytes: usize,
+    shares: [u32; SHARES],
+}
+
+impl UnexpectedBudget {
+    pub fn admit(&mut self, limit: usize, sender: u64, cost: usize) -> bool {
+        let share = &mut self.shares[sender as usize % SHARES];
+        let room = self.bytes + cost <= limit / 4 * 3
+            || (*share as usize + cost <= limit / 4 / SHARES && self.bytes + cost <= limit);
+        if room {
+            *share += cost as u32;
+            self.bytes += cost;
+        }
+        room
+    }
+
+    pub fn release(&mut self, sender: u64, cost: usize) {
+        self.shares[sender as usize % SHARES] -= cost as u32;
+        self.bytes -= cost;
+    }
+}
+
+pub(crate) struct Context {
+    pub limits: Limits,
+    pub usage: Usage,
+    pub unexpected: UnexpectedBudget,
+}
+
+impl Context {
+    pub fn new(limits: Limits) -> Self {
+        let unexpected = UnexpectedBudget {
+            bytes: 0,
+            shares: [0; SHARES],
+        };
+        Self {
+            limits,
+            usage: Usage::default(),
+            unexpected,
+        }
+    }
+}

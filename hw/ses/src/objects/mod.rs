@@ -1,0 +1,20 @@
+//! The objects that admin commands make.
+
+pub(crate) mod context;
+pub(crate) mod counter;
+pub(crate) mod cq;
+pub(crate) mod endpoint;
+pub(crate) mod region;
+
+use context::{Context, ContextKey};
+
+use crate::table::Table;
+
+#[derive(Default)]
+pub(crate) struct Objects {
+    pub contexts: Table<ContextKey, Context>,
+    pub endpoints: endpoint::Endpoints,
+    pub regions: region::Regions,
+    pub cqs: cq::Cqs,
+    pub counters: counter::Counters,
+}

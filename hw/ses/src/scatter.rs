@@ -1,0 +1,98 @@
+//! A list of segments, addressed as one run of bytes.
+
+use smallvec::SmallVec;
+use uet_regmap::descriptor::{MAX_SEGMENTS, Segment};
+use uet_regmap::status::Status;
+
+use crate::{ContextKey, Fault, Host};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Scatter<const INLINE: usize = MAX_SEGMENTS> {
+    segments: SmallVec<[Segment; INLINE]>,
+    length: u64,
+}
+
+impl<const INLINE: usize> Scatter<INLINE> {
+    /// Checks that no address or length overflows.
+    pub fn new(segments: &[Segment]) -> Result<Self, Status> {
+        let length = segments.iter().try_fold(0u64, |sum, segment| {
+            segment.address.checked_add(segment.length)?;
+            sum.checked_add(segment.length)
+        });
+        match length {
+            Some(length) if segments.len() <= MAX_SEGMENTS => Ok(Self {
+                segments: segments.into(),
+                length,
+            }),
+            _ => Err(Status::BAD_FIELD),
+        }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// The address of the byte at `offset` of the first segment.
+    pub fn address(&self, offset: u64) -> u64 {
+        self.segments
+            .first()
+            .map_or(0, |first| first.address.wrapping_add(offset))
+    }
+
+    /// The parts of the `length` bytes from `offset` that lie within the list, each with its
+    /// position in that range.
+    pub fn pieces(&self, mut offset: u64, length: usize) -> impl Iterator<Item = (Segment, usize)> {
+        let mut position = 0;
+        self.segments.iter().filter_map(move |segment| {
+            let skipped = offset.min(segment.length);
+            offset -= skipped;
+            let taken = (segment.length - skipped).min((length - position) as u64);
+            let piece = Segment {
+                address: segment.address + skipped,
+                length: taken,
+                ..*segment
+            };
+            position += taken as usize;
+            (taken > 0).then_some((piece, position - taken as usize))
+        })
+    }
+
+    pub fn read(
+        &self,
+        host: &mut impl Host,
+        owner: ContextKey,
+        offset: u64,
+        into: &mut [u8],
+    ) -> Result<(), Fault> {
+        self.pieces(offset, into.len()).try_for_each(|(at, start)| {
+            host.read(owner, &at, &mut into[start..][..at.length as usize])
+        })
+    }
+
+    #[inline]
+    pub fn write_posted(
+        &self,
+        host: &mut impl Host,
+        owner: ContextKey,
+        offset: u64,
+        from: &[u8],
+    ) -> Result<(), Fault> {
+        self.pieces(offset, from.len()).try_for_each(|(at, start)| {
+            host.write_posted(owner, &at, &from[start..][..at.length as usize])
+        })
+    }
+
+    pub fn write_region(
+        &self,
+        host: &mut impl Host,
+        owner: ContextKey,
+        offset: u64,
+        from: &[u8],
+    ) -> Result<(), Fault> {
+        let pieces = self.pieces(offset, from.len());
+        let pieces: SmallVec<[_; MAX_SEGMENTS]> = pieces
+            .map(|(at, start)| (at, &from[start..][..at.length as usize]))
+            .collect();
+        host.write_region(owner, &pieces)
+    }
+}

@@ -1,0 +1,221 @@
+//! Which receive takes which message: always the oldest that matches, found without a search
+//! through those that do not.
+
+use std::hash::BuildHasher;
+use std::iter::successors;
+
+use hashbrown::DefaultHashBuilder;
+use smallvec::SmallVec;
+use uet_regmap::address::EndpointAddress;
+use uet_regmap::ids::JobId;
+
+use super::chains::{Chains, Links, Members};
+use super::message::{Message, MessageKey};
+use super::receive::{Receive, ReceiveKey};
+use crate::table::Table;
+
+/// The index of unexpected messages leaves out up to this many tag bits that receives ignore.
+/// MPI libraries keep a few protocol bits in the tag, and ignore them in every receive.
+const MAX_UNINDEXED_BITS: u32 = 8;
+/// The one chain of all unexpected messages.
+const BY_AGE: u64 = 0;
+
+/// What a message is matched on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Envelope {
+    pub tag: u64,
+    pub source: EndpointAddress,
+    pub job: JobId,
+}
+
+/// What a receive accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Pattern {
+    /// With the ignored bits clear.
+    tag: u64,
+    ignore: u64,
+    source: Option<EndpointAddress>,
+    job: Option<JobId>,
+}
+
+/// Which parts of an envelope a pattern looks at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Shape {
+    ignore: u64,
+    source: bool,
+    job: bool,
+}
+
+impl Pattern {
+    pub fn new(tag: u64, ignore: u64, source: Option<EndpointAddress>, job: Option<JobId>) -> Self {
+        Self {
+            tag: tag & !ignore,
+            ignore,
+            source,
+            job,
+        }
+    }
+
+    pub fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    fn shape(&self) -> Shape {
+        Shape {
+            ignore: self.ignore,
+            source: self.source.is_some(),
+            job: self.job.is_some(),
+        }
+    }
+
+    fn matches(&self, envelope: &Envelope) -> bool {
+        *self == self.shape().pattern_for(envelope)
+    }
+}
+
+impl Shape {
+    /// The one pattern of this shape that matches `envelope`.
+    fn pattern_for(self, envelope: &Envelope) -> Pattern {
+        let (source, job) = (
+            self.source.then_some(envelope.source),
+            self.job.then_some(envelope.job),
+        );
+        Pattern::new(envelope.tag, self.ignore, source, job)
+    }
+}
+
+impl Members<ReceiveKey> for Table<ReceiveKey, Receive> {
+    fn links(&mut self, key: ReceiveKey) -> &mut Links {
+        &mut self[key].links
+    }
+}
+
+struct ByTag<'a>(&'a mut Table<MessageKey, Message>);
+struct ByAge<'a>(&'a mut Table<MessageKey, Message>);
+
+impl Members<MessageKey> for ByTag<'_> {
+    fn links(&mut self, key: MessageKey) -> &mut Links {
+        &mut self.0[key].by_tag
+    }
+}
+
+impl Members<MessageKey> for ByAge<'_> {
+    fn links(&mut self, key: MessageKey) -> &mut Links {
+        &mut self.0[key].by_age
+    }
+}
+
+/// The posted receives and the unexpected messages of one endpoint, tagged or untagged.
+#[derive(Default)]
+pub(crate) struct Queues {
+    /// Chained by the hash of their pattern.
+    posted: Chains<ReceiveKey>,
+    /// The shapes in use, each with its number of receives.
+    shapes: SmallVec<[(Shape, u32); 4]>,
+    posts: u64,
+    hasher: DefaultHashBuilder,
+    by_age: Chains<MessageKey>,
+    by_tag: Chains<MessageKey>,
+    unindexed_bits: u64,
+}
+
+impl Queues {
+    pub(super) fn post(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
+        self.posts += 1;
+        let receive = &mut receives[key];
+        (receive.sequence, receive.chain) = (self.posts, self.hasher.hash_one(receive.pattern));
+        let shape = receive.pattern.shape();
+        match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
+            Some((_, count)) => *count += 1,
+            None => self.shapes.push((shape, 1)),
+        }
+        self.posted.push(receives[key].chain, key, receives);
+    }
+
+    pub(super) fn unpost(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
+        let shape = receives[key].pattern.shape();
+        if let Some(position) = self.shapes.iter().position(|(known, _)| *known == shape) {
+            self.shapes[position].1 -= 1;
+            if self.shapes[position].1 == 0 {
+                self.shapes.swap_remove(position);
+            }
+        }
+        self.posted.remove(receives[key].chain, key, receives);
+    }
+
+    /// The oldest posted receive that takes `envelope`.
+    pub(super) fn find_receive(
+        &self,
+        envelope: &Envelope,
+        receives: &Table<ReceiveKey, Receive>,
+    ) -> Option<ReceiveKey> {
+        let oldest_of = |(shape, _): &(Shape, u32)| {
+            let pattern = shape.pattern_for(envelope);
+            let first = self.posted.first(self.hasher.hash_one(pattern));
+            successors(first, |&key| receives[key].links.next())
+                .find(|&key| receives[key].pattern == pattern)
+        };
+        self.shapes
+            .iter()
+            .filter_map(oldest_of)
+            .min_by_key(|&key| receives[key].sequence)
+    }
+
+    pub(super) fn list(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
+        self.by_age.push(BY_AGE, key, &mut ByAge(messages));
+        self.index(key, messages);
+    }
+
+    fn index(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
+        self.by_tag.push(
+            messages[key].envelope.tag & !self.unindexed_bits,
+            key,
+            &mut ByTag(messages),
+        );
+    }
+
+    pub(super) fn unlist(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
+        self.by_age.remove(BY_AGE, key, &mut ByAge(messages));
+        self.by_tag.remove(
+            messages[key].envelope.tag & !self.unindexed_bits,
+            key,
+            &mut ByTag(messages),
+        );
+    }
+
+    /// The oldest unexpected message that `pattern` takes.
+    pub(super) fn find_message(
+        &mut self,
+        pattern: &Pattern,
+        messages: &mut Table<MessageKey, Message>,
+    ) -> Option<MessageKey> {
+        if self.by_age.is_empty() {
+            return None;
+        }
+        let bits = self.unindexed_bits | pattern.ignore;
+        let matches = |messages: &Table<_, Message>, key| pattern.matches(&messages[key].envelope);
+        if bits.count_ones() > MAX_UNINDEXED_BITS {
+            return successors(self.by_age.first(BY_AGE), |&key| {
+                messages[key].by_age.next()
+            })
+            .find(|&key| matches(messages, key));
+        }
+        if bits != self.unindexed_bits {
+            self.reindex(bits, messages);
+        }
+        successors(self.by_tag.first(pattern.tag & !bits), |&key| {
+            messages[key].by_tag.next()
+        })
+        .find(|&key| matches(messages, key))
+    }
+
+    fn reindex(&mut self, unindexed_bits: u64, messages: &mut Table<MessageKey, Message>) {
+        self.unindexed_bits = unindexed_bits;
+        self.by_tag.clear();
+        let mut next = self.by_age.first(BY_AGE);
+        while let Some(key) = next {
+            self.index(key, messages);
+            next = messages[key].by_age.next();
+        }
+    }
+}

@@ -1,0 +1,452 @@
+//! Incoming messages: placed, buffered or deferred, and in the end reported.
+
+use std::hash::BuildHasher;
+
+use uet_pds::Path;
+use uet_regmap::admin::{EndpointFlags, EndpointKind};
+use uet_regmap::completion::{Completion, CompletionFlags};
+use uet_regmap::ids::EndpointId;
+use uet_regmap::status::Status;
+use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
+
+use super::chains::Links;
+use super::matching::Envelope;
+use super::receive::Slot;
+use super::request::Request;
+use super::{Rejection, Sink, Target};
+use crate::Host;
+use crate::buffers::Buffers;
+use crate::dispatch::Env;
+use crate::initiator::{RestartOutcome, RestartRequest};
+use crate::objects::Objects;
+use crate::table::key;
+
+/// What an unexpected message costs beyond its payload: its entry, and its share of the indexes
+/// and of their spare capacity.
+const MESSAGE_COST: usize = 384;
+const _: () = assert!(size_of::<Message>() <= MESSAGE_COST * 2 / 3);
+
+key! {
+    /// An incoming message.
+    pub(crate) struct MessageKey;
+}
+
+/// Who will get a message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Holder {
+    /// Whichever receive matches first.
+    Queue,
+    Claim,
+    Receive(Slot),
+    /// It was discarded, or has been reported already.
+    Nobody,
+}
+
+/// The header of a deferred message, and the progress of its RTR.
+#[derive(Clone, Copy, Debug)]
+struct Deferred {
+    path: Path,
+    tokens: Tokens,
+    asking: bool,
+    /// A sweep has passed since the RTR was acknowledged.
+    overdue: bool,
+}
+
+/// Where a message's bytes are.
+#[derive(Debug)]
+enum Body {
+    /// They go straight into the holder's slot.
+    Placed,
+    Buffered {
+        bytes: Vec<u8>,
+        complete: bool,
+    },
+    /// Still with the sender.
+    Deferred(Deferred),
+    /// The sender has begun again, and they go straight into the holder's slot.
+    Restarted(Deferred),
+}
+
+pub(crate) struct Message {
+    pub endpoint: EndpointId,
+    pub envelope: Envelope,
+    pub length: u32,
+    pub holder: Holder,
+    pub by_tag: Links,
+    pub by_age: Links,
+    tagged: bool,
+    data: Option<u64>,
+    body: Body,
+    /// Its share of the room for unexpected messages.
+    cost: u32,
+    status: Status,
+}
+
+impl Message {
+    pub fn completion(&self) -> Completion {
+        let mut flags = CompletionFlags::SOURCE;
+        flags.set(CompletionFlags::TAGGED, self.tagged);
+        flags.set(CompletionFlags::REMOTE_DATA, self.data.is_some());
+        Completion {
+            tag: self.envelope.tag,
+            data: self.data.unwrap_or(0),
+            length: self.length,
+            source: self.envelope.source,
+            job: self.envelope.job,
+            endpoint: self.endpoint,
+            status: self.status,
+            flags,
+            ..Completion::default()
+        }
+    }
+
+    /// Picks the sender's share of the room for unexpected messages, alike in every run.
+    fn sender_hash(&self) -> u64 {
+        foldhash::fast::FixedState::default().hash_one(self.envelope.source) >> 32
+    }
+}
+
+/// The endpoint that takes a send.
+fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, ReturnCode> {
+    let id = objects
+        .endpoints
+        .resolve(request.target(), request.credentials())?;
+    let endpoint = &objects.endpoints[id];
+    if (endpoint.kind == EndpointKind::DATAGRAM) != (request.opcode() == Opcode::DATAGRAM_SEND) {
+        Err(ReturnCode::UNSUPPORTED_OP)
+    } else if endpoint.has(EndpointFlags::OWN_JOBS_ONLY) && !endpoint.jobs.contains(&request.job())
+    {
+        Err(ReturnCode::PERM_VIOLATION)
+    } else {
+        Ok(id)
+    }
+}
+
+impl Target {
+    /// Gives a send, at the first of its packets to arrive, its place in match order.
+    #[inline]
+    pub(super) fn begin_send(
+        &mut self,
+        objects: &mut Objects,
+        request: &Request<'_>,
+    ) -> Result<Sink, Rejection> {
+        let deferrable = matches!(
+            request.opcode(),
+            Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND
+        );
+        let tokens = deferrable.then(|| Tokens::from_bits(request.header.buffer_offset.get()));
+        if let Some(tokens) = tokens.filter(|tokens| tokens.target != 0) {
+            return self.begin_restart(request, tokens);
+        }
+        let id = admit(objects, request)?;
+        if !objects.cqs.has_room(objects.endpoints[id].bindings.rx_cq) {
+            return Err(Rejection::Busy);
+        }
+        let tagged = matches!(
+            request.opcode(),
+            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND
+        );
+        let tag = if tagged {
+            request.header.match_bits.get()
+        } else {
+            0
+        };
+        let envelope = Envelope {
+            tag,
+            source: request.source(),
+            job: request.job(),
+        };
+        let slot = self.find_slot(objects, id, tagged, &envelope, request.length());
+        let message = Message {
+            endpoint: id,
+            envelope,
+            length: request.length(),
+            holder: slot.map_or(Holder::Queue, Holder::Receive),
+            by_tag: Links::default(),
+            by_age: Links::default(),
+            tagged,
+            data: request.header.header_data(),
+            body: Body::Placed,
+            cost: 0,
+            status: Status::OK,
+        };
+        match slot {
+            Some(_) => Ok(Sink::Message(self.messages.insert(message))),
+            None => self.keep_unexpected(objects, message, request, tokens),
+        }
+    }
+
+    fn keep_unexpected(
+        &mut self,
+        objects: &mut Objects,
+        mut message: Message,
+        request: &Request<'_>,
+        tokens: Option<Tokens>,
+    ) -> Result<Sink, Rejection> {
+        // A peek must see the header data, which only the first packet has.
+        let lacks_data =
+            request.header.start.has(RequestFlags::HEADER_DATA) && message.data.is_none();
+        let clashes = tokens.is_some_and(|tokens| {
+            self.deferred
+                .contains_key(&(*request.path, tokens.initiator))
+        });
+        let kept = if tokens.is_some() {
+            0
+        } else {
+            message.length as usize
+        };
+        let cost = MESSAGE_COST + Buffers::capacity(kept);
+        let endpoint = &mut objects.endpoints[message.endpoint];
+        let context = &mut objects.contexts[endpoint.context];
+        if lacks_data
+            || clashes
+            || !context.unexpected.admit(
+                context.limits.unexpected_bytes,
+                message.sender_hash(),
+                cost,
+            )
+        {
+            return Err(Rejection::Busy);
+        }
+        message.cost = cost as u32;
+        message.body = match tokens {
+            Some(Tokens { initiator, .. }) => {
+                self.last_token = self.last_token.wrapping_add(1).max(1);
+                let tokens = Tokens {
+                    initiator,
+                    target: self.last_token,
+                };
+                Body::Deferred(Deferred {
+                    path: *request.path,
+                    tokens,
+                    asking: false,
+                    overdue: false,
+                })
+            }
+            None => Body::Buffered {
+                bytes: self.buffers.take(kept),
+                complete: false,
+            },
+        };
+        let queue = usize::from(message.tagged);
+        let key = self.messages.insert(message);
+        endpoint.queues[queue].list(key, &mut self.messages);
+        self.counts.unexpected += 1;
+        let Some(tokens) = tokens else {
+            return Ok(Sink::Message(key));
+        };
+        self.counts.deferred += 1;
+        self.deferred.insert((*request.path, tokens.initiator), key);
+        Ok(Sink::Deferring)
+    }
+
+    fn begin_restart(&mut self, request: &Request<'_>, tokens: Tokens) -> Result<Sink, Rejection> {
+        let &key = self
+            .deferred
+            .get(&(*request.path, tokens.initiator))
+            .ok_or(ReturnCode::NO_MATCH)?;
+        let message = &mut self.messages[key];
+        match (&message.body, message.holder) {
+            (&Body::Deferred(deferred), Holder::Receive(slot))
+                if deferred.tokens == tokens
+                    && slot.length == request.length()
+                    && message.envelope.job == request.job() =>
+            {
+                message.body = Body::Restarted(deferred);
+                Ok(Sink::Message(key))
+            }
+            _ => Err(ReturnCode::NO_MATCH.into()),
+        }
+    }
+
+    /// Takes one packet's payload.
+    #[inline]
+    pub(super) fn fill_message(
+        &mut self,
+        host: &mut impl Host,
+        key: MessageKey,
+        request: &Request<'_>,
+    ) {
+        let message = &mut self.messages[key];
+        message.data = message.data.or(request.header.header_data());
+        let (offset, payload) = (request.offset as usize, request.payload);
+        match (&mut message.body, message.holder) {
+            (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
+                bytes.extend_from_slice(payload)
+            }
+            (Body::Buffered { bytes, .. }, _) => {
+                bytes.resize(bytes.len().max(offset + payload.len()), 0);
+                bytes[offset..offset + payload.len()].copy_from_slice(payload);
+            }
+            (_, Holder::Receive(slot)) => {
+                let fitting = payload
+                    .len()
+                    .min((slot.length as usize).saturating_sub(offset));
+                let receive = &self.receives[slot.receive];
+                let at = slot.offset + offset as u64;
+                if receive
+                    .memory
+                    .write_posted(host, receive.context, at, &payload[..fitting])
+                    .is_err()
+                {
+                    message.status = Status::LOCAL_FAULT;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// No more of a message will come: all of it has, or `status` says why not.
+    #[inline]
+    pub(super) fn end_message(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        key: MessageKey,
+        status: Status,
+    ) {
+        let message = &mut self.messages[key];
+        if message.status == Status::OK {
+            message.status = status;
+        }
+        if let Body::Buffered { complete, .. } = &mut message.body {
+            *complete = true;
+        }
+        match message.holder {
+            Holder::Receive(slot) => self.deliver(env, key, slot),
+            Holder::Queue if status != Status::OK => {
+                let queues = &mut env.objects.endpoints[message.endpoint].queues;
+                queues[usize::from(message.tagged)].unlist(key, &mut self.messages);
+                self.drop_message(env.objects, key);
+            }
+            Holder::Nobody => self.drop_message(env.objects, key),
+            Holder::Queue | Holder::Claim => {}
+        }
+    }
+
+    /// Matches an unexpected message that is in no queue any more.
+    pub(super) fn give_slot(&mut self, env: &mut Env<'_, impl Host>, key: MessageKey, slot: Slot) {
+        let message = &mut self.messages[key];
+        message.holder = Holder::Receive(slot);
+        match message.body {
+            Body::Buffered { complete: true, .. } => self.deliver(env, key, slot),
+            Body::Deferred(_) if slot.length == 0 => {
+                let about = message.completion();
+                self.close_slot(env.objects, slot, about);
+                self.discard(env.objects, key);
+            }
+            Body::Deferred(_) => self.ask_for_restart(key),
+            _ => {}
+        }
+    }
+
+    /// Drops an unexpected message that is in no queue any more. Its sender sees success.
+    pub(super) fn discard(&mut self, objects: &mut Objects, key: MessageKey) {
+        self.messages[key].holder = Holder::Nobody;
+        match self.messages[key].body {
+            Body::Buffered { complete: true, .. } => self.drop_message(objects, key),
+            Body::Deferred(_) => self.ask_for_restart(key),
+            _ => {}
+        }
+    }
+
+    fn ask_for_restart(&mut self, key: MessageKey) {
+        let message = &mut self.messages[key];
+        let Body::Deferred(deferred) = &mut message.body else {
+            return;
+        };
+        (deferred.asking, deferred.overdue) = (true, false);
+        self.restart_requests.push(RestartRequest {
+            endpoint: message.endpoint,
+            sender: message.envelope.source,
+            job: message.envelope.job,
+            tokens: deferred.tokens,
+            wanted: if let Holder::Receive(slot) = message.holder {
+                slot.length
+            } else {
+                0
+            },
+        });
+    }
+
+    pub fn on_restart_outcome(&mut self, env: &mut Env<'_, impl Host>, outcome: &RestartOutcome) {
+        let Some(&key) = self.deferred.get(&(outcome.path, outcome.tokens.initiator)) else {
+            return;
+        };
+        let message = &mut self.messages[key];
+        if let Body::Deferred(deferred) = &mut message.body
+            && deferred.tokens == outcome.tokens
+        {
+            deferred.asking = false;
+            if outcome.status != Status::OK || matches!(message.holder, Holder::Nobody) {
+                self.end_message(env, key, outcome.status);
+            }
+        }
+    }
+
+    /// Answers a deferred send's inquiry.
+    pub fn holds_deferred(&self, path: &Path, tokens: Tokens) -> bool {
+        self.deferred.contains_key(&(*path, tokens.initiator))
+    }
+
+    pub fn deferred_messages(&self) -> usize {
+        self.deferred.len()
+    }
+
+    /// Repeats the RTRs whose restart has not begun, which shows whether the sender lives.
+    pub fn sweep(&mut self) {
+        let mut due = Vec::new();
+        for &key in self.deferred.values() {
+            let message = &mut self.messages[key];
+            if let (Body::Deferred(deferred), Holder::Receive(_)) =
+                (&mut message.body, message.holder)
+                && !deferred.asking
+                && std::mem::replace(&mut deferred.overdue, true)
+            {
+                due.push((deferred.tokens.target, key));
+            }
+        }
+        // The order of a hash map differs from run to run, and a simulation must not.
+        due.sort_unstable_by_key(|&(token, _)| token);
+        due.into_iter()
+            .for_each(|(_, key)| self.ask_for_restart(key));
+    }
+
+    #[inline]
+    fn deliver(&mut self, env: &mut Env<'_, impl Host>, key: MessageKey, slot: Slot) {
+        let (message, receive) = (&mut self.messages[key], &self.receives[slot.receive]);
+        if let Body::Buffered { bytes, .. } = &message.body
+            && message.status == Status::OK
+        {
+            let fitting = &bytes[..bytes.len().min(slot.length as usize)];
+            if receive
+                .memory
+                .write_posted(env.host, receive.context, slot.offset, fitting)
+                .is_err()
+            {
+                message.status = Status::LOCAL_FAULT;
+            }
+        }
+        let about = message.completion();
+        self.close_slot(env.objects, slot, about);
+        self.drop_message(env.objects, key);
+    }
+
+    #[inline]
+    pub(super) fn drop_message(&mut self, objects: &mut Objects, key: MessageKey) {
+        let message = self.messages.remove(key);
+        if message.cost > 0 {
+            let context = &mut objects.contexts[objects.endpoints[message.endpoint].context];
+            context
+                .unexpected
+                .release(message.sender_hash(), message.cost as usize);
+        }
+        match message.body {
+            Body::Placed => {}
+            Body::Buffered { bytes, .. } => self.buffers.give(bytes),
+            Body::Deferred(deferred) | Body::Restarted(deferred) => {
+                self.deferred
+                    .remove(&(deferred.path, deferred.tokens.initiator));
+            }
+        }
+    }
+}

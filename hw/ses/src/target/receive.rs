@@ -1,0 +1,471 @@
+//! Posted receives, and the commands of the receive ring.
+
+use uet_regmap::address::EndpointAddress;
+use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
+use uet_regmap::descriptor::{RxDescriptor, RxFlags, RxOpcode, Segment};
+use uet_regmap::ids::{CounterId, EndpointId, JobId};
+use uet_regmap::status::Status;
+
+use super::Target;
+use super::chains::Links;
+use super::matching::{Envelope, Pattern};
+use super::message::{Holder, MessageKey};
+use crate::dispatch::Env;
+use crate::objects::Objects;
+use crate::objects::counter::{Action, Triggered};
+use crate::scatter::Scatter;
+use crate::table::key;
+use crate::{ContextKey, Host, Peer};
+
+key! {
+    /// A receive buffer.
+    pub(crate) struct ReceiveKey;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Standing {
+    /// In no queue yet.
+    Unposted,
+    Posted,
+    /// It takes no more messages, and ends with the last one that it has.
+    Retired,
+}
+
+pub(crate) struct Receive {
+    pub context: ContextKey,
+    pub endpoint: EndpointId,
+    pub memory: Scatter,
+    pub pattern: Pattern,
+    /// Its place in posting order, and in the chain of its pattern.
+    pub sequence: u64,
+    pub chain: u64,
+    pub links: Links,
+    cookie: u64,
+    flags: RxFlags,
+    counter: CounterId,
+    standing: Standing,
+    /// Bytes given to messages.
+    used: u64,
+    /// Messages that have a slot and have not ended.
+    open_slots: u32,
+    /// How the buffer itself ends, once its messages have.
+    status: Status,
+}
+
+/// The part of a receive buffer that one message has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Slot {
+    pub receive: ReceiveKey,
+    pub offset: u64,
+    /// Less than the message's length if it is truncated.
+    pub length: u32,
+}
+
+impl Receive {
+    fn is_multi(&self) -> bool {
+        self.flags.contains(RxFlags::MULTI)
+    }
+
+    fn queue(&self) -> usize {
+        self.flags.contains(RxFlags::TAGGED).into()
+    }
+
+    /// A multi-receive buffer that is partly used gives way, rather than truncate a message.
+    fn gives_way_to(&self, length: u32) -> bool {
+        self.used > 0 && self.memory.length() - self.used < length.into()
+    }
+
+    fn completion(&self, kind: CompletionKind) -> Completion {
+        let mut flags = CompletionFlags::empty();
+        flags.set(
+            CompletionFlags::TAGGED,
+            self.flags.contains(RxFlags::TAGGED),
+        );
+        flags.set(CompletionFlags::MULTI, self.is_multi());
+        Completion {
+            cookie: self.cookie,
+            endpoint: self.endpoint,
+            flags,
+            kind,
+            ..Completion::default()
+        }
+    }
+}
+
+fn pattern_of(descriptor: &RxDescriptor, peer: Option<&Peer>) -> Pattern {
+    let entry = peer
+        .map(|peer| peer.entry)
+        .filter(|_| descriptor.flags.contains(RxFlags::DIRECTED));
+    let source = entry.map(|entry| EndpointAddress {
+        reserved: 0,
+        ..entry.address
+    });
+    let mut jobs = [descriptor.job]
+        .into_iter()
+        .chain(entry.map(|entry| entry.job));
+    let job = jobs.find(|&job| job != JobId::UNSPECIFIED);
+    if descriptor.flags.contains(RxFlags::TAGGED) {
+        Pattern::new(descriptor.tag, descriptor.ignore, source, job)
+    } else {
+        Pattern::new(0, 0, source, job)
+    }
+}
+
+/// The completion of a command that has no buffer of its own.
+fn answer(
+    id: EndpointId,
+    descriptor: &RxDescriptor,
+    kind: CompletionKind,
+    status: Status,
+) -> Completion {
+    let mut flags = CompletionFlags::empty();
+    flags.set(
+        CompletionFlags::TAGGED,
+        descriptor.flags.contains(RxFlags::TAGGED),
+    );
+    Completion {
+        cookie: descriptor.cookie,
+        tag: descriptor.tag,
+        endpoint: id,
+        status,
+        flags,
+        kind,
+        ..Completion::default()
+    }
+}
+
+fn complete(objects: &mut Objects, completion: Completion) {
+    objects.cqs.push(
+        objects.endpoints[completion.endpoint].bindings.rx_cq,
+        completion,
+    );
+}
+
+impl Target {
+    /// Takes a RECEIVE, PEEK or CLAIM. An error means that the descriptor breaks the ABI.
+    pub fn post(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        id: EndpointId,
+        descriptor: &RxDescriptor,
+        peer: Option<&Peer>,
+        segments: &[Segment],
+    ) -> Result<(), Status> {
+        let (triggered, multi) = (
+            !descriptor.trigger.counter.is_none(),
+            descriptor.flags.contains(RxFlags::MULTI),
+        );
+        let is_receive = descriptor.opcode == RxOpcode::RECEIVE;
+        if ((triggered || multi) && !is_receive) || (multi && segments.len() > 1) {
+            return Err(Status::BAD_FIELD);
+        }
+        let (memory, pattern) = (Scatter::new(segments)?, pattern_of(descriptor, peer));
+        let kind = if is_receive {
+            CompletionKind::RECEIVE
+        } else {
+            CompletionKind::PEEK
+        };
+        match descriptor.opcode {
+            RxOpcode::CLAIM => self.claim(env, id, descriptor, memory),
+            RxOpcode::RECEIVE | RxOpcode::PEEK
+                if descriptor.flags.contains(RxFlags::DIRECTED) && peer.is_none() =>
+            {
+                complete(env.objects, answer(id, descriptor, kind, Status::BAD_PEER));
+            }
+            RxOpcode::PEEK => self.peek(env.objects, id, descriptor, &pattern),
+            RxOpcode::RECEIVE => {
+                let key = self.add_receive(env.objects, id, descriptor, memory, pattern);
+                if triggered {
+                    let (context, cookie) = (self.receives[key].context, descriptor.cookie);
+                    let work = Triggered {
+                        context,
+                        endpoint: id,
+                        cookie,
+                        action: Action::Receive(key),
+                    };
+                    env.objects.counters.wait(&descriptor.trigger, work);
+                } else {
+                    self.offer(env, key);
+                }
+            }
+            _ => return Err(Status::BAD_OPCODE),
+        }
+        Ok(())
+    }
+
+    fn add_receive(
+        &mut self,
+        objects: &mut Objects,
+        id: EndpointId,
+        descriptor: &RxDescriptor,
+        memory: Scatter,
+        pattern: Pattern,
+    ) -> ReceiveKey {
+        let endpoint = &objects.endpoints[id];
+        let counter = match descriptor.trigger.completion_counter {
+            CounterId::NONE if !descriptor.flags.contains(RxFlags::UNCOUNTED) => {
+                endpoint.bindings.counters.receive
+            }
+            counter => counter,
+        };
+        objects.contexts[endpoint.context].usage.receives += 1;
+        self.receives.insert(Receive {
+            context: endpoint.context,
+            endpoint: id,
+            memory,
+            pattern,
+            sequence: 0,
+            chain: 0,
+            links: Links::default(),
+            cookie: descriptor.cookie,
+            flags: descriptor.flags,
+            counter,
+            standing: Standing::Unposted,
+            used: 0,
+            open_slots: 0,
+            status: Status::OK,
+        })
+    }
+
+    /// Gives a new receive the unexpected messages that it matches, and posts it if it has room left.
+    pub fn offer(&mut self, env: &mut Env<'_, impl Host>, key: ReceiveKey) {
+        loop {
+            let receive = &self.receives[key];
+            let queues = &mut env.objects.endpoints[receive.endpoint].queues[receive.queue()];
+            let Some(message) = queues.find_message(&receive.pattern, &mut self.messages) else {
+                self.receives[key].standing = Standing::Posted;
+                return queues.post(key, &mut self.receives);
+            };
+            let length = self.messages[message].length;
+            if receive.gives_way_to(length) {
+                return self.end_receive(env.objects, key, Status::OK);
+            }
+            queues.unlist(message, &mut self.messages);
+            let slot = self.take_slot(env.objects, key, length);
+            let is_last = self.receives[key].standing == Standing::Retired;
+            self.give_slot(env, message, slot);
+            if is_last {
+                return;
+            }
+        }
+    }
+
+    /// Finds room for a message that has just arrived.
+    #[inline]
+    pub(super) fn find_slot(
+        &mut self,
+        objects: &mut Objects,
+        id: EndpointId,
+        tagged: bool,
+        envelope: &Envelope,
+        length: u32,
+    ) -> Option<Slot> {
+        loop {
+            let key = objects.endpoints[id].queues[usize::from(tagged)]
+                .find_receive(envelope, &self.receives)?;
+            if !self.receives[key].gives_way_to(length) {
+                return Some(self.take_slot(objects, key, length));
+            }
+            self.end_receive(objects, key, Status::OK);
+        }
+    }
+
+    fn take_slot(&mut self, objects: &mut Objects, key: ReceiveKey, length: u32) -> Slot {
+        let receive = &mut self.receives[key];
+        let room = receive.memory.length() - receive.used;
+        let slot = Slot {
+            receive: key,
+            offset: receive.used,
+            length: room.min(length.into()) as u32,
+        };
+        receive.used += u64::from(slot.length);
+        receive.open_slots += 1;
+        let minimum = objects.endpoints[receive.endpoint]
+            .multi_recv_minimum
+            .max(1);
+        if !receive.is_multi() || room - u64::from(slot.length) < minimum {
+            self.retire(objects, key);
+        }
+        slot
+    }
+
+    fn retire(&mut self, objects: &mut Objects, key: ReceiveKey) {
+        let receive = &mut self.receives[key];
+        if std::mem::replace(&mut receive.standing, Standing::Retired) == Standing::Posted {
+            objects.endpoints[receive.endpoint].queues[receive.queue()]
+                .unpost(key, &mut self.receives);
+        }
+    }
+
+    /// Ends a receive otherwise than by a message, once the messages in it have ended.
+    pub fn end_receive(&mut self, objects: &mut Objects, key: ReceiveKey, status: Status) {
+        self.retire(objects, key);
+        self.receives[key].status = status;
+        if self.receives[key].open_slots == 0 {
+            self.release(objects, key);
+        }
+    }
+
+    fn release(&mut self, objects: &mut Objects, key: ReceiveKey) {
+        let receive = &self.receives[key];
+        let failed = receive.status != Status::OK;
+        let mut completion = receive.completion(if failed {
+            CompletionKind::RECEIVE
+        } else {
+            CompletionKind::RELEASE
+        });
+        (completion.status, completion.tag) = (receive.status, receive.pattern.tag());
+        completion.address = receive.memory.address(0);
+        completion
+            .flags
+            .set(CompletionFlags::RELEASED, receive.is_multi());
+        if failed {
+            objects.counters.count(receive.counter, false, 0);
+        }
+        complete(objects, completion);
+        self.drop_receive(objects, key);
+    }
+
+    pub fn drop_receive(&mut self, objects: &mut Objects, key: ReceiveKey) {
+        objects.contexts[self.receives.remove(key).context]
+            .usage
+            .receives -= 1;
+    }
+
+    /// Reports the end of the message in `slot`. `about` describes the message.
+    #[inline]
+    pub(super) fn close_slot(&mut self, objects: &mut Objects, slot: Slot, about: Completion) {
+        let receive = &mut self.receives[slot.receive];
+        receive.open_slots -= 1;
+        let is_last = receive.standing == Standing::Retired && receive.open_slots == 0;
+        let own = receive.completion(CompletionKind::RECEIVE);
+        let mut completion = Completion {
+            cookie: own.cookie,
+            kind: own.kind,
+            flags: own.flags | about.flags,
+            ..about
+        };
+        completion.address = receive.memory.address(slot.offset);
+        (completion.length, completion.overflow) = (slot.length, about.length - slot.length);
+        if completion.status == Status::OK && completion.overflow > 0 {
+            completion.status = Status::TRUNCATED;
+        }
+        let success = completion.status == Status::OK;
+        let reported = !success || receive.flags.intersects(RxFlags::COMPLETION);
+        // A release that this completion cannot carry gets one of its own.
+        let releases = is_last && receive.status == Status::OK && (reported || !receive.is_multi());
+        completion
+            .flags
+            .set(CompletionFlags::RELEASED, releases && receive.is_multi());
+        objects
+            .counters
+            .count(receive.counter, success, slot.length);
+        if reported {
+            complete(objects, completion);
+        }
+        if releases {
+            self.drop_receive(objects, slot.receive);
+        } else if is_last {
+            self.release(objects, slot.receive);
+        }
+    }
+
+    fn peek(
+        &mut self,
+        objects: &mut Objects,
+        id: EndpointId,
+        descriptor: &RxDescriptor,
+        pattern: &Pattern,
+    ) {
+        let queues = &mut objects.endpoints[id].queues
+            [usize::from(descriptor.flags.contains(RxFlags::TAGGED))];
+        let Some(key) = queues.find_message(pattern, &mut self.messages) else {
+            return complete(
+                objects,
+                answer(id, descriptor, CompletionKind::PEEK, Status::NO_MESSAGE),
+            );
+        };
+        if descriptor
+            .flags
+            .intersects(RxFlags::RESERVE | RxFlags::DISCARD)
+        {
+            queues.unlist(key, &mut self.messages);
+            self.messages[key].holder = Holder::Claim;
+        }
+        self.report_peek(objects, key, descriptor);
+        if descriptor.flags.contains(RxFlags::DISCARD) {
+            self.discard(objects, key);
+        } else if descriptor.flags.contains(RxFlags::RESERVE)
+            && let Some(unreachable) = self.claims.insert((id, descriptor.claim), key)
+        {
+            self.discard(objects, unreachable);
+        }
+    }
+
+    fn report_peek(&self, objects: &mut Objects, key: MessageKey, descriptor: &RxDescriptor) {
+        if descriptor.flags.contains(RxFlags::COMPLETION) {
+            let about = self.messages[key].completion();
+            complete(
+                objects,
+                Completion {
+                    cookie: descriptor.cookie,
+                    kind: CompletionKind::PEEK,
+                    status: Status::OK,
+                    ..about
+                },
+            );
+        }
+    }
+
+    fn claim(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        id: EndpointId,
+        descriptor: &RxDescriptor,
+        memory: Scatter,
+    ) {
+        let Some(message) = self.claims.remove(&(id, descriptor.claim)) else {
+            return complete(
+                env.objects,
+                answer(id, descriptor, CompletionKind::RECEIVE, Status::NO_MESSAGE),
+            );
+        };
+        if descriptor.flags.contains(RxFlags::DISCARD) {
+            self.report_peek(env.objects, message, descriptor);
+            return self.discard(env.objects, message);
+        }
+        let key = self.add_receive(
+            env.objects,
+            id,
+            descriptor,
+            memory,
+            pattern_of(descriptor, None),
+        );
+        let slot = self.take_slot(env.objects, key, self.messages[message].length);
+        self.give_slot(env, message, slot);
+    }
+
+    /// Cancels the oldest posted receive with this cookie, and says whether there was one.
+    pub fn cancel(&mut self, objects: &mut Objects, id: EndpointId, cookie: u64) -> bool {
+        let wanted =
+            |r: &Receive| r.cookie == cookie && r.endpoint == id && r.standing == Standing::Posted;
+        let oldest = self
+            .receives
+            .iter()
+            .filter(|(_, r)| wanted(r))
+            .min_by_key(|(_, r)| r.sequence);
+        let Some((key, _)) = oldest else { return false };
+        self.end_receive(objects, key, Status::CANCELLED);
+        true
+    }
+
+    pub fn forget_counter(&mut self, id: CounterId) {
+        for receive in self
+            .receives
+            .values_mut()
+            .filter(|receive| receive.counter == id)
+        {
+            receive.counter = CounterId::NONE;
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Read data on its way back. It is not copied: each packet, resent or not, reads the region.
+
+use uet_pds::{Chunk, Message, PdcHandle, Pds};
+use uet_regmap::ids::JobId;
+use uet_wire::pds::NextHeader;
+use uet_wire::ses::{DataResponse, ResponseOpcode, ResponseStart, ReturnCode};
+use uet_wire::{MessageId, U24};
+use zerocopy::IntoBytes;
+
+use super::access::Grant;
+use crate::dispatch::{Env, Owner};
+use crate::objects::Objects;
+use crate::table::{Table, key};
+use crate::{Blame, Host, Link, MIN_PAYLOAD};
+
+/// Reads in progress, over all peers.
+const MAX_REPLIES: usize = 1 << 17;
+/// Separate runs of read data that may wait on one PDC.
+const MAX_BACKLOG: usize = 4096;
+
+key! {
+    /// A read that is being answered.
+    pub(crate) struct ReplyKey;
+}
+
+struct Reply {
+    /// Or why the rest of the read is refused.
+    grant: Result<Grant, ReturnCode>,
+    pdc: PdcHandle,
+    message_id: MessageId,
+    job: JobId,
+    /// Bytes that the initiator has neither acknowledged nor given up.
+    unsettled: u32,
+    /// More requests may come for it.
+    open: bool,
+    abandoned: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Replies {
+    table: Table<ReplyKey, Reply>,
+    /// Runs of data to hand to their PDCs.
+    queued: Vec<(PdcHandle, Message)>,
+}
+
+impl Replies {
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
+    pub fn has_room(&self, backlog: usize) -> bool {
+        backlog < MAX_BACKLOG && (backlog == 0 || self.table.len() < MAX_REPLIES)
+    }
+
+    pub fn open(&mut self, grant: Grant, pdc: PdcHandle, message_id: MessageId) -> ReplyKey {
+        let (job, unsettled) = (grant.job, grant.length);
+        self.table.insert(Reply {
+            grant: Ok(grant),
+            pdc,
+            message_id,
+            job,
+            unsettled,
+            open: true,
+            abandoned: false,
+        })
+    }
+
+    pub fn request(&mut self, objects: &Objects, key: ReplyKey, offset: u32, length: u32) {
+        let message = Message {
+            handle: Owner::Reply(key).into(),
+            offset,
+            length,
+            next_header: NextHeader::RESPONSE_DATA,
+            header_size: size_of::<DataResponse>() as u8,
+            has_payload: true,
+            awaited: self.table[key]
+                .grant
+                .is_ok_and(|grant| grant.has_events(objects)),
+        };
+        if length > 0 {
+            self.queued.push((self.table[key].pdc, message));
+        }
+    }
+
+    /// The initiator no longer wants `length` bytes.
+    pub fn abandon(&mut self, key: ReplyKey, length: u32) {
+        let reply = &mut self.table[key];
+        reply.abandoned = true;
+        reply.unsettled -= length;
+    }
+
+    /// Every request has come.
+    pub fn close(&mut self, objects: &mut Objects, key: ReplyKey) {
+        self.table[key].open = false;
+        self.settle(objects, key, 0);
+    }
+
+    /// A read counts only once its data is acknowledged: until then it may be read again.
+    pub fn settle(&mut self, objects: &mut Objects, key: ReplyKey, length: u32) {
+        let reply = &mut self.table[key];
+        reply.unsettled -= length;
+        if reply.unsettled == 0
+            && !reply.open
+            && let Reply {
+                grant: Ok(grant),
+                abandoned: false,
+                ..
+            } = self.table.remove(key)
+        {
+            grant.announce(objects);
+        }
+    }
+
+    pub fn has_queued(&self) -> bool {
+        !self.queued.is_empty()
+    }
+
+    pub fn submit(&mut self, env: &mut Env<'_, impl Host>, pds: &mut Pds) {
+        for (pdc, message) in self.queued.drain(..) {
+            if pds.payload_size(pdc) == 0 {
+                pds.set_payload_size(
+                    pdc,
+                    env.host.payload_size(&pds.path(pdc)).unwrap_or(MIN_PAYLOAD),
+                );
+            }
+            pds.submit(env.now, pdc, message);
+        }
+    }
+
+    pub fn is_refused(&self, key: ReplyKey) -> bool {
+        self.table[key].grant.is_err()
+    }
+
+    pub fn write(&self, objects: &Objects, key: ReplyKey, chunk: Chunk, link: &mut impl Link) {
+        let reply = &self.table[key];
+        let (code, payload, modified) = match reply.grant {
+            Ok(grant) => (ReturnCode::OK, chunk.length, grant.length),
+            Err(code) => (code, 0, chunk.length),
+        };
+        let header = DataResponse {
+            start: ResponseStart::new(ResponseOpcode::WITH_DATA, code),
+            response_message_id: reply.message_id.0.into(),
+            reserved: 0,
+            job_id: U24::new(reply.job.0),
+            read_request_message_id: reply.message_id.0.into(),
+            payload_length: (payload as u16).into(),
+            modified_length: modified.into(),
+            message_offset: chunk.offset.into(),
+        };
+        link.put(header.as_bytes());
+        if let Ok(grant) = reply.grant {
+            let region = &objects.regions.table[grant.region];
+            for (at, _) in region
+                .memory
+                .pieces(grant.offset + u64::from(chunk.offset), payload as usize)
+            {
+                link.put_memory(region.context, &at, Blame(chunk.handle));
+            }
+        }
+    }
+
+    /// Returns whether the read had not been refused before.
+    pub fn on_memory_fault(&mut self, key: ReplyKey) -> bool {
+        let reply = self.table.get_mut(key).filter(|reply| reply.grant.is_ok());
+        reply
+            .map(|reply| reply.grant = Err(ReturnCode::AT_INVALID))
+            .is_some()
+    }
+
+    pub fn revoke(&mut self, select: impl Fn(&Grant) -> bool, code: ReturnCode) {
+        if self.table.is_empty() {
+            return;
+        }
+        for reply in self
+            .table
+            .values_mut()
+            .filter(|reply| reply.grant.as_ref().is_ok_and(&select))
+        {
+            reply.grant = Err(code);
+        }
+    }
+
+    pub fn on_closed(&mut self, pdc: PdcHandle) {
+        if self.table.is_empty() {
+            return;
+        }
+        self.queued.retain(|(on, _)| *on != pdc);
+        for key in self.table.select(|reply| reply.pdc == pdc) {
+            self.table.remove(key);
+        }
+    }
+}

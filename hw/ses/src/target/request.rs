@@ -1,0 +1,160 @@
+//! A request packet, checked against itself.
+
+use uet_pds::{GuaranteedResponse, Path, PdcHandle, Verdict};
+use uet_regmap::address::EndpointAddress;
+use uet_regmap::ids::JobId;
+use uet_wire::pds::NextHeader;
+use uet_wire::ses::{
+    AtomicExtension, Opcode, RequestFlags, RequestStart, Response, ResponseOpcode, ResponseStart,
+    ReturnCode, StandardRequest,
+};
+use uet_wire::{MessageId, Psn, split};
+use zerocopy::IntoBytes;
+
+use crate::Name;
+use crate::objects::endpoint::Credentials;
+
+/// Where a reliable packet stands in its PDC.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Position {
+    pub pdc: PdcHandle,
+    pub psn: Psn,
+    /// Messages that wait to go back on the PDC.
+    pub backlog: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Request<'a> {
+    pub header: &'a StandardRequest,
+    pub atomic: Option<&'a AtomicExtension>,
+    pub payload: &'a [u8],
+    pub path: &'a Path,
+    /// The bytes of the message that the packet stands for: `span` from `offset`.
+    pub offset: u32,
+    pub span: u32,
+}
+
+impl<'a> Request<'a> {
+    /// None if the packet contradicts itself. `read_size` gives the bytes that the first packet of
+    /// a long read asks for, should it not say.
+    #[inline]
+    pub fn parse(body: &'a [u8], path: &'a Path, read_size: impl FnOnce() -> u16) -> Option<Self> {
+        let (header, rest) = split::<StandardRequest>(body).ok()?;
+        let (opcode, last) = (header.start.opcode(), header.start.has(RequestFlags::EOM));
+        let (atomic, payload) = match opcode {
+            Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
+                split(rest).map(|(a, rest)| (Some(a), rest)).ok()?
+            }
+            _ => (None, rest),
+        };
+        let mut request = Self {
+            header,
+            atomic,
+            payload,
+            path,
+            offset: header.message_offset(),
+            span: 0,
+        };
+        let left = request.length().checked_sub(request.offset)?;
+        request.span = match (opcode, header.payload_length()) {
+            (Opcode::READ | Opcode::MSG_ERROR, _) if last => left,
+            (Opcode::READ | Opcode::MSG_ERROR, Some(stated)) => stated.into(),
+            (Opcode::READ, None) => match (header.header_data.get() >> 32) as u16 {
+                0 => read_size().into(),
+                stated => stated.into(),
+            },
+            (_, Some(stated)) if usize::from(stated) != payload.len() => return None,
+            _ => payload.len() as u32,
+        };
+        let consistent = request.span <= left
+            && last == (request.span == left)
+            && (request.span > 0 || request.is_whole());
+        (consistent && header.start.version() == 0).then_some(request)
+    }
+
+    pub fn opcode(&self) -> Opcode {
+        self.header.start.opcode()
+    }
+
+    /// The whole message's length.
+    pub fn length(&self) -> u32 {
+        match self.opcode() {
+            Opcode::DEFERRABLE_RTR => 0,
+            _ => self.header.request_length.get(),
+        }
+    }
+
+    /// Whether the message has no other packet.
+    pub fn is_whole(&self) -> bool {
+        self.span == self.length()
+    }
+
+    /// Whether the initiator gave these bytes up.
+    pub fn is_void(&self) -> bool {
+        self.opcode() == Opcode::MSG_ERROR || self.header.start.has(RequestFlags::INITIATOR_ERROR)
+    }
+
+    pub fn message_id(&self) -> MessageId {
+        self.header.start.message_id()
+    }
+
+    pub fn job(&self) -> JobId {
+        JobId(self.header.start.job_id.get())
+    }
+
+    pub fn credentials(&self) -> Credentials {
+        Credentials {
+            job: self.job(),
+            relative: self.header.start.has(RequestFlags::RELATIVE),
+        }
+    }
+
+    pub fn target(&self) -> Name {
+        Name {
+            port: self.path.local,
+            pid: self.header.start.pid(),
+            index: self.header.start.index(),
+        }
+    }
+
+    pub fn source(&self) -> EndpointAddress {
+        EndpointAddress::of_initiator(self.path.remote, self.header.initiator.get())
+    }
+
+    pub fn accepted(&self) -> Verdict {
+        let start = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
+        Verdict::Default(Some(response(&self.header.start, start, self.length())))
+    }
+
+    /// Tells the sender that only the header was kept.
+    pub fn deferred(&self) -> Verdict {
+        let start = ResponseStart::new(ResponseOpcode::RESPONSE, ReturnCode::OK).on_overflow_list();
+        Verdict::Guaranteed(guaranteed(&response(&self.header.start, start, 0)))
+    }
+
+    pub fn refused(&self, code: ReturnCode) -> Verdict {
+        Verdict::Guaranteed(refusal(&self.header.start, code))
+    }
+}
+
+fn response(request: &RequestStart, start: ResponseStart, modified_length: u32) -> Response {
+    Response {
+        start,
+        message_id: request.message_id,
+        ri_generation: 0,
+        job_id: request.job_id,
+        modified_length: modified_length.into(),
+    }
+}
+
+fn guaranteed(response: &Response) -> GuaranteedResponse {
+    GuaranteedResponse::new(NextHeader::RESPONSE, response.as_bytes(), &[])
+}
+
+pub(crate) fn refusal(request: &RequestStart, code: ReturnCode) -> GuaranteedResponse {
+    guaranteed(&response(
+        request,
+        ResponseStart::new(ResponseOpcode::RESPONSE, code),
+        0,
+    ))
+}
