@@ -386,10 +386,26 @@ impl Ses {
         self.objects.counters.drain_changed(report);
     }
 
-    /// The pause bits to change, in order. Those of a destroyed endpoint come right after its
-    /// destruction.
-    pub fn drain_pauses(&mut self) -> impl Iterator<Item = PauseChange> {
-        self.initiator.pauses.drain(..)
+    /// The pause bits that wait to be changed, those of an endpoint just destroyed included.
+    pub fn pauses(&self) -> &[PauseChange] {
+        &self.initiator.pauses
+    }
+
+    /// Reports the pause bits to change for the endpoints that still exist, in order.
+    pub fn drain_pauses(&mut self, mut report: impl FnMut(ContextKey, &PauseChange)) {
+        for change in self.initiator.pauses.drain(..) {
+            if let Some(endpoint) = self.objects.endpoints.table.get(change.endpoint) {
+                report(endpoint.context, &change);
+            }
+        }
+    }
+
+    /// Whether there are completions, counter changes or pause bits to drain.
+    #[inline]
+    pub fn has_events(&self) -> bool {
+        !self.objects.cqs.pending.is_empty()
+            || self.objects.counters.has_changed()
+            || !self.initiator.pauses.is_empty()
     }
 
     /// Starts to close the PDCs of a port that has no endpoint left. It is done when

@@ -102,6 +102,10 @@ impl Counters {
         counter.fire(&mut self.fired);
     }
 
+    pub fn has_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub fn drain_changed(&mut self, mut report: impl FnMut(ContextKey, CounterId, CounterValues)) {
         for id in self.changed.drain(..) {
             if let Some(counter) = self.table.get_mut(id) {

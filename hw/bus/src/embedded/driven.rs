@@ -1,0 +1,249 @@
+//! A NIC that whichever thread is at hand runs.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::Duration;
+
+use uet_regmap::registers::{DeviceStatus, STATUS};
+use uet_softnic::shared_memory::Window;
+use uet_softnic::{EventFd, Nic, Turn, Watch};
+
+use super::lock;
+
+/// The standby thread takes over when the application has not polled for this long. The
+/// transport's shortest blind resend waits several times as long.
+const STANDBY_DELAY: Duration = Duration::from_millis(2);
+/// A waiter does not see sockets that are opened while it sleeps, so it looks again this often.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// After this many empty polls, every few polls yield, for hosts with more ranks than cores.
+const POLLS_BEFORE_YIELD: u32 = 128;
+const POLLS_PER_YIELD: u32 = 4;
+
+/// What the lock guards.
+pub(super) struct State {
+    /// None once it has closed or panicked.
+    nic: Option<Nic>,
+    registers: Window,
+    empty_polls: u32,
+}
+
+impl State {
+    /// A panic is a bug in the device. It then stops as failed hardware would, and the process
+    /// goes on.
+    fn with_nic<T>(&mut self, work: impl FnOnce(&mut Nic) -> T) -> Option<T> {
+        let nic = self.nic.as_mut()?;
+        let result = catch_unwind(AssertUnwindSafe(|| work(nic)));
+        if result.is_err() {
+            let nic = self.nic.take();
+            self.registers
+                .word(STATUS.offset)
+                .store(DeviceStatus::FAILED.bits(), Ordering::Release);
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(nic)));
+        }
+        result.ok()
+    }
+}
+
+pub(super) struct Driven {
+    state: Mutex<State>,
+    /// A doorbell rang while another thread held the lock.
+    missed: AtomicBool,
+    /// The application has polled since the standby thread last looked.
+    polled: AtomicBool,
+    /// The application is going to sleep elsewhere, so the standby thread need not wait.
+    handed_over: AtomicBool,
+    /// The standby thread sleeps with a deadline that a call into the NIC can outdate.
+    parked: AtomicBool,
+    /// Application threads that sleep on the sockets.
+    waiters: AtomicU32,
+    stopping: AtomicBool,
+    wake: EventFd,
+}
+
+impl Driven {
+    pub fn new(nic: Nic, registers: Window, wake: EventFd) -> Self {
+        Self {
+            state: Mutex::new(State {
+                nic: Some(nic),
+                registers,
+                empty_polls: 0,
+            }),
+            missed: AtomicBool::new(false),
+            polled: AtomicBool::new(false),
+            handed_over: AtomicBool::new(false),
+            parked: AtomicBool::new(false),
+            waiters: AtomicU32::new(0),
+            stopping: AtomicBool::new(false),
+            wake,
+        }
+    }
+
+    #[inline]
+    fn try_lock(&self) -> Option<MutexGuard<'_, State>> {
+        match self.state.try_lock() {
+            Ok(state) => Some(state),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
+    }
+
+    /// Unlocks, and serves the doorbells that rang meanwhile.
+    #[inline]
+    fn release(&self, state: MutexGuard<'_, State>) {
+        drop(state);
+        // Pairs with the fence of a poster that found the lock taken.
+        fence(Ordering::SeqCst);
+        while self.missed.load(Ordering::Relaxed)
+            && let Some(mut state) = self.try_lock()
+        {
+            self.missed.swap(false, Ordering::AcqRel);
+            state.with_nic(|nic| nic.run(Turn::Control));
+            drop(state);
+            fence(Ordering::SeqCst);
+            self.rouse();
+        }
+    }
+
+    /// Makes a parked standby thread look at the NIC again.
+    #[inline]
+    fn rouse(&self) {
+        if self.parked.load(Ordering::Relaxed) && self.parked.swap(false, Ordering::Relaxed) {
+            self.wake.signal();
+        }
+    }
+
+    #[inline]
+    pub fn post(&self, turn: Turn) {
+        let state = self.try_lock().or_else(|| {
+            self.missed.store(true, Ordering::Release);
+            fence(Ordering::SeqCst);
+            self.try_lock()
+        });
+        if let Some(mut state) = state {
+            state.with_nic(|nic| nic.run(turn));
+            self.release(state);
+            self.rouse();
+        }
+    }
+
+    #[inline]
+    pub fn poll(&self) {
+        self.polled.store(true, Ordering::Relaxed);
+        // The holder may be waiting for this very core.
+        let Some(mut state) = self.try_lock() else {
+            return std::thread::yield_now();
+        };
+        let worked = state.with_nic(|nic| nic.run(Turn::Poll)) == Some(true);
+        state.empty_polls = if worked {
+            0
+        } else {
+            state.empty_polls.wrapping_add(1)
+        };
+        let yields = state.empty_polls >= POLLS_BEFORE_YIELD
+            && state.empty_polls.is_multiple_of(POLLS_PER_YIELD);
+        self.release(state);
+        self.rouse();
+        if yields {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Waits for the lock, and runs the NIC.
+    fn run<T>(&self, work: impl FnOnce(&mut Nic) -> T) -> Option<T> {
+        let mut state = lock(&self.state);
+        let result = state.with_nic(work);
+        self.release(state);
+        result
+    }
+
+    pub fn control(&self) {
+        self.run(|nic| nic.run(Turn::Control));
+        self.rouse();
+    }
+
+    pub fn hand_over(&self) {
+        self.run(|nic| nic.run(Turn::Idle));
+        self.handed_over.store(true, Ordering::Release);
+        self.wake.signal();
+    }
+
+    /// Sleeps on the NIC's sockets and deadline as well as on `event`.
+    pub fn wait(&self, event: impl AsRawFd, timeout: Option<Duration>) {
+        let mut watch = Watch::default();
+        watch.add(event.as_raw_fd());
+        watch.limit(timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT)));
+        self.waiters.fetch_add(1, Ordering::Relaxed);
+        self.polled.store(true, Ordering::Relaxed);
+        self.run(|nic| {
+            nic.run(Turn::Idle);
+            nic.watch(&mut watch);
+        });
+        watch.sleep();
+        self.waiters.fetch_sub(1, Ordering::Relaxed);
+        self.polled.store(true, Ordering::Relaxed);
+        self.run(|nic| nic.run(Turn::Poll));
+        self.rouse();
+    }
+
+    /// The standby thread: it watches an application that polls, and stands in for one that does not.
+    pub fn stand_by(&self) {
+        let mut watch = Watch::default();
+        let mut serving = false;
+        while !self.stopping.load(Ordering::Acquire) {
+            watch.clear();
+            let wake = watch.add(self.wake.as_fd().as_raw_fd());
+            if serving {
+                self.serve(&mut watch);
+            } else {
+                watch.limit(STANDBY_DELAY);
+            }
+            watch.sleep();
+            self.parked.store(false, Ordering::Relaxed);
+            let woken = watch.is_ready(wake);
+            if woken {
+                self.wake.clear();
+            }
+            let polled = self.polled.swap(false, Ordering::Relaxed);
+            // A call that woke the thread may be followed by more, so it gets the full delay too.
+            serving = self.handed_over.swap(false, Ordering::Acquire) || !(polled || woken);
+        }
+    }
+
+    fn serve(&self, watch: &mut Watch) {
+        self.run(|nic| {
+            nic.run(Turn::Idle);
+            if self.waiters.load(Ordering::Relaxed) == 0 {
+                nic.watch(watch);
+            } else {
+                nic.watch_deadline(watch);
+            }
+            self.parked.store(true, Ordering::Relaxed);
+        });
+    }
+
+    pub fn stop_standby(&self) {
+        self.stopping.store(true, Ordering::Release);
+        self.wake.signal();
+    }
+
+    /// Gives peers what they are still owed, which takes two seconds at most, and drops the NIC.
+    pub fn close(&self) {
+        let mut state = lock(&self.state);
+        state.with_nic(|nic| {
+            let mut watch = Watch::default();
+            nic.close();
+            loop {
+                nic.run(Turn::Idle);
+                if nic.is_closed() {
+                    break;
+                }
+                watch.clear();
+                nic.watch(&mut watch);
+                watch.sleep();
+            }
+        });
+        state.nic = None;
+    }
+}

@@ -1,0 +1,186 @@
+//! How an embedded NIC reaches its own process.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use libc::iovec;
+use smallvec::SmallVec;
+use uet_driver::bus::AcceleratorMemory;
+use uet_regmap::descriptor::{MemoryType, Segment};
+use uet_regmap::ids::{JobId, Vector};
+use uet_softnic::shared_memory::{Pages, Window};
+use uet_softnic::{EventFd, Fault, Host};
+
+use super::lock;
+
+/// What the bus has handed to the driver. An entry dies with the driver's handle.
+#[derive(Default)]
+pub(super) struct Resources {
+    allocations: Mutex<HashMap<u64, Weak<Pages>>>,
+    /// By vector, less one.
+    vectors: Mutex<Vec<Weak<EventFd>>>,
+    pub accelerator: OnceLock<Arc<dyn AcceleratorMemory>>,
+}
+
+impl Resources {
+    /// Returns the pages' device address, which is their virtual address.
+    pub fn add_allocation(&self, pages: &Arc<Pages>) -> u64 {
+        let address = pages.base().as_ptr().addr() as u64;
+        let mut allocations = lock(&self.allocations);
+        allocations.retain(|_, pages| pages.strong_count() > 0);
+        allocations.insert(address, Arc::downgrade(pages));
+        address
+    }
+
+    pub fn add_vector(&self, event: &Arc<EventFd>) -> Vector {
+        let mut vectors = lock(&self.vectors);
+        let index = vectors
+            .iter()
+            .position(|event| event.strong_count() == 0)
+            .unwrap_or_else(|| {
+                vectors.push(Weak::new());
+                vectors.len() - 1
+            });
+        vectors[index] = Arc::downgrade(event);
+        Vector(index as u32 + 1)
+    }
+}
+
+pub(super) struct ThisProcess(pub Arc<Resources>);
+
+fn part(address: usize, len: usize) -> iovec {
+    iovec {
+        iov_base: std::ptr::with_exposed_provenance_mut(address),
+        iov_len: len,
+    }
+}
+
+type KernelCopy = unsafe extern "C" fn(
+    libc::pid_t,
+    *const iovec,
+    libc::c_ulong,
+    *const iovec,
+    libc::c_ulong,
+    libc::c_ulong,
+) -> isize;
+
+/// Has the kernel copy between the NIC's bytes and the application's, so that an unmapped or
+/// protected page is an error where `memcpy` would crash.
+fn kernel_copy(copy: KernelCopy, ours: &[iovec], theirs: &[iovec]) -> Result<(), Fault> {
+    let expected: usize = ours.iter().map(|part| part.iov_len).sum();
+    // SAFETY: `ours` are live slices, and the application opened `theirs` to the NIC. The thread's
+    // id stands for the process, whose first thread may have exited.
+    let copied = unsafe {
+        copy(
+            libc::gettid(),
+            ours.as_ptr(),
+            ours.len() as _,
+            theirs.as_ptr(),
+            theirs.len() as _,
+            0,
+        )
+    };
+    if usize::try_from(copied) == Ok(expected) {
+        Ok(())
+    } else {
+        Err(Fault)
+    }
+}
+
+impl ThisProcess {
+    fn accelerator(&self, at: &Segment) -> Result<&dyn AcceleratorMemory, Fault> {
+        let memory = self
+            .0
+            .accelerator
+            .get()
+            .filter(|_| at.memory == MemoryType::ACCELERATOR);
+        memory.map(|memory| &**memory).ok_or(Fault)
+    }
+
+    fn write_accelerator(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
+        self.accelerator(at)?
+            .write(at.instance, at.address, from)
+            .map_err(|_| Fault)
+    }
+}
+
+impl Host for ThisProcess {
+    fn map(&self, address: u64, _len: usize) -> Option<Window> {
+        lock(&self.0.allocations)
+            .get(&address)?
+            .upgrade()
+            .map(Window::of)
+    }
+
+    fn local_address(&self, at: &Segment) -> Option<usize> {
+        (at.memory == MemoryType::HOST).then_some(at.address as usize)
+    }
+
+    fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
+        let Some(address) = self.local_address(at) else {
+            return self
+                .accelerator(at)?
+                .read(at.instance, at.address, into)
+                .map_err(|_| Fault);
+        };
+        let ours = part(into.as_mut_ptr().expose_provenance(), into.len());
+        kernel_copy(
+            libc::process_vm_readv,
+            &[ours],
+            &[part(address, into.len())],
+        )
+    }
+
+    fn write(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
+        let (mut ours, mut theirs) = (
+            SmallVec::<[iovec; 72]>::new(),
+            SmallVec::<[iovec; 72]>::new(),
+        );
+        for (at, from) in pieces {
+            let Some(address) = self.local_address(at) else {
+                self.write_accelerator(at, from)?;
+                continue;
+            };
+            ours.push(part(from.as_ptr().expose_provenance(), from.len()));
+            // The kernel pins pages once for each remote part, so neighbours are joined.
+            match theirs.last_mut() {
+                Some(last) if last.iov_base.addr() + last.iov_len == address => {
+                    last.iov_len += from.len()
+                }
+                _ => theirs.push(part(address, from.len())),
+            }
+        }
+        if ours.is_empty() {
+            Ok(())
+        } else {
+            kernel_copy(libc::process_vm_writev, &ours, &theirs)
+        }
+    }
+
+    fn write_posted(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
+        match self.local_address(at) {
+            None => self.write_accelerator(at, from),
+            Some(0) => Err(Fault),
+            Some(address) => {
+                let into = std::ptr::with_exposed_provenance_mut(address);
+                // SAFETY: the application posted this buffer, and must keep it until it completes.
+                unsafe { std::ptr::copy_nonoverlapping(from.as_ptr(), into, from.len()) };
+                Ok(())
+            }
+        }
+    }
+
+    fn interrupt(&self, vector: Vector) {
+        let event = lock(&self.0.vectors)
+            .get((vector.0 as usize).wrapping_sub(1))
+            .and_then(Weak::upgrade);
+        if let Some(event) = event {
+            event.signal();
+        }
+    }
+
+    /// Nothing more privileged than the process is there to say no.
+    fn may_use(&self, _job: JobId) -> bool {
+        true
+    }
+}

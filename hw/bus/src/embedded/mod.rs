@@ -1,0 +1,207 @@
+//! The embedded bus: a software NIC inside the process.
+//!
+//! A spinning NIC thread for each MPI rank would halve the machine. So the thread that calls the
+//! provider runs the NIC, and a standby thread does only while the application is away.
+
+mod driven;
+mod memory;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+use driven::Driven;
+use memory::{Resources, ThisProcess};
+use uet_driver::Bus;
+use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
+use uet_regmap::PAGE_SIZE;
+use uet_regmap::ids::{ContextId, JobId};
+use uet_regmap::registers::doorbell_page;
+pub use uet_softnic::Link;
+use uet_softnic::fork::{self, PrivateFd};
+use uet_softnic::shared_memory::{Pages, Window, sealed_file};
+use uet_softnic::{EventFd, FunctionConfig, Nic, Turn};
+
+/// The name of the memory file that holds the registers, by which tools find it in `/proc`.
+pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
+const MAX_CONTEXTS: u32 = 4;
+const BAR_SIZE: usize = (1 + MAX_CONTEXTS as usize) * PAGE_SIZE;
+
+/// The NICs that are open, each with the fork generation that opened it.
+static OPEN: Mutex<Vec<(u64, Weak<Driven>)>> = Mutex::new(Vec::new());
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub link: Link,
+    pub default_job: JobId,
+    /// How long a peer may be silent.
+    pub timeout: Duration,
+}
+
+impl Config {
+    pub fn new(link: Link) -> Self {
+        Self {
+            link,
+            default_job: JobId::FALLBACK,
+            timeout: uet_softnic::Config::new(link).timeout,
+        }
+    }
+}
+
+/// The largest packet payload, and so the largest datagram, on a link.
+pub fn largest_payload(link: &Link) -> u32 {
+    link.largest_payload().into()
+}
+
+struct Embedded {
+    driven: Arc<Driven>,
+    resources: Arc<Resources>,
+    bar: PrivateFd,
+    standby: Option<JoinHandle<()>>,
+    generation: u64,
+}
+
+/// Starts a NIC.
+pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
+    let nic_config = uet_softnic::Config {
+        timeout: config.timeout,
+        ..uet_softnic::Config::new(config.link)
+    };
+    let mut nic = Nic::new(&nic_config)?;
+    let bar = sealed_file(REGISTER_FILE, BAR_SIZE)?;
+    let registers = Window::of(Arc::new(Pages::of_file(bar.as_fd(), BAR_SIZE)?));
+    let resources = Arc::new(Resources::default());
+    let function = FunctionConfig {
+        default_job: config.default_job,
+        max_contexts: MAX_CONTEXTS,
+        endpoint_ports: true,
+        accelerator_memory: true,
+        ..FunctionConfig::default()
+    };
+    nic.attach(
+        registers.clone(),
+        Box::new(ThisProcess(resources.clone())),
+        function,
+    );
+    let driven = Arc::new(Driven::new(nic, registers, EventFd::new()?));
+    let standby = Some(spawn_standby(driven.clone())?);
+    let generation = fork::generation();
+    let mut open = lock(&OPEN);
+    open.retain(|(_, driven)| driven.strong_count() > 0);
+    open.push((generation, Arc::downgrade(&driven)));
+    Ok(Arc::new(Embedded {
+        driven,
+        resources,
+        bar,
+        standby,
+        generation,
+    }))
+}
+
+/// The thread is born with every signal blocked, so that none of the application's handlers runs on it.
+fn spawn_standby(driven: Arc<Driven>) -> io::Result<JoinHandle<()>> {
+    // SAFETY: both sets are writable, and zero is a valid value for them.
+    let previous = unsafe {
+        let (mut all, mut previous) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut previous);
+        previous
+    };
+    let spawned = thread::Builder::new()
+        .name("uet-standby".into())
+        .spawn(move || driven.stand_by());
+    // SAFETY: the set is the one that the first call filled.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const previous, ptr::null_mut()) };
+    spawned
+}
+
+/// Closes the NICs of domains that are still open at exit, so that messages already accepted
+/// arrive, and no thread touches the application's memory while the process ends.
+pub fn flush_at_exit() {
+    // In a forked child the lock may have been taken for good.
+    let Ok(mut open) = OPEN.try_lock().map(|mut open| mem::take(&mut *open)) else {
+        return;
+    };
+    open.retain(|(generation, _)| *generation == fork::generation());
+    for driven in open.iter().filter_map(|(_, driven)| driven.upgrade()) {
+        driven.stop_standby();
+        driven.close();
+    }
+}
+
+impl Embedded {
+    /// The driver gets a mapping of its own, as it would of a PCI device.
+    fn map_page(&self, offset: usize) -> io::Result<Mapping> {
+        let pages = Pages::of_file(self.bar.as_fd(), BAR_SIZE)?;
+        if offset >= BAR_SIZE {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        // SAFETY: the page lies within the mapping, which the `Mapping` keeps.
+        Ok(unsafe { Mapping::new(pages.base().add(offset), PAGE_SIZE, pages) })
+    }
+}
+
+impl Bus for Embedded {
+    fn map_registers(&self) -> io::Result<Mapping> {
+        self.map_page(0)
+    }
+
+    fn map_doorbells(&self, context: ContextId) -> io::Result<Mapping> {
+        self.map_page(doorbell_page(context))
+    }
+
+    fn allocate(&self, len: usize) -> io::Result<DmaMemory> {
+        let pages = Arc::new(Pages::anonymous(len)?);
+        let device_address = self.resources.add_allocation(&pages);
+        // SAFETY: a mapping starts on a page, and the `Mapping` keeps it.
+        Ok(DmaMemory {
+            mapping: unsafe { Mapping::new(pages.base(), len, pages) },
+            device_address,
+        })
+    }
+
+    fn interrupt(&self) -> io::Result<Interrupt> {
+        let event = Arc::new(EventFd::new()?);
+        Ok(Interrupt {
+            vector: self.resources.add_vector(&event),
+            event: Box::new(event),
+        })
+    }
+
+    fn notify(&self, notice: Notice) {
+        match notice {
+            Notice::Transmit => self.driven.post(Turn::Transmit),
+            Notice::Receive => self.driven.post(Turn::Receive),
+            Notice::Poll => self.driven.poll(),
+            Notice::Control => self.driven.control(),
+            Notice::Leaving => self.driven.hand_over(),
+        }
+    }
+
+    fn wait(&self, event: BorrowedFd<'_>, timeout: Option<Duration>) {
+        self.driven.wait(event, timeout);
+    }
+
+    fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) {
+        self.resources.accelerator.get_or_init(|| memory);
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        let standby = self.standby.take();
+        if self.generation != fork::generation() {
+            // The thread and the NIC's state are the parent's.
+            return mem::forget((standby, self.driven.clone()));
+        }
+        self.driven.stop_standby();
+        let _ = standby.map(JoinHandle::join);
+        self.driven.close();
+    }
+}

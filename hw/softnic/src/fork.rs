@@ -1,0 +1,108 @@
+//! Keeps a device's descriptors out of forked children.
+//!
+//! `O_CLOEXEC` covers `exec`. A child that only forks would keep its parent's UDP port bound
+//! after the parent has closed it, so a fork handler closes every [`PrivateFd`] in the child.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+type Registry = BTreeSet<RawFd>;
+
+static GENERATION: AtomicU64 = AtomicU64::new(0);
+static OPEN: Mutex<Registry> = Mutex::new(Registry::new());
+
+thread_local! {
+    /// The registry's lock, held by the forking thread from before the fork until after it.
+    static FORKING: RefCell<Option<MutexGuard<'static, Registry>>> = const { RefCell::new(None) };
+}
+
+/// A number that is different in every forked child.
+#[inline]
+pub fn generation() -> u64 {
+    static HANDLERS: Once = Once::new();
+    HANDLERS.call_once(|| {
+        // SAFETY: the handlers stay loaded, since the library is never unmapped.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    });
+    GENERATION.load(Ordering::Relaxed)
+}
+
+fn registry() -> MutexGuard<'static, Registry> {
+    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn take_lock() -> Option<MutexGuard<'static, Registry>> {
+    FORKING.try_with(RefCell::take).ok().flatten()
+}
+
+extern "C" fn before() {
+    // Thread-locals are gone if the fork comes from an exit handler; the child then keeps its copies.
+    let _ = FORKING.try_with(|slot| slot.replace(Some(registry())));
+}
+
+extern "C" fn in_parent() {
+    drop(take_lock());
+}
+
+extern "C" fn in_child() {
+    GENERATION.fetch_add(1, Ordering::Relaxed);
+    for fd in take_lock()
+        .map(|mut open| std::mem::take(&mut *open))
+        .unwrap_or_default()
+    {
+        // SAFETY: its `PrivateFd` is of an older generation now, and will not close it again.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// A file descriptor that a forked child does not keep. The child must not use an inherited one.
+#[derive(Debug)]
+pub struct PrivateFd {
+    fd: RawFd,
+    generation: u64,
+}
+
+impl PrivateFd {
+    /// Owns the descriptor that `open` returns, or reports `errno` for -1. No fork can come between.
+    ///
+    /// # Safety
+    /// Nothing else may own that descriptor.
+    pub unsafe fn open(open: impl FnOnce() -> RawFd) -> io::Result<Self> {
+        let generation = generation();
+        let mut registry = registry();
+        let fd = open();
+        if fd < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        registry.insert(fd);
+        Ok(Self { fd, generation })
+    }
+}
+
+impl AsRawFd for PrivateFd {
+    fn as_raw_fd(&self) -> RawFd {
+        self.fd
+    }
+}
+
+impl AsFd for PrivateFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor is open until `self` is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.fd) }
+    }
+}
+
+impl Drop for PrivateFd {
+    fn drop(&mut self) {
+        if self.generation == generation() {
+            let mut registry = registry();
+            registry.remove(&self.fd);
+            // SAFETY: `self` owns the descriptor.
+            unsafe { libc::close(self.fd) };
+        }
+    }
+}

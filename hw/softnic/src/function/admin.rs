@@ -1,0 +1,501 @@
+//! Admin commands.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use uet_pds::{Instant, PortId};
+use uet_regmap::PAGE_SIZE;
+use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX};
+use uet_regmap::admin::{self, AdminOpcode as Op, AdminSlot, Command, JobScope, Placement, Reply};
+use uet_regmap::descriptor::Segment;
+use uet_regmap::ids::{AvId, ContextId, Doorbell, EndpointId, JobId};
+use uet_regmap::registers::doorbell_page;
+use uet_regmap::status::Status;
+use uet_ses::{Fault, Name, Ses};
+use zerocopy::IntoBytes;
+
+use super::context::{Context, EndpointRings, av_slot};
+use super::rings::{AddressVector, Alarm, CompletionRing, CounterMirror, Doorbells, WorkRing};
+use super::{ContextSlot, Function, FunctionId, Hosts, Surroundings};
+use crate::FunctionConfig;
+use crate::net::Network;
+
+/// How long a port outlives its last endpoint, at most, to deliver and acknowledge what is left.
+pub(crate) const LINGER: Duration = Duration::from_secs(2);
+const MAX_AVS: usize = 256;
+const MAX_HELD_JOBS: usize = 4096;
+
+/// The parts of the NIC that commands work on.
+pub(crate) struct Machinery<'a> {
+    pub now: Instant,
+    pub ses: &'a mut Ses,
+    pub hosts: &'a mut Hosts,
+    pub network: &'a mut Network,
+    /// The NIC's own port, once it is open.
+    pub own_port: &'a mut Option<PortId>,
+}
+
+impl Machinery<'_> {
+    pub fn split(&mut self) -> (&mut Ses, Surroundings<'_>) {
+        (
+            self.ses,
+            Surroundings {
+                hosts: self.hosts,
+                network: self.network,
+            },
+        )
+    }
+
+    pub fn dismantle(&mut self, context: &Context) {
+        let now = self.now;
+        let (ses, mut world) = self.split();
+        ses.destroy_context(now, &mut world, context.key);
+        self.hosts.set_owner(context.key, None);
+        context
+            .endpoints
+            .iter()
+            .for_each(|endpoint| self.leave_port(endpoint.port));
+    }
+
+    fn join_port(&mut self, number: Option<u16>) -> io::Result<PortId> {
+        let id = match (number, *self.own_port) {
+            (Some(number), _) => self.network.open_port(number)?,
+            (None, Some(id)) => id,
+            (None, None) => *self.own_port.insert(self.network.open_port(0)?),
+        };
+        self.network.port_mut(id).endpoints += 1;
+        Ok(id)
+    }
+
+    fn leave_port(&mut self, id: PortId) {
+        let port = self.network.port_mut(id);
+        port.endpoints -= 1;
+        if port.endpoints == 0 && *self.own_port != Some(id) {
+            self.close_port(id);
+        }
+    }
+
+    /// Lets the port's PDCs finish, and has it closed then.
+    pub fn close_port(&mut self, id: PortId) {
+        let now = self.now;
+        self.network.port_mut(id).closes_by = Some(now + LINGER);
+        let (ses, mut world) = self.split();
+        ses.drain_port(now, &mut world, id);
+    }
+}
+
+fn body<C: Command>(slot: &AdminSlot) -> C {
+    let mut command = C::new_zeroed();
+    let bytes = command.as_mut_bytes();
+    bytes.copy_from_slice(&slot.command.as_bytes()[..bytes.len()]);
+    command
+}
+
+fn created(handle: u32, doorbells: [Doorbell; 2]) -> Reply {
+    Reply {
+        handle,
+        doorbells,
+        ..Reply::default()
+    }
+}
+
+impl Function {
+    pub(super) fn execute(
+        &mut self,
+        slot: &AdminSlot,
+        machinery: &mut Machinery<'_>,
+    ) -> Result<Reply, Status> {
+        let host = machinery.hosts.of_function(self.id);
+        match slot.opcode {
+            Op::SYNC => {}
+            Op::TEST_DMA => test_dma(host, &body(slot))?,
+            Op::TEST_INTERRUPT => host.interrupt(body::<admin::TestInterrupt>(slot).vector),
+            Op::CREATE_CONTEXT => return self.create_context(machinery),
+            Op::DESTROY_CONTEXT => match self
+                .contexts
+                .get_mut((slot.context.0 as usize).wrapping_sub(1))
+                .map(std::mem::take)
+            {
+                Some(ContextSlot::Running(context)) => machinery.dismantle(&context),
+                Some(ContextSlot::Stopped) => {}
+                Some(ContextSlot::Free) | None => return Err(Status::BAD_HANDLE),
+            },
+            _ => {
+                let context = match self
+                    .contexts
+                    .get_mut((slot.context.0 as usize).wrapping_sub(1))
+                {
+                    Some(ContextSlot::Running(context)) => context,
+                    Some(ContextSlot::Stopped) => return Err(Status::DEVICE_FAILED),
+                    Some(ContextSlot::Free) | None => return Err(Status::BAD_HANDLE),
+                };
+                return Admin {
+                    function: self.id,
+                    config: &self.config,
+                    context,
+                    machinery,
+                }
+                .execute(slot);
+            }
+        }
+        Ok(Reply::default())
+    }
+
+    fn create_context(&mut self, machinery: &mut Machinery<'_>) -> Result<Reply, Status> {
+        let index = self
+            .contexts
+            .iter()
+            .position(|slot| matches!(slot, ContextSlot::Free))
+            .ok_or(Status::LIMIT)?;
+        let id = ContextId(index as u32 + 1);
+        let key = machinery.ses.create_context(self.config.limits);
+        machinery.hosts.set_owner(key, Some((self.id, id)));
+        let doorbells = Doorbells::new(self.registers.bar.clone(), doorbell_page(id));
+        self.contexts[index] = ContextSlot::Running(Box::new(Context::new(key, doorbells)));
+        self.registers.set_context_status(id, Status::OK);
+        Ok(created(id.0, Default::default()))
+    }
+}
+
+fn test_dma(host: &dyn crate::Host, command: &admin::TestDma) -> Result<(), Status> {
+    let mut page = [0; PAGE_SIZE];
+    let bytes = page
+        .get_mut(..command.length as usize)
+        .ok_or(Status::BAD_FIELD)?;
+    let segment = |address: u64| {
+        address
+            .checked_add(command.length)
+            .ok_or(Status::BAD_FIELD)?;
+        Ok(Segment {
+            address,
+            length: command.length,
+            ..Segment::default()
+        })
+    };
+    let (source, destination) = (segment(command.source)?, segment(command.destination)?);
+    host.read(&source, bytes)
+        .and_then(|()| host.write(&[(destination, bytes)]))
+        .map_err(|Fault| Status::LOCAL_FAULT)
+}
+
+/// A command within one context.
+struct Admin<'a, 'b> {
+    function: FunctionId,
+    config: &'a FunctionConfig,
+    context: &'a mut Context,
+    machinery: &'a mut Machinery<'b>,
+}
+
+impl Admin<'_, '_> {
+    fn execute(&mut self, slot: &AdminSlot) -> Result<Reply, Status> {
+        match slot.opcode {
+            Op::CREATE_CQ => self.create_cq(&body(slot)),
+            Op::CREATE_COUNTER => self.create_counter(&body(slot)),
+            Op::CREATE_AV => self.create_av(),
+            Op::CREATE_ENDPOINT => self.create_endpoint(&body(slot)),
+            Op::CREATE_REGION => self.create_region(&body(slot)),
+            _ => self.change(slot).map(|()| Reply::default()),
+        }
+    }
+
+    fn change(&mut self, slot: &AdminSlot) -> Result<(), Status> {
+        let (key, now) = (self.context.key, self.machinery.now);
+        let (ses, mut world) = self.machinery.split();
+        match slot.opcode {
+            Op::HOLD_JOB => self.hold_job(body::<admin::HoldJob>(slot).job),
+            Op::RELEASE_JOB => self.release_job(body::<admin::ReleaseJob>(slot).job),
+            Op::DESTROY_CQ => self.destroy_cq(&body(slot)),
+            Op::DESTROY_COUNTER => self.destroy_counter(&body(slot)),
+            Op::UPDATE_COUNTER => ses.update_counter(now, &mut world, key, &body(slot)),
+            Op::DROP_TRIGGERED => ses.drop_triggered(key, &body(slot)),
+            Op::EXTEND_AV => self.extend_av(&body(slot)),
+            Op::DESTROY_AV => self.destroy_av(body::<admin::DestroyAv>(slot).av),
+            Op::ADD_ENDPOINT_JOB => self.add_endpoint_job(&body(slot)),
+            Op::ENABLE_ENDPOINT => self.enable_endpoint(&body(slot)),
+            Op::SET_MULTI_RECV_MINIMUM => {
+                let command: admin::SetMultiRecvMinimum = body(slot);
+                ses.set_multi_recv_minimum(key, command.endpoint, command.minimum)
+            }
+            Op::DESTROY_ENDPOINT => {
+                self.destroy_endpoint(body::<admin::DestroyEndpoint>(slot).endpoint)
+            }
+            Op::BIND_REGION_COUNTER => ses.bind_region_counter(key, &body(slot)),
+            Op::DESTROY_REGION => {
+                ses.destroy_region(key, body::<admin::DestroyRegion>(slot).region)
+            }
+            _ => Err(Status::BAD_OPCODE),
+        }
+    }
+
+    fn host(&self) -> &dyn crate::Host {
+        self.machinery.hosts.of_function(self.function)
+    }
+
+    fn hold_job(&mut self, job: JobId) -> Result<(), Status> {
+        if !job.is_valid() {
+            return Err(Status::BAD_FIELD);
+        } else if !self.host().may_use(job) {
+            return Err(Status::JOB_DENIED);
+        } else if self.context.jobs.len() >= MAX_HELD_JOBS && !self.context.jobs.contains_key(&job)
+        {
+            return Err(Status::LIMIT);
+        }
+        let holds = self.context.jobs.entry(job).or_insert(0);
+        *holds = holds.saturating_add(1);
+        Ok(())
+    }
+
+    fn release_job(&mut self, job: JobId) -> Result<(), Status> {
+        let holds = self.context.jobs.get_mut(&job).ok_or(Status::BAD_HANDLE)?;
+        *holds -= 1;
+        if *holds == 0 {
+            self.context.jobs.remove(&job);
+        }
+        Ok(())
+    }
+
+    fn check_job(&self, job: JobId) -> Result<(), Status> {
+        if self.context.jobs.contains_key(&job) && self.host().may_use(job) {
+            Ok(())
+        } else {
+            Err(Status::JOB_DENIED)
+        }
+    }
+
+    /// Takes two doorbells for the object that `create` makes.
+    fn with_doorbells<T>(
+        &mut self,
+        create: impl FnOnce(&mut Self) -> Result<T, Status>,
+    ) -> Result<(T, [Doorbell; 2]), Status> {
+        let doorbells = self.context.doorbells.take()?;
+        create(self)
+            .map(|made| (made, doorbells))
+            .inspect_err(|_| self.context.doorbells.give(doorbells))
+    }
+
+    fn create_cq(&mut self, command: &admin::CreateCq) -> Result<Reply, Status> {
+        let window = CompletionRing::map(self.host(), &command.ring)?;
+        let (id, doorbells) =
+            self.with_doorbells(|admin| admin.machinery.ses.create_cq(admin.context.key))?;
+        let ring = CompletionRing::new(
+            window,
+            command.ring.entries,
+            Alarm::new(command.vector, doorbells),
+        );
+        self.context.cqs.insert(id, ring);
+        Ok(created(id.0, doorbells))
+    }
+
+    fn destroy_cq(&mut self, command: &admin::DestroyCq) -> Result<(), Status> {
+        self.machinery
+            .ses
+            .destroy_cq(self.context.key, command.cq)?;
+        let ring = self
+            .context
+            .cqs
+            .remove(&command.cq)
+            .ok_or(Status::BAD_HANDLE)?;
+        self.context.doorbells.give(ring.alarm.doorbells);
+        Ok(())
+    }
+
+    fn create_counter(&mut self, command: &admin::CreateCounter) -> Result<Reply, Status> {
+        let window = CounterMirror::map(self.host(), command.address)?;
+        let counts_bytes = command.counts_bytes != 0;
+        let (id, doorbells) = self.with_doorbells(|admin| {
+            admin
+                .machinery
+                .ses
+                .create_counter(admin.context.key, counts_bytes)
+        })?;
+        self.context.counters.insert(
+            id,
+            CounterMirror::new(window, Alarm::new(command.vector, doorbells)),
+        );
+        Ok(created(id.0, doorbells))
+    }
+
+    fn destroy_counter(&mut self, command: &admin::DestroyCounter) -> Result<(), Status> {
+        let now = self.machinery.now;
+        let (ses, mut world) = self.machinery.split();
+        ses.destroy_counter(now, &mut world, self.context.key, command.counter)?;
+        let mirror = self
+            .context
+            .counters
+            .remove(&command.counter)
+            .ok_or(Status::BAD_HANDLE)?;
+        self.context.doorbells.give(mirror.alarm.doorbells);
+        Ok(())
+    }
+
+    fn create_av(&mut self) -> Result<Reply, Status> {
+        if self.context.avs.len() >= MAX_AVS {
+            return Err(Status::LIMIT);
+        }
+        Ok(created(
+            self.context.avs.insert(AddressVector::default()) as u32 + 1,
+            Default::default(),
+        ))
+    }
+
+    fn extend_av(&mut self, command: &admin::ExtendAv) -> Result<(), Status> {
+        let av = self
+            .context
+            .avs
+            .get_mut(av_slot(command.av))
+            .ok_or(Status::BAD_HANDLE)?;
+        av.extend(
+            self.machinery.hosts.of_function(self.function),
+            command.address,
+        )
+    }
+
+    fn destroy_av(&mut self, id: AvId) -> Result<(), Status> {
+        if self
+            .context
+            .endpoints
+            .iter()
+            .any(|endpoint| endpoint.av == Some(id))
+        {
+            return Err(Status::BUSY);
+        }
+        self.context
+            .avs
+            .try_remove(av_slot(id))
+            .map(drop)
+            .ok_or(Status::BAD_HANDLE)
+    }
+
+    fn create_endpoint(&mut self, command: &admin::CreateEndpoint) -> Result<Reply, Status> {
+        let (mut tx, mut rx) = (
+            WorkRing::new(self.host(), &command.tx)?,
+            WorkRing::new(self.host(), &command.rx)?,
+        );
+        let number = match command.placement {
+            Placement::ANY | Placement::NAMED => None,
+            Placement::OWN_PORT if self.config.endpoint_ports => Some(command.port),
+            Placement::OWN_PORT => return Err(Status::UNSUPPORTED),
+            _ => return Err(Status::BAD_FIELD),
+        };
+        let port =
+            self.machinery
+                .join_port(number)
+                .map_err(|error| match error.raw_os_error() {
+                    Some(libc::EADDRINUSE) => Status::ADDRESS_IN_USE,
+                    Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
+                        Status::LIMIT
+                    }
+                    _ => Status::ADDRESS_UNAVAILABLE,
+                })?;
+        let made = self.with_doorbells(|admin| {
+            let name = admin.choose_name(port, command)?;
+            Ok((
+                admin
+                    .machinery
+                    .ses
+                    .create_endpoint(admin.context.key, name, command.kind)?,
+                name,
+            ))
+        });
+        let ((id, name), doorbells) = made.inspect_err(|_| self.machinery.leave_port(port))?;
+        [tx.doorbell, rx.doorbell] = doorbells;
+        self.context.endpoints.push(EndpointRings {
+            id,
+            port,
+            tx,
+            rx,
+            av: None,
+        });
+        let network = &mut *self.machinery.network;
+        let fep = SocketAddr::new(network.link.ip, network.port_mut(port).number);
+        Ok(Reply {
+            address: EndpointAddress::new(fep, name.pid, name.index),
+            ..created(id.0, doorbells)
+        })
+    }
+
+    fn choose_name(
+        &mut self,
+        port: PortId,
+        command: &admin::CreateEndpoint,
+    ) -> Result<Name, Status> {
+        if command.placement != Placement::ANY {
+            return Ok(Name {
+                port,
+                pid: command.pid,
+                index: command.index,
+            });
+        }
+        let indices =
+            (0..=MAX_PID_OR_INDEX).map(|step| (self.context.next_index + step) & MAX_PID_OR_INDEX);
+        let mut names = indices.map(|index| Name {
+            port,
+            pid: self.config.pid,
+            index,
+        });
+        let name = names
+            .find(|name| !self.machinery.ses.is_name_taken(name))
+            .ok_or(Status::LIMIT)?;
+        self.context.next_index = name.index + 1;
+        Ok(name)
+    }
+
+    fn add_endpoint_job(&mut self, command: &admin::AddEndpointJob) -> Result<(), Status> {
+        self.check_job(command.job)?;
+        self.machinery
+            .ses
+            .add_endpoint_job(self.context.key, command.endpoint, command.job)
+    }
+
+    fn position_of(&self, id: EndpointId) -> Result<usize, Status> {
+        self.context
+            .endpoints
+            .iter()
+            .position(|endpoint| endpoint.id == id)
+            .ok_or(Status::BAD_HANDLE)
+    }
+
+    fn enable_endpoint(&mut self, command: &admin::EnableEndpoint) -> Result<(), Status> {
+        let position = self.position_of(command.endpoint)?;
+        self.context
+            .avs
+            .get(av_slot(command.av))
+            .ok_or(Status::BAD_HANDLE)?;
+        self.machinery
+            .ses
+            .enable_endpoint(self.context.key, command)?;
+        self.context.endpoints[position].av = Some(command.av);
+        Ok(())
+    }
+
+    fn destroy_endpoint(&mut self, id: EndpointId) -> Result<(), Status> {
+        let (position, now) = (self.position_of(id)?, self.machinery.now);
+        let (ses, mut world) = self.machinery.split();
+        ses.destroy_endpoint(now, &mut world, self.context.key, id)?;
+        // Its pauses must be lifted while its address vector can still be found.
+        if let Some(av) = self.context.av_of(id) {
+            ses.pauses()
+                .iter()
+                .filter(|change| change.endpoint == id)
+                .for_each(|change| av.set_pause(change));
+        }
+        let rings = self.context.endpoints.swap_remove(position);
+        self.context
+            .doorbells
+            .give([rings.tx.doorbell, rings.rx.doorbell]);
+        self.machinery.leave_port(rings.port);
+        Ok(())
+    }
+
+    fn create_region(&mut self, command: &admin::CreateRegion) -> Result<Reply, Status> {
+        if command.scope == JobScope::ONE {
+            self.check_job(command.job)?;
+        }
+        let id = self
+            .machinery
+            .ses
+            .create_region(self.context.key, command)?;
+        Ok(created(id.0, Default::default()))
+    }
+}

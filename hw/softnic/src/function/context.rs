@@ -1,0 +1,169 @@
+//! What a context has in host memory, and fetching its descriptors.
+
+use hashbrown::HashMap;
+use slab::Slab;
+use uet_pds::{Instant, PortId};
+use uet_regmap::descriptor::{
+    MAX_INLINE, MAX_SEGMENTS, RxDescriptor, RxFlags, Segment, TxDescriptor, TxFlags,
+};
+use uet_regmap::ids::{AvId, CounterId, CqId, EndpointId, JobId};
+use uet_regmap::status::Status;
+use uet_ses::{ContextKey, Host, Ses};
+use zerocopy::IntoBytes;
+
+use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, WorkRing};
+
+pub(crate) struct EndpointRings {
+    pub id: EndpointId,
+    pub port: PortId,
+    pub tx: WorkRing,
+    pub rx: WorkRing,
+    /// None until the endpoint is enabled.
+    pub av: Option<AvId>,
+}
+
+/// The transmit descriptors that one pass fetched.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fetched {
+    pub count: u32,
+    pub bytes: u64,
+}
+
+pub(crate) struct Context {
+    pub key: ContextKey,
+    pub doorbells: Doorbells,
+    pub endpoints: Vec<EndpointRings>,
+    pub cqs: HashMap<CqId, CompletionRing>,
+    pub counters: HashMap<CounterId, CounterMirror>,
+    /// By handle, less one.
+    pub avs: Slab<AddressVector>,
+    /// The jobs held, and how often each.
+    pub jobs: HashMap<JobId, u32>,
+    /// The next resource index to try, so that a closed endpoint's is not soon reused.
+    pub next_index: u16,
+    /// Why the context must be stopped.
+    pub fault: Option<Status>,
+}
+
+pub(crate) fn av_slot(id: AvId) -> usize {
+    (id.0 as usize).wrapping_sub(1)
+}
+
+impl Context {
+    pub fn new(key: ContextKey, doorbells: Doorbells) -> Self {
+        let (endpoints, cqs, counters, avs, jobs) = Default::default();
+        Self {
+            key,
+            doorbells,
+            endpoints,
+            cqs,
+            counters,
+            avs,
+            jobs,
+            next_index: 0,
+            fault: None,
+        }
+    }
+
+    /// Fetches what has been posted and there is room for. `body` is working space.
+    #[inline]
+    pub fn fetch(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        host: &mut impl Host,
+        body: &mut [u8; MAX_INLINE],
+        fetched: &mut Fetched,
+    ) -> Result<(), Status> {
+        for endpoint in &mut self.endpoints {
+            let (rx, tx) = (
+                endpoint.rx.posted(&self.doorbells)?,
+                endpoint.tx.posted(&self.doorbells)?,
+            );
+            if rx == 0 && tx == 0 {
+                continue;
+            }
+            let av = &self.avs[av_slot(endpoint.av.ok_or(Status::BAD_STATE)?)];
+            endpoint.fetch_receives(now, ses, host, av, rx)?;
+            endpoint.fetch_transmits(now, ses, host, av, (tx, body), fetched)?;
+        }
+        Ok(())
+    }
+
+    pub fn av_of(&self, endpoint: EndpointId) -> Option<&AddressVector> {
+        self.avs.get(av_slot(
+            self.endpoints
+                .iter()
+                .find(|rings| rings.id == endpoint)?
+                .av?,
+        ))
+    }
+}
+
+impl EndpointRings {
+    fn fetch_receives(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        host: &mut impl Host,
+        av: &AddressVector,
+        mut posted: u32,
+    ) -> Result<(), Status> {
+        while posted > 0 && ses.can_receive(self.id) {
+            let descriptor: RxDescriptor = self.rx.descriptor();
+            let mut segments = [Segment::default(); MAX_SEGMENTS];
+            let segments = segments
+                .get_mut(..descriptor.segments.into())
+                .ok_or(Status::BAD_FIELD)?;
+            posted = posted
+                .checked_sub(descriptor.units())
+                .ok_or(Status::BAD_DOORBELL)?;
+            self.rx
+                .copy(size_of::<RxDescriptor>(), segments.as_mut_bytes());
+            self.rx.free(descriptor.units());
+            let directed = descriptor.flags.contains(RxFlags::DIRECTED);
+            let peer = if directed {
+                av.peer(descriptor.peer)
+            } else {
+                None
+            };
+            ses.post_receive(now, host, self.id, (&descriptor, segments), peer.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn fetch_transmits(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        host: &mut impl Host,
+        av: &AddressVector,
+        (mut posted, body): (u32, &mut [u8; MAX_INLINE]),
+        fetched: &mut Fetched,
+    ) -> Result<(), Status> {
+        while posted > 0 && ses.can_transmit(self.id) {
+            let descriptor: TxDescriptor = self.tx.descriptor();
+            if descriptor.flags.contains(TxFlags::INLINE) && descriptor.segments != 0 {
+                return Err(Status::BAD_FIELD);
+            }
+            let body = body
+                .get_mut(..descriptor.body_size())
+                .ok_or(Status::BAD_FIELD)?;
+            posted = posted
+                .checked_sub(descriptor.units())
+                .ok_or(Status::BAD_DOORBELL)?;
+            self.tx.copy(size_of::<TxDescriptor>(), body);
+            self.tx.free(descriptor.units());
+            ses.post_transmit(
+                now,
+                host,
+                self.id,
+                (&descriptor, body),
+                av.peer(descriptor.peer).as_ref(),
+            )?;
+            fetched.count += 1;
+            fetched.bytes += u64::from(descriptor.length);
+        }
+        Ok(())
+    }
+}

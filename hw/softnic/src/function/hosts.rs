@@ -1,0 +1,82 @@
+//! Finds the host behind a context, for the semantic sublayer.
+
+use slab::Slab;
+use uet_pds::Path;
+use uet_regmap::descriptor::Segment;
+use uet_regmap::ids::ContextId;
+use uet_ses::{ContextKey, Fault};
+
+use super::FunctionId;
+use crate::Host;
+use crate::net::Network;
+
+#[derive(Default)]
+pub(crate) struct Hosts {
+    /// By function.
+    pub hosts: Slab<Box<dyn Host>>,
+    /// By the slot of a context's key.
+    owners: Vec<Option<(FunctionId, ContextId)>>,
+}
+
+impl Hosts {
+    pub fn set_owner(&mut self, key: ContextKey, owner: Option<(FunctionId, ContextId)>) {
+        self.owners
+            .resize(self.owners.len().max(key.slot() + 1), None);
+        self.owners[key.slot()] = owner;
+    }
+
+    #[inline]
+    pub fn owner(&self, key: ContextKey) -> Option<(FunctionId, ContextId)> {
+        *self.owners.get(key.slot())?
+    }
+
+    #[inline]
+    pub fn of_function(&self, function: FunctionId) -> &dyn Host {
+        &*self.hosts[function.0]
+    }
+
+    #[inline]
+    fn of_context(&self, key: ContextKey) -> Result<&dyn Host, Fault> {
+        self.owner(key)
+            .map(|(function, _)| self.of_function(function))
+            .ok_or(Fault)
+    }
+
+    #[inline]
+    pub fn local_address(&self, owner: ContextKey, at: &Segment) -> Option<usize> {
+        self.of_context(owner).ok()?.local_address(at)
+    }
+
+    pub fn read(&self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
+        self.of_context(owner)?.read(at, into)
+    }
+}
+
+/// The world as the semantic sublayer sees it.
+pub(crate) struct Surroundings<'a> {
+    pub hosts: &'a Hosts,
+    pub network: &'a mut Network,
+}
+
+impl uet_ses::Host for Surroundings<'_> {
+    fn read(&mut self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
+        self.hosts.read(owner, at, into)
+    }
+
+    #[inline]
+    fn write_posted(&mut self, owner: ContextKey, at: &Segment, from: &[u8]) -> Result<(), Fault> {
+        self.hosts.of_context(owner)?.write_posted(at, from)
+    }
+
+    fn write_region(
+        &mut self,
+        owner: ContextKey,
+        pieces: &[(Segment, &[u8])],
+    ) -> Result<(), Fault> {
+        self.hosts.of_context(owner)?.write(pieces)
+    }
+
+    fn payload_size(&mut self, path: &Path) -> Option<u16> {
+        self.network.payload_size(path.remote)
+    }
+}

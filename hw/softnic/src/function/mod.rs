@@ -1,0 +1,204 @@
+//! A function: one driver's registers, admin queue and contexts.
+
+mod admin;
+mod context;
+mod hosts;
+mod registers;
+mod rings;
+
+use std::mem::offset_of;
+
+pub(crate) use admin::Machinery;
+pub(crate) use context::{Context, Fetched};
+pub(crate) use hosts::{Hosts, Surroundings};
+use registers::Registers;
+use uet_regmap::PAGE_SIZE;
+use uet_regmap::admin::{ADMIN_SLOTS, AdminSlot, Reply};
+use uet_regmap::ids::ContextId;
+use uet_regmap::registers::{self as map, DeviceStatus};
+use uet_regmap::status::Status;
+use zerocopy::IntoBytes;
+
+use crate::FunctionConfig;
+use crate::net::Network;
+use crate::shared_memory::Window;
+
+/// A function of a NIC, from [`crate::Nic::attach`] until [`crate::Nic::detach`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FunctionId(pub(crate) usize);
+
+#[derive(Default)]
+pub(crate) enum ContextSlot {
+    #[default]
+    Free,
+    Running(Box<Context>),
+    /// It has lost all that it owned, and waits for DESTROY_CONTEXT.
+    Stopped,
+}
+
+pub(crate) struct Function {
+    pub id: FunctionId,
+    pub config: FunctionConfig,
+    pub registers: Registers,
+    /// By context ID, less one.
+    pub contexts: Vec<ContextSlot>,
+    admin_queue: Option<Window>,
+    /// The device's own copies of its answering registers, which the driver could overwrite.
+    resets_done: u32,
+    commands_done: u32,
+}
+
+impl Function {
+    pub fn new(id: FunctionId, bar: Window, mut config: FunctionConfig, network: &Network) -> Self {
+        let pages = (bar.size() / PAGE_SIZE).saturating_sub(1) as u32;
+        config.max_contexts = config.max_contexts.min(pages).min(map::CONTEXT_LIMIT);
+        let registers = Registers { bar };
+        registers.describe(&config, network);
+        let contexts = (0..config.max_contexts)
+            .map(|_| ContextSlot::Free)
+            .collect();
+        Self {
+            id,
+            config,
+            registers,
+            contexts,
+            admin_queue: None,
+            resets_done: 0,
+            commands_done: 0,
+        }
+    }
+
+    #[inline]
+    pub fn context_mut(&mut self, id: ContextId) -> Option<&mut Context> {
+        match self.contexts.get_mut((id.0 as usize).wrapping_sub(1)) {
+            Some(ContextSlot::Running(context)) => Some(context),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn running(&mut self) -> impl Iterator<Item = &mut Context> {
+        self.contexts.iter_mut().filter_map(|slot| match slot {
+            ContextSlot::Running(context) => Some(&mut **context),
+            _ => None,
+        })
+    }
+
+    /// The running count of admin commands. Rings fetched after this call hold every descriptor
+    /// that was posted before those commands.
+    pub fn commands_posted(&self) -> u32 {
+        self.registers.read(map::ADMIN_DOORBELL)
+    }
+
+    pub fn has_commands(&self, posted: u32) -> bool {
+        posted != self.commands_done
+    }
+
+    /// Answers the control registers, and the admin commands up to the count `posted`. Returns
+    /// whether there was anything to answer.
+    pub fn serve_control(&mut self, posted: u32, machinery: &mut Machinery<'_>) -> bool {
+        self.registers
+            .write(map::SCRATCH_ECHO, self.registers.read(map::SCRATCH));
+        let request = self.registers.read(map::RESET_REQUEST);
+        if request != self.resets_done {
+            self.reset(request, machinery);
+            return true;
+        }
+        let Some(queue) = self
+            .admin_queue
+            .clone()
+            .filter(|_| posted != self.commands_done)
+        else {
+            return false;
+        };
+        if posted.wrapping_sub(self.commands_done) > ADMIN_SLOTS {
+            self.fail(machinery);
+            return true;
+        }
+        while self.commands_done != posted {
+            let offset = (self.commands_done % ADMIN_SLOTS) as usize * size_of::<AdminSlot>();
+            let (status, reply) = match self.execute(&queue.read(offset), machinery) {
+                Ok(reply) => (Status::OK, reply),
+                Err(status) => (status, Reply::default()),
+            };
+            queue.copy_in(offset + offset_of!(AdminSlot, status), status.as_bytes());
+            queue.copy_in(offset + offset_of!(AdminSlot, reply), reply.as_bytes());
+            self.commands_done = self.commands_done.wrapping_add(1);
+        }
+        true
+    }
+
+    /// Tells the driver of the commands answered, once their effects are in host memory.
+    pub fn announce_commands(&self) {
+        self.registers.write(map::ADMIN_DONE, self.commands_done);
+    }
+
+    fn reset(&mut self, request: u32, machinery: &mut Machinery<'_>) {
+        self.destroy_contexts(machinery);
+        let base = u64::from(self.registers.read(map::ADMIN_BASE_HIGH)) << 32
+            | u64::from(self.registers.read(map::ADMIN_BASE_LOW));
+        let host = machinery.hosts.of_function(self.id);
+        self.admin_queue = if base == 0 {
+            None
+        } else {
+            host.map(base, PAGE_SIZE)
+                .filter(|queue| queue.size() >= PAGE_SIZE)
+        };
+        (self.resets_done, self.commands_done) = (request, 0);
+        self.registers.write(map::ADMIN_DOORBELL, 0);
+        self.registers.write(map::ADMIN_DONE, 0);
+        self.registers.set_status(match (&self.admin_queue, base) {
+            (Some(_), _) => DeviceStatus::READY,
+            (None, 0) => DeviceStatus::empty(),
+            (None, _) => DeviceStatus::FAILED,
+        });
+        self.registers.write(map::RESET_DONE, request);
+    }
+
+    /// Stops the whole function until its next reset.
+    pub fn fail(&mut self, machinery: &mut Machinery<'_>) {
+        for index in 0..self.contexts.len() {
+            self.stop_context(
+                ContextId(index as u32 + 1),
+                Status::DEVICE_FAILED,
+                machinery,
+            );
+        }
+        self.admin_queue = None;
+        self.registers.set_status(DeviceStatus::FAILED);
+    }
+
+    pub fn destroy_contexts(&mut self, machinery: &mut Machinery<'_>) {
+        for slot in &mut self.contexts {
+            if let ContextSlot::Running(context) = std::mem::take(slot) {
+                machinery.dismantle(&context);
+            }
+        }
+    }
+
+    /// Stops the contexts that have broken the ABI.
+    pub fn stop_faulty(&mut self, machinery: &mut Machinery<'_>) {
+        for id in (1..=self.contexts.len() as u32).map(ContextId) {
+            if let Some(status) = self.context_mut(id).and_then(|context| context.fault) {
+                self.stop_context(id, status, machinery);
+            }
+        }
+    }
+
+    fn stop_context(&mut self, id: ContextId, status: Status, machinery: &mut Machinery<'_>) {
+        let slot = &mut self.contexts[id.0 as usize - 1];
+        let ContextSlot::Running(context) = slot else {
+            return;
+        };
+        machinery.dismantle(context);
+        self.registers.set_context_status(id, status);
+        // A waiter must wake to see the status.
+        let host = machinery.hosts.of_function(self.id);
+        context.cqs.values().for_each(|cq| cq.alarm.force(host));
+        context
+            .counters
+            .values()
+            .for_each(|counter| counter.alarm.force(host));
+        *slot = ContextSlot::Stopped;
+    }
+}

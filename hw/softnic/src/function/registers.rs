@@ -1,0 +1,99 @@
+//! The device's side of a function's register page.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering;
+
+use uet_regmap::ids::ContextId;
+use uet_regmap::registers::{self as map, Capabilities, DeviceStatus, Register};
+use uet_regmap::statistics::{self, Statistics};
+use uet_regmap::status::Status;
+use uet_regmap::{ABI_MAJOR, ABI_MINOR, IDENTITY};
+use uet_ses::Ses;
+
+use crate::FunctionConfig;
+use crate::net::Network;
+use crate::shared_memory::Window;
+
+pub(crate) struct Registers {
+    /// The register page, and the doorbell pages after it.
+    pub bar: Window,
+}
+
+impl Registers {
+    #[inline]
+    pub fn read(&self, register: Register) -> u32 {
+        self.bar.word(register.offset).load(Ordering::Acquire)
+    }
+
+    pub fn write(&self, register: Register, value: u32) {
+        self.bar
+            .word(register.offset)
+            .store(value, Ordering::Release);
+    }
+
+    /// Fills the registers that never change. The identity comes last, since drivers wait for it.
+    pub fn describe(&self, config: &FunctionConfig, network: &Network) {
+        let link = &network.link;
+        let ip = match link.ip {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) => ip,
+        };
+        let ip: [u32; 4] = zerocopy::transmute!(ip.octets());
+        for (register, value) in [
+            (
+                map::ABI_VERSION,
+                u32::from(ABI_MAJOR) << 16 | u32::from(ABI_MINOR),
+            ),
+            (map::MAX_CONTEXTS, config.max_contexts),
+            (map::MAX_ENDPOINTS, config.limits.endpoints),
+            (map::MAX_CQS, config.limits.cqs),
+            (map::MAX_COUNTERS, config.limits.counters),
+            (map::MAX_REGIONS, config.limits.regions),
+            (map::MAX_JOBS, Ses::MAX_JOBS),
+            (map::DEFAULT_JOB, config.default_job.0),
+            (map::LINK_MTU, link.mtu),
+            (map::LINK_SPEED, link.speed_mbps),
+            (map::LINK_PAYLOAD, link.largest_payload().into()),
+            (map::LINK_IP_0, ip[0]),
+            (map::LINK_IP_1, ip[1]),
+            (map::LINK_IP_2, ip[2]),
+            (map::LINK_IP_3, ip[3]),
+        ] {
+            self.write(register, value);
+        }
+        self.set_capabilities(config, network);
+        self.set_status(DeviceStatus::empty());
+        self.write(map::IDENTITY, IDENTITY);
+    }
+
+    pub fn set_capabilities(&self, config: &FunctionConfig, network: &Network) {
+        let mut capabilities = Capabilities::empty();
+        capabilities.set(Capabilities::ENDPOINT_PORTS, config.endpoint_ports);
+        capabilities.set(Capabilities::ACCELERATOR_MEMORY, config.accelerator_memory);
+        capabilities.set(
+            Capabilities::SEGMENTATION_OFFLOAD,
+            network.segmentation_offload,
+        );
+        capabilities.set(Capabilities::RECEIVE_OFFLOAD, network.receive_offload);
+        self.write(map::CAPABILITIES, capabilities.bits());
+    }
+
+    pub fn set_status(&self, status: DeviceStatus) {
+        self.write(map::STATUS, (status | DeviceStatus::LINK_UP).bits());
+    }
+
+    pub fn set_context_status(&self, context: ContextId, status: Status) {
+        self.bar
+            .word(map::context_status(context))
+            .store(status.0.into(), Ordering::Release);
+    }
+
+    pub fn set_statistics(&self, values: &Statistics) {
+        let values: [u64; size_of::<Statistics>() / 8] = zerocopy::transmute!(*values);
+        for (index, value) in values.into_iter().enumerate() {
+            self.bar
+                .double_word(statistics::BASE + index * 8)
+                .store(value, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! The device's end of rings, counters and address vectors. It believes nothing that it reads.
+
+use std::collections::VecDeque;
+use std::mem::offset_of;
+use std::sync::atomic::{Ordering, fence};
+
+use uet_regmap::address::{self, AvEntry, AvFlags, AvRef, MAX_BLOCKS};
+use uet_regmap::completion::{self, Completion};
+use uet_regmap::ids::{Doorbell, Vector};
+use uet_regmap::ring::{self, CounterValues, MAX_ENTRIES, MIN_UNITS, RingHeader, RingSpec, UNIT};
+use uet_regmap::status::Status;
+use uet_ses::{PauseChange, Peer};
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::Host;
+use crate::shared_memory::Window;
+
+fn map(host: &dyn Host, address: u64, len: usize) -> Result<Window, Status> {
+    host.map(address, len)
+        .filter(|window| window.size() >= len)
+        .ok_or(Status::BAD_RING)
+}
+
+fn check_entries(spec: &RingSpec, min: u32) -> Result<(), Status> {
+    let valid = spec.entries.is_power_of_two() && (min..=MAX_ENTRIES).contains(&spec.entries);
+    if valid {
+        Ok(())
+    } else {
+        Err(Status::BAD_FIELD)
+    }
+}
+
+/// A context's doorbell page.
+pub(crate) struct Doorbells {
+    bar: Window,
+    page: usize,
+    free: Vec<Doorbell>,
+}
+
+impl Doorbells {
+    pub fn new(bar: Window, page: usize) -> Self {
+        Self {
+            bar,
+            page,
+            free: (0..Doorbell::PER_PAGE as u16).rev().map(Doorbell).collect(),
+        }
+    }
+
+    /// Two doorbells that read 0.
+    pub fn take(&mut self) -> Result<[Doorbell; 2], Status> {
+        let pair = *self.free.last_chunk::<2>().ok_or(Status::LIMIT)?;
+        self.free.truncate(self.free.len() - 2);
+        pair.iter().for_each(|bell| {
+            self.bar
+                .word(self.page + bell.offset())
+                .store(0, Ordering::Release)
+        });
+        Ok(pair)
+    }
+
+    pub fn give(&mut self, pair: [Doorbell; 2]) {
+        self.free.extend(pair);
+    }
+
+    /// What the driver wrote before it rang is visible afterwards.
+    #[inline]
+    pub fn read(&self, bell: Doorbell) -> u32 {
+        self.bar
+            .word(self.page + bell.offset())
+            .load(Ordering::Acquire)
+    }
+}
+
+/// A transmit or receive ring.
+pub(crate) struct WorkRing {
+    window: Window,
+    units: u32,
+    fetched: u32,
+    pub doorbell: Doorbell,
+}
+
+impl WorkRing {
+    pub fn new(host: &dyn Host, spec: &RingSpec) -> Result<Self, Status> {
+        check_entries(spec, MIN_UNITS)?;
+        let window = map(host, spec.address, ring::work_ring_size(spec.entries))?;
+        Ok(Self {
+            window,
+            units: spec.entries,
+            fetched: 0,
+            doorbell: Doorbell(0),
+        })
+    }
+
+    /// The units that have been posted and not fetched.
+    #[inline]
+    pub fn posted(&self, doorbells: &Doorbells) -> Result<u32, Status> {
+        Some(doorbells.read(self.doorbell).wrapping_sub(self.fetched))
+            .filter(|&posted| posted <= self.units)
+            .ok_or(Status::BAD_DOORBELL)
+    }
+
+    /// Copies out the next descriptor's bytes from `offset` on, which must fit the ring.
+    #[inline]
+    pub fn copy(&self, offset: usize, into: &mut [u8]) {
+        let size = self.units as usize * UNIT;
+        let start = (self.fetched as usize * UNIT + offset) & (size - 1);
+        if start + into.len() <= size {
+            return self.window.copy_out(size_of::<RingHeader>() + start, into);
+        }
+        let (before_end, wrapped) = into.split_at_mut(size - start);
+        self.window
+            .copy_out(size_of::<RingHeader>() + start, before_end);
+        self.window.copy_out(size_of::<RingHeader>(), wrapped);
+    }
+
+    #[inline]
+    pub fn descriptor<T: FromBytes + IntoBytes>(&self) -> T {
+        let mut descriptor = T::new_zeroed();
+        self.copy(0, descriptor.as_mut_bytes());
+        // The checks that follow must see the copy, not the ring.
+        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+        descriptor
+    }
+
+    #[inline]
+    pub fn free(&mut self, units: u32) {
+        self.fetched = self.fetched.wrapping_add(units);
+        self.window
+            .word(offset_of!(RingHeader, fetched))
+            .store(self.fetched, Ordering::Release);
+    }
+}
+
+/// Raises an object's interrupt once for each time that the driver armed it.
+pub(crate) struct Alarm {
+    vector: Vector,
+    pub doorbells: [Doorbell; 2],
+    answered: u32,
+}
+
+impl Alarm {
+    pub fn new(vector: Vector, doorbells: [Doorbell; 2]) -> Self {
+        Self {
+            vector,
+            doorbells,
+            answered: 0,
+        }
+    }
+
+    /// Raises the interrupt, armed or not.
+    pub fn force(&self, host: &dyn Host) {
+        if !self.vector.is_none() {
+            host.interrupt(self.vector);
+        }
+    }
+
+    /// Follows a change to the object.
+    #[inline]
+    fn sound(&mut self, doorbells: &Doorbells, host: &dyn Host) {
+        if self.vector.is_none() {
+            return;
+        }
+        // Pairs with the driver's barrier between arming and looking again.
+        fence(Ordering::SeqCst);
+        let armed = doorbells.read(self.doorbells[1]);
+        if std::mem::replace(&mut self.answered, armed) != armed {
+            host.interrupt(self.vector);
+        }
+    }
+}
+
+pub(crate) struct CompletionRing {
+    window: Window,
+    entries: u32,
+    written: u32,
+    pub alarm: Alarm,
+}
+
+impl CompletionRing {
+    pub fn map(host: &dyn Host, spec: &RingSpec) -> Result<Window, Status> {
+        check_entries(spec, 1)?;
+        map(
+            host,
+            spec.address,
+            spec.entries as usize * size_of::<Completion>(),
+        )
+    }
+
+    pub fn new(window: Window, entries: u32, alarm: Alarm) -> Self {
+        Self {
+            window,
+            entries,
+            written: 0,
+            alarm,
+        }
+    }
+
+    /// Writes as many completions as there is room for, and returns how many.
+    #[inline]
+    pub fn write(
+        &mut self,
+        backlog: &mut VecDeque<Completion>,
+        doorbells: &Doorbells,
+        host: &dyn Host,
+    ) -> Result<usize, Status> {
+        const PHASE: usize = offset_of!(Completion, phase);
+        let unread = self
+            .written
+            .wrapping_sub(doorbells.read(self.alarm.doorbells[0]));
+        let room = self
+            .entries
+            .checked_sub(unread)
+            .ok_or(Status::BAD_DOORBELL)?;
+        let count = backlog.len().min(room as usize);
+        for completion in backlog.range(..count) {
+            let offset = (self.written & (self.entries - 1)) as usize * size_of::<Completion>();
+            self.window.copy_in(offset, &completion.as_bytes()[..PHASE]);
+            self.window.word(offset + PHASE).store(
+                completion::phase(self.written, self.entries),
+                Ordering::Release,
+            );
+            self.written = self.written.wrapping_add(1);
+        }
+        backlog.drain(..count);
+        if count > 0 {
+            self.alarm.sound(doorbells, host);
+        }
+        Ok(count)
+    }
+}
+
+pub(crate) struct CounterMirror {
+    window: Window,
+    pub alarm: Alarm,
+}
+
+impl CounterMirror {
+    pub fn map(host: &dyn Host, address: u64) -> Result<Window, Status> {
+        map(host, address, size_of::<CounterValues>())
+    }
+
+    pub fn new(window: Window, alarm: Alarm) -> Self {
+        Self { window, alarm }
+    }
+
+    pub fn write(&mut self, values: CounterValues, doorbells: &Doorbells, host: &dyn Host) {
+        self.window
+            .double_word(offset_of!(CounterValues, errors))
+            .store(values.errors, Ordering::Release);
+        self.window
+            .double_word(offset_of!(CounterValues, successes))
+            .store(values.successes, Ordering::Release);
+        self.alarm.sound(doorbells, host);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct AddressVector {
+    blocks: Vec<Window>,
+}
+
+impl AddressVector {
+    pub fn extend(&mut self, host: &dyn Host, address: u64) -> Result<(), Status> {
+        if self.blocks.len() == MAX_BLOCKS {
+            return Err(Status::LIMIT);
+        }
+        self.blocks
+            .push(map(host, address, address::block_size(self.blocks.len()))?);
+        Ok(())
+    }
+
+    fn locate(&self, index: u32) -> Option<(&Window, usize)> {
+        let (block, position) = address::locate(index);
+        Some((self.blocks.get(block)?, position * size_of::<AvEntry>()))
+    }
+
+    #[inline]
+    pub fn peer(&self, peer: AvRef) -> Option<Peer> {
+        let (block, offset) = self.locate(peer.index)?;
+        let entry: AvEntry = block.read(offset);
+        let current = entry.flags.contains(AvFlags::VALID) && entry.generation == peer.generation;
+        current.then_some(Peer {
+            entry,
+            index: peer.index,
+        })
+    }
+
+    pub fn set_pause(&self, change: &PauseChange) {
+        let Some((block, offset)) = self.locate(change.index) else {
+            return;
+        };
+        let bits = block.byte(offset + offset_of!(AvEntry, pause));
+        if change.paused {
+            bits.fetch_or(change.class.bits(), Ordering::Relaxed);
+        } else {
+            bits.fetch_and(!change.class.bits(), Ordering::Relaxed);
+        }
+    }
+}

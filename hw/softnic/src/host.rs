@@ -1,0 +1,34 @@
+//! How the NIC reaches the process behind a function.
+
+use uet_regmap::descriptor::Segment;
+use uet_regmap::ids::{JobId, Vector};
+use uet_ses::Fault;
+
+use crate::shared_memory::Window;
+
+/// What a bus does for one function. Addresses come from descriptors, and so may be anything.
+pub trait Host: Send {
+    /// Maps a ring or table that starts on a page, if the driver allocated one there.
+    fn map(&self, address: u64, len: usize) -> Option<Window>;
+
+    /// The segment's address in this process, if the kernel can gather packets straight from it.
+    fn local_address(&self, _at: &Segment) -> Option<usize> {
+        None
+    }
+
+    /// Copies from `at`, which is as long as `into` and may be unmapped.
+    fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault>;
+
+    /// Copies, in order, into memory that may be unmapped or read-only.
+    fn write(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault>;
+
+    /// Copies into a buffer that the process posted, and so promised to keep.
+    fn write_posted(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
+        self.write(&[(*at, from)])
+    }
+
+    fn interrupt(&self, vector: Vector);
+
+    /// Whether the process has been granted a job ID.
+    fn may_use(&self, job: JobId) -> bool;
+}

@@ -1,0 +1,331 @@
+//! Joins consecutive packets into segmented sends.
+//!
+//! Headers and inline payloads are copied into an arena. A payload in this process's memory is
+//! only pointed at, and the kernel gathers it.
+
+use std::io;
+use std::ops::Range;
+
+use libc::iovec;
+use uet_pds::{Entropy, PacketSink, Path};
+use uet_regmap::descriptor::Segment;
+use uet_ses::{Blame, ContextKey};
+
+use super::Network;
+use super::address::RawAddress;
+use crate::function::Hosts;
+
+/// Older kernels take no more segments than this.
+const MAX_PACKETS: usize = 64;
+/// The largest UDP payload over IPv4.
+const MAX_BYTES: usize = 65_507;
+/// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
+const SEND_ATTEMPTS: usize = 4;
+/// Enough of a packet to hold its PDS header.
+const QUOTE: usize = 32;
+
+enum Piece {
+    Arena(Range<usize>),
+    Memory {
+        address: usize,
+        owner: ContextKey,
+        at: Segment,
+        blame: Blame,
+    },
+}
+
+/// The packets of one send: of one size, but for a shorter last one.
+struct Run {
+    path: Path,
+    entropy: Entropy,
+    segment: usize,
+    bytes: usize,
+}
+
+/// Space that is reused from one transmit to the next, and what went wrong in the last.
+#[derive(Default)]
+pub(crate) struct Batch {
+    arena: Vec<u8>,
+    pieces: Vec<Piece>,
+    /// For each packet of the run, where its pieces end.
+    packet_ends: Vec<usize>,
+    parts: Vec<iovec>,
+    /// Transfers whose memory could not be read.
+    pub faults: Vec<Blame>,
+    /// The start of packets that were too large for their path.
+    pub oversized: Vec<(Path, [u8; QUOTE])>,
+}
+
+// SAFETY: `parts` holds pointers only during one send.
+unsafe impl Send for Batch {}
+
+/// Sends the packets that it is given. [`Self::finish`] sends the last of them.
+pub(crate) struct Transmitter<'a> {
+    batch: &'a mut Batch,
+    network: &'a mut Network,
+    hosts: &'a Hosts,
+    run: Option<Run>,
+    /// The packet being written, as a run of its own.
+    packet: Option<Run>,
+    /// Where that packet's pieces start, and whether one could not be read.
+    first_piece: usize,
+    faulted: bool,
+}
+
+impl<'a> Transmitter<'a> {
+    pub fn new(batch: &'a mut Batch, network: &'a mut Network, hosts: &'a Hosts) -> Self {
+        Self {
+            batch,
+            network,
+            hosts,
+            run: None,
+            packet: None,
+            first_piece: 0,
+            faulted: false,
+        }
+    }
+
+    pub fn finish(mut self) {
+        self.flush();
+        self.batch.arena.clear();
+    }
+
+    fn grow(&mut self, len: usize) {
+        if let Some(packet) = &mut self.packet {
+            packet.bytes += len;
+        }
+    }
+
+    /// Adds the arena's bytes from `start` on to the packet.
+    #[inline]
+    fn add_arena(&mut self, start: usize) {
+        let end = self.batch.arena.len();
+        match self.batch.pieces[self.first_piece..].last_mut() {
+            Some(Piece::Arena(range)) => range.end = end,
+            _ => self.batch.pieces.push(Piece::Arena(start..end)),
+        }
+        self.grow(end - start);
+    }
+
+    fn joins(&self, run: &Run, packet: &Run) -> bool {
+        run.path == packet.path
+            && (packet.entropy == run.entropy || packet.entropy == Entropy::ANY)
+            && packet.bytes <= run.segment
+            && run.bytes == run.segment * self.batch.packet_ends.len()
+            && run.bytes + packet.bytes <= MAX_BYTES
+            && self.batch.packet_ends.len() < MAX_PACKETS
+            && self.network.segmentation_offload
+    }
+
+    fn flush(&mut self) {
+        let Some(run) = self.run.take() else { return };
+        let packets = self.batch.packet_ends.len();
+        let end = self.batch.packet_ends[packets - 1];
+        match self
+            .send(&run, 0..end, packets)
+            .map_err(|error| error.raw_os_error())
+        {
+            Ok(()) => {}
+            // One packet of the run may be to blame, or the route may lack the offload.
+            Err(Some(errno @ (libc::EFAULT | libc::EIO | libc::EINVAL | libc::EMSGSIZE))) => {
+                let all_sent = self.send_singly(&run);
+                self.network.segmentation_offload &=
+                    !(all_sent && packets > 1 && errno != libc::EFAULT && errno != libc::EMSGSIZE);
+            }
+            // Like a loss in the network: the transport's timers decide whether it is fatal.
+            Err(_) => self.network.unsent += packets as u64,
+        }
+        self.batch.pieces.drain(..end);
+        self.batch.packet_ends.clear();
+    }
+
+    #[cold]
+    fn send_singly(&mut self, run: &Run) -> bool {
+        let (mut start, unsent) = (0, self.network.unsent);
+        for packet in 0..self.batch.packet_ends.len() {
+            let pieces = start..self.batch.packet_ends[packet];
+            start = pieces.end;
+            let Err(error) = self.send(run, pieces.clone(), 1) else {
+                continue;
+            };
+            self.network.unsent += 1;
+            match error.raw_os_error() {
+                Some(libc::EFAULT) => self.find_faults(pieces),
+                Some(libc::EMSGSIZE) => self.note_oversized(run.path, pieces.start),
+                _ => {}
+            }
+        }
+        self.network.unsent == unsent
+    }
+
+    fn find_faults(&mut self, pieces: Range<usize>) {
+        for piece in &self.batch.pieces[pieces] {
+            if let Piece::Memory {
+                owner, at, blame, ..
+            } = piece
+                && self
+                    .hosts
+                    .read(*owner, at, &mut vec![0; at.length as usize])
+                    .is_err()
+            {
+                self.batch.faults.push(*blame);
+            }
+        }
+    }
+
+    fn note_oversized(&mut self, path: Path, first_piece: usize) {
+        if let Piece::Arena(headers) = &self.batch.pieces[first_piece]
+            && let Some(quote) = self.batch.arena[headers.clone()].first_chunk()
+        {
+            self.batch.oversized.push((path, *quote));
+        }
+    }
+
+    #[inline]
+    fn send(&mut self, run: &Run, pieces: Range<usize>, packets: usize) -> io::Result<()> {
+        let bytes = self.batch.gather(pieces);
+        let network = &mut *self.network;
+        let destination = RawAddress::new(run.path.remote, &network.link);
+        let port = network.ports.get_mut(run.path.local.0.into());
+        let socket = port
+            .and_then(|port| port.socket(&network.link, run.entropy))
+            .ok_or(io::ErrorKind::NotConnected)?;
+        let segment = (packets > 1).then_some(run.segment as u16);
+        let mut result = Ok(());
+        for _ in 0..SEND_ATTEMPTS {
+            result = socket.send(destination, &self.batch.parts, segment);
+            if !result.as_ref().is_err_and(may_be_about_another_packet) {
+                break;
+            }
+            network.errors_pending = true;
+        }
+        result?;
+        network.sent.batches += 1;
+        network.sent.packets += packets as u64;
+        network.sent.bytes += bytes as u64;
+        Ok(())
+    }
+}
+
+/// Whether an error is one that an ICMP message leaves on the socket for its next call.
+fn may_be_about_another_packet(error: &io::Error) -> bool {
+    let local = [
+        libc::EAGAIN,
+        libc::ENOBUFS,
+        libc::ENOMEM,
+        libc::EFAULT,
+        libc::EINVAL,
+        libc::EIO,
+        libc::EPERM,
+    ];
+    error
+        .raw_os_error()
+        .is_some_and(|errno| !local.contains(&errno))
+}
+
+impl Batch {
+    /// Fills `parts` with as few entries as will do, and returns their size.
+    #[inline]
+    fn gather(&mut self, pieces: Range<usize>) -> usize {
+        self.parts.clear();
+        let mut bytes = 0;
+        for piece in &self.pieces[pieces] {
+            let (address, len) = match piece {
+                Piece::Arena(range) => (
+                    self.arena[range.clone()].as_ptr().expose_provenance(),
+                    range.len(),
+                ),
+                Piece::Memory { address, at, .. } => (*address, at.length as usize),
+            };
+            bytes += len;
+            match self.parts.last_mut() {
+                Some(last) if last.iov_base.addr().wrapping_add(last.iov_len) == address => {
+                    last.iov_len += len
+                }
+                _ => self.parts.push(iovec {
+                    iov_base: std::ptr::with_exposed_provenance_mut(address),
+                    iov_len: len,
+                }),
+            }
+        }
+        bytes
+    }
+}
+
+impl PacketSink for Transmitter<'_> {
+    #[inline]
+    fn begin(&mut self, path: &Path, entropy: Entropy) {
+        self.packet = Some(Run {
+            path: *path,
+            entropy,
+            segment: 0,
+            bytes: 0,
+        });
+        (self.first_piece, self.faulted) = (self.batch.pieces.len(), false);
+    }
+
+    #[inline]
+    fn put(&mut self, bytes: &[u8]) {
+        let start = self.batch.arena.len();
+        self.batch.arena.extend_from_slice(bytes);
+        self.add_arena(start);
+    }
+
+    #[inline]
+    fn end(&mut self) {
+        let Some(packet) = self.packet.take() else {
+            return;
+        };
+        if self.faulted {
+            self.network.unsent += 1;
+            return self.batch.pieces.truncate(self.first_piece);
+        }
+        if self
+            .run
+            .as_ref()
+            .is_some_and(|run| !self.joins(run, &packet))
+        {
+            self.flush();
+        }
+        let entropy = if packet.entropy == Entropy::ANY {
+            Entropy::HOME
+        } else {
+            packet.entropy
+        };
+        self.run
+            .get_or_insert(Run {
+                entropy,
+                segment: packet.bytes,
+                bytes: 0,
+                ..packet
+            })
+            .bytes += packet.bytes;
+        self.batch.packet_ends.push(self.batch.pieces.len());
+    }
+}
+
+impl uet_ses::Link for Transmitter<'_> {
+    #[inline]
+    fn put_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame) {
+        if let Some(address) = self.hosts.local_address(owner, at) {
+            self.batch.pieces.push(Piece::Memory {
+                address,
+                owner,
+                at: *at,
+                blame,
+            });
+            return self.grow(at.length as usize);
+        }
+        let start = self.batch.arena.len();
+        self.batch.arena.resize(start + at.length as usize, 0);
+        if self
+            .hosts
+            .read(owner, at, &mut self.batch.arena[start..])
+            .is_err()
+        {
+            self.batch.faults.push(blame);
+            self.faulted = true;
+        }
+        self.add_arena(start);
+    }
+}

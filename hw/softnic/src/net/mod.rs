@@ -1,0 +1,166 @@
+//! The UDP side of the NIC: its ports, and what it knows about routes.
+
+mod address;
+mod batch;
+mod socket;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use address::RawAddress;
+pub(crate) use batch::{Batch, Transmitter};
+use hashbrown::HashMap;
+use slab::Slab;
+pub(crate) use socket::Socket;
+use uet_pds::{Entropy, Instant, PortId};
+
+use crate::config::payload_for;
+use crate::{Link, clock};
+
+/// Source ports of one home port, its own included.
+pub(crate) const ENTROPIES: u16 = 8;
+/// How long the routes' MTUs are remembered, and for how many peers.
+const ROUTE_LIFETIME: Duration = Duration::from_secs(1);
+const MAX_ROUTES: usize = 4096;
+
+/// A fabric endpoint of this NIC.
+pub(crate) struct Port {
+    pub number: u16,
+    /// By entropy value. The first is the home port's; the others are opened on first use.
+    pub sockets: [Option<Socket>; ENTROPIES as usize],
+    pub endpoints: u32,
+    /// Its last endpoint has gone: it closes when its PDCs have, or at this time.
+    pub closes_by: Option<Instant>,
+}
+
+impl Port {
+    pub fn home(&self) -> Option<&Socket> {
+        self.sockets[0].as_ref()
+    }
+
+    /// The home port's socket stands in for one that cannot be opened.
+    fn socket(&mut self, link: &Link, entropy: Entropy) -> Option<&Socket> {
+        let index = usize::from(entropy.0 % ENTROPIES);
+        if self.sockets[index].is_none() {
+            self.sockets[index] = Socket::open(link, 0).ok();
+        }
+        self.sockets[index].as_ref().or(self.home())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Traffic {
+    pub packets: u64,
+    pub bytes: u64,
+    pub batches: u64,
+}
+
+pub(crate) struct Network {
+    pub link: Link,
+    pub ports: Slab<Port>,
+    /// Connected to each peer in turn, to ask for its route.
+    scout: Socket,
+    routes: HashMap<IpAddr, u16>,
+    routes_expire: Instant,
+    pub segmentation_offload: bool,
+    pub receive_offload: bool,
+    /// What a socket can buffer, and so presumably a peer's.
+    pub buffer_size: u32,
+    /// A socket's error queue may hold reports.
+    pub errors_pending: bool,
+    pub sent: Traffic,
+    pub received: Traffic,
+    pub unsent: u64,
+}
+
+impl Network {
+    pub fn new(link: Link) -> io::Result<Self> {
+        let sample = Socket::open(&link, 0)?;
+        Ok(Self {
+            link,
+            ports: Slab::new(),
+            scout: Socket::plain(&link, 0)?,
+            routes: HashMap::new(),
+            routes_expire: Instant::default(),
+            segmentation_offload: sample.knows_segmentation(),
+            receive_offload: sample.receive_offload,
+            buffer_size: sample.buffer_size()?,
+            errors_pending: false,
+            sent: Traffic::default(),
+            received: Traffic::default(),
+            unsent: 0,
+        })
+    }
+
+    /// Opens a port, any free one for 0, or takes back one that is still closing.
+    pub fn open_port(&mut self, number: u16) -> io::Result<PortId> {
+        if let Some((slot, port)) = self
+            .ports
+            .iter_mut()
+            .find(|(_, port)| port.number == number)
+        {
+            port.closes_by = None;
+            return Ok(PortId(slot as u16));
+        }
+        let socket = Socket::open(&self.link, number)?;
+        let mut port = Port {
+            number: socket.port()?,
+            sockets: Default::default(),
+            endpoints: 0,
+            closes_by: None,
+        };
+        port.sockets[0] = Some(socket);
+        Ok(PortId(self.ports.insert(port) as u16))
+    }
+
+    pub fn port_mut(&mut self, id: PortId) -> &mut Port {
+        &mut self.ports[id.0.into()]
+    }
+
+    #[inline]
+    pub fn socket(&self, port: PortId, entropy: usize) -> Option<&Socket> {
+        self.ports.get(port.0.into())?.sockets[entropy].as_ref()
+    }
+
+    /// Every socket, with its port and its entropy value.
+    pub fn sockets(&self) -> impl Iterator<Item = (PortId, usize, &Socket)> {
+        self.ports.iter().flat_map(|(slot, port)| {
+            let open = port
+                .sockets
+                .iter()
+                .enumerate()
+                .filter_map(|(index, s)| Some((index, s.as_ref()?)));
+            open.map(move |(index, socket)| (PortId(slot as u16), index, socket))
+        })
+    }
+
+    /// The packet payload that fits the route to `peer`, if there is one.
+    pub fn payload_size(&mut self, peer: SocketAddr) -> Option<u16> {
+        let now = clock::now();
+        if now >= self.routes_expire || self.routes.len() >= MAX_ROUTES {
+            self.forget_routes();
+            self.routes_expire = now + ROUTE_LIFETIME;
+        }
+        if peer.is_ipv6() != self.link.ip.is_ipv6()
+            || peer.port() == 0
+            || peer.ip().is_unspecified()
+        {
+            return None;
+        }
+        if let Some(&size) = self.routes.get(&peer.ip()) {
+            return Some(size);
+        }
+        let size = payload_for(
+            self.scout
+                .route_mtu(&RawAddress::new(peer, &self.link))
+                .ok()?,
+        );
+        self.routes.insert(peer.ip(), size);
+        Some(size)
+    }
+
+    pub fn forget_routes(&mut self) {
+        self.routes.clear();
+    }
+}

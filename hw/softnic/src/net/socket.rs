@@ -1,0 +1,285 @@
+//! A UDP socket, with the offloads and error reports that the NIC uses.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
+
+use libc::{c_int, cmsghdr, iovec, msghdr};
+
+use super::address::RawAddress;
+use crate::Link;
+use crate::fork::PrivateFd;
+
+/// Asked of the kernel for each direction. It grants `net.core.rmem_max` and `wmem_max` at most,
+/// unless the process may administer the network.
+const BUFFER_BYTES: c_int = 4 << 20;
+const ECN_CAPABLE: c_int = 0b10;
+const ECN_MARKED: u8 = 0b11;
+
+/// What one read returned: packets of `segment` bytes, of which the last may be shorter.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Received {
+    pub len: usize,
+    pub segment: usize,
+    pub source: SocketAddr,
+    pub marked: bool,
+}
+
+/// The host's word that a packet could not be delivered.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Undeliverable {
+    /// How much of the packet is quoted.
+    pub len: usize,
+    pub destination: SocketAddr,
+    pub errno: i32,
+}
+
+/// Aligned room for a few control messages.
+#[derive(Default)]
+struct Controls([u64; 32]);
+
+pub(crate) struct Socket {
+    fd: PrivateFd,
+    ipv6: bool,
+    /// The kernel joins packets for this socket.
+    pub receive_offload: bool,
+}
+
+fn check(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+fn message(name: &mut RawAddress, parts: &[iovec], controls: &mut [u64]) -> msghdr {
+    // SAFETY: a `msghdr` is plain integers and pointers, for which zero is valid.
+    let mut message: msghdr = unsafe { std::mem::zeroed() };
+    (message.msg_name, message.msg_namelen) = (name.as_mut_ptr().cast(), RawAddress::SIZE);
+    (message.msg_iov, message.msg_iovlen) = (parts.as_ptr().cast_mut(), parts.len() as _);
+    (message.msg_control, message.msg_controllen) =
+        (controls.as_mut_ptr().cast(), size_of_val(controls) as _);
+    message
+}
+
+impl Socket {
+    /// A socket with no options, on `port` of the link's address.
+    pub fn plain(link: &Link, port: u16) -> io::Result<Self> {
+        let ipv6 = link.ip.is_ipv6();
+        let family = if ipv6 { libc::AF_INET6 } else { libc::AF_INET };
+        let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+        // SAFETY: the new descriptor has no other owner.
+        let fd = unsafe { PrivateFd::open(|| libc::socket(family, kind, 0)) }?;
+        let address = RawAddress::new(SocketAddr::new(link.ip, port), link);
+        // SAFETY: the address is valid for its size.
+        check(unsafe { libc::bind(fd.as_raw_fd(), address.as_ptr(), RawAddress::SIZE) } as isize)?;
+        Ok(Self {
+            fd,
+            ipv6,
+            receive_offload: false,
+        })
+    }
+
+    /// A socket for UET packets: they are never fragmented, and carry ECN.
+    pub fn open(link: &Link, port: u16) -> io::Result<Self> {
+        let mut socket = Self::plain(link, port)?;
+        socket.set_ip(
+            (libc::IP_MTU_DISCOVER, libc::IPV6_MTU_DISCOVER),
+            libc::IP_PMTUDISC_DO,
+        )?;
+        // The rest only make things faster, or errors earlier.
+        let _ = socket.set_ip((libc::IP_RECVERR, libc::IPV6_RECVERR), 1);
+        let _ = socket.set_ip((libc::IP_TOS, libc::IPV6_TCLASS), ECN_CAPABLE);
+        let _ = socket.set_ip((libc::IP_RECVTOS, libc::IPV6_RECVTCLASS), 1);
+        socket.receive_offload = socket.set(libc::SOL_UDP, libc::UDP_GRO, 1).is_ok();
+        for (forced, capped) in [
+            (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
+            (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),
+        ] {
+            if socket.set(libc::SOL_SOCKET, forced, BUFFER_BYTES).is_err() {
+                let _ = socket.set(libc::SOL_SOCKET, capped, BUFFER_BYTES);
+            }
+        }
+        Ok(socket)
+    }
+
+    fn ip_option(&self, (v4, v6): (c_int, c_int)) -> (c_int, c_int) {
+        if self.ipv6 {
+            (libc::SOL_IPV6, v6)
+        } else {
+            (libc::SOL_IP, v4)
+        }
+    }
+
+    fn set_ip(&self, names: (c_int, c_int), value: c_int) -> io::Result<()> {
+        let (level, name) = self.ip_option(names);
+        self.set(level, name, value)
+    }
+
+    fn set(&self, level: c_int, name: c_int, value: c_int) -> io::Result<()> {
+        let size = size_of::<c_int>() as libc::socklen_t;
+        // SAFETY: the value is valid for its size.
+        let result = unsafe {
+            libc::setsockopt(
+                self.as_raw_fd(),
+                level,
+                name,
+                (&raw const value).cast(),
+                size,
+            )
+        };
+        check(result as isize).map(drop)
+    }
+
+    fn get(&self, level: c_int, name: c_int) -> io::Result<u32> {
+        let (mut value, mut size): (c_int, _) = (0, size_of::<c_int>() as libc::socklen_t);
+        // SAFETY: the value is writable for its size.
+        let result = unsafe {
+            libc::getsockopt(
+                self.as_raw_fd(),
+                level,
+                name,
+                (&raw mut value).cast(),
+                &raw mut size,
+            )
+        };
+        check(result as isize).map(|_| value as u32)
+    }
+
+    pub fn port(&self) -> io::Result<u16> {
+        let (mut address, mut size) = (RawAddress::zeroed(), RawAddress::SIZE);
+        // SAFETY: the address is writable for its size.
+        let result =
+            unsafe { libc::getsockname(self.as_raw_fd(), address.as_mut_ptr(), &raw mut size) };
+        check(result as isize)?;
+        Ok(address.get().port())
+    }
+
+    /// The smaller of the send and receive buffers, the kernel's own overhead included.
+    pub fn buffer_size(&self) -> io::Result<u32> {
+        Ok(self
+            .get(libc::SOL_SOCKET, libc::SO_RCVBUF)?
+            .min(self.get(libc::SOL_SOCKET, libc::SO_SNDBUF)?))
+    }
+
+    /// Whether the kernel knows segmentation offload. An older one would ignore the request.
+    pub fn knows_segmentation(&self) -> bool {
+        self.get(libc::SOL_UDP, libc::UDP_SEGMENT).is_ok()
+    }
+
+    /// The MTU of the route to `destination`. This connects the socket, and sends nothing.
+    pub fn route_mtu(&self, destination: &RawAddress) -> io::Result<u32> {
+        // SAFETY: the address is valid for its size.
+        let result =
+            unsafe { libc::connect(self.as_raw_fd(), destination.as_ptr(), RawAddress::SIZE) };
+        check(result as isize)?;
+        let (level, name) = self.ip_option((libc::IP_MTU, libc::IPV6_MTU));
+        self.get(level, name)
+    }
+
+    /// Sends `parts` as packets of `segment` bytes, or as one packet. The kernel reads the parts,
+    /// so a bad address is an error and no more.
+    #[inline]
+    pub fn send(
+        &self,
+        mut destination: RawAddress,
+        parts: &[iovec],
+        segment: Option<u16>,
+    ) -> io::Result<()> {
+        #[repr(C)]
+        struct SegmentSize(cmsghdr, u16);
+
+        let mut message = message(&mut destination, parts, &mut []);
+        // SAFETY: plain integers, for which zero is valid.
+        let mut control: SegmentSize = unsafe { std::mem::zeroed() };
+        if let Some(segment) = segment {
+            (control.0.cmsg_level, control.0.cmsg_type) = (libc::SOL_UDP, libc::UDP_SEGMENT);
+            (control.0.cmsg_len, control.1) =
+                ((size_of::<cmsghdr>() + size_of::<u16>()) as _, segment);
+            (message.msg_control, message.msg_controllen) =
+                ((&raw mut control).cast(), size_of::<SegmentSize>() as _);
+        }
+        // SAFETY: the header points at live values, and the kernel only reads through it. The raw
+        // call is no cancellation point, so a cancelled thread never leaves the NIC locked.
+        check(
+            unsafe { libc::syscall(libc::SYS_sendmsg, self.as_raw_fd(), &raw const message, 0) }
+                as isize,
+        )
+        .map(drop)
+    }
+
+    /// Reads into `buffer`, and shows each control message to `visit` by level, type and data.
+    #[inline]
+    fn read(
+        &self,
+        buffer: &mut [u8],
+        flags: c_int,
+        mut visit: impl FnMut(c_int, c_int, &[u8]),
+    ) -> io::Result<(usize, SocketAddr)> {
+        let (mut name, mut controls) = (RawAddress::zeroed(), Controls::default());
+        let parts = [iovec {
+            iov_base: buffer.as_mut_ptr().cast(),
+            iov_len: buffer.len(),
+        }];
+        let mut message = message(&mut name, &parts, &mut controls.0);
+        // SAFETY: the header points at live, writable values of the sizes that it states.
+        let len = check(unsafe {
+            libc::syscall(libc::SYS_recvmsg, self.as_raw_fd(), &raw mut message, flags)
+        } as isize)?;
+        // SAFETY: the kernel has filled the control buffer, and these macros stay within it.
+        let mut header = unsafe { libc::CMSG_FIRSTHDR(&raw const message) };
+        // SAFETY: a header that is not null lies in that buffer.
+        while let Some(control) = unsafe { header.as_ref() } {
+            let len = control.cmsg_len.saturating_sub(size_of::<cmsghdr>());
+            // SAFETY: the kernel cuts `cmsg_len` to what fits the buffer.
+            let data = unsafe { std::slice::from_raw_parts(libc::CMSG_DATA(header), len) };
+            visit(control.cmsg_level, control.cmsg_type, data);
+            // SAFETY: as for the first header.
+            header = unsafe { libc::CMSG_NXTHDR(&raw const message, header) };
+        }
+        Ok((len, name.get()))
+    }
+
+    /// An error other than `WouldBlock` is about an earlier send: see [`Self::receive_error`].
+    #[inline]
+    pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
+        let (mut segment, mut traffic_class) = (0, 0);
+        let (len, source) = self.read(buffer, 0, |level, kind, data| match (level, kind) {
+            (libc::SOL_UDP, libc::UDP_GRO) => segment = integer(data) as usize,
+            (libc::SOL_IP, libc::IP_TOS) => traffic_class = data.first().copied().unwrap_or(0),
+            (libc::SOL_IPV6, libc::IPV6_TCLASS) => traffic_class = integer(data) as u8,
+            _ => {}
+        })?;
+        let segment = if segment == 0 { len.max(1) } else { segment };
+        Ok(Received {
+            len,
+            segment,
+            source,
+            marked: traffic_class & ECN_MARKED == ECN_MARKED,
+        })
+    }
+
+    /// Takes one report from the error queue, with the quoted packet in `buffer`.
+    pub fn receive_error(&self, buffer: &mut [u8]) -> Option<Undeliverable> {
+        let mut errno = 0;
+        let report = self.ip_option((libc::IP_RECVERR, libc::IPV6_RECVERR));
+        let read = self.read(buffer, libc::MSG_ERRQUEUE, |level, kind, data| {
+            if (level, kind) == report {
+                errno = integer(data);
+            }
+        });
+        read.ok().map(|(len, destination)| Undeliverable {
+            len,
+            destination,
+            errno,
+        })
+    }
+}
+
+fn integer(data: &[u8]) -> c_int {
+    data.first_chunk()
+        .map_or(0, |bytes| c_int::from_ne_bytes(*bytes))
+}
+
+impl AsRawFd for Socket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.fd.as_raw_fd()
+    }
+}

@@ -1,0 +1,218 @@
+//! Reading the sockets, and running the timers once they are empty.
+
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use uet_pds::{Arrival, Cause, Instant, Path, PortId};
+use uet_ses::Ses;
+
+use super::Nic;
+use crate::function::Surroundings;
+use crate::{Watch, clock};
+
+/// Room for the most that receive offload joins.
+const BUFFER: usize = 65_536;
+/// Reads from one socket in one turn.
+const READS_PER_TURN: usize = 8;
+/// Reads that must empty a socket before its errors are believed.
+const READS_BEFORE_ERRORS: usize = 4096;
+/// Turns that may pass without timers, because the sockets are never empty.
+const MAX_UNTIMED_TURNS: u32 = 8;
+/// With more ports than this, one `poll` is cheaper than a read of each.
+const MAX_BLIND_PORTS: usize = 2;
+
+pub(super) struct Ingress {
+    buffer: Box<[u8]>,
+    watch: Watch,
+    /// The sockets in `watch`, by port and entropy value.
+    watched: Vec<(PortId, usize)>,
+    untimed_turns: u32,
+    /// The probes that had been sent at the last inspection.
+    probes_seen: u64,
+    /// Empty datagrams.
+    pub malformed: u64,
+}
+
+impl Default for Ingress {
+    fn default() -> Self {
+        let (watch, watched) = Default::default();
+        Self {
+            buffer: vec![0; BUFFER].into(),
+            watch,
+            watched,
+            untimed_turns: 0,
+            probes_seen: 0,
+            malformed: 0,
+        }
+    }
+}
+
+impl Ingress {
+    /// A probe means that an answer is missing, and it may be waiting at an entropy socket.
+    pub fn wants_inspection(&self, ses: &Ses) -> bool {
+        self.probes_seen != ses.pds().counters().probes
+    }
+}
+
+impl Nic {
+    /// Reads the home ports. It stops as soon as the application has something to act on.
+    #[inline]
+    pub(super) fn receive(&mut self, now: &mut Instant) {
+        let mut emptied = true;
+        if self.network.ports.len() > MAX_BLIND_PORTS {
+            self.watch_sockets(|entropy| entropy == 0);
+            for position in 0..self.ingress.watched.len() {
+                if self.ingress.watch.is_ready(position) {
+                    emptied &= self.read_port(now, self.ingress.watched[position].0);
+                }
+            }
+        } else {
+            for slot in 0..self.network.ports.capacity() {
+                emptied &= self.read_port(now, PortId(slot as u16));
+            }
+        }
+        if self.network.errors_pending {
+            self.inspect_sockets(*now);
+        }
+        self.ingress.untimed_turns += 1;
+        if emptied || self.ingress.untimed_turns >= MAX_UNTIMED_TURNS {
+            self.ingress.untimed_turns = 0;
+            if self.ses.deadline() <= *now {
+                let mut world = Surroundings {
+                    hosts: &self.hosts,
+                    network: &mut self.network,
+                };
+                self.ses.on_timeout(*now, &mut world);
+            }
+        }
+    }
+
+    /// Returns whether the socket is known to be empty.
+    #[inline]
+    fn read_port(&mut self, now: &mut Instant, port: PortId) -> bool {
+        for read in 0..READS_PER_TURN {
+            if read > 0 {
+                *now = clock::now();
+            }
+            if !self.read_socket(*now, port, 0) {
+                return true;
+            }
+            if self.ses.has_events() || self.ses.has_output() {
+                break;
+            }
+        }
+        false
+    }
+
+    /// Takes one batch, and returns false if there was none.
+    #[inline]
+    fn read_socket(&mut self, now: Instant, port: PortId, entropy: usize) -> bool {
+        let Some(socket) = self.network.socket(port, entropy) else {
+            return false;
+        };
+        let received = match socket.receive(&mut self.ingress.buffer) {
+            Ok(received) => received,
+            Err(error) => {
+                self.network.errors_pending |= error.kind() != ErrorKind::WouldBlock;
+                return error.kind() != ErrorKind::WouldBlock;
+            }
+        };
+        let batch = &self.ingress.buffer[..received.len];
+        self.ingress.malformed += u64::from(batch.is_empty());
+        let traffic = &mut self.network.received;
+        traffic.batches += 1;
+        traffic.bytes += batch.len() as u64;
+        traffic.packets += batch.len().div_ceil(received.segment).max(1) as u64;
+        let arrival = Arrival {
+            port,
+            source: received.source,
+            marked: received.marked,
+        };
+        let mut world = Surroundings {
+            hosts: &self.hosts,
+            network: &mut self.network,
+        };
+        self.ses.receive(
+            now,
+            &mut world,
+            &arrival,
+            batch,
+            batch.chunks(received.segment),
+        );
+        true
+    }
+
+    fn watch_sockets(&mut self, select: impl Fn(usize) -> bool) {
+        let Ingress { watch, watched, .. } = &mut self.ingress;
+        watch.clear();
+        watched.clear();
+        for (port, entropy, socket) in self
+            .network
+            .sockets()
+            .filter(|&(_, entropy, _)| select(entropy))
+        {
+            watch.add(socket.as_raw_fd());
+            watched.push((port, entropy));
+        }
+        watch.limit(Duration::ZERO);
+        watch.sleep();
+    }
+
+    /// Reads the entropy sockets, where NACKs for unknown PDCs come, and every error queue.
+    pub(super) fn inspect_sockets(&mut self, now: Instant) {
+        self.ingress.probes_seen = self.ses.pds().counters().probes;
+        self.watch_sockets(|_| true);
+        for position in 0..self.ingress.watched.len() {
+            let (port, entropy) = self.ingress.watched[position];
+            if entropy != 0 && self.ingress.watch.is_ready(position) {
+                self.empty_socket(now, port, entropy);
+            }
+            if self.ingress.watch.has_error(position) {
+                // A peer's last ACKs must be taken before the news that it has gone.
+                self.empty_socket(now, port, 0);
+                self.read_errors(now, port, entropy);
+            }
+        }
+        self.network.errors_pending = false;
+    }
+
+    fn empty_socket(&mut self, now: Instant, port: PortId, entropy: usize) {
+        (0..READS_BEFORE_ERRORS)
+            .take_while(|_| self.read_socket(now, port, entropy))
+            .for_each(drop);
+    }
+
+    fn read_errors(&mut self, now: Instant, port: PortId, entropy: usize) {
+        for _ in 0..READS_BEFORE_ERRORS {
+            let socket = self.network.socket(port, entropy);
+            let Some(report) =
+                socket.and_then(|socket| socket.receive_error(&mut self.ingress.buffer))
+            else {
+                return;
+            };
+            // Any other error may pass, as when a link flaps, and is left to the timeout.
+            let cause = match report.errno {
+                libc::ECONNREFUSED => Cause::PortClosed,
+                libc::EMSGSIZE => Cause::PathMtu,
+                _ => continue,
+            };
+            self.network.forget_routes();
+            let path = Path {
+                local: port,
+                remote: report.destination,
+            };
+            let mut world = Surroundings {
+                hosts: &self.hosts,
+                network: &mut self.network,
+            };
+            self.ses.on_undeliverable(
+                now,
+                &mut world,
+                &path,
+                &self.ingress.buffer[..report.len],
+                cause,
+            );
+        }
+    }
+}

@@ -1,0 +1,462 @@
+//! The NIC as a whole, and one turn of its work.
+
+mod ingress;
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use ingress::Ingress;
+use slab::Slab;
+use uet_pds::{AckPolicy, Cause, Instant, PortId};
+use uet_regmap::descriptor::MAX_INLINE;
+use uet_regmap::statistics::Statistics;
+use uet_ses::Ses;
+
+use crate::function::{Fetched, Function, Hosts, Machinery, Surroundings};
+use crate::net::{Batch, ENTROPIES, Network, Transmitter};
+use crate::patience::Patience;
+use crate::shared_memory::Window;
+use crate::{Config, FunctionConfig, FunctionId, Host, Watch, clock};
+
+/// Bursts between two looks at the sockets, and such rounds in one turn.
+const BURSTS_PER_ROUND: usize = 4;
+const ROUNDS_PER_TURN: usize = 8;
+/// A run of posts leaves once it is this long, or this large.
+const MAX_HELD_POSTS: u32 = 64;
+const MAX_HELD_BYTES: u64 = 48 * 1024;
+/// How often the entropy sockets, the error queues and the statistics get attention.
+const CHORE_INTERVAL: Duration = Duration::from_millis(1);
+
+/// Why the NIC is run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// The application posted a transmit descriptor, and may post more.
+    Transmit,
+    /// The application posted a receive descriptor.
+    Receive,
+    /// The application polls, and may answer what it finds.
+    Poll,
+    /// A driver waits for a control register or an admin command.
+    Control,
+    /// A thread of the NIC's own is spinning: everything is served, and nothing held back.
+    Serve,
+    /// As `Serve`, by a thread that has just woken or is about to sleep.
+    Idle,
+}
+
+/// The transmit descriptors since the last poll.
+#[derive(Default)]
+struct Posts {
+    /// The first has left.
+    started: bool,
+    held: Fetched,
+    patience: Patience,
+}
+
+pub struct Nic {
+    ses: Ses,
+    network: Network,
+    own_port: Option<PortId>,
+    hosts: Hosts,
+    functions: Slab<Function>,
+    ingress: Ingress,
+    batch: Batch,
+    /// Working space for a descriptor's body.
+    body: Box<[u8; MAX_INLINE]>,
+    posts: Posts,
+    ack_patience: Patience,
+    next_chores: Instant,
+}
+
+impl Nic {
+    pub fn new(config: &Config) -> io::Result<Self> {
+        let mut network = Network::new(config.link)?;
+        let own_port = if config.port == 0 {
+            None
+        } else {
+            Some(network.open_port(config.port)?)
+        };
+        // The hasher's keys are random, but a forked child has its parent's.
+        let seed = RandomState::new().hash_one((std::process::id(), clock::now()));
+        let defaults = uet_pds::Config::new(seed);
+        let ses = Ses::new(uet_pds::Config {
+            timeout: config.timeout,
+            // The kernel may charge a packet twice its size, and a peer can have several PDCs.
+            max_window: (network.buffer_size / 3).min(defaults.max_window),
+            entropies: ENTROPIES,
+            ..defaults
+        });
+        Ok(Self {
+            ses,
+            network,
+            own_port,
+            hosts: Hosts::default(),
+            functions: Slab::new(),
+            ingress: Ingress::default(),
+            batch: Batch::default(),
+            body: Box::new([0; MAX_INLINE]),
+            posts: Posts::default(),
+            ack_patience: Patience::default(),
+            next_chores: Instant::default(),
+        })
+    }
+
+    /// Adds a function. `bar` is its zeroed register page, then one doorbell page a context.
+    pub fn attach(
+        &mut self,
+        bar: Window,
+        host: Box<dyn Host>,
+        config: FunctionConfig,
+    ) -> FunctionId {
+        let id = FunctionId(self.hosts.hosts.insert(host));
+        let slot = self
+            .functions
+            .insert(Function::new(id, bar, config, &self.network));
+        debug_assert_eq!(slot, id.0);
+        id
+    }
+
+    /// Removes a function, whose memory is then never touched again. Inline payloads still go.
+    pub fn detach(&mut self, id: FunctionId) {
+        let (functions, mut machinery) = self.machinery(clock::now());
+        functions.remove(id.0).destroy_contexts(&mut machinery);
+        self.hosts.hosts.remove(id.0);
+    }
+
+    /// Stops a function and tells its driver so, until the driver resets it.
+    pub fn fail(&mut self, id: FunctionId) {
+        let (functions, mut machinery) = self.machinery(clock::now());
+        functions[id.0].fail(&mut machinery);
+    }
+
+    /// Detaches every function and starts to close every port. Go on running the NIC until
+    /// [`Self::is_closed`], so that peers get what they are owed; that takes two seconds at most.
+    pub fn close(&mut self) {
+        self.run(Turn::Control);
+        for id in self
+            .functions
+            .iter()
+            .map(|(_, function)| function.id)
+            .collect::<Vec<_>>()
+        {
+            self.detach(id);
+        }
+        if let Some(port) = self.own_port.take() {
+            self.machinery(clock::now()).1.close_port(port);
+        }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.network.ports.is_empty()
+    }
+
+    fn machinery(&mut self, now: Instant) -> (&mut Slab<Function>, Machinery<'_>) {
+        let Self {
+            ses,
+            hosts,
+            network,
+            own_port,
+            functions,
+            ..
+        } = self;
+        (
+            functions,
+            Machinery {
+                now,
+                ses,
+                hosts,
+                network,
+                own_port,
+            },
+        )
+    }
+
+    /// Does a bounded amount of work, and says whether there was any.
+    pub fn run(&mut self, turn: Turn) -> bool {
+        let mut now = clock::now();
+        let traffic = self.network.sent.batches + self.network.received.batches;
+        let mut worked = false;
+        if matches!(turn, Turn::Control | Turn::Serve | Turn::Idle) {
+            worked |= self.serve_control(now);
+        }
+        let fetched = self.fetch(now);
+        match turn {
+            Turn::Transmit if self.holds_post(now, fetched) => {}
+            Turn::Receive if self.posts.held.count > 0 || !self.ses.has_output() => {}
+            Turn::Transmit | Turn::Receive | Turn::Control => self.send_all(now, AckPolicy::Send),
+            Turn::Poll | Turn::Serve | Turn::Idle => {
+                self.posts.started = false;
+                self.transmit(now, AckPolicy::Send);
+                worked |= self.poll(&mut now, turn);
+            }
+        }
+        worked |= self.publish(now);
+        if turn == Turn::Control || turn == Turn::Idle {
+            self.close_ports(now);
+            self.mirror_statistics();
+        }
+        worked
+            || fetched.count > 0
+            || traffic != self.network.sent.batches + self.network.received.batches
+    }
+
+    /// Takes packets and timers, and sends what they call for.
+    fn poll(&mut self, now: &mut Instant, turn: Turn) -> bool {
+        if turn == Turn::Idle
+            || self.next_chores <= *now
+            || self.ingress.wants_inspection(&self.ses)
+        {
+            self.next_chores = *now + CHORE_INTERVAL;
+            self.inspect_sockets(*now);
+            self.close_ports(*now);
+            self.mirror_statistics();
+        }
+        self.receive(now);
+        let completed = self.publish(*now);
+        let acks = match turn {
+            Turn::Idle => AckPolicy::Flush,
+            Turn::Poll
+                if completed && self.ses.pds().holds_acks() && self.ack_patience.hold(*now) =>
+            {
+                AckPolicy::Hold
+            }
+            _ => AckPolicy::Send,
+        };
+        self.send_all(*now, acks);
+        completed
+    }
+
+    /// A lone post leaves at once. Those that follow it before the next poll wait for each other.
+    fn holds_post(&mut self, now: Instant, fetched: Fetched) -> bool {
+        let posts = &mut self.posts;
+        posts.held.count += fetched.count;
+        posts.held.bytes += fetched.bytes;
+        std::mem::replace(&mut posts.started, true)
+            && posts.held.count < MAX_HELD_POSTS
+            && posts.held.bytes < MAX_HELD_BYTES
+            && posts.patience.hold(now)
+    }
+
+    fn serve_control(&mut self, now: Instant) -> bool {
+        let mut served = false;
+        for slot in 0..self.functions.capacity() {
+            let Some(function) = self.functions.get(slot) else {
+                continue;
+            };
+            let posted = function.commands_posted();
+            if function.has_commands(posted) {
+                self.fetch(now);
+                // What was posted before an endpoint is destroyed gets its chance to leave.
+                self.transmit(now, AckPolicy::Send);
+            }
+            let (functions, mut machinery) = self.machinery(now);
+            if functions[slot].serve_control(posted, &mut machinery) {
+                self.publish(now);
+                self.functions[slot].announce_commands();
+                served = true;
+            }
+        }
+        served
+    }
+
+    #[inline]
+    fn fetch(&mut self, now: Instant) -> Fetched {
+        let (mut fetched, mut faulty) = (Fetched::default(), false);
+        let mut world = Surroundings {
+            hosts: &self.hosts,
+            network: &mut self.network,
+        };
+        for context in self
+            .functions
+            .iter_mut()
+            .flat_map(|(_, function)| function.running())
+        {
+            if let Err(status) =
+                context.fetch(now, &mut self.ses, &mut world, &mut self.body, &mut fetched)
+            {
+                (context.fault, faulty) = (Some(status), true);
+            }
+        }
+        if faulty {
+            self.stop_faulty(now);
+        }
+        fetched
+    }
+
+    #[cold]
+    fn stop_faulty(&mut self, now: Instant) {
+        let (functions, mut machinery) = self.machinery(now);
+        functions
+            .iter_mut()
+            .for_each(|(_, function)| function.stop_faulty(&mut machinery));
+    }
+
+    /// Sends until the windows are full, and reads in between, since ACKs may stop a message.
+    fn send_all(&mut self, mut now: Instant, acks: AckPolicy) {
+        self.transmit(now, acks);
+        for _ in 1..ROUNDS_PER_TURN {
+            if !self.ses.has_output() {
+                break;
+            }
+            now = clock::now();
+            self.receive(&mut now);
+            self.transmit(now, acks);
+        }
+    }
+
+    #[inline]
+    fn transmit(&mut self, now: Instant, acks: AckPolicy) {
+        self.posts.held = Fetched::default();
+        self.posts.patience.release(now);
+        if acks != AckPolicy::Hold {
+            self.ack_patience.release(now);
+        }
+        let has_acks =
+            acks == AckPolicy::Flush || (acks == AckPolicy::Send && self.ses.pds().holds_acks());
+        if has_acks || self.ses.has_output() {
+            self.send(now, acks);
+        }
+    }
+
+    fn send(&mut self, now: Instant, acks: AckPolicy) {
+        let mut link = Transmitter::new(&mut self.batch, &mut self.network, &self.hosts);
+        self.ses.transmit(now, BURSTS_PER_ROUND, acks, &mut link);
+        link.finish();
+        self.batch
+            .faults
+            .drain(..)
+            .for_each(|blame| self.ses.on_memory_fault(blame));
+        let mut world = Surroundings {
+            hosts: &self.hosts,
+            network: &mut self.network,
+        };
+        for (path, packet) in self.batch.oversized.drain(..) {
+            world.network.forget_routes();
+            self.ses
+                .on_undeliverable(now, &mut world, &path, &packet, Cause::PathMtu);
+        }
+        self.ses.catch_up(now, &mut world);
+    }
+
+    /// Writes completions, counters and pause bits to host memory. Returns whether an
+    /// application has news.
+    #[inline]
+    fn publish(&mut self, now: Instant) -> bool {
+        if !self.ses.has_events() {
+            return false;
+        }
+        let Self {
+            ses,
+            hosts,
+            functions,
+            ..
+        } = self;
+        let (mut news, mut faulty) = (false, false);
+        ses.drain_completions(|key, id, backlog| {
+            if let Some((function, context)) = hosts.owner(key)
+                && let Some(context) = functions[function.0].context_mut(context)
+                && let Some(ring) = context.cqs.get_mut(&id)
+            {
+                match ring.write(backlog, &context.doorbells, hosts.of_function(function)) {
+                    Ok(written) => news |= written > 0,
+                    Err(status) => (context.fault, faulty) = (Some(status), true),
+                }
+            }
+        });
+        ses.drain_counters(|key, id, values| {
+            if let Some((function, context)) = hosts.owner(key)
+                && let Some(context) = functions[function.0].context_mut(context)
+                && let Some(mirror) = context.counters.get_mut(&id)
+            {
+                mirror.write(values, &context.doorbells, hosts.of_function(function));
+                news = true;
+            }
+        });
+        ses.drain_pauses(|key, change| {
+            if let Some((function, context)) = hosts.owner(key)
+                && let Some(av) = functions[function.0]
+                    .context_mut(context)
+                    .and_then(|c| c.av_of(change.endpoint))
+            {
+                av.set_pause(change);
+            }
+        });
+        if faulty {
+            self.stop_faulty(now);
+        }
+        news
+    }
+
+    fn close_ports(&mut self, now: Instant) {
+        let is_done = |ses: &Ses, id: PortId, closes_by: Instant| {
+            closes_by <= now || !(ses.pds().uses_port(id) || ses.has_output())
+        };
+        while let Some(id) = self.network.ports.iter().find_map(|(slot, port)| {
+            let id = PortId(slot as u16);
+            is_done(&self.ses, id, port.closes_by?).then_some(id)
+        }) {
+            let mut world = Surroundings {
+                hosts: &self.hosts,
+                network: &mut self.network,
+            };
+            self.ses.abort_port(now, &mut world, id);
+            self.network.ports.remove(id.0.into());
+        }
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let Network {
+            sent,
+            received,
+            unsent,
+            ..
+        } = &self.network;
+        let transport = self.ses.statistics();
+        Statistics {
+            tx_packets: sent.packets,
+            tx_bytes: sent.bytes,
+            tx_batches: sent.batches,
+            rx_packets: received.packets,
+            rx_bytes: received.bytes,
+            rx_batches: received.batches,
+            drop_tx: *unsent,
+            drop_malformed: transport.drop_malformed + self.ingress.malformed,
+            ..transport
+        }
+    }
+
+    fn mirror_statistics(&self) {
+        let statistics = self.statistics();
+        for (_, function) in &self.functions {
+            function.registers.set_statistics(&statistics);
+            function
+                .registers
+                .set_capabilities(&function.config, &self.network);
+        }
+    }
+
+    /// Adds the NIC's next deadline to `watch`. Call it after a [`Turn::Idle`].
+    pub fn watch_deadline(&self, watch: &mut Watch) {
+        let closings = self
+            .network
+            .ports
+            .iter()
+            .filter_map(|(_, port)| port.closes_by);
+        let deadline = closings.fold(self.ses.deadline(), Instant::min);
+        if self.ses.has_output() {
+            watch.limit(Duration::ZERO);
+        } else if deadline != Instant::NEVER {
+            watch.limit(deadline - clock::now());
+        }
+    }
+
+    /// Adds the NIC's sockets and its next deadline to `watch`. Call it after a [`Turn::Idle`].
+    pub fn watch(&self, watch: &mut Watch) {
+        self.watch_deadline(watch);
+        for (.., socket) in self.network.sockets() {
+            watch.add(socket.as_raw_fd());
+        }
+    }
+}
