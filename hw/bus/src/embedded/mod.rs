@@ -160,8 +160,9 @@ impl Bus for Embedded {
         let pages = Arc::new(Pages::anonymous(len)?);
         let device_address = self.resources.add_allocation(&pages);
         // SAFETY: a mapping starts on a page, and the `Mapping` keeps it.
+        let mapping = unsafe { Mapping::new(pages.base(), len, pages) };
         Ok(DmaMemory {
-            mapping: unsafe { Mapping::new(pages.base(), len, pages) },
+            mapping,
             device_address,
         })
     }
