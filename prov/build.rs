@@ -1,0 +1,5 @@
+fn main() {
+    // libfabric unloads its providers, but thread-local destructors and the NIC's standby thread
+    // can outlive that.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+}

@@ -1,0 +1,367 @@
+//! Endpoint addresses in the forms that applications see: native, socket address, and text.
+
+use std::ffi::{c_int, c_void};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::str::FromStr;
+use std::{fmt, ptr};
+
+use libfabric_sys::*;
+use smallvec::SmallVec;
+use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use crate::abi;
+use crate::error::{Errno, Result};
+use crate::log::c_string;
+
+/// As in `fi_ext_uet.h`.
+pub const FI_ADDR_UET: u32 = 0x8055_4554;
+const SCHEME: &str = "fi_addr_uet://";
+
+/// `struct fi_uet_addr`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Native {
+    version: u8,
+    spare: u8,
+    flags: u16,
+    fep_cap: u16,
+    pid_on_fep: u16,
+    fa: [u8; 16],
+    start_index: u16,
+    num_indices: u16,
+    initiator_id: u32,
+    port: u16,
+    reserved: u16,
+}
+
+impl Native {
+    const FEP_CAP: u16 = 1 << 0;
+    const FA: u16 = 1 << 1;
+    const PID: u16 = 1 << 2;
+    const INDEX: u16 = 1 << 3;
+    const INITIATOR: u16 = 1 << 4;
+    const ABSOLUTE: u16 = 1 << 5;
+    const IPV6: u16 = 1 << 6;
+    /// The AI Base and AI Full profiles.
+    const PROFILES: u16 = 0b11;
+}
+
+/// What `sockaddr_in` and `sockaddr_in6` start with, and their sizes.
+const FAMILY_V4: [u8; 2] = (libc::AF_INET as u16).to_ne_bytes();
+const FAMILY_V6: [u8; 2] = (libc::AF_INET6 as u16).to_ne_bytes();
+const SOCKADDR_V4: usize = size_of::<libc::sockaddr_in>();
+const SOCKADDR_V6: usize = size_of::<libc::sockaddr_in6>();
+
+pub type Encoded = SmallVec<[u8; size_of::<Native>()]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Native,
+    /// Either family.
+    Socket,
+    SocketV4,
+    SocketV6,
+}
+
+impl Format {
+    pub fn from_code(code: u32) -> Result<Self> {
+        match code {
+            FI_FORMAT_UNSPEC | FI_ADDR_UET => Ok(Self::Native),
+            FI_SOCKADDR | FI_SOCKADDR_IP => Ok(Self::Socket),
+            FI_SOCKADDR_IN => Ok(Self::SocketV4),
+            FI_SOCKADDR_IN6 => Ok(Self::SocketV6),
+            _ => Err(errno!(
+                FI_EINVAL,
+                "addr_format {code:#x} is neither FI_ADDR_UET nor an IP socket address"
+            )),
+        }
+    }
+
+    /// The format of an address that came without one.
+    pub fn guess(address: &[u8]) -> Self {
+        match address.first_chunk() {
+            Some(&FAMILY_V4 | &FAMILY_V6) => Self::Socket,
+            _ => Self::Native,
+        }
+    }
+
+    /// The `addr_format` of a domain at `ip`.
+    pub fn code(self, ip: IpAddr) -> u32 {
+        match (self, ip) {
+            (Self::Native, _) => FI_ADDR_UET,
+            (_, IpAddr::V4(_)) => FI_SOCKADDR_IN,
+            (_, IpAddr::V6(_)) => FI_SOCKADDR_IN6,
+        }
+    }
+
+    pub fn can_hold(self, ip: IpAddr) -> bool {
+        self != if ip.is_ipv4() {
+            Self::SocketV6
+        } else {
+            Self::SocketV4
+        }
+    }
+
+    /// The size of an address of a domain at `ip`.
+    pub fn size(self, ip: IpAddr) -> usize {
+        match (self, ip) {
+            (Self::Native, _) => size_of::<Native>(),
+            (_, IpAddr::V4(_)) => SOCKADDR_V4,
+            (_, IpAddr::V6(_)) => SOCKADDR_V6,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// With port 0, any endpoint at that IP address.
+    pub endpoint: EndpointAddress,
+    pub absolute: bool,
+}
+
+impl Address {
+    /// The endpoint that has a port to itself.
+    pub fn of_socket(socket: SocketAddr, absolute: bool) -> Self {
+        let endpoint = EndpointAddress::new(socket, 0, 0);
+        Self { endpoint, absolute }
+    }
+
+    pub fn ip(&self) -> IpAddr {
+        self.endpoint.fep().ip()
+    }
+
+    pub fn with_ip(self, ip: IpAddr) -> Self {
+        let EndpointAddress {
+            port, pid, index, ..
+        } = self.endpoint;
+        let endpoint = EndpointAddress::new(SocketAddr::new(ip, port), pid, index);
+        Self { endpoint, ..self }
+    }
+
+    pub fn encode(&self, format: Format) -> Encoded {
+        if format == Format::Native {
+            return self.to_native().as_bytes().into();
+        }
+        let port = self.endpoint.port.to_be_bytes();
+        let parts: [&[u8]; 5] = match self.ip() {
+            IpAddr::V4(ip) => [&FAMILY_V4, &port, &[], &ip.octets(), &[0; 8]],
+            IpAddr::V6(ip) => [&FAMILY_V6, &port, &[0; 4], &ip.octets(), &[0; 4]],
+        };
+        parts.into_iter().flatten().copied().collect()
+    }
+
+    /// A socket address does not say how its endpoint is addressed, so it gets `absolute`.
+    pub fn decode(bytes: &[u8], format: Format, absolute: bool) -> Result<Self> {
+        let decoded = match format {
+            Format::Native => (Native::read_from_prefix(bytes).ok())
+                .and_then(|(native, _)| Self::from_native(&native)),
+            _ => decode_socket(bytes).map(|socket| Self::of_socket(socket, absolute)),
+        };
+        let kind = if format == Format::Native {
+            "uet"
+        } else {
+            "socket"
+        };
+        decoded.ok_or_else(|| errno!(FI_EINVAL, "this is no {kind} address: {bytes:02x?}"))
+    }
+
+    fn to_native(self) -> Native {
+        let mut native = Native::new_zeroed();
+        native.flags = Native::FEP_CAP | Native::FA;
+        native.fep_cap = Native::PROFILES;
+        match self.ip() {
+            IpAddr::V4(ip) => native.fa[..4].copy_from_slice(&ip.octets()),
+            IpAddr::V6(ip) => {
+                (native.fa, native.flags) = (ip.octets(), native.flags | Native::IPV6)
+            }
+        }
+        if self.absolute {
+            native.flags |= Native::ABSOLUTE;
+        }
+        if self.endpoint.port != 0 {
+            native.flags |= Native::PID | Native::INDEX | Native::INITIATOR;
+            native.port = self.endpoint.port;
+            native.pid_on_fep = self.endpoint.pid;
+            native.start_index = self.endpoint.index;
+            native.num_indices = 1;
+            native.initiator_id = self.endpoint.initiator();
+        }
+        native
+    }
+
+    fn from_native(native: &Native) -> Option<Self> {
+        let ip: IpAddr = match native.flags & Native::IPV6 {
+            0 => Ipv4Addr::from(*native.fa.first_chunk::<4>()?).into(),
+            _ => Ipv6Addr::from(native.fa).into(),
+        };
+        let fep = SocketAddr::new(ip, native.port);
+        let address = Self::new(fep, native.pid_on_fep, native.start_index)?;
+        (native.version == 0 && native.flags & Native::FA != 0).then_some(Self {
+            absolute: native.flags & Native::ABSOLUTE != 0,
+            ..address
+        })
+    }
+
+    fn new(fep: SocketAddr, pid: u16, index: u16) -> Option<Self> {
+        (pid.max(index) <= MAX_PID_OR_INDEX).then(|| Self {
+            endpoint: EndpointAddress::new(fep, pid, index),
+            absolute: false,
+        })
+    }
+}
+
+fn decode_socket(bytes: &[u8]) -> Option<SocketAddr> {
+    let ip: IpAddr = match *bytes.first_chunk()? {
+        FAMILY_V4 => Ipv4Addr::from(*bytes.get(4..SOCKADDR_V4)?.first_chunk::<4>()?).into(),
+        FAMILY_V6 => Ipv6Addr::from(*bytes.get(8..SOCKADDR_V6)?.first_chunk::<16>()?).into(),
+        _ => return None,
+    };
+    Some(SocketAddr::new(
+        ip,
+        u16::from_be_bytes([bytes[2], bytes[3]]),
+    ))
+}
+
+/// `fi_addr_uet://IP:PORT/PID/INDEX`, then `?absolute` if the endpoint is.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let EndpointAddress { pid, index, .. } = self.endpoint;
+        let mode = if self.absolute { "?absolute" } else { "" };
+        write!(f, "{SCHEME}{}/{pid}/{index}{mode}", self.endpoint.fep())
+    }
+}
+
+impl FromStr for Address {
+    type Err = Errno;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let rest = text.strip_prefix(SCHEME)?;
+            let path = rest.strip_suffix("?absolute");
+            let (fep, numbers) = path.unwrap_or(rest).split_once('/')?;
+            let (pid, index) = numbers.split_once('/')?;
+            let address = Self::new(fep.parse().ok()?, pid.parse().ok()?, index.parse().ok()?)?;
+            Some(Self {
+                absolute: path.is_some(),
+                ..address
+            })
+        };
+        parse().ok_or_else(|| errno!(FI_EINVAL, "{text} is not {SCHEME}IP:PORT/PID/INDEX"))
+    }
+}
+
+/// The addresses that a node and a service stand for, in the resolver's order. `flags` are those
+/// of `fi_getinfo`: with `FI_SOURCE`, no node means any interface.
+pub fn resolve(
+    node: Option<&str>,
+    service: Option<&str>,
+    flags: u64,
+    settings: &crate::settings::Settings,
+) -> Result<Vec<Address>> {
+    let sockets = match node.and_then(|node| node.split_once("://")) {
+        Some(("fi_sockaddr" | "fi_sockaddr_in" | "fi_sockaddr_in6", socket)) => {
+            vec![(socket.parse()).map_err(|_| errno!(FI_EINVAL, "{socket} is not IP:PORT"))?]
+        }
+        Some(_) => return Ok(vec![node.unwrap_or_default().parse()?]),
+        None => look_up(node, service, flags)?,
+    };
+    let address = |socket| Address::of_socket(socket, settings.absolute);
+    let addresses = sockets.into_iter().map(address);
+    Ok(addresses
+        .map(|address| settings.device.service_address(address))
+        .collect())
+}
+
+fn look_up(node: Option<&str>, service: Option<&str>, flags: u64) -> Result<Vec<SocketAddr>> {
+    let names = [node, service].map(|name| name.map(c_string));
+    let [c_node, c_service] =
+        (names.each_ref()).map(|name| name.as_ref().map_or(ptr::null(), |name| name.as_ptr()));
+    let (node, service) = (node.unwrap_or("(none)"), service.unwrap_or("(none)"));
+    // glibc would take the number modulo 65536.
+    let too_large = service
+        .parse::<u64>()
+        .is_ok_and(|port| port > u16::MAX.into());
+    ensure!(!too_large, FI_EINVAL, "service {service} is not a UDP port");
+    let flag = |fabric: u64, resolver: c_int| if flags & fabric != 0 { resolver } else { 0 };
+    let hints = libc::addrinfo {
+        ai_flags: flag(FI_SOURCE, libc::AI_PASSIVE) | flag(FI_NUMERICHOST, libc::AI_NUMERICHOST),
+        ai_socktype: libc::SOCK_DGRAM,
+        // SAFETY: all zeros is a valid `addrinfo`.
+        ..unsafe { std::mem::zeroed() }
+    };
+    let mut list = ptr::null_mut();
+    // SAFETY: the strings end in NUL, and the list is read as the resolver made it, then freed.
+    unsafe {
+        let status = libc::getaddrinfo(c_node, c_service, &hints, &mut list);
+        if status != 0 {
+            let cause = abi::text(libc::gai_strerror(status)).unwrap_or_default();
+            return Err(errno!(
+                FI_EADDRNOTAVAIL,
+                "node {node}, service {service}: {cause}"
+            ));
+        }
+        let sockets = std::iter::successors(list.as_ref(), |entry| entry.ai_next.as_ref())
+            .filter_map(|entry| bytes(entry.ai_addr.cast(), entry.ai_addrlen as usize))
+            .filter_map(decode_socket)
+            .collect();
+        libc::freeaddrinfo(list);
+        Ok(sockets)
+    }
+}
+
+/// An optional address.
+///
+/// # Safety
+/// `address` is NULL or has `size` bytes for `'a`.
+pub unsafe fn bytes<'a>(address: *const c_void, size: usize) -> Option<&'a [u8]> {
+    // SAFETY: the caller's promise.
+    (!address.is_null()).then(|| unsafe { abi::array(address.cast(), size) }.unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const EXAMPLES: [&str; 2] = [
+        "fi_addr_uet://192.0.2.7:4793/4095/1",
+        "fi_addr_uet://[2001:db8::1]:9/0/4095?absolute",
+    ];
+
+    #[test]
+    fn text_and_native_forms_keep_every_field() {
+        for text in EXAMPLES {
+            let bytes = text.parse::<Address>().unwrap().encode(Format::Native);
+            assert_eq!(bytes.len(), 36);
+            let decoded = Address::decode(&bytes, Format::guess(&bytes), false).unwrap();
+            assert_eq!(decoded.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn socket_addresses_keep_the_fabric_endpoint() {
+        for text in EXAMPLES {
+            let address: Address = text.parse().unwrap();
+            let bytes = address.encode(Format::Socket);
+            assert_eq!(bytes.len(), Format::Socket.size(address.ip()));
+            let decoded = Address::decode(&bytes, Format::guess(&bytes), true).unwrap();
+            assert_eq!(decoded, Address::of_socket(address.endpoint.fep(), true));
+        }
+    }
+
+    #[test]
+    fn short_blank_and_out_of_range_addresses_are_refused() {
+        for format in [Format::Native, Format::Socket] {
+            let bytes = EXAMPLES[1].parse::<Address>().unwrap().encode(format);
+            for len in 0..bytes.len() {
+                assert!(Address::decode(&bytes[..len], format, false).is_err());
+            }
+            assert!(Address::decode(&[0; 36], format, false).is_err());
+        }
+        assert!(
+            "fi_addr_uet://192.0.2.7:1/4096/0"
+                .parse::<Address>()
+                .is_err()
+        );
+    }
+}

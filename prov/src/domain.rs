@@ -1,0 +1,250 @@
+//! A domain: one context of one device, on one link.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::{Arc, OnceLock};
+
+use libfabric_sys::*;
+use uet_bus::link::HostLink;
+use uet_driver::{Context, JobHold};
+
+use crate::abi::{self, Slot, guard};
+use crate::address::Format;
+use crate::eq::Eq;
+use crate::error::Result;
+use crate::fabric::Fabric;
+use crate::hmem::Memories;
+use crate::info::{self, Request};
+use crate::job::AuthKey;
+use crate::mr::RegionRules;
+use crate::object::{self, Class};
+use crate::settings::Settings;
+use crate::statistics::{self, Report};
+use crate::{av, counter, cq, deferred, device, ep, mr};
+
+pub struct Domain {
+    /// The job of the domain's `auth_key`.
+    pub explicit_job: Option<JobHold>,
+    /// `FI_AV_AUTH_KEY`: endpoints take their jobs from their address vector.
+    pub keys_in_av: bool,
+    pub context: Arc<Context>,
+    /// After `context`, so that the counts include the packets that closing it sends.
+    _report: Option<Arc<Report>>,
+    pub memories: Memories,
+    pub regions: RegionRules,
+    pub link: HostLink,
+    pub format: Format,
+    pub caps: u64,
+    pub settings: Settings,
+    /// The default of address vectors that report events.
+    pub eq: OnceLock<Arc<Eq>>,
+    pub fabric: Arc<Fabric>,
+}
+
+impl Domain {
+    fn new(fabric: &Arc<Fabric>, request: &Request, settings: Settings) -> Result<Self> {
+        info::check(request)?;
+        let link = info::domain_link(request, &settings)?;
+        let job = request.domain_key.job()?;
+        let device = device::open(&settings, &link)?;
+        let context = Context::create(&device)?;
+        log!(
+            FI_LOG_INFO,
+            "opened {} ({}), MTU {}",
+            link.name,
+            link.ip,
+            link.mtu
+        );
+        Ok(Self {
+            explicit_job: job.map(|job| JobHold::take(&context, job)).transpose()?,
+            keys_in_av: request.domain_key == AuthKey::InAddressVector,
+            context,
+            _report: (settings.stats.clone()).map(|to| Report::new(&device, &link.name, to)),
+            memories: Memories::new(&device),
+            regions: RegionRules::new(request, &settings),
+            link,
+            format: request.format,
+            caps: request.all_caps() | request.domain.caps,
+            settings,
+            eq: OnceLock::new(),
+            fabric: Arc::clone(fabric),
+        })
+    }
+
+    /// Fails unless an object's `domain` is this one.
+    pub fn owns(&self, domain: &Self) -> Result<()> {
+        ensure!(
+            std::ptr::eq(self, domain),
+            FI_EINVAL,
+            "the objects belong to different domains"
+        );
+        Ok(())
+    }
+}
+
+static FID_OPS: fi_ops = fi_ops {
+    ops_open: Some(open_ops),
+    ops_set: Some(set_ops),
+    ..object::ops::<Arc<Domain>>()
+};
+
+static OPS: fi_ops_domain = fi_ops_domain {
+    size: size_of::<fi_ops_domain>(),
+    av_open: Some(av::open),
+    cq_open: Some(cq::open),
+    endpoint: Some(ep::open),
+    scalable_ep: Slot::ENOSYS,
+    cntr_open: Some(counter::open),
+    poll_open: Slot::ENOSYS,
+    stx_ctx: Slot::ENOSYS,
+    srx_ctx: Slot::ENOSYS,
+    query_atomic: Some(ep::atomic::query),
+    query_collective: Slot::ENOSYS,
+    endpoint2: Some(ep::open_with_flags),
+};
+
+impl Class for Arc<Domain> {
+    type Header = fid_domain;
+    const CLASS: u32 = FI_CLASS_DOMAIN;
+    const NAME: &str = "a domain";
+
+    fn ops() -> &'static fi_ops {
+        &FID_OPS
+    }
+
+    fn release(&self) -> Result<()> {
+        object::unshared(self)
+    }
+
+    unsafe fn bind(&self, other: *mut fid, flags: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let eq = unsafe { object::get::<Arc<Eq>>(other) }?;
+        ensure!(
+            flags & FI_REG_MR == 0,
+            FI_EBADFLAGS,
+            "FI_REG_MR: registration is synchronous"
+        );
+        (self.eq.set(Arc::clone(eq)))
+            .map_err(|_| errno!(FI_EINVAL, "the domain has an event queue"))
+    }
+
+    unsafe fn control(&self, command: u32, argument: *mut c_void) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match command {
+                FI_MAP_RAW_MR => mr::map_raw_key(abi::input(argument.cast())?),
+                // A mapped key holds nothing.
+                FI_UNMAP_KEY => Ok(()),
+                FI_QUEUE_WORK => deferred::queue(self, abi::input(argument.cast())?),
+                FI_CANCEL_WORK => deferred::cancel(self, abi::input(argument.cast())?),
+                FI_FLUSH_WORK => {
+                    deferred::flush(self, argument.cast::<fi_deferred_work>().as_ref())
+                }
+                _ => Err(object::unknown_command(command)),
+            }
+        }
+    }
+}
+
+pub unsafe extern "C" fn open(
+    fabric: *mut fid_fabric,
+    info: *mut fi_info,
+    out: *mut *mut fid_domain,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the same contract.
+    unsafe { open_with_flags(fabric, info, out, 0, context) }
+}
+
+pub unsafe extern "C" fn open_with_flags(
+    fabric: *mut fid_fabric,
+    info: *mut fi_info,
+    out: *mut *mut fid_domain,
+    flags: u64,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the fabric, the info and `out` are the caller's.
+    guard(|| unsafe {
+        let fabric = object::get::<Arc<Fabric>>(fabric)?;
+        ensure!(flags == 0, FI_EBADFLAGS, "fi_domain2 takes no flags here");
+        let settings = Settings::read()?;
+        let request = Request::read(abi::input(info)?, fabric.api, &settings)?;
+        let domain = Arc::new(Domain::new(fabric, &request, settings)?);
+        let (ops, mr) = (object::table(&OPS), object::table(&mr::OPS));
+        object::publish(domain, context, out, |fid| fid_domain { fid, ops, mr })
+    })
+}
+
+/// `struct fi_uet_ops_domain`.
+#[repr(C)]
+struct Extensions {
+    size: usize,
+    statistic: unsafe extern "C" fn(*mut fid_domain, *const c_char, *mut u64) -> c_int,
+}
+
+static EXTENSIONS: Extensions = Extensions {
+    size: size_of::<Extensions>(),
+    statistic,
+};
+
+/// The domain, if `name` is the one set of calls that it `knows`.
+unsafe fn named_ops<'a>(
+    domain: *mut fid,
+    name: *const c_char,
+    knows: &str,
+) -> Result<&'a Arc<Domain>> {
+    // SAFETY: the domain and the string are the caller's.
+    let (domain, name) = unsafe { (object::get(domain)?, abi::text(name).unwrap_or_default()) };
+    ensure!(
+        name == knows,
+        FI_ENOSYS,
+        "the domain has no ops \"{name}\", only \"{knows}\""
+    );
+    Ok(domain)
+}
+
+unsafe extern "C" fn open_ops(
+    domain: *mut fid,
+    name: *const c_char,
+    _flags: u64,
+    out: *mut *mut c_void,
+    _context: *mut c_void,
+) -> c_int {
+    // SAFETY: the domain, the name and `out` are the caller's.
+    guard(|| unsafe {
+        named_ops(domain, name, "uet_domain_ops")?;
+        abi::output(out, object::table(&EXTENSIONS).cast())
+    })
+}
+
+unsafe extern "C" fn set_ops(
+    domain: *mut fid,
+    name: *const c_char,
+    _flags: u64,
+    ops: *mut c_void,
+    _context: *mut c_void,
+) -> c_int {
+    // SAFETY: the domain and the name are the caller's, and the name says what `ops` is.
+    guard(|| unsafe {
+        let domain = named_ops(domain, name, "hmem_override_ops")?;
+        domain.memories.set_overrides(abi::input(ops.cast())?)
+    })
+}
+
+unsafe extern "C" fn statistic(
+    domain: *mut fid_domain,
+    name: *const c_char,
+    out: *mut u64,
+) -> c_int {
+    // SAFETY: the domain, the name and `out` are the caller's.
+    guard(|| unsafe {
+        let device = object::get::<Arc<Domain>>(domain)?.context.device();
+        let name = abi::text(name).unwrap_or_default();
+        let found = statistics::read(device).find(|(known, _)| *known == name);
+        abi::output(
+            out,
+            found
+                .ok_or_else(|| errno!(FI_ENOENT, "the NIC has no count \"{name}\""))?
+                .1,
+        )
+    })
+}

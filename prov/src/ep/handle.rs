@@ -1,0 +1,251 @@
+//! The application's `fid_ep`: an endpoint or an alias of one, with its default flags.
+
+use std::ffi::{c_int, c_void};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use libfabric_sys::*;
+
+use super::{Endpoint, atomic, message, options, rma, tagged};
+use crate::abi::{self, Slot, guard, lock};
+use crate::address::{self, Address};
+use crate::counter::Counter;
+use crate::domain::Domain;
+use crate::error::{Errno, Result};
+use crate::info::Request;
+use crate::object::{self, Class};
+
+pub struct Handle {
+    pub endpoint: Arc<Endpoint>,
+    /// The `op_flags` of calls that take none.
+    pub(super) tx_flags: AtomicU64,
+    pub(super) rx_flags: AtomicU64,
+    is_alias: bool,
+    /// The `fid`'s, which an alias inherits.
+    context: usize,
+}
+
+impl Handle {
+    /// The default flags that `selector` means, by its `FI_TRANSMIT` or `FI_RECV`.
+    fn side_flags(&self, selector: u64) -> Result<&AtomicU64> {
+        match selector & (FI_SEND | FI_RECV) {
+            FI_SEND => Ok(&self.tx_flags),
+            FI_RECV => Ok(&self.rx_flags),
+            _ => Err(errno!(
+                FI_EINVAL,
+                "the flags need FI_TRANSMIT or FI_RECV, and not both"
+            )),
+        }
+    }
+
+    fn set_flags(&self, flags: u64) -> Result<()> {
+        self.side_flags(flags)?
+            .store(flags & !(FI_SEND | FI_RECV), Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn alias(&self, flags: u64) -> Result<Self> {
+        let alias = Self {
+            endpoint: Arc::clone(&self.endpoint),
+            tx_flags: self.tx_flags.load(Ordering::Relaxed).into(),
+            rx_flags: self.rx_flags.load(Ordering::Relaxed).into(),
+            is_alias: true,
+            context: self.context,
+        };
+        alias.set_flags(flags).map(|()| alias)
+    }
+
+    unsafe fn publish(self, out: *mut *mut fid_ep) -> Result<()> {
+        let header = |fid| fid_ep {
+            fid,
+            ops: object::table(&OPS),
+            cm: object::table(&NAMING),
+            msg: object::table(&message::OPS),
+            rma: object::table(&rma::OPS),
+            tagged: object::table(&tagged::OPS),
+            atomic: object::table(&atomic::OPS),
+            collective: object::table(&COLLECTIVES),
+        };
+        let context = self.context as *mut c_void;
+        // SAFETY: the caller's promise.
+        unsafe { object::publish(self, context, out, header) }
+    }
+}
+
+static FID_OPS: fi_ops = object::ops::<Handle>();
+
+static OPS: fi_ops_ep = fi_ops_ep {
+    size: size_of::<fi_ops_ep>(),
+    cancel: Some(cancel),
+    getopt: Some(options::get),
+    setopt: Some(options::set),
+    tx_ctx: Slot::ENOSYS,
+    rx_ctx: Slot::ENOSYS,
+    rx_size_left: Slot::ENOSYS,
+    tx_size_left: Slot::ENOSYS,
+};
+
+static NAMING: fi_ops_cm = fi_ops_cm {
+    size: size_of::<fi_ops_cm>(),
+    setname: Some(setname),
+    getname: Some(getname),
+    getpeer: Slot::ENOSYS,
+    connect: Slot::ENOSYS,
+    listen: Slot::ENOSYS,
+    accept: Slot::ENOSYS,
+    reject: Slot::ENOSYS,
+    shutdown: Slot::ENOSYS,
+    join: Slot::ENOSYS,
+};
+
+static COLLECTIVES: fi_ops_collective = fi_ops_collective {
+    size: size_of::<fi_ops_collective>(),
+    barrier: Slot::ENOSYS,
+    broadcast: Slot::ENOSYS,
+    alltoall: Slot::ENOSYS,
+    allreduce: Slot::ENOSYS,
+    allgather: Slot::ENOSYS,
+    reduce_scatter: Slot::ENOSYS,
+    reduce: Slot::ENOSYS,
+    scatter: Slot::ENOSYS,
+    gather: Slot::ENOSYS,
+    msg: Slot::ENOSYS,
+    barrier2: Slot::ENOSYS,
+};
+
+impl Class for Handle {
+    type Header = fid_ep;
+    const CLASS: u32 = FI_CLASS_EP;
+    const NAME: &str = "an endpoint";
+
+    fn ops() -> &'static fi_ops {
+        &FID_OPS
+    }
+
+    /// The endpoint goes with its last handle.
+    fn release(&self) -> Result<()> {
+        let regions = self.endpoint.regions.load(Ordering::Relaxed);
+        let handles = Arc::strong_count(&self.endpoint).saturating_sub(regions);
+        ensure!(
+            regions == 0 || self.is_alias && handles > 1,
+            FI_EBUSY,
+            "close the endpoint's {regions} memory regions first"
+        );
+        if handles == 1 {
+            if let Some(active) = self.endpoint.active.get() {
+                lock(&active.tx.ring).flush();
+            }
+            lock(&self.endpoint.setup).device.close()?;
+        }
+        Ok(())
+    }
+
+    unsafe fn bind(&self, other: *mut fid, flags: u64) -> Result<()> {
+        let endpoint = &self.endpoint;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (*other).fclass as u32 {
+                FI_CLASS_AV => endpoint.bind_av(object::get(other)?),
+                FI_CLASS_CQ => endpoint.bind_cq(object::get(other)?, flags),
+                FI_CLASS_CNTR => {
+                    endpoint.bind_counter(Counter::of(&endpoint.domain, other)?, flags)
+                }
+                FI_CLASS_EQ => endpoint.bind_eq(object::get(other)?),
+                class => Err(errno!(
+                    FI_EINVAL,
+                    "an object of class {class} does not bind to an endpoint"
+                )),
+            }
+        }
+    }
+
+    unsafe fn control(&self, command: u32, argument: *mut c_void) -> Result<()> {
+        let flags = argument.cast::<u64>();
+        // SAFETY: the caller's promise.
+        unsafe {
+            match command {
+                FI_ENABLE => self.endpoint.enable(),
+                FI_GETOPSFLAG => abi::output(
+                    flags,
+                    self.side_flags(*abi::input(flags)?)?
+                        .load(Ordering::Relaxed),
+                ),
+                FI_SETOPSFLAG => self.set_flags(*abi::input(flags)?),
+                FI_ALIAS => {
+                    let request = abi::input(argument.cast::<fi_alias>())?;
+                    self.alias(request.flags)?.publish(request.fid.cast())
+                }
+                _ => Err(object::unknown_command(command)),
+            }
+        }
+    }
+}
+
+pub unsafe extern "C" fn open(
+    domain: *mut fid_domain,
+    info: *mut fi_info,
+    out: *mut *mut fid_ep,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the same contract.
+    unsafe { open_with_flags(domain, info, out, 0, context) }
+}
+
+pub unsafe extern "C" fn open_with_flags(
+    domain: *mut fid_domain,
+    info: *mut fi_info,
+    out: *mut *mut fid_ep,
+    flags: u64,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: the domain, the info and `out` are the caller's.
+    guard(|| unsafe {
+        let domain = object::get::<Arc<Domain>>(domain)?;
+        ensure!(flags == 0, FI_EBADFLAGS, "fi_endpoint2 takes no flags here");
+        let request = Request::read(abi::input(info)?, domain.fabric.api, &domain.settings)?;
+        let handle = Handle {
+            endpoint: Arc::new(Endpoint::new(domain, &request)?),
+            tx_flags: request.tx.op_flags.into(),
+            rx_flags: request.rx.op_flags.into(),
+            is_alias: false,
+            context: context as usize,
+        };
+        handle.publish(out)
+    })
+}
+
+/// Whether or not it finds the operation, the outcome is that operation's completion.
+unsafe extern "C" fn cancel(ep: *mut fid, context: *mut c_void) -> isize {
+    guard(|| {
+        // SAFETY: the endpoint is the caller's.
+        let active = unsafe { object::get::<Handle>(ep) }?.endpoint.active()?;
+        lock(&active.tx.ring).flush();
+        Ok(lock(&active.rx.ring).cancel(context as u64)?)
+    })
+}
+
+unsafe extern "C" fn getname(ep: *mut fid, out: *mut c_void, size: *mut usize) -> c_int {
+    // SAFETY: the endpoint, the buffer and its size are the caller's.
+    guard(|| unsafe {
+        let endpoint = &object::get::<Handle>(ep)?.endpoint;
+        let fits = abi::copy_out(
+            &endpoint.address().encode(endpoint.domain.format),
+            out,
+            size,
+        )?;
+        fits.then_some(()).ok_or(Errno(FI_ETOOSMALL))
+    })
+}
+
+unsafe extern "C" fn setname(ep: *mut fid, name: *mut c_void, size: usize) -> c_int {
+    // SAFETY: the endpoint and the address are the caller's.
+    guard(|| unsafe {
+        let endpoint = &object::get::<Handle>(ep)?.endpoint;
+        let bytes = address::bytes(name, size).unwrap_or_default();
+        endpoint.set_address(&Address::decode(
+            bytes,
+            endpoint.domain.format,
+            endpoint.address().absolute,
+        )?)
+    })
+}

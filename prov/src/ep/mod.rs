@@ -1,0 +1,422 @@
+//! Endpoints: made, bound and enabled here, and then posted to through [`transfer`].
+
+/// Defines C entry points that all hand over to one poster. The names, types and order of their
+/// arguments are libfabric's, and its contract for them is the poster's.
+macro_rules! entry_points {
+    ($($name:ident($($argument:ident: $type:ty),+ $(,)?) => $post:expr;)+) => {$(
+        unsafe extern "C" fn $name($($argument: $type),+) -> isize {
+            // SAFETY: the arguments are the caller's.
+            $crate::abi::guard(|| unsafe { $post })
+        }
+    )+};
+}
+
+/// The buffers of any of libfabric's message structures.
+macro_rules! buffers {
+    ($msg:expr) => {
+        $crate::ep::transfer::Buffers {
+            runs: $msg.msg_iov,
+            descs: $msg.desc,
+            count: $msg.iov_count,
+        }
+    };
+}
+
+pub mod atomic;
+mod handle;
+pub mod message;
+mod options;
+mod profile;
+pub mod rma;
+pub mod tagged;
+mod transfer;
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use libfabric_sys::*;
+use uet_driver::{Bindings, JobHold, RxRing, TxRing};
+use uet_regmap::admin::{EndpointCounters, EndpointFlags};
+use uet_regmap::ids::EndpointId;
+
+pub use handle::{Handle, open, open_with_flags};
+pub use transfer::{Form, Segments, run};
+
+use crate::abi::lock;
+use crate::address::Address;
+use crate::av::Av;
+use crate::counter::Counter;
+use crate::cq::{Cq, Receiver};
+use crate::domain::Domain;
+use crate::eq::Eq;
+use crate::error::Result;
+use crate::info::{Request, caps};
+use crate::mr;
+use profile::Profile;
+
+// Short names for the argument lists of `entry_points`.
+type Ep = *mut fid_ep;
+type In = *const c_void;
+type Out = *mut c_void;
+type Descs = *mut *mut c_void;
+const NONE: Descs = std::ptr::null_mut();
+
+/// The free space below which a multi-receive buffer is released, unless the application says.
+const DEFAULT_MIN_MULTI_RECV: usize = 64;
+/// What counters can be bound for, in the order of [`EndpointCounters`].
+const COUNTED: [u64; 6] = [
+    FI_SEND,
+    FI_RECV,
+    FI_READ,
+    FI_WRITE,
+    FI_REMOTE_READ,
+    FI_REMOTE_WRITE,
+];
+
+struct BoundCq {
+    cq: Arc<Cq>,
+    selective: bool,
+}
+
+/// What the application sets before `fi_enable`.
+struct Setup {
+    device: uet_driver::Endpoint,
+    absolute: bool,
+    min_multi_recv: usize,
+    av: Option<Arc<Av>>,
+    tx_cq: Option<BoundCq>,
+    rx_cq: Option<BoundCq>,
+    counters: [Option<Arc<Counter>>; COUNTED.len()],
+    eq: Option<Arc<Eq>>,
+}
+
+/// One direction of an enabled endpoint.
+struct Side<Ring> {
+    ring: Mutex<Ring>,
+    /// `FI_SELECTIVE_COMPLETION`.
+    selective: bool,
+}
+
+impl<Ring> Side<Ring> {
+    fn new(ring: Ring, cq: &Option<BoundCq>) -> Self {
+        Self {
+            ring: Mutex::new(ring),
+            selective: cq.as_ref().is_none_or(|bound| bound.selective),
+        }
+    }
+}
+
+/// All that a transfer needs. It never changes.
+struct Active {
+    tx: Side<TxRing>,
+    rx: Side<RxRing>,
+    av: Arc<Av>,
+    _jobs: Vec<Arc<JobHold>>,
+}
+
+pub struct Endpoint {
+    /// First, so that the rings and then the device's endpoint go before what they are bound to.
+    active: OnceLock<Active>,
+    setup: Mutex<Setup>,
+    profile: Profile,
+    /// Regions that peers reach through it.
+    regions: AtomicUsize,
+    pub domain: Arc<Domain>,
+}
+
+impl Endpoint {
+    fn new(domain: &Arc<Domain>, request: &Request) -> Result<Self> {
+        let profile = Profile::new(domain, request)?;
+        let setup = Setup {
+            device: profile.create(domain, request.source.as_ref())?,
+            absolute: request
+                .source
+                .map_or(domain.settings.absolute, |source| source.absolute),
+            min_multi_recv: DEFAULT_MIN_MULTI_RECV,
+            av: None,
+            tx_cq: None,
+            rx_cq: None,
+            counters: Default::default(),
+            eq: None,
+        };
+        Ok(Self {
+            active: OnceLock::new(),
+            setup: Mutex::new(setup),
+            profile,
+            regions: AtomicUsize::new(0),
+            domain: Arc::clone(domain),
+        })
+    }
+
+    #[inline]
+    fn active(&self) -> Result<&Active> {
+        self.active
+            .get()
+            .ok_or_else(|| errno!(FI_EOPBADSTATE, "the endpoint is not enabled"))
+    }
+
+    /// The setup, while it can still change.
+    fn configure(&self) -> Result<MutexGuard<'_, Setup>> {
+        let setup = lock(&self.setup);
+        ensure!(
+            self.active.get().is_none(),
+            FI_EOPBADSTATE,
+            "this must come before fi_enable"
+        );
+        Ok(setup)
+    }
+
+    fn address(&self) -> Address {
+        let setup = lock(&self.setup);
+        Address {
+            endpoint: setup.device.address(),
+            absolute: setup.absolute,
+        }
+    }
+
+    fn set_address(&self, address: &Address) -> Result<()> {
+        let mut setup = self.configure()?;
+        if address.endpoint != setup.device.address() {
+            setup.device = self.profile.create(&self.domain, Some(address))?;
+        }
+        setup.absolute = address.absolute;
+        Ok(())
+    }
+
+    fn bind_av(&self, av: &Arc<Av>) -> Result<()> {
+        self.domain.owns(&av.domain)?;
+        bind_once(
+            &mut self.configure()?.av,
+            Arc::clone(av),
+            "an address vector",
+        )
+    }
+
+    fn bind_eq(&self, eq: &Arc<Eq>) -> Result<()> {
+        bind_once(&mut self.configure()?.eq, Arc::clone(eq), "an event queue")
+    }
+
+    fn bind_cq(&self, cq: &Arc<Cq>, flags: u64) -> Result<()> {
+        self.domain.owns(&cq.domain)?;
+        ensure!(
+            flags & (FI_SEND | FI_RECV) != 0
+                && flags & !(FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION) == 0,
+            FI_EBADFLAGS,
+            "a completion queue takes FI_TRANSMIT, FI_RECV or both, and FI_SELECTIVE_COMPLETION"
+        );
+        let Setup { tx_cq, rx_cq, .. } = &mut *self.configure()?;
+        let bound = || BoundCq {
+            cq: Arc::clone(cq),
+            selective: flags & FI_SELECTIVE_COMPLETION != 0,
+        };
+        bind_each(
+            [(FI_SEND, tx_cq), (FI_RECV, rx_cq)],
+            flags,
+            bound,
+            "a completion queue",
+        )
+    }
+
+    fn bind_counter(&self, counter: &Arc<Counter>, flags: u64) -> Result<()> {
+        let unknown = flags & !(caps::TX_DIRECTIONS | caps::RX_DIRECTIONS);
+        ensure!(
+            unknown == 0,
+            FI_EBADFLAGS,
+            "a counter cannot count {}",
+            caps::names(unknown)
+        );
+        let counters = &mut self.configure()?.counters;
+        bind_each(
+            COUNTED.into_iter().zip(counters),
+            flags,
+            || Arc::clone(counter),
+            "a counter",
+        )
+    }
+
+    fn enable(&self) -> Result<()> {
+        let setup = lock(&self.setup);
+        if self.active.get().is_some() {
+            return Ok(());
+        }
+        let av = setup
+            .av
+            .clone()
+            .ok_or_else(|| errno!(FI_ENOAV, "the endpoint has no address vector"))?;
+        let bindings = self.bindings(&setup)?;
+        let jobs = self.jobs(&av)?;
+        jobs.iter()
+            .try_for_each(|hold| setup.device.add_job(hold.job()))?;
+        setup
+            .device
+            .set_multi_recv_minimum(setup.min_multi_recv as u64)?;
+        let (tx, rx) = setup.device.enable(&av.table, &bindings)?;
+        if let Some(bound) = &setup.rx_cq {
+            let receiver = Receiver {
+                endpoint: setup.device.id(),
+                av: Arc::clone(&av),
+                unknown_is_error: self.profile.caps & FI_SOURCE_ERR != 0,
+            };
+            bound
+                .cq
+                .change_receivers(|receivers| receivers.push(receiver));
+        }
+        self.active.get_or_init(|| Active {
+            tx: Side::new(tx, &setup.tx_cq),
+            rx: Side::new(rx, &setup.rx_cq),
+            av,
+            _jobs: jobs,
+        });
+        Ok(())
+    }
+
+    fn bindings(&self, setup: &Setup) -> Result<Bindings> {
+        let counted = COUNTED
+            .iter()
+            .zip(&setup.counters)
+            .filter(|(_, counter)| counter.is_some());
+        let counted = counted.fold(0, |all, (flag, _)| all | flag);
+        for (cq, directions, side) in [
+            (&setup.tx_cq, caps::TX_DIRECTIONS, "FI_TRANSMIT"),
+            (&setup.rx_cq, FI_RECV, "FI_RECV"),
+        ] {
+            let reported =
+                cq.is_some() || counted & directions != 0 || self.profile.caps & directions == 0;
+            ensure!(
+                reported,
+                FI_ENOCQ,
+                "the endpoint has no completion queue for {side}"
+            );
+        }
+        let cq = |bound: &Option<BoundCq>| {
+            bound
+                .as_ref()
+                .map(|bound| bound.cq.id())
+                .unwrap_or_default()
+        };
+        let [send, receive, read, write, remote_read, remote_write] = (setup.counters.each_ref())
+            .map(|counter| {
+                counter
+                    .as_ref()
+                    .map(|counter| counter.device.id())
+                    .unwrap_or_default()
+            });
+        let mut flags = self.profile.ordering;
+        flags.set(EndpointFlags::ABSOLUTE, setup.absolute);
+        // Messages are checked as a region would be: against an explicit key, if there is one.
+        let keyed = self.profile.job.is_some()
+            || self.domain.explicit_job.is_some()
+            || self.domain.keys_in_av;
+        flags.set(EndpointFlags::OWN_JOBS_ONLY, setup.absolute && keyed);
+        Ok(Bindings {
+            tx_cq: cq(&setup.tx_cq),
+            rx_cq: cq(&setup.rx_cq),
+            counters: EndpointCounters {
+                send,
+                receive,
+                read,
+                write,
+                remote_read,
+                remote_write,
+            },
+            flags,
+            access: mr::remote_access(self.profile.caps),
+        })
+    }
+
+    fn jobs(&self, av: &Av) -> Result<Vec<Arc<JobHold>>> {
+        let Domain {
+            context,
+            explicit_job,
+            ..
+        } = &*self.domain;
+        if self.domain.keys_in_av {
+            let keys = av.keys();
+            ensure!(
+                !keys.is_empty(),
+                FI_ENOKEY,
+                "FI_AV_AUTH_KEY: insert a key before fi_enable"
+            );
+            return Ok(keys);
+        }
+        let job = self.profile.job.or(explicit_job.as_ref().map(JobHold::job));
+        Ok(vec![Arc::new(JobHold::take(
+            context,
+            job.unwrap_or_else(|| context.device().default_job()),
+        )?)])
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        let setup = lock(&self.setup);
+        if let Some(bound) = &setup.rx_cq {
+            let id = setup.device.id();
+            bound
+                .cq
+                .change_receivers(|receivers| receivers.retain(|known| known.endpoint != id));
+        }
+    }
+}
+
+fn bind_once<T>(slot: &mut Option<T>, value: T, what: &str) -> Result<()> {
+    ensure!(slot.is_none(), FI_EINVAL, "the endpoint has {what} already");
+    *slot = Some(value);
+    Ok(())
+}
+
+/// Fills every slot whose flag is in `flags`, or none of them.
+fn bind_each<'a, T: 'a>(
+    slots: impl IntoIterator<Item = (u64, &'a mut Option<T>)>,
+    flags: u64,
+    value: impl Fn() -> T,
+    what: &str,
+) -> Result<()> {
+    let chosen: Vec<_> = slots
+        .into_iter()
+        .filter(|(flag, _)| flags & flag != 0)
+        .collect();
+    let free = chosen.iter().all(|(_, slot)| slot.is_none());
+    ensure!(free, FI_EINVAL, "the endpoint has {what} for that already");
+    chosen
+        .into_iter()
+        .for_each(|(_, slot)| *slot = Some(value()));
+    Ok(())
+}
+
+/// A region's binding to an enabled endpoint, which cannot close while one exists.
+pub struct RegionHold(Arc<Endpoint>);
+
+impl RegionHold {
+    pub fn take(endpoint: &Arc<Endpoint>) -> Result<Self> {
+        ensure!(
+            endpoint.active.get().is_some(),
+            FI_EINVAL,
+            "enable the endpoint before binding a region"
+        );
+        endpoint.regions.fetch_add(1, Ordering::Relaxed);
+        Ok(Self(Arc::clone(endpoint)))
+    }
+
+    pub fn id(&self) -> EndpointId {
+        lock(&self.0.setup).device.id()
+    }
+
+    pub fn is_absolute(&self) -> bool {
+        lock(&self.0.setup).absolute
+    }
+
+    pub fn uses(&self, av: &Arc<Av>) -> bool {
+        self.0
+            .active
+            .get()
+            .is_some_and(|active| Arc::ptr_eq(&active.av, av))
+    }
+}
+
+impl Drop for RegionHold {
+    fn drop(&mut self) {
+        self.0.regions.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,127 @@
+//! libfabric's error numbers, and how the device's statuses become them.
+
+use std::ffi::c_int;
+use std::io;
+
+use libfabric_sys::*;
+use uet_regmap::status::{Refusal, Status};
+
+/// A positive libfabric error number. Its cause has been logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Errno(pub c_int);
+
+pub type Result<T> = std::result::Result<T, Errno>;
+
+/// Logs why a call fails, and gives its [`Errno`].
+macro_rules! errno {
+    ($number:expr, $($cause:tt)+) => {{
+        log!(FI_LOG_WARN, $($cause)+);
+        $crate::error::Errno($number)
+    }};
+}
+
+/// Fails the call unless `$condition` holds.
+macro_rules! ensure {
+    ($condition:expr, $($errno:tt)+) => {
+        if !$condition {
+            return Err(errno!($($errno)+));
+        }
+    };
+}
+
+/// `prov_errno` is a UET return code below this, and a device status plus this above.
+const STATUS_BASE: c_int = 0x100;
+
+impl Errno {
+    pub fn of_io(action: &str, cause: &io::Error) -> Self {
+        let number = cause.raw_os_error().unwrap_or(match cause.kind() {
+            io::ErrorKind::InvalidInput => FI_EINVAL,
+            io::ErrorKind::PermissionDenied => FI_EACCES,
+            io::ErrorKind::AddrNotAvailable => FI_EADDRNOTAVAIL,
+            io::ErrorKind::AddrInUse => FI_EADDRINUSE,
+            _ => FI_EIO,
+        });
+        errno!(number, "cannot {action}: {cause}")
+    }
+}
+
+impl From<uet_driver::Error> for Errno {
+    #[inline]
+    fn from(error: uet_driver::Error) -> Self {
+        match error {
+            uet_driver::Error::Again => Self(FI_EAGAIN),
+            uet_driver::Error::Bus { action, cause } => Self::of_io(action, &cause),
+            uet_driver::Error::Stopped(_) => errno!(FI_EIO, "{error}"),
+            _ => errno!(status_errno(error.status()), "{error}"),
+        }
+    }
+}
+
+/// The `err` and `prov_errno` of a failed operation.
+pub fn completion_error(status: Status, return_code: u8) -> (c_int, c_int) {
+    match status {
+        Status::REFUSED => (refusal_errno(Refusal(return_code)), return_code.into()),
+        _ => (status_errno(status), STATUS_BASE + c_int::from(status.0)),
+    }
+}
+
+/// The sentence for a `prov_errno`.
+pub fn describe(prov_errno: c_int) -> &'static str {
+    match (
+        u8::try_from(prov_errno),
+        prov_errno.checked_sub(STATUS_BASE),
+    ) {
+        (Ok(0), _) => "the error number has no further detail",
+        (Ok(code), _) => Refusal(code).meaning(),
+        (_, status) => {
+            let status = status.and_then(|status| status.try_into().ok());
+            Status(status.unwrap_or(u16::MAX)).meaning()
+        }
+    }
+}
+
+fn status_errno(status: Status) -> c_int {
+    match status {
+        Status::BAD_HANDLE | Status::BAD_FIELD | Status::BAD_PEER => FI_EINVAL,
+        Status::BAD_STATE => FI_EOPBADSTATE,
+        Status::BUSY => FI_EBUSY,
+        Status::LIMIT => FI_ENOSPC,
+        Status::BAD_OPCODE | Status::UNSUPPORTED => FI_EOPNOTSUPP,
+        Status::JOB_DENIED => FI_EACCES,
+        Status::KEY_IN_USE => FI_ENOKEY,
+        Status::KEY_REJECTED => FI_EKEYREJECTED,
+        Status::ADDRESS_IN_USE => FI_EADDRINUSE,
+        Status::ADDRESS_UNAVAILABLE => FI_EADDRNOTAVAIL,
+        Status::CANCELLED => FI_ECANCELED,
+        Status::TRUNCATED => FI_ETRUNC,
+        Status::NO_MESSAGE => FI_ENOMSG,
+        Status::TIMED_OUT => FI_ETIMEDOUT,
+        Status::PORT_CLOSED => FI_ECONNREFUSED,
+        Status::UNREACHABLE => FI_EHOSTUNREACH,
+        Status::PEER_RESET => FI_ECONNRESET,
+        Status::PATH_MTU => FI_EMSGSIZE,
+        Status::LOCAL_FAULT => FI_EFAULT,
+        Status::SENDER_ABORTED => FI_ECONNABORTED,
+        _ => FI_EIO,
+    }
+}
+
+fn refusal_errno(refusal: Refusal) -> c_int {
+    match refusal {
+        Refusal::PERM_VIOLATION
+        | Refusal::OP_VIOLATION
+        | Refusal::BAD_INDEX
+        | Refusal::BAD_PID
+        | Refusal::BAD_JOB_ID
+        | Refusal::BAD_MKEY
+        | Refusal::BAD_ADDR => FI_EACCES,
+        Refusal::AT_INVALID => FI_EFAULT,
+        Refusal::UNSUPPORTED_OP | Refusal::AMO_UNSUPPORTED_OP | Refusal::AMO_UNSUPPORTED_DT => {
+            FI_EOPNOTSUPP
+        }
+        Refusal::UNSUPPORTED_SIZE => FI_EMSGSIZE,
+        Refusal::AMO_UNSUPPORTED_SIZE | Refusal::AMO_UNALIGNED => FI_EINVAL,
+        Refusal::CANCELLED => FI_ECONNRESET,
+        _ => FI_EIO,
+    }
+}

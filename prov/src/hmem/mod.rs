@@ -1,0 +1,175 @@
+//! Memory other than the process's own: accelerators, and descriptors that we have mapped.
+//!
+//! A region's `desc` is a tagged number, not a pointer. So a transfer follows nothing to find its
+//! memory type, and a region can close while operations that named it are still running.
+
+mod accelerator;
+mod cuda;
+mod window;
+
+use std::ffi::c_void;
+use std::sync::Arc;
+
+use libfabric_sys::*;
+use uet_driver::Device;
+use uet_driver::bus::AcceleratorMemory;
+use uet_regmap::descriptor::{MemoryType, Segment};
+use uet_regmap::registers::Capabilities;
+
+use crate::error::{Errno, Result};
+use accelerator::Accelerators;
+use window::Windows;
+
+/// Where the buffers of a region lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Host,
+    /// An instance, as in a [`Segment`].
+    Accelerator(u32),
+    /// A mapped descriptor, which the application addresses as if it lay elsewhere.
+    Window(u32),
+}
+
+impl Memory {
+    /// No pointer has these high halves.
+    const HOST: u64 = 0x5545_5400;
+    const ACCELERATOR: u64 = Self::HOST + 1;
+    const WINDOW: u64 = Self::HOST + 2;
+
+    pub fn to_desc(self) -> *mut c_void {
+        let (tag, number) = match self {
+            Self::Host => (Self::HOST, 0),
+            Self::Accelerator(instance) => (Self::ACCELERATOR, instance),
+            Self::Window(window) => (Self::WINDOW, window),
+        };
+        (tag << 32 | u64::from(number)) as *mut c_void
+    }
+
+    #[inline]
+    pub fn of_desc(desc: *mut c_void) -> Self {
+        match desc as u64 >> 32 {
+            Self::ACCELERATOR => Self::Accelerator(desc as u32),
+            Self::WINDOW => Self::Window(desc as u32),
+            _ => Self::Host,
+        }
+    }
+
+    /// A segment at an address that needs no translation.
+    #[inline]
+    pub fn segment(self, address: u64, length: u64) -> Segment {
+        let (memory, instance) = match self {
+            Self::Accelerator(instance) => (MemoryType::ACCELERATOR, instance),
+            _ => (MemoryType::HOST, 0),
+        };
+        Segment {
+            address,
+            length,
+            memory,
+            instance,
+        }
+    }
+}
+
+/// One domain's accelerators and windows.
+pub struct Memories {
+    /// `None` if the device cannot reach accelerators.
+    accelerators: Option<Arc<Accelerators>>,
+    pub windows: Windows,
+}
+
+impl Memories {
+    pub fn new(device: &Device) -> Self {
+        let able = device
+            .capabilities()
+            .contains(Capabilities::ACCELERATOR_MEMORY);
+        let accelerators = able.then(Arc::<Accelerators>::default);
+        if let Some(accelerators) = &accelerators {
+            device.bus().set_accelerator_memory(accelerators.clone());
+        }
+        Self {
+            accelerators,
+            windows: Windows::default(),
+        }
+    }
+
+    fn accelerators(&self) -> Result<&Accelerators> {
+        (self.accelerators.as_deref())
+            .ok_or_else(|| errno!(FI_ENOSYS, "this NIC cannot reach accelerator memory"))
+    }
+
+    pub fn set_overrides(&self, ops: &fi_hmem_override_ops) -> Result<()> {
+        self.accelerators()?.set_overrides(ops)
+    }
+
+    pub fn has_overrides(&self) -> bool {
+        self.accelerators
+            .as_ref()
+            .is_some_and(|accelerators| accelerators.has_overrides())
+    }
+
+    /// Whether copying a CUDA buffer would call the CUDA driver.
+    pub fn would_call_cuda(&self) -> bool {
+        self.accelerators.is_some() && !self.has_overrides() && cuda::Driver::get().is_ok()
+    }
+
+    /// The memory of a buffer at `address` that is being registered for an accelerator.
+    pub fn attach(&self, iface: fi_hmem_iface, device: u64, address: u64) -> Result<Memory> {
+        self.accelerators()?
+            .attach(iface, device, address)
+            .map(Memory::Accelerator)
+    }
+
+    /// A local buffer of a transfer, as the device should see it.
+    #[inline]
+    pub fn segment(&self, buffer: &iovec, desc: *mut c_void) -> Result<Segment> {
+        let (address, length) = (buffer.iov_base as u64, buffer.iov_len as u64);
+        match Memory::of_desc(desc) {
+            Memory::Window(window) => {
+                Ok(Memory::Host.segment(self.windows.translate(window, address, length)?, length))
+            }
+            memory => {
+                ensure!(
+                    address != 0 || length == 0,
+                    FI_EINVAL,
+                    "a buffer of {length} bytes is NULL"
+                );
+                Ok(memory.segment(address, length))
+            }
+        }
+    }
+
+    /// Copies `segments`, laid end to end, to the start of `into`, and returns their length.
+    ///
+    /// # Safety
+    /// The segments are readable.
+    pub unsafe fn gather(&self, segments: &[Segment], into: &mut [u8]) -> Result<usize> {
+        let mut filled = 0;
+        for segment in segments.iter().filter(|segment| segment.length > 0) {
+            let piece = &mut into[filled..][..segment.length as usize];
+            filled += piece.len();
+            if segment.memory == MemoryType::HOST {
+                // SAFETY: the caller's promise.
+                piece.copy_from_slice(unsafe { host_bytes(segment) });
+            } else {
+                let read = self
+                    .accelerators()?
+                    .read(segment.instance, segment.address, piece);
+                read.map_err(|cause| Errno::of_io("read accelerator memory", &cause))?;
+            }
+        }
+        Ok(filled)
+    }
+}
+
+/// # Safety
+/// The segment is readable host memory for `'a`.
+#[inline]
+pub unsafe fn host_bytes<'a>(segment: &Segment) -> &'a [u8] {
+    match segment.length {
+        0 => &[],
+        // SAFETY: the caller's promise.
+        length => unsafe {
+            std::slice::from_raw_parts(segment.address as *const u8, length as usize)
+        },
+    }
+}

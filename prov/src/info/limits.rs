@@ -1,0 +1,25 @@
+//! The sizes and counts that `fi_getinfo` reports. It starts no device, so these are what every
+//! device must give one context.
+
+use uet_regmap::descriptor::{MAX_INLINE, MAX_SEGMENTS};
+
+pub const MESSAGE: usize = u32::MAX as usize;
+pub const INJECT: usize = MAX_INLINE;
+/// Bytes in one atomic that does not fetch.
+pub const ATOMIC: usize = MAX_INLINE;
+pub const IOVECS: usize = MAX_SEGMENTS;
+pub const REMOTE_IOVECS: usize = 1;
+pub const CQ_DATA: usize = 8;
+/// An RKEY has 48 bits.
+pub const KEY: usize = 6;
+/// Room for an address, which is the only error data.
+pub const ERROR_DATA: usize = 64;
+
+pub const DEFAULT_QUEUE: usize = 1024;
+pub const QUEUE: usize = 16384;
+
+pub const ENDPOINTS: usize = 128;
+pub const CQS: usize = 256;
+pub const COUNTERS: usize = 256;
+pub const REGIONS: usize = 1 << 22;
+pub const JOBS: usize = 1024;

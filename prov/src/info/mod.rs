@@ -1,0 +1,84 @@
+//! `fi_getinfo`: which links can serve the application's hints, and on what terms.
+
+/// `free`, for pointers of any type.
+macro_rules! free {
+    ($($pointer:expr),+) => {{ $(libc::free($pointer.cast());)+ }};
+}
+
+pub mod caps;
+mod export;
+pub mod limits;
+mod nic;
+mod offer;
+mod places;
+mod request;
+
+use std::ffi::{c_char, c_int};
+
+use libfabric_sys::*;
+
+pub use offer::check;
+pub use places::domain_link;
+pub use request::Request;
+
+use crate::abi::{self, guard};
+use crate::error::{Errno, Result};
+use crate::settings::Settings;
+use export::InfoList;
+use offer::Offer;
+use places::Names;
+
+pub const FABRIC_NAME: &str = "UET";
+
+pub unsafe extern "C" fn getinfo(
+    api: u32,
+    node: *const c_char,
+    service: *const c_char,
+    flags: u64,
+    hints: *const fi_info,
+    out: *mut *mut fi_info,
+) -> c_int {
+    guard(|| {
+        // Reliability is the device's, so a utility provider on top would only slow it down.
+        if flags & OFI_CORE_PROV_ONLY != 0 {
+            return Err(Errno(FI_ENODATA));
+        }
+        // SAFETY: the strings, the hints and `out` are the caller's.
+        unsafe {
+            let names = Names {
+                node: abi::text(node),
+                service: abi::text(service),
+                flags,
+            };
+            // Whatever the cause, which has been logged, this provider has nothing to offer.
+            let list = find(api, &names, hints).map_err(|_| Errno(FI_ENODATA))?;
+            abi::output(out, list.into_raw())
+        }
+    })
+}
+
+/// # Safety
+/// `hints` is NULL or valid for API version `api`.
+unsafe fn find(api: u32, names: &Names, hints: *const fi_info) -> Result<InfoList> {
+    let settings = Settings::read()?;
+    // SAFETY: the caller's promise.
+    let mut request = unsafe { Request::read(hints, api, &settings) }?;
+    // SAFETY: as above.
+    unsafe { request.follow_open_domain() }?;
+    check(&request)?;
+    let places = places::find(&request, names, &settings)?;
+    let mut list = InfoList::default();
+    for kind in offer::endpoint_types(&request) {
+        for place in &places {
+            if let Some(offer) = Offer::new(&request, kind, &place.link, &settings) {
+                list.push(&request, &offer, place)?;
+            }
+        }
+    }
+    ensure!(
+        !list.is_empty(),
+        FI_ENODATA,
+        "hints: ep_attr.max_msg_size or tx_attr.inject_size is more than a datagram can carry"
+    );
+    Ok(list)
+}

@@ -1,0 +1,173 @@
+//! Choosing links, and the source and destination address on each.
+
+use std::net::{IpAddr, SocketAddr};
+
+use libfabric_sys::*;
+use uet_bus::link::{self, HostLink};
+
+use super::Request;
+use crate::address::{self, Address};
+use crate::device;
+use crate::error::Result;
+use crate::settings::Settings;
+
+/// The arguments of `fi_getinfo` that name an address.
+pub struct Names {
+    pub node: Option<String>,
+    pub service: Option<String>,
+    pub flags: u64,
+}
+
+pub struct Place {
+    pub link: HostLink,
+    pub source: Address,
+    pub destination: Option<Address>,
+}
+
+pub fn find(request: &Request, names: &Names, settings: &Settings) -> Result<Vec<Place>> {
+    let (mut sources, mut destinations) = (
+        Vec::from_iter(request.source),
+        Vec::from_iter(request.destination),
+    );
+    let (node, service) = (names.node.as_deref(), names.service.as_deref());
+    if node.is_some() || service.is_some() {
+        let named = if names.flags & FI_SOURCE != 0 {
+            &mut sources
+        } else {
+            &mut destinations
+        };
+        *named = address::resolve(node, service, names.flags, settings)?;
+    }
+    let mut places = at_sources(candidates(request, settings)?, &sources, settings)?;
+    if !destinations.is_empty() {
+        places = toward(places, &destinations)?;
+    }
+    // MPIs and NCCL spread their ranks over all the entries that they get, so a request for use
+    // must not list loopback beside Ethernet, or IPv6 beside IPv4. A bare survey lists everything.
+    if request.all_caps() != 0 {
+        let rank = |place: &Place| {
+            let reach = settings.iface.is_none().then_some(place.link.reach);
+            (reach, place.link.ip.is_ipv4())
+        };
+        let best = places.first().map(rank);
+        let mut seen = std::collections::HashSet::new();
+        places.retain(|place| Some(rank(place)) == best && seen.insert(place.link.name.clone()));
+    }
+    Ok(places)
+}
+
+/// The link of the domain that `request` describes.
+pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostLink> {
+    let places = at_sources(
+        candidates(request, settings)?,
+        request.source.as_slice(),
+        settings,
+    )?;
+    let first = places.into_iter().next();
+    first
+        .map(|place| place.link)
+        .ok_or_else(|| errno!(FI_ENODEV, "no interface is up"))
+}
+
+/// The links that the settings, the domain and the address format allow.
+fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostLink>> {
+    let mut links = match &request.open_link {
+        Some(link) => vec![link.clone()],
+        None => device::links(settings)?,
+    };
+    ensure!(
+        !links.is_empty(),
+        FI_ENODEV,
+        "no interface is up and has an IP address"
+    );
+    if let Some(name) = &request.domain_name {
+        let known = list(links.iter().map(|link| &link.name));
+        links.retain(|link| link.name == *name);
+        ensure!(
+            !links.is_empty(),
+            FI_ENODEV,
+            "hints: domain_attr.name is {name}, not one of {known}"
+        );
+    }
+    links.retain(|link| request.format.can_hold(link.ip));
+    ensure!(
+        !links.is_empty(),
+        FI_ENODEV,
+        "hints: no interface has an address of addr_format's family"
+    );
+    Ok(links)
+}
+
+fn at_sources(
+    links: Vec<HostLink>,
+    sources: &[Address],
+    settings: &Settings,
+) -> Result<Vec<Place>> {
+    let place = |link: &HostLink| {
+        let (link, source) = match sources {
+            [] => (
+                link.clone(),
+                Address::of_socket(SocketAddr::new(link.ip, 0), settings.absolute),
+            ),
+            _ => sources
+                .iter()
+                .find_map(|&source| Some((holding(link, source.ip())?, source)))?,
+        };
+        Some(Place {
+            source: source.with_ip(link.ip),
+            destination: None,
+            link,
+        })
+    };
+    let places: Vec<_> = links.iter().filter_map(place).collect();
+    ensure!(
+        !places.is_empty(),
+        FI_EADDRNOTAVAIL,
+        "the source (node or src_addr) is {}, but the usable interfaces have {}",
+        list(sources.iter().map(Address::ip)),
+        list(links.iter().map(|link| link.ip))
+    );
+    Ok(places)
+}
+
+fn holding(link: &HostLink, ip: IpAddr) -> Option<HostLink> {
+    match ip.is_unspecified() {
+        true => (ip.is_ipv4() == link.ip.is_ipv4()).then(|| link.clone()),
+        false => link.with_address(ip),
+    }
+}
+
+/// The places that can reach a destination: those that the routing table picks, if any is left.
+fn toward(places: Vec<Place>, destinations: &[Address]) -> Result<Vec<Place>> {
+    let routes: Vec<_> = (destinations.iter())
+        .filter_map(|&peer| Some((peer, link::source_toward(peer.ip()).ok()?)))
+        .collect();
+    let (mut routed, mut others) = (Vec::new(), Vec::new());
+    for mut place in places {
+        let ip = place.link.ip;
+        // A loopback address reaches only this host, whose own addresses are their own source.
+        let reaches = |&&(peer, via): &&(Address, IpAddr)| {
+            via.is_ipv4() == ip.is_ipv4()
+                && (!ip.is_loopback() || via.is_loopback() || via == peer.ip())
+        };
+        if let Some(&(peer, via)) = routes.iter().find(reaches) {
+            place.destination = Some(peer);
+            if via == ip { &mut routed } else { &mut others }.push(place);
+        }
+    }
+    let places = if routed.is_empty() { others } else { routed };
+    ensure!(
+        !places.is_empty(),
+        FI_EHOSTUNREACH,
+        "no usable interface has a route to the destination (node or dest_addr) {}",
+        list(destinations.iter().map(Address::ip))
+    );
+    Ok(places)
+}
+
+fn list(items: impl Iterator<Item = impl ToString>) -> String {
+    let mut words: Vec<_> = items.map(|item| item.to_string()).collect();
+    words.sort();
+    words.dedup();
+    words.join(", ")
+}

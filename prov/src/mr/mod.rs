@@ -1,0 +1,234 @@
+//! Memory regions. Registration copies and pins nothing, and only a region that peers can reach
+//! is known to the device.
+
+mod keys;
+mod register;
+
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex};
+
+use libfabric_sys::*;
+use uet_driver::{JobHold, Region, RegionSpec};
+use uet_regmap::admin::{Access, JobScope};
+use uet_regmap::ids::{JobId, MemoryKey};
+
+pub use keys::{RegionRules, map_raw_key};
+pub use register::OPS;
+
+use crate::abi::{self, lock};
+use crate::av::Av;
+use crate::counter::Counter;
+use crate::domain::Domain;
+use crate::ep::{Endpoint, Handle, RegionHold, Segments};
+use crate::error::Result;
+use crate::hmem::Memory;
+use crate::object::{self, Class};
+
+/// The jobs that a region's `auth_key` names.
+enum Admitted {
+    /// It has none.
+    ByDefault,
+    One(JobId),
+    /// `fi_mr_auth_key`: one key of an address vector, or all that the endpoint took from it.
+    OfVector(Arc<Av>, Option<JobId>),
+}
+
+/// A region that peers will reach once it is enabled.
+struct Plan {
+    segments: Segments,
+    access: Access,
+    admitted: Admitted,
+    counted: Access,
+}
+
+enum Stage {
+    /// No peer will ever reach it.
+    Local,
+    Planned(Box<Plan>),
+    Open(Region),
+}
+
+struct Bindings {
+    stage: Stage,
+    endpoint: Option<RegionHold>,
+    counter: Option<Arc<Counter>>,
+}
+
+pub struct Mr {
+    bindings: Mutex<Bindings>,
+    key: MemoryKey,
+    /// The remote address of the first byte.
+    base: u64,
+    memory: Memory,
+    domain: Arc<Domain>,
+}
+
+pub fn remote_access(flags: u64) -> Access {
+    let mut access = Access::empty();
+    access.set(Access::REMOTE_READ, flags & FI_REMOTE_READ != 0);
+    access.set(Access::REMOTE_WRITE, flags & FI_REMOTE_WRITE != 0);
+    access
+}
+
+impl Mr {
+    fn bind_endpoint(&self, endpoint: &Arc<Endpoint>, flags: u64) -> Result<()> {
+        self.domain.owns(&endpoint.domain)?;
+        ensure!(
+            flags == 0,
+            FI_EINVAL,
+            "binding a region to an endpoint takes no flags"
+        );
+        if !self.domain.regions.per_endpoint {
+            return Ok(());
+        }
+        let mut bindings = lock(&self.bindings);
+        ensure!(
+            bindings.endpoint.is_none(),
+            FI_EINVAL,
+            "the region is bound to an endpoint already"
+        );
+        let hold = RegionHold::take(endpoint)?;
+        if let Stage::Planned(plan) = &bindings.stage {
+            if let Admitted::OfVector(av, _) = &plan.admitted {
+                ensure!(
+                    hold.uses(av),
+                    FI_EINVAL,
+                    "fi_mr_auth_key.av is not this endpoint's"
+                );
+            }
+            bindings.endpoint = Some(hold);
+        }
+        Ok(())
+    }
+
+    fn bind_counter(&self, counter: &Arc<Counter>, flags: u64) -> Result<()> {
+        let counted = remote_access(flags);
+        ensure!(
+            !counted.is_empty() && flags & !(FI_REMOTE_READ | FI_REMOTE_WRITE) == 0,
+            FI_EINVAL,
+            "a region's counter takes FI_REMOTE_WRITE, FI_REMOTE_READ or both"
+        );
+        ensure!(
+            !self.key.is_idempotent_safe(),
+            FI_EINVAL,
+            "accesses to a region with FI_UET_KEY_IDEMPOTENT_SAFE may repeat, so none can be counted"
+        );
+        let mut bindings = lock(&self.bindings);
+        ensure!(
+            bindings.counter.is_none(),
+            FI_EINVAL,
+            "the region has a counter already"
+        );
+        match &mut bindings.stage {
+            Stage::Local => {}
+            Stage::Planned(plan) => plan.counted = counted,
+            Stage::Open(region) => {
+                ensure!(
+                    !self.domain.regions.per_endpoint,
+                    FI_EINVAL,
+                    "bind the counter before fi_mr_enable"
+                );
+                region.bind_counter(counter.device.id(), counted)?;
+            }
+        }
+        bindings.counter = Some(Arc::clone(counter));
+        Ok(())
+    }
+
+    fn enable(&self) -> Result<()> {
+        let mut bindings = lock(&self.bindings);
+        let Stage::Planned(plan) = &bindings.stage else {
+            return Ok(());
+        };
+        let (context, endpoint) = (&self.domain.context, bindings.endpoint.as_ref());
+        ensure!(
+            endpoint.is_some() || !self.domain.regions.per_endpoint,
+            FI_EINVAL,
+            "with FI_MR_ENDPOINT, bind the region to an endpoint before fi_mr_enable"
+        );
+        let (scope, job) = self.scope(&plan.admitted, endpoint);
+        let _hold = job.map(|job| JobHold::take(context, job)).transpose()?;
+        let spec = RegionSpec {
+            key: self.key,
+            base: self.base,
+            endpoint: endpoint.map(RegionHold::id).unwrap_or_default(),
+            scope,
+            job: job.unwrap_or_default(),
+            access: plan.access,
+            counter: (bindings.counter.as_ref().map(|counter| counter.device.id()))
+                .unwrap_or_default(),
+            counted: plan.counted,
+        };
+        // SAFETY: the application registered this memory for peers to use until it closes the region.
+        bindings.stage = Stage::Open(unsafe { Region::create(context, &spec, &plan.segments) }?);
+        Ok(())
+    }
+
+    /// Which jobs the device admits.
+    fn scope(
+        &self,
+        admitted: &Admitted,
+        endpoint: Option<&RegionHold>,
+    ) -> (JobScope, Option<JobId>) {
+        let domain_job = self.domain.explicit_job.as_ref().map(JobHold::job);
+        match (admitted, endpoint.map(RegionHold::is_absolute), domain_job) {
+            (&Admitted::One(job) | &Admitted::OfVector(_, Some(job)), ..) => {
+                (JobScope::ONE, Some(job))
+            }
+            (Admitted::ByDefault, Some(true), Some(job)) => (JobScope::ONE, Some(job)),
+            // Only its own jobs reach a relative endpoint anyway.
+            (Admitted::ByDefault, Some(true) | None, None) => (JobScope::ANY, None),
+            _ => (JobScope::ENDPOINT, None),
+        }
+    }
+}
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        if let Memory::Window(window) = self.memory {
+            self.domain.memories.windows.close(window);
+        }
+    }
+}
+
+static FID_OPS: fi_ops = object::ops::<Mr>();
+
+impl Class for Mr {
+    type Header = fid_mr;
+    const CLASS: u32 = FI_CLASS_MR;
+    const NAME: &str = "a memory region";
+
+    fn ops() -> &'static fi_ops {
+        &FID_OPS
+    }
+
+    fn release(&self) -> Result<()> {
+        match &lock(&self.bindings).stage {
+            Stage::Open(region) => Ok(region.close()?),
+            _ => Ok(()),
+        }
+    }
+
+    unsafe fn bind(&self, other: *mut fid, flags: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (*other).fclass as u32 {
+                FI_CLASS_CNTR => self.bind_counter(Counter::of(&self.domain, other)?, flags),
+                _ => self.bind_endpoint(&object::get::<Handle>(other)?.endpoint, flags),
+            }
+        }
+    }
+
+    unsafe fn control(&self, command: u32, argument: *mut c_void) -> Result<()> {
+        match command {
+            FI_ENABLE => self.enable(),
+            // SAFETY: the caller's promise.
+            FI_GET_RAW_MR => unsafe {
+                keys::raw_key(self.key, self.base, abi::input(argument.cast())?)
+            },
+            // The NIC holds no pages, so there is nothing to refresh.
+            FI_REFRESH => Ok(()),
+            _ => Err(object::unknown_command(command)),
+        }
+    }
+}

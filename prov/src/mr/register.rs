@@ -1,0 +1,292 @@
+//! `fi_mr_reg`, `fi_mr_regv` and `fi_mr_regattr`.
+
+use std::ffi::{c_int, c_void};
+use std::sync::{Arc, Mutex};
+use std::{mem, ptr};
+
+use libfabric_sys::*;
+use uet_regmap::admin::Access;
+
+use super::{Admitted, Bindings, Mr, Plan, Stage, remote_access};
+use crate::abi::{self, guard};
+use crate::av::Av;
+use crate::domain::Domain;
+use crate::ep::Segments;
+use crate::error::Result;
+use crate::hmem::Memory;
+use crate::info::limits;
+use crate::job::AuthKey;
+use crate::object;
+
+pub static OPS: fi_ops_mr = fi_ops_mr {
+    size: size_of::<fi_ops_mr>(),
+    reg: Some(reg),
+    regv: Some(regv),
+    regattr: Some(regattr),
+};
+
+const FLAGS: u64 =
+    FI_RMA_EVENT | FI_MR_DMABUF | FI_AUTH_KEY | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+
+/// A region's memory.
+struct Buffers {
+    segments: Segments,
+    memory: Memory,
+    /// The address of the first byte, as the application knows it.
+    start: u64,
+}
+
+/// The caller's `fi_mr_attr`, which may be shorter than ours and partly uninitialised.
+#[derive(Clone, Copy)]
+struct Attr(*const fi_mr_attr);
+
+impl Attr {
+    unsafe fn register(self, domain: &Arc<Domain>, flags: u64) -> Result<Mr> {
+        let unknown = flags & !FLAGS;
+        ensure!(
+            unknown == 0,
+            FI_EBADFLAGS,
+            "a registration has unknown flags {unknown:#x}"
+        );
+        // SAFETY: these members are in every version of the structure.
+        let (access, offset, requested_key) =
+            unsafe { ((*self.0).access, (*self.0).offset, (*self.0).requested_key) };
+        ensure!(offset == 0, FI_EINVAL, "a registration's offset must be 0");
+        let remote = remote_access(access);
+        let key = domain.regions.key(requested_key, !remote.is_empty())?;
+        // SAFETY: the caller's promise.
+        let (admitted, buffers) =
+            unsafe { (self.admitted(domain, flags)?, self.buffers(domain, flags)?) };
+        let stage = match remote.is_empty() {
+            true => Stage::Local,
+            false => Stage::Planned(Box::new(Plan {
+                segments: buffers.segments,
+                access: remote,
+                admitted,
+                counted: Access::empty(),
+            })),
+        };
+        let mr = Mr {
+            bindings: Mutex::new(Bindings {
+                stage,
+                endpoint: None,
+                counter: None,
+            }),
+            key,
+            base: if domain.regions.virtual_addresses {
+                buffers.start
+            } else {
+                0
+            },
+            memory: buffers.memory,
+            domain: Arc::clone(domain),
+        };
+        if !domain.regions.per_endpoint {
+            mr.enable()?;
+        }
+        Ok(mr)
+    }
+
+    unsafe fn admitted(self, domain: &Domain, flags: u64) -> Result<Admitted> {
+        if domain.fabric.api < version(1, 5) {
+            return Ok(Admitted::ByDefault);
+        }
+        // SAFETY: the structure has had these members since 1.5, and the key has the size given.
+        unsafe {
+            let (key, size) = ((*self.0).auth_key, (*self.0).auth_key_size);
+            if domain.keys_in_av && size == size_of::<fi_mr_auth_key>() {
+                return of_vector(domain, abi::input(key.cast())?, flags);
+            }
+            Ok(AuthKey::read(key, size)?
+                .job()?
+                .map_or(Admitted::ByDefault, Admitted::One))
+        }
+    }
+
+    /// The interface and the device, unless it is host memory.
+    unsafe fn accelerator(self, domain: &Domain) -> Option<(fi_hmem_iface, u64)> {
+        if domain.caps & FI_HMEM == 0 && !domain.memories.has_overrides() {
+            return None;
+        }
+        // SAFETY: an application that knows FI_HMEM has these members, and sets an `int` of the second.
+        unsafe {
+            let iface = (*self.0).iface;
+            let device = || (&raw const (*self.0).device).cast::<c_int>().read() as u64;
+            (iface != FI_HMEM_SYSTEM).then(|| (iface, device()))
+        }
+    }
+
+    unsafe fn buffers(self, domain: &Domain, flags: u64) -> Result<Buffers> {
+        // SAFETY: these members are in every version, and the flag says what the array holds.
+        unsafe {
+            let (list, count) = ((*self.0).mr_iov, (*self.0).iov_count);
+            let accelerator = self.accelerator(domain);
+            if flags & FI_MR_DMABUF == 0 {
+                ensure!(
+                    count <= limits::IOVECS,
+                    FI_EINVAL,
+                    "iov_count is {count}, above mr_iov_limit"
+                );
+                return by_address(domain, abi::array(list, count)?, accelerator);
+            }
+            ensure!(
+                count == 1,
+                FI_EINVAL,
+                "iov_count is {count}, but FI_MR_DMABUF takes one range"
+            );
+            let writes = (*self.0).access & (FI_RECV | FI_READ | FI_REMOTE_WRITE) != 0;
+            by_descriptor(domain, abi::input(list.cast())?, accelerator, writes)
+        }
+    }
+}
+
+unsafe fn of_vector(domain: &Domain, key: &fi_mr_auth_key, flags: u64) -> Result<Admitted> {
+    // SAFETY: the vector is the caller's.
+    let av = unsafe { object::get::<Arc<Av>>(key.av) }?;
+    domain.owns(&av.domain)?;
+    let job = (flags & FI_AUTH_KEY != 0)
+        .then(|| av.job_of_key(key.src_addr))
+        .transpose()?;
+    ensure!(
+        job.is_some() || key.src_addr == FI_ADDR_UNSPEC || domain.caps & FI_DIRECTED_RECV == 0,
+        FI_EINVAL,
+        "fi_mr_auth_key.src_addr: a region can be kept to one key, with FI_AUTH_KEY, but not to one peer"
+    );
+    Ok(Admitted::OfVector(Arc::clone(av), job))
+}
+
+fn by_address(
+    domain: &Domain,
+    list: &[iovec],
+    accelerator: Option<(fi_hmem_iface, u64)>,
+) -> Result<Buffers> {
+    let runs = || {
+        list.iter()
+            .map(|run| (run.iov_base as u64, run.iov_len as u64))
+    };
+    let total = runs().try_fold(0u64, |total, (address, len)| {
+        address.checked_add(len).and(total.checked_add(len))
+    });
+    ensure!(
+        total.is_some(),
+        FI_EINVAL,
+        "the region runs past the end of the address space"
+    );
+    let memory = match (accelerator, runs().find(|&(_, len)| len > 0)) {
+        (Some((iface, device)), Some((address, _))) => {
+            domain.memories.attach(iface, device, address)?
+        }
+        _ => Memory::Host,
+    };
+    Ok(Buffers {
+        segments: runs()
+            .map(|(address, len)| memory.segment(address, len))
+            .collect(),
+        memory,
+        start: runs().next().map_or(0, |(address, _)| address),
+    })
+}
+
+fn by_descriptor(
+    domain: &Domain,
+    range: &fi_mr_dmabuf,
+    accelerator: Option<(fi_hmem_iface, u64)>,
+    writes: bool,
+) -> Result<Buffers> {
+    let start = range.base_addr.wrapping_byte_add(range.offset as usize);
+    // A GPU's dmabuf can seldom be mapped, but its pointer can be copied through.
+    if accelerator.is_some() && !range.base_addr.is_null() {
+        return by_address(
+            domain,
+            &[iovec {
+                iov_base: start,
+                iov_len: range.len,
+            }],
+            accelerator,
+        );
+    }
+    let (window, mapped) = domain.memories.windows.open(range, writes)?;
+    Ok(Buffers {
+        segments: [Memory::Host.segment(mapped, range.len as u64)]
+            .into_iter()
+            .collect(),
+        memory: Memory::Window(window),
+        start: start as u64,
+    })
+}
+
+unsafe extern "C" fn regattr(
+    domain: *mut fid,
+    attr: *const fi_mr_attr,
+    flags: u64,
+    out: *mut *mut fid_mr,
+) -> c_int {
+    // SAFETY: the domain, the attributes and `out` are the caller's.
+    guard(|| unsafe {
+        ensure!(!attr.is_null(), FI_EINVAL, "fi_mr_attr is NULL");
+        let mr = Attr(attr).register(object::get(domain)?, flags)?;
+        let (mem_desc, key) = (mr.memory.to_desc(), mr.key.0);
+        object::publish(mr, (*attr).context, out, |fid| fid_mr {
+            fid,
+            mem_desc,
+            key,
+        })
+    })
+}
+
+unsafe extern "C" fn regv(
+    domain: *mut fid,
+    mr_iov: *const iovec,
+    iov_count: usize,
+    access: u64,
+    offset: u64,
+    requested_key: u64,
+    flags: u64,
+    out: *mut *mut fid_mr,
+    context: *mut c_void,
+) -> c_int {
+    // SAFETY: zeros are valid for the other members, and the rest is the same contract.
+    unsafe {
+        let attr = fi_mr_attr {
+            mr_iov,
+            iov_count,
+            access,
+            offset,
+            requested_key,
+            context,
+            ..mem::zeroed()
+        };
+        regattr(domain, &attr, flags, out)
+    }
+}
+
+unsafe extern "C" fn reg(
+    domain: *mut fid,
+    buffer: *const c_void,
+    len: usize,
+    access: u64,
+    offset: u64,
+    requested_key: u64,
+    flags: u64,
+    out: *mut *mut fid_mr,
+    context: *mut c_void,
+) -> c_int {
+    if flags & FI_MR_DMABUF != 0 {
+        return guard(|| Err(errno!(FI_EBADFLAGS, "FI_MR_DMABUF needs fi_mr_regattr")));
+    }
+    let run = crate::ep::run(buffer, len);
+    // SAFETY: the same contract.
+    unsafe {
+        regv(
+            domain,
+            ptr::from_ref(&run),
+            1,
+            access,
+            offset,
+            requested_key,
+            flags,
+            out,
+            context,
+        )
+    }
+}

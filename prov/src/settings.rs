@@ -1,0 +1,120 @@
+//! The `FI_UET_*` settings. They are read afresh by each `fi_getinfo` and `fi_domain`.
+
+use std::env;
+use std::ffi::CStr;
+use std::time::Duration;
+
+use libfabric_sys::*;
+use uet_regmap::ids::JobId;
+
+use crate::device::DeviceChoice;
+use crate::error::Result;
+use crate::statistics::Destination;
+
+/// What `fi_info -e` shows.
+pub const HELP: &[(&CStr, &CStr)] = &[
+    (c"device", DeviceChoice::HELP),
+    (
+        c"iface",
+        c"Interface names or IP addresses to use, separated by commas, best first \
+          (default: any, routed links first)",
+    ),
+    (
+        c"job_id",
+        c"The job ID of objects that have no auth_key: 0 to 16777215, decimal or 0x hexadecimal \
+          (default: 16777215)",
+    ),
+    (
+        c"addressing",
+        c"relative: only its own jobs reach an endpoint. absolute: any job does, and each region \
+          may admit just one (default: relative)",
+    ),
+    (
+        c"mr_scope",
+        c"endpoint: regions are bound to endpoints if the application offers FI_MR_ENDPOINT. \
+          domain: every endpoint of a domain serves all its regions (default: endpoint)",
+    ),
+    (
+        c"timeout",
+        c"Seconds of silence after which operations to a peer fail (default: 30)",
+    ),
+    (
+        c"stats",
+        c"Where to write the NIC's counts when a domain closes: stderr, or a file to append to \
+          (default: nowhere)",
+    ),
+];
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub struct Settings {
+    pub device: DeviceChoice,
+    pub iface: Option<String>,
+    pub job: Option<JobId>,
+    pub absolute: bool,
+    pub domain_wide_regions: bool,
+    pub timeout: Duration,
+    pub stats: Option<Destination>,
+}
+
+impl Settings {
+    pub fn read() -> Result<Self> {
+        Ok(Self {
+            device: read("DEVICE", DeviceChoice::ACCEPTED, DeviceChoice::parse)?
+                .unwrap_or_default(),
+            iface: read("IFACE", "interface names or addresses", |text| {
+                Some(text.into())
+            })?,
+            job: read("JOB_ID", "0 to 16777215 (0xFFFFFF)", parse_job)?,
+            absolute: either("ADDRESSING", "relative", "absolute")?,
+            domain_wide_regions: either("MR_SCOPE", "endpoint", "domain")?,
+            timeout: read("TIMEOUT", "seconds, from 0.01 to 1000000", parse_timeout)?
+                .unwrap_or(DEFAULT_TIMEOUT),
+            stats: read("STATS", Destination::ACCEPTED, Destination::parse)?,
+        })
+    }
+}
+
+/// An empty setting counts as unset.
+fn read<T>(name: &str, accepted: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+    let Some(value) = env::var_os(format!("FI_UET_{name}")).filter(|value| !value.is_empty())
+    else {
+        return Ok(None);
+    };
+    match value.to_str().and_then(parse) {
+        Some(parsed) => Ok(Some(parsed)),
+        None => Err(invalid(name, &value.to_string_lossy(), accepted)),
+    }
+}
+
+pub fn invalid(name: &str, value: &str, accepted: &str) -> crate::error::Errno {
+    errno!(
+        FI_EINVAL,
+        "FI_UET_{name}={value} is not valid; accepted values: {accepted}"
+    )
+}
+
+/// Whether a setting has its `other` value.
+fn either(name: &str, default: &str, other: &str) -> Result<bool> {
+    let parse = |text: &str| {
+        let is = |word| text.eq_ignore_ascii_case(word);
+        (is(default) || is(other)).then(|| is(other))
+    };
+    Ok(read(name, &format!("{default}, {other}"), parse)?.unwrap_or(false))
+}
+
+fn parse_job(text: &str) -> Option<JobId> {
+    let number = match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16),
+        None => text.parse(),
+    };
+    number.ok().map(JobId).filter(|job| job.is_valid())
+}
+
+fn parse_timeout(text: &str) -> Option<Duration> {
+    let seconds = text.parse().ok()?;
+    (0.01..=1e6)
+        .contains(&seconds)
+        .then(|| Duration::from_secs_f64(seconds))
+}
