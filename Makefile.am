@@ -8,7 +8,7 @@ rdmadir = $(includedir)/rdma
 rdma_HEADERS = prov/include/rdma/fi_ext_uet.h
 pkginclude_HEADERS = hw/regmap/generated/uet_regs.h
 pkgdata_DATA = hw/regmap/generated/uet.rdl
-man_MANS = docs/man/uetctl.1
+man_MANS = docs/man/fi_uet.7 docs/man/uetctl.1
 
 EXTRA_DIST = .ci .shellcheckrc Cargo.lock Cargo.toml LICENSE README.md docs fabric-sys fabtests-config hw packaging \
 	prov quickstart.sh ruff.toml test
