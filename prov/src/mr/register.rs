@@ -245,6 +245,16 @@ unsafe extern "C" fn regv(
     out: *mut *mut fid_mr,
     context: *mut c_void,
 ) -> c_int {
+    // SAFETY: the domain is the caller's.
+    let keyed = unsafe { object::get::<Arc<Domain>>(domain) }.is_ok_and(|domain| domain.keys_in_av);
+    if keyed && !remote_access(access).is_empty() {
+        return guard(|| {
+            Err(errno!(
+                FI_EINVAL,
+                "with FI_AV_AUTH_KEY, open memory to peers with fi_mr_regattr"
+            ))
+        });
+    }
     // SAFETY: zeros are valid for the other members, and the rest is the same contract.
     unsafe {
         let attr = fi_mr_attr {

@@ -1,0 +1,24 @@
+/* The part of the CUDA driver's interface that the provider and its test use. 0 means success. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct context;
+struct stream;
+
+int cuInit(unsigned flags);
+int cuDeviceGet(int *device, int ordinal);
+int cuDevicePrimaryCtxRetain(struct context **context, int device);
+int cuDevicePrimaryCtxRelease_v2(int device);
+int cuCtxPushCurrent_v2(struct context *context);
+int cuCtxPopCurrent_v2(struct context **context);
+int cuCtxGetCurrent(struct context **context);
+int cuMemAlloc_v2(uint64_t *address, size_t size);
+int cuMemAllocAsync(uint64_t *address, size_t size, struct stream *stream);
+int cuPointerGetAttribute(void *value, int attribute, uint64_t address);
+int cuStreamCreate(struct stream **stream, unsigned flags);
+int cuStreamDestroy_v2(struct stream *stream);
+int cuStreamSynchronize(struct stream *stream);
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, struct stream *stream);
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, struct stream *stream);
