@@ -231,7 +231,8 @@ impl Pdc {
         } else {
             Psn(0)
         };
-        let mut flags = Flags::empty();
+        // A NACK echoes retx, which keeps it from passing for that of a request's first copy.
+        let mut flags = Flags::RETX;
         flags.set(Flags::ACK_REQUEST, kind != ControlType::CLEAR_COMMAND);
         let request = Request {
             prologue: Prologue::control(kind, flags),

@@ -1,6 +1,7 @@
 //! All the PDCs of one NIC. Receiving is in `ingress`, sending in `egress`, timers in `lifetime`.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use uet_wire::Psn;
@@ -28,6 +29,8 @@ pub struct Config {
     pub entropies: u16,
     /// Seeds PDC ids and Start_PSNs, which must differ from one run of a process to the next.
     pub seed: u64,
+    /// Where Start_PSNs are drawn from. Only a test of wrap-around narrows it.
+    pub start_psns: RangeInclusive<u32>,
 }
 
 impl Config {
@@ -39,6 +42,7 @@ impl Config {
             max_held: 32 << 20,
             entropies: 8,
             seed,
+            start_psns: 0..=u32::MAX,
         }
     }
 
@@ -115,7 +119,7 @@ impl Pds {
 
     /// Opens a PDC as its initiator, unless there are too many. Nothing is sent yet.
     pub fn open(&mut self, now: Instant, path: Path, mode: Mode) -> Option<PdcHandle> {
-        let start = Psn(self.rng.u32(..));
+        let start = Psn(self.rng.u32(self.config.start_psns.clone()));
         self.insert(Pdc::new(
             now,
             Role::Initiator,

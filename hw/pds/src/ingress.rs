@@ -418,8 +418,7 @@ impl Pds {
         }
         match nack.code {
             NackCode::INV_DPDCID | NackCode::PDC_HDR_MISMATCH | NackCode::CLOSING => {
-                // PSN 0 may be a probe's, which proves nothing about the packet with that PSN.
-                let refused = (!nack.prologue.has(Flags::RETX) && psn != Psn(0)).then_some(psn);
+                let refused = (!nack.prologue.has(Flags::RETX)).then_some(psn);
                 return self.fail(now, handle, Cause::Reset, refused, upper);
             }
             NackCode::CLOSING_IN_ERR

@@ -60,7 +60,15 @@ impl Ses {
 
     /// Whether no operation, message or packet is held. Posted receives do not count.
     pub fn is_idle(&self) -> bool {
-        self.pds.is_idle() && self.initiator.is_idle() && self.target.is_idle()
+        let mut usages = self
+            .objects
+            .contexts
+            .iter()
+            .map(|(_, context)| context.usage);
+        self.pds.is_idle()
+            && self.initiator.is_idle()
+            && self.target.is_idle()
+            && usages.all(|usage| usage.load == 0 && usage.inline_bytes == 0)
     }
 
     /// The counts that this sublayer and the one below keep; the link's are 0.

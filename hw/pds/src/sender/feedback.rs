@@ -124,6 +124,7 @@ impl Sender {
     fn arrive(&mut self, position: usize, state: State) {
         let packet = self.packets[position];
         if packet.state == State::InFlight {
+            self.trial = false;
             self.congestion.on_arrival(packet.nominal_size());
             if !packet.resent {
                 self.note_arrival(packet.serial, packet.entropy);
@@ -141,7 +142,7 @@ impl Sender {
             self.arrive(0, State::Answered);
             self.packets.pop_front();
             self.base += 1;
-            self.pauses = 0;
+            (self.pauses, self.trial) = (0, false);
             upper.acknowledged(chunk);
         }
     }

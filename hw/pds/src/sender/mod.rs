@@ -80,6 +80,8 @@ pub(crate) struct Sender {
     /// The target is short of room.
     paused_until: Option<Instant>,
     pauses: u8,
+    /// After a pause one packet goes alone, to see whether there is room.
+    trial: bool,
     /// The last transmission before the latest probe, and that probe's opaque value.
     probe: (Serial, u16),
     pub last_sent: Instant,
@@ -108,6 +110,7 @@ impl Sender {
             reorder_deadline: Instant::NEVER,
             paused_until: None,
             pauses: 0,
+            trial: false,
             probe: (Serial::default(), 0),
             last_sent: Instant::default(),
             clear_due: false,
@@ -139,7 +142,9 @@ impl Sender {
 
     /// Whether the peer owes an ACK: for packets, or to open its window after a clear.
     pub fn awaits_peer(&self) -> bool {
-        self.packets.len() as u32 > self.lost || (!self.queue.is_empty() && !self.has_psn())
+        self.paused_until.is_none()
+            && (self.packets.len() as u32 > self.lost
+                || (!self.queue.is_empty() && !self.has_psn()))
     }
 
     /// Whether the head of the queue needs more than one packet.
@@ -164,7 +169,12 @@ impl Sender {
 
     pub fn can_send(&self) -> bool {
         self.paused_until.is_none()
-            && self.in_flight_bytes < self.congestion.window()
+            && self.in_flight_bytes
+                < if self.trial {
+                    1
+                } else {
+                    self.congestion.window()
+                }
             && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn()))
     }
 

@@ -105,7 +105,12 @@ impl Sender {
         if self.packets[position].state == State::Answered {
             return;
         }
+        // It got there, so what was sent before it and is still missing may be lost.
+        let packet = self.packets[position];
+        self.note_arrival(packet.serial, packet.entropy);
         self.set_state(position, State::Lost);
+        self.detect_losses(now);
+        self.trial = true;
         if self.paused_until.is_none() {
             self.paused_until = Some(now + FIRST_PAUSE * (1 << self.pauses));
             self.pauses = (self.pauses + 1).min(MAX_PAUSE_DOUBLINGS);

@@ -81,7 +81,13 @@ impl Initiator {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.ops.is_empty() && self.reads.is_empty() && self.tokens.is_empty()
+        self.ops.is_empty()
+            && self.reads.is_empty()
+            && self.tokens.is_empty()
+            && self
+                .flows
+                .iter()
+                .all(|(_, flow)| flow.users == 0 && !flow.is_unused())
     }
 
     pub fn has_room(objects: &Objects, endpoint: &Endpoint) -> bool {

@@ -57,6 +57,9 @@ pub(crate) struct Usage {
 }
 
 const SHARES: usize = 256;
+/// Room beyond the limit, for messages that a later one of their PDC has overtaken. It holds a
+/// whole window of the largest packets.
+const OVERDRAFT: usize = 16 << 20;
 
 /// The room for unexpected messages. A quarter of it is reserved in equal shares, which senders
 /// are hashed into, so that one sender's flood leaves the others some.
@@ -66,10 +69,11 @@ pub(crate) struct UnexpectedBudget {
 }
 
 impl UnexpectedBudget {
-    pub fn admit(&mut self, limit: usize, sender: u64, cost: usize) -> bool {
+    pub fn admit(&mut self, limit: usize, sender: u64, cost: usize, overtaken: bool) -> bool {
         let share = &mut self.shares[sender as usize % SHARES];
         let room = self.bytes + cost <= limit / 4 * 3
-            || (*share as usize + cost <= limit / 4 / SHARES && self.bytes + cost <= limit);
+            || (*share as usize + cost <= limit / 4 / SHARES && self.bytes + cost <= limit)
+            || (overtaken && self.bytes + cost <= limit + OVERDRAFT);
         if room {
             *share += cost as u32;
             self.bytes += cost;

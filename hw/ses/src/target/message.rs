@@ -129,6 +129,7 @@ impl Target {
         &mut self,
         objects: &mut Objects,
         request: &Request<'_>,
+        overtaken: bool,
     ) -> Result<Sink, Rejection> {
         let deferrable = matches!(
             request.opcode(),
@@ -172,7 +173,7 @@ impl Target {
         };
         match slot {
             Some(_) => Ok(Sink::Message(self.messages.insert(message))),
-            None => self.keep_unexpected(objects, message, request, tokens),
+            None => self.keep_unexpected(objects, message, request, tokens, overtaken),
         }
     }
 
@@ -182,6 +183,7 @@ impl Target {
         mut message: Message,
         request: &Request<'_>,
         tokens: Option<Tokens>,
+        overtaken: bool,
     ) -> Result<Sink, Rejection> {
         // A peek must see the header data, which only the first packet has.
         let lacks_data =
@@ -204,6 +206,7 @@ impl Target {
                 context.limits.unexpected_bytes,
                 message.sender_hash(),
                 cost,
+                overtaken,
             )
         {
             return Err(Rejection::Busy);

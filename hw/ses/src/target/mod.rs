@@ -23,11 +23,11 @@ use reply::Replies;
 pub(crate) use reply::ReplyKey;
 pub(crate) use request::{Position, Request, refusal};
 use staging::Staging;
-use uet_pds::{Path, PdcHandle, Pds, Verdict};
+use uet_pds::{Path, PdcHandle, Pds, Verdict, WINDOW};
 use uet_regmap::ids::{EndpointId, RegionId};
 use uet_regmap::status::Status;
-use uet_wire::MessageId;
 use uet_wire::ses::{Opcode, ReturnCode};
+use uet_wire::{MessageId, Psn};
 
 use crate::Host;
 use crate::buffers::Buffers;
@@ -76,6 +76,16 @@ struct Inbound {
     aborted: bool,
 }
 
+/// What the target keeps for one of its PDCs.
+#[derive(Clone, Copy, Default)]
+struct PdcUse {
+    /// Its entries in `inbound`.
+    inbound: u32,
+    /// Where the latest message began that needs more from its sender. Those before it must not
+    /// be turned back: it would wait behind them, and the application may be waiting for it.
+    needy: Option<Psn>,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
     pub refusals: u64,
@@ -86,8 +96,8 @@ pub(crate) struct Counts {
 #[derive(Default)]
 pub(crate) struct Target {
     inbound: HashMap<(PdcHandle, MessageId), Inbound>,
-    /// How many entries of `inbound` each PDC slot has.
-    inbound_counts: Vec<u32>,
+    /// By PDC slot.
+    pdcs: Vec<PdcUse>,
     receives: Table<ReceiveKey, Receive>,
     messages: Table<MessageKey, Message>,
     claims: HashMap<(EndpointId, u64), MessageKey>,
@@ -108,9 +118,24 @@ impl Target {
     }
 
     pub fn expects(&self, pdc: PdcHandle) -> bool {
-        self.inbound_counts
+        self.pdcs
             .get(pdc.slot())
-            .is_some_and(|&count| count > 0)
+            .is_some_and(|used| used.inbound > 0)
+    }
+
+    fn pdc_use(&mut self, pdc: PdcHandle) -> &mut PdcUse {
+        if self.pdcs.len() <= pdc.slot() {
+            self.pdcs.resize(pdc.slot() + 1, PdcUse::default());
+        }
+        &mut self.pdcs[pdc.slot()]
+    }
+
+    fn is_overtaken(&self, position: Position) -> bool {
+        let needy = self
+            .pdcs
+            .get(position.pdc.slot())
+            .and_then(|used| used.needy);
+        needy.is_some_and(|needy| (1..=WINDOW as i32).contains(&(needy - position.psn)))
     }
 
     /// Takes one packet of a send, RMA or atomic. `batch` holds the packets that came with it.
@@ -148,7 +173,7 @@ impl Target {
             (None, 0) => {}
             (Some(_), 0) => {
                 self.inbound.remove(&name);
-                self.inbound_counts[position.pdc.slot()] -= 1;
+                self.pdc_use(position.pdc).inbound -= 1;
             }
             _ => {
                 self.remember(name, inbound);
@@ -169,10 +194,7 @@ impl Target {
 
     fn remember(&mut self, name: (PdcHandle, MessageId), inbound: Inbound) {
         if self.inbound.insert(name, inbound).is_none() {
-            let slot = name.0.slot();
-            self.inbound_counts
-                .resize(self.inbound_counts.len().max(slot + 1), 0);
-            self.inbound_counts[slot] += 1;
+            self.pdc_use(name.0).inbound += 1;
         }
     }
 
@@ -191,7 +213,9 @@ impl Target {
             Opcode::SEND
             | Opcode::TAGGED_SEND
             | Opcode::DEFERRABLE_SEND
-            | Opcode::DEFERRABLE_TSEND => self.begin_send(objects, request),
+            | Opcode::DEFERRABLE_TSEND => {
+                self.begin_send(objects, request, self.is_overtaken(position))
+            }
             Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
                 Grant::check(objects, request).map(Sink::Access)
             }
@@ -206,6 +230,10 @@ impl Target {
             Err(Rejection::Refused(code)) => self.refuse(code),
             Err(Rejection::Busy) => return None,
         };
+        if (!request.is_whole() || matches!(sink, Sink::Deferring)) && !self.is_overtaken(position)
+        {
+            self.pdc_use(position.pdc).needy = Some(position.psn);
+        }
         let length = request.length();
         Some(Inbound {
             sink,
@@ -340,7 +368,7 @@ impl Target {
 
     /// Takes a datagram, and says whether there was room for it.
     pub fn on_datagram(&mut self, env: &mut Env<'_, impl Host>, request: &Request<'_>) -> bool {
-        match self.begin_send(env.objects, request) {
+        match self.begin_send(env.objects, request, false) {
             Ok(Sink::Message(key)) => {
                 self.fill_message(env.host, key, request);
                 self.end_message(env, key, Status::OK);
@@ -353,8 +381,7 @@ impl Target {
 
     /// Ends the messages that a PDC left unfinished.
     pub fn on_closed(&mut self, env: &mut Env<'_, impl Host>, pdc: PdcHandle, status: Status) {
-        if self.expects(pdc) {
-            self.inbound_counts[pdc.slot()] = 0;
+        if std::mem::take(self.pdc_use(pdc)).inbound > 0 {
             let mut unfinished: Vec<_> = self.inbound.extract_if(|(on, _), _| *on == pdc).collect();
             unfinished.sort_unstable_by_key(|((_, id), _)| id.0);
             for (_, inbound) in unfinished {

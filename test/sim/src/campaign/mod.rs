@@ -1,0 +1,393 @@
+//! The fault campaign: a few hosts post random operations of every kind over a bad network.
+//!
+//! An error completion passes only if something that was done to the run explains it.
+
+mod audit;
+mod completions;
+mod ledger;
+mod network;
+mod node;
+mod plan;
+mod trouble;
+mod workload;
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use ledger::{Ledger, Life};
+use network::Network;
+use node::Node;
+use plan::{Plan, Weather, one_in, pick, up_to};
+use uet_pds::{AckPolicy, Cause, Instant};
+use uet_regmap::descriptor::{RxFlags, TxDescriptor, TxFlags, TxOpcode};
+use uet_regmap::status::Status;
+
+use crate::memory::Memory;
+use crate::nic::{Packet, path_to};
+
+/// Packets that a socket holds for a process that is not reading.
+const INBOX_LIMIT: usize = 600;
+/// A run that needs more virtual time than this to come to rest has hung.
+const PATIENCE: Duration = Duration::from_secs(600);
+/// A run that sends more packets than this is going in circles.
+const MAX_PACKETS: u64 = 3_000_000;
+
+/// How much happened in one run, or in many.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub transfers: u64,
+    /// Those that ended with an error, which the run's trouble explained.
+    pub failed: u64,
+    pub packets: u64,
+    pub resends: u64,
+    pub deferred: u64,
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.transfers += other.transfers;
+        self.failed += other.failed;
+        self.packets += other.packets;
+        self.resends += other.resends;
+        self.deferred += other.deferred;
+    }
+}
+
+/// Runs one seed, and panics at the first broken promise. `trace` prints every packet and completion.
+pub fn run(seed: u64, trace: bool) -> Totals {
+    let mut world = World::new(seed, trace);
+    for _ in 0..world.plan.steps {
+        world.step();
+    }
+    world.mop_up();
+    world.greet_in_calm();
+    world.shut_down();
+    world.ledger.audit(&world.memory, &world.plan.orders);
+    world.totals()
+}
+
+struct World {
+    now: Instant,
+    rng: Rng,
+    plan: Plan,
+    memory: Memory,
+    network: Network,
+    nodes: Vec<Node>,
+    ledger: Ledger,
+    /// The total length of all stalls and partitions, and when the last trouble ends.
+    outages: Duration,
+    troubled_until: Instant,
+    trace: bool,
+}
+
+/// The course of a run.
+impl World {
+    fn new(seed: u64, trace: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let plan = Plan::draw(&mut rng);
+        if trace {
+            println!("{plan:?}");
+        }
+        let mut nodes: Vec<_> = (0..plan.hosts())
+            .map(|host| Node::new(host, &plan, rng.u64(..)))
+            .collect();
+        nodes.iter_mut().for_each(|node| node.open_endpoint(&plan));
+        let lives = (0..plan.hosts())
+            .map(|host| Life {
+                host,
+                process: 0,
+                epoch: 0,
+            })
+            .collect();
+        Self {
+            now: Instant::default(),
+            memory: Memory::new(plan.payload_sizes.clone()),
+            network: Network::new(plan.weather, rng.fork()),
+            nodes,
+            ledger: Ledger {
+                lives,
+                ..Ledger::default()
+            },
+            outages: Duration::ZERO,
+            troubled_until: Instant::default(),
+            rng,
+            plan,
+            trace,
+        }
+    }
+
+    /// Lets some time pass, then has one host do one thing.
+    fn step(&mut self) {
+        let pause = match self.rng.u8(..64) {
+            0 => Duration::from_millis(self.rng.u64(..15_000)),
+            1..32 => up_to(&mut self.rng, self.plan.pace),
+            _ => Duration::ZERO,
+        };
+        self.run_until(self.now + pause);
+        let host = self.rng.usize(..self.nodes.len());
+        match self.rng.u8(..32) {
+            _ if self.now < self.nodes[host].stalled_until => return,
+            _ if !self.nodes[host].is_open() => self.reopen_endpoint(host),
+            0..15 => self.post_random_transfer(host),
+            15..22 => self.post_random_receive(host),
+            22..24 => self.post_peek(host),
+            24 => drop(self.post_claim(host)),
+            25 => self.cancel_something(host),
+            26..28 => self.raise_trigger(host),
+            _ => self.make_trouble(host),
+        }
+        self.collect(host);
+        self.poll_soon(host);
+    }
+
+    fn cancel_something(&mut self, host: usize) {
+        let life = self.ledger.lives[host];
+        if let Some(index) = self.ledger.receives.iter().rposition(|r| r.at == life) {
+            self.cancel_receive(index);
+        }
+        if let Some(number) = self.ledger.transfers.iter().rposition(|t| t.from == life) {
+            self.cancel_transfer(number);
+        }
+    }
+
+    /// Ends the trouble, though not the weather, and receives every message that is left.
+    fn mop_up(&mut self) {
+        self.run_until(self.troubled_until);
+        for host in 0..self.nodes.len() {
+            if !self.nodes[host].is_open() {
+                self.reopen_endpoint(host);
+            }
+            (0..3).for_each(|_| self.raise_trigger(host));
+            while self.post_claim(host) {}
+            self.post_wildcard(host, RxFlags::empty());
+            self.post_wildcard(host, RxFlags::TAGGED);
+            self.poll_soon(host);
+        }
+        self.settle("finish its operations", |node| node.nic.ses.is_idle());
+    }
+
+    /// After whatever happened, every host must reach every other at the first try.
+    fn greet_in_calm(&mut self) {
+        self.run_until(self.now + self.network.lifetime());
+        self.network.weather = Weather {
+            latency: self.plan.weather.latency,
+            ..Weather::default()
+        };
+        self.ledger.calm_from = Some(self.ledger.transfers.len());
+        for from in 0..self.nodes.len() {
+            for to in 0..self.nodes.len() {
+                let greeting = TxDescriptor {
+                    opcode: TxOpcode::WRITE,
+                    flags: TxFlags::COMPLETION,
+                    length: 3000,
+                    ..Default::default()
+                };
+                self.post_transfer(from, to, greeting);
+            }
+            self.poll_soon(from);
+        }
+        self.settle("finish its greetings", |node| node.nic.ses.is_idle());
+    }
+
+    /// Cancels the receives that are left, and waits for every PDC to close.
+    fn shut_down(&mut self) {
+        for index in 0..self.ledger.receives.len() {
+            let receive = &mut self.ledger.receives[index];
+            receive.renewed = false;
+            if receive.ended.is_none() && receive.at == self.ledger.lives[receive.at.host] {
+                receive.outlasted = true;
+                self.cancel_receive(index);
+            }
+        }
+        (0..self.nodes.len()).for_each(|host| self.poll_soon(host));
+        self.settle("close its PDCs", |node| node.nic.ses.pds().open_pdcs() == 0);
+        for (host, node) in self.nodes.iter().enumerate() {
+            let ses = &node.nic.ses;
+            assert!(
+                ses.is_idle() && ses.statistics().unexpected_bytes == 0,
+                "host {host} leaks"
+            );
+            assert!(node.paused.is_empty(), "host {host} has left a peer paused");
+            assert_eq!(
+                ses.deadline(),
+                Instant::NEVER,
+                "host {host} has left a timer running"
+            );
+            let life = self.ledger.lives[host];
+            let posted = self
+                .ledger
+                .transfers
+                .iter()
+                .filter(|t| t.from == life)
+                .count() as u64;
+            assert!(
+                life.epoch > 0 || node.counted == posted,
+                "host {host} counted {} of {posted}",
+                node.counted
+            );
+        }
+    }
+
+    fn settle(&mut self, goal: &str, done: impl Fn(&Node) -> bool) {
+        let deadline = self.now + PATIENCE;
+        while let Some(host) = self
+            .nodes
+            .iter()
+            .position(|node| node.poll_at != Instant::NEVER || !done(node))
+        {
+            let next = self.next_event();
+            assert!(next < deadline, "host {host} did not {goal}");
+            self.run_until(next);
+        }
+    }
+
+    fn totals(&self) -> Totals {
+        let transfers = &self.ledger.transfers;
+        let statistics = || self.nodes.iter().map(|node| node.nic.ses.statistics());
+        Totals {
+            transfers: transfers.len() as u64,
+            failed: transfers
+                .iter()
+                .filter(|t| t.ended.is_some_and(|(status, _)| status != Status::OK))
+                .count() as u64,
+            packets: self.network.sent,
+            resends: statistics().map(|s| s.resends).sum(),
+            deferred: statistics().map(|s| s.deferred).sum(),
+        }
+    }
+}
+
+/// The event loop.
+impl World {
+    fn next_event(&self) -> Instant {
+        self.nodes
+            .iter()
+            .map(Node::wakes_at)
+            .fold(self.network.next_arrival(), Instant::min)
+    }
+
+    fn run_until(&mut self, end: Instant) {
+        while let next = self.next_event()
+            && next <= end
+        {
+            self.now = self.now.max(next);
+            while let Some(packet) = self.network.take_due(self.now) {
+                self.arrive(packet);
+            }
+            for host in 0..self.nodes.len() {
+                if self.nodes[host].wakes_at() <= self.now {
+                    self.poll(host);
+                }
+            }
+            assert!(self.network.sent < MAX_PACKETS, "the packets never end");
+        }
+        self.now = self.now.max(end);
+    }
+
+    fn poll_soon(&mut self, host: usize) {
+        let at = self.now + Duration::from_nanos(self.rng.u64(1..4000));
+        self.nodes[host].poll_at = self.nodes[host].poll_at.min(at);
+    }
+
+    fn arrive(&mut self, packet: Packet) {
+        let (from, to) = (packet.from, packet.to);
+        if self.now >= self.nodes[to].down_until {
+            if self.nodes[to].inbox.len() < INBOX_LIMIT {
+                self.nodes[to].inbox.push(packet);
+            }
+            self.poll_soon(to);
+        } else if self.now >= self.nodes[from].stalled_until && one_in(&mut self.rng, 8) {
+            let ses = &mut self.nodes[from].nic.ses;
+            ses.on_undeliverable(
+                self.now,
+                &mut self.memory,
+                &path_to(to),
+                &packet.bytes,
+                Cause::PortClosed,
+            );
+            self.collect(from);
+            self.poll_soon(from);
+        }
+    }
+
+    fn poll(&mut self, host: usize) {
+        let (node, mut packets) = (&mut self.nodes[host], Vec::new());
+        node.poll_at = Instant::NEVER;
+        if self.trace {
+            node.inbox
+                .iter()
+                .for_each(|packet| println!("{:>12} got  {packet}", self.now.0));
+        }
+        node.nic
+            .receive(self.now, &mut self.memory, &std::mem::take(&mut node.inbox));
+        node.nic.run_timers(self.now, &mut self.memory);
+        self.collect(host);
+        let acks = pick(
+            &mut self.rng,
+            &[
+                AckPolicy::Hold,
+                AckPolicy::Send,
+                AckPolicy::Send,
+                AckPolicy::Flush,
+            ],
+        );
+        let nic = &mut self.nodes[host].nic;
+        nic.transmit(
+            self.now,
+            &mut self.memory,
+            (self.rng.usize(1..4), acks),
+            &mut packets,
+        );
+        let busy = nic.ses.has_output() || nic.ses.pds().holds_acks();
+        for packet in packets {
+            if self.trace {
+                println!("{:>12} sent {packet}", self.now.0);
+            }
+            self.network.send(self.now, packet);
+        }
+        self.collect(host);
+        if busy {
+            self.poll_soon(host);
+        }
+    }
+
+    /// Takes what a NIC has to tell its application.
+    fn collect(&mut self, host: usize) {
+        let (node, mut renewals) = (&mut self.nodes[host], Vec::new());
+        node.nic.drain_completions(|completion| {
+            if self.trace {
+                let (kind, cookie, status) =
+                    (completion.kind, completion.cookie, completion.status);
+                println!(
+                    "{:>12} host {host} ends {kind:?} {cookie:#x}: {status:?}",
+                    self.now.0
+                );
+            }
+            self.ledger
+                .on_completion(host, &mut self.memory, &completion);
+            let index = completion.cookie.wrapping_sub(ledger::RECEIVE_COOKIE) as usize;
+            renewals.extend(
+                self.ledger
+                    .receives
+                    .get(index)
+                    .filter(|r| r.renewed)
+                    .map(|r| r.flags),
+            );
+        });
+        node.nic.ses.drain_counters(|_, id, values| {
+            if id == node.counter {
+                node.counted = values.successes + values.errors;
+            }
+        });
+        for change in node.nic.ses.drain_pauses() {
+            match (change.paused, (change.index, change.class.bits())) {
+                (true, key) => node.paused.insert(key),
+                (false, key) => node.paused.remove(&key),
+            };
+        }
+        for flags in renewals {
+            self.post_wildcard(host, flags);
+            self.poll_soon(host);
+        }
+    }
+}

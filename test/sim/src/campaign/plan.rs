@@ -1,0 +1,120 @@
+//! What a seed decides before its run starts.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use uet_pds::Config;
+use uet_regmap::admin::EndpointFlags;
+use uet_ses::Limits;
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+pub fn one_in(rng: &mut Rng, n: u32) -> bool {
+    rng.u32(..n) == 0
+}
+
+/// A duration up to `most`, with every order of magnitude from a microsecond equally likely.
+pub fn up_to(rng: &mut Rng, most: Duration) -> Duration {
+    let nanos = (most.as_nanos() as u64 >> rng.u32(..=(most.as_micros().max(1)).ilog2())).max(1);
+    Duration::from_nanos(rng.u64(nanos / 2..=nanos))
+}
+
+/// What the network does to packets. The shares are per packet.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Weather {
+    pub loss: f32,
+    pub duplication: f32,
+    pub marking: f32,
+    pub reordering: f32,
+    pub latency: Duration,
+    /// The most that a reordered packet or a duplicate is late.
+    pub lateness: Duration,
+}
+
+/// The kinds of trouble that a run has. Each is off in most runs, so that it excuses few errors.
+#[derive(Clone, Copy, Debug)]
+pub struct Troubles {
+    pub outages: bool,
+    /// Outages may outlast the timeout.
+    pub long_outages: bool,
+    pub restarts: bool,
+    pub endpoint_closes: bool,
+    pub region_closes: bool,
+    pub memory_faults: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub weather: Weather,
+    pub troubles: Troubles,
+    pub config: Config,
+    pub limits: Limits,
+    /// One for each host.
+    pub orders: Vec<EndpointFlags>,
+    pub payload_sizes: Vec<u16>,
+    pub steps: u32,
+    pub longest_message: u32,
+    /// The longest usual pause between two steps.
+    pub pace: Duration,
+}
+
+impl Plan {
+    pub fn draw(rng: &mut Rng) -> Self {
+        let hosts = rng.usize(2..=4);
+        let (sends, rma) = (EndpointFlags::ORDER_SENDS, EndpointFlags::ORDER_RMA);
+        let orders = [
+            EndpointFlags::empty(),
+            sends,
+            sends | rma,
+            EndpointFlags::ORDER_ALL,
+        ];
+        Self {
+            weather: Weather {
+                loss: pick(rng, &[0.0, 0.01, 0.05, 0.15, 0.3]),
+                duplication: pick(rng, &[0.0, 0.02, 0.2]),
+                marking: pick(rng, &[0.0, 0.0, 0.1]),
+                reordering: pick(rng, &[0.0, 0.05, 0.5]),
+                latency: up_to(rng, Duration::from_micros(500)),
+                lateness: up_to(rng, Duration::from_millis(50)),
+            },
+            troubles: Troubles {
+                outages: one_in(rng, 2),
+                long_outages: one_in(rng, 4),
+                restarts: one_in(rng, 5),
+                endpoint_closes: one_in(rng, 5),
+                region_closes: one_in(rng, 3),
+                memory_faults: one_in(rng, 4),
+            },
+            config: Self::draw_config(rng),
+            limits: Limits {
+                unexpected_bytes: pick(rng, &[2048, 100_000, 64 << 20]),
+                ..Limits::default()
+            },
+            orders: (0..hosts).map(|_| pick(rng, &orders)).collect(),
+            payload_sizes: (0..hosts)
+                .map(|_| pick(rng, &[1024, 1024, 4096, 8192]))
+                .collect(),
+            steps: pick(rng, &[10, 60, 150, 400]),
+            longest_message: pick(rng, &[3000, 70_000, 70_000, 300_000]),
+            pace: up_to(rng, Duration::from_millis(5)),
+        }
+    }
+
+    fn draw_config(rng: &mut Rng) -> Config {
+        let mut config = Config::new(0);
+        config.idle_close = Duration::from_millis(pick(rng, &[1, 10_000]));
+        config.max_held = pick(rng, &[0, 20_000, config.max_held]);
+        config.max_window = pick(rng, &[16_384, config.max_window]);
+        config.entropies = pick(rng, &[1, 8, 8]);
+        if one_in(rng, 3) {
+            config.start_psns = u32::MAX - 200..=u32::MAX;
+        }
+        config
+    }
+
+    pub fn hosts(&self) -> usize {
+        self.orders.len()
+    }
+}

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# The transport in virtual time. Nothing here opens a socket.
+# shellcheck source=../lib.sh
+source "$(dirname "$0")/../lib.sh"
+
+(cd "$ROOT" && cargo build --locked --profile sim -p uet-sim)
+SIM=$TARGET/sim/uet-sim
+
+check "2,000 runs under random faults keep every promise" within 600 "$SIM" faults --runs 2000
