@@ -7,6 +7,7 @@ use uet_wire::MessageId;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{DataResponse, Header, Opcode, ReturnCode};
 
+use super::flow::Lane;
 use super::op::{Op, Payload, Stage};
 use super::{Initiator, OpKey};
 use crate::Host;
@@ -180,6 +181,10 @@ impl Initiator {
         self.forget_read(key);
         match fate {
             Fate::NeverRan => self.relaunching.push(key),
+            // Tokens make a second copy harmless, and the PDC may just have predated its peer.
+            Fate::Failed(Cause::Reset) if self.ops[key].lane() == Lane::Rendezvous => {
+                self.relaunching.push(key)
+            }
             Fate::Failed(cause) => {
                 self.ops[key].fail(status_of(cause));
                 self.finish(objects, key);

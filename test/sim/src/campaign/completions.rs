@@ -168,10 +168,7 @@ impl Ledger {
         let faulty = |t: &super::ledger::Transfer| {
             t.from.host == host && t.excused.contains(&Status::LOCAL_FAULT)
         };
-        self.timeouts_excused
-            || self.lives[host].epoch > 0
-            || self.lives.iter().any(|life| life.process > 0)
-            || self.transfers.iter().any(faulty)
+        self.timeouts_excused || self.lives[host].epoch > 0 || self.transfers.iter().any(faulty)
     }
 
     fn on_message(&mut self, index: usize, memory: &mut Memory, completion: &Completion) {
