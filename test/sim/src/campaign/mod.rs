@@ -379,12 +379,14 @@ impl World {
                 node.counted = values.successes + values.errors;
             }
         });
-        for change in node.nic.ses.drain_pauses() {
-            match (change.paused, (change.index, change.class.bits())) {
-                (true, key) => node.paused.insert(key),
-                (false, key) => node.paused.remove(&key),
-            };
-        }
+        node.nic.ses.drain_pauses(|_, change| {
+            let key = (change.index, change.class.bits());
+            if change.paused {
+                node.paused.insert(key);
+            } else {
+                node.paused.remove(&key);
+            }
+        });
         for flags in renewals {
             self.post_wildcard(host, flags);
             self.poll_soon(host);
