@@ -1,0 +1,86 @@
+//! Finds the provider, and loads libfabric.
+
+use std::ffi::{CStr, CString, c_void};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::OnceLock;
+use std::{env, mem};
+
+/// Names the libfabric to load in place of the system's.
+pub const LIBFABRIC: &str = "UET_TEST_LIBFABRIC";
+/// Names the libfabric for tests that need version 2.
+pub const LIBFABRIC2: &str = "UET_TEST_LIBFABRIC2";
+
+const PROVIDER_PATH: &str = "FI_PROVIDER_PATH";
+
+/// The root of the source tree.
+pub fn workspace() -> PathBuf {
+    PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
+}
+
+fn provider_folder() -> PathBuf {
+    let target = env::var_os("CARGO_TARGET_DIR").map(PathBuf::from);
+    workspace()
+        .join(target.unwrap_or("target".into()))
+        .join("release")
+}
+
+/// Builds the provider, unless `FI_PROVIDER_PATH` names one: cargo does not know that the tests
+/// need it, and would let them pass on a stale library.
+pub fn build_provider() {
+    if env::var_os(PROVIDER_PATH).is_none() {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--release", "--package", "uet-prov"]);
+        let status = cargo.current_dir(workspace()).status();
+        assert!(
+            status.is_ok_and(|status| status.success()),
+            "the provider does not build"
+        );
+    }
+}
+
+/// The variables that a test process needs and this process lacks.
+pub fn environment() -> Vec<(&'static str, String)> {
+    let defaults = [
+        (PROVIDER_PATH, provider_folder().display().to_string()),
+        ("FI_PROVIDER", "uet".into()),
+        // Debian's libfabric links two libraries that would install signal handlers.
+        ("IPATH_NO_BACKTRACE", "1".into()),
+        ("HFI_NO_BACKTRACE", "1".into()),
+        ("FI_UET_IFACE", "lo".into()),
+    ];
+    defaults
+        .into_iter()
+        .filter(|(name, _)| env::var_os(name).is_none())
+        .collect()
+}
+
+fn handle() -> *mut c_void {
+    static HANDLE: OnceLock<usize> = OnceLock::new();
+    *HANDLE.get_or_init(|| {
+        let path = env::var(LIBFABRIC).unwrap_or("libfabric.so.1".into());
+        let name = CString::new(path.clone()).expect("a path");
+        // SAFETY: the name is a C string, and the library stays loaded.
+        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) };
+        assert!(!handle.is_null(), "cannot load {path}");
+        handle as usize
+    }) as *mut c_void
+}
+
+/// One of libfabric's exported functions.
+///
+/// # Safety
+/// `F` must be the function's type.
+pub(super) unsafe fn function<F>(name: &CStr) -> F {
+    // SAFETY: the handle is open.
+    let address = unsafe { libc::dlsym(handle(), name.as_ptr()) };
+    assert!(!address.is_null(), "libfabric has no {name:?}");
+    // SAFETY: the caller vouches for the type.
+    unsafe { mem::transmute_copy(&address) }
+}
+
+/// The API version of the loaded libfabric.
+pub fn version() -> u32 {
+    // SAFETY: that is the type of `fi_version`.
+    unsafe { function::<extern "C" fn() -> u32>(c"fi_version")() }
+}

@@ -1,0 +1,21 @@
+//! What tests need from the operating system.
+
+mod buffer;
+mod channel;
+pub mod network;
+pub mod process;
+mod relay;
+pub mod usage;
+
+pub use buffer::{Buffer, PAGE, pattern};
+pub use channel::{Channel, readable};
+pub use process::Process;
+pub use relay::{Fate, Faults, Packet, Relay};
+
+/// Panics with `errno` if a system call returned -1.
+#[track_caller]
+pub(crate) fn check<T: PartialEq + From<i8>>(call: &str, result: T) -> T {
+    let error = std::io::Error::last_os_error();
+    assert!(result != T::from(-1), "{call}: {error}");
+    result
+}

@@ -1,0 +1,298 @@
+//! A relay that every packet of the test's network passes, and that can harm any of them.
+//!
+//! A routing rule sends all that is sent to the namespace's own address out through a TUN device.
+//! The relay reads each IP packet there and writes it back, unchanged, as if it came from a link.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+use std::{mem, ptr, thread};
+
+use super::{check, network};
+use crate::runner::missing;
+
+const INTERFACE: &str = "relay0";
+const UDP: u8 = 17;
+const UDP_HEADER: usize = 8;
+
+static RELAY: OnceLock<Relay> = OnceLock::new();
+
+/// An IP packet that holds a UDP datagram.
+#[derive(Clone)]
+pub struct Packet(Vec<u8>);
+
+impl Packet {
+    fn is_ipv6(&self) -> bool {
+        self.0[0] >> 4 == 6
+    }
+
+    fn protocol(&self) -> u8 {
+        self.0[if self.is_ipv6() { 6 } else { 9 }]
+    }
+
+    fn udp_start(&self) -> usize {
+        if self.is_ipv6() { 40 } else { 20 }
+    }
+
+    fn half_word(&self, at: usize) -> u16 {
+        u16::from_be_bytes([self.0[at], self.0[at + 1]])
+    }
+
+    fn is_fragment(&self) -> bool {
+        match self.is_ipv6() {
+            true => self.protocol() == 44,
+            false => self.half_word(6) & 0x3FFF != 0,
+        }
+    }
+
+    /// The size that the MTU limits.
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn source_port(&self) -> u16 {
+        self.half_word(self.udp_start())
+    }
+
+    pub fn destination_port(&self) -> u16 {
+        self.half_word(self.udp_start() + 2)
+    }
+
+    /// The UET bytes.
+    pub fn payload(&self) -> &[u8] {
+        &self.0[self.udp_start() + UDP_HEADER..]
+    }
+
+    /// Flips a payload bit where the UDP checksum cannot tell, by turning that off (IPv4 only).
+    fn corrupt(&mut self) {
+        let checksum = self.udp_start() + 6;
+        self.0[checksum..checksum + 2].fill(0);
+        let middle = self.size() - self.payload().len() / 2 - 1;
+        self.0[middle] ^= 0x10;
+    }
+}
+
+/// What the relay does with one packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Deliver,
+    Drop,
+    /// Deliver it now, and again after this time.
+    Duplicate(Duration),
+    Delay(Duration),
+    Corrupt,
+}
+
+/// Seeded loss, duplication and reordering.
+pub struct Faults {
+    percent: u32,
+    random: fastrand::Rng,
+}
+
+impl Faults {
+    /// Each of the three faults hits `percent` of the packets. `UET_TEST_SEED` changes which.
+    pub fn new(percent: u32) -> Self {
+        Self {
+            percent,
+            random: crate::runner::random(),
+        }
+    }
+
+    pub fn fate(&mut self) -> Fate {
+        let delay = Duration::from_micros(self.random.u64(20..1000));
+        match self.random.u32(..100) / self.percent {
+            0 => Fate::Drop,
+            1 => Fate::Duplicate(delay),
+            2 => Fate::Delay(delay),
+            _ => Fate::Deliver,
+        }
+    }
+
+    pub fn into_rule(mut self) -> impl FnMut(&Packet) -> Fate + Send {
+        move |_| self.fate()
+    }
+}
+
+type Rule = Box<dyn FnMut(&Packet) -> Fate + Send>;
+
+pub struct Relay {
+    device: File,
+    rule: Mutex<Rule>,
+    packets: AtomicU64,
+    fragments: AtomicU64,
+}
+
+fn open_device() -> File {
+    let mut options = File::options();
+    options
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK);
+    let Ok(device) = options.open("/dev/net/tun") else {
+        missing("the relay needs /dev/net/tun");
+    };
+    // SAFETY: zeros are a valid request.
+    let mut request: libc::ifreq = unsafe { mem::zeroed() };
+    for (slot, byte) in request.ifr_name.iter_mut().zip(INTERFACE.bytes()) {
+        *slot = byte as libc::c_char;
+    }
+    request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as libc::c_short;
+    // SAFETY: TUNSETIFF takes an `ifreq`.
+    check("TUNSETIFF", unsafe {
+        libc::ioctl(device.as_raw_fd(), libc::TUNSETIFF, &mut request)
+    });
+    device
+}
+
+fn route_through_device(mtu: u32, ipv6: bool) {
+    let (family, address) = match ipv6 {
+        true => ("-6", "2001:db8::1/64 nodad"),
+        false => ("-4", "198.51.100.1/24"),
+    };
+    let (address, options) = address.split_once(' ').unwrap_or((address, ""));
+    network::sysctl(&format!("ipv4/conf/{INTERFACE}/accept_local"), "1");
+    network::sysctl(&format!("ipv4/conf/{INTERFACE}/rp_filter"), "0");
+    network::sysctl("ipv4/conf/all/rp_filter", "0");
+    let lines = format!(
+        "link set {INTERFACE} addrgenmode none
+         link set {INTERFACE} mtu {mtu} txqueuelen 20000 up
+         address add {address} dev {INTERFACE} {options}
+         route add default dev {INTERFACE} table 100
+         rule add pref 10 iif lo ipproto udp lookup 100
+         rule add pref 20 lookup local
+         rule del pref 0"
+    );
+    network::ip_for(family, &lines);
+    network::use_interface(INTERFACE);
+}
+
+impl Relay {
+    /// Starts the relay, which delivers everything until it is given a rule. What the test and
+    /// its children open from now on uses it.
+    pub fn start(mtu: u32, ipv6: bool) -> &'static Self {
+        network::require_private();
+        let relay = Self {
+            device: open_device(),
+            rule: Mutex::new(Box::new(|_| Fate::Deliver)),
+            packets: AtomicU64::new(0),
+            fragments: AtomicU64::new(0),
+        };
+        assert!(RELAY.set(relay).is_ok(), "a test has one relay");
+        route_through_device(mtu, ipv6);
+        thread::spawn(|| Self::get().run());
+        Self::get()
+    }
+
+    /// Starts a relay for IPv4 with jumbo frames.
+    pub fn jumbo() -> &'static Self {
+        Self::start(9000, false)
+    }
+
+    pub fn get() -> &'static Self {
+        RELAY.get().expect("a running relay")
+    }
+
+    pub fn set(&self, rule: impl FnMut(&Packet) -> Fate + Send + 'static) {
+        *self.rule.lock().expect("the rule has panicked") = Box::new(rule);
+    }
+
+    /// Drops the packets that `doomed` picks, and delivers the others.
+    pub fn drop_if(&self, mut doomed: impl FnMut(&Packet) -> bool + Send + 'static) {
+        self.set(move |packet| {
+            if doomed(packet) {
+                Fate::Drop
+            } else {
+                Fate::Deliver
+            }
+        });
+    }
+
+    /// Delivers everything from now on.
+    pub fn heal(&self) {
+        self.set(|_| Fate::Deliver);
+    }
+
+    /// Delivers a packet, such as one that a rule has kept a copy of.
+    pub fn deliver(&self, packet: &Packet) {
+        (&self.device)
+            .write_all(&packet.0)
+            .expect("writing to the TUN device");
+    }
+
+    /// The datagrams that have been sent.
+    pub fn packets(&self) -> u64 {
+        self.packets.load(Ordering::Relaxed)
+    }
+
+    /// The IP fragments that have been sent.
+    pub fn fragments(&self) -> u64 {
+        self.fragments.load(Ordering::Relaxed)
+    }
+
+    fn run(&self) {
+        let mut delayed = BTreeMap::new();
+        let mut space = vec![0; 1 << 16];
+        loop {
+            while let Some(entry) = delayed
+                .first_entry()
+                .filter(|e| *e.key() <= (Instant::now(), 0))
+            {
+                self.deliver(&entry.remove());
+            }
+            match (&self.device).read(&mut space) {
+                Ok(len) => {
+                    if let Some((delay, packet)) = self.pass(Packet(space[..len].to_vec())) {
+                        delayed.insert((Instant::now() + delay, self.packets()), packet);
+                    }
+                }
+                Err(_) => self.sleep(delayed.keys().next().map(|(due, _)| *due)),
+            }
+        }
+    }
+
+    /// Applies the rule, and returns what is to be delivered later.
+    fn pass(&self, mut packet: Packet) -> Option<(Duration, Packet)> {
+        if packet.is_fragment() {
+            self.fragments.fetch_add(1, Ordering::Relaxed);
+            return None;
+        }
+        if packet.protocol() != UDP {
+            return None;
+        }
+        self.packets.fetch_add(1, Ordering::Relaxed);
+        let fate = self.rule.lock().expect("the rule has panicked")(&packet);
+        if fate == Fate::Corrupt {
+            packet.corrupt();
+        }
+        if !matches!(fate, Fate::Drop | Fate::Delay(_)) {
+            self.deliver(&packet);
+        }
+        match fate {
+            Fate::Duplicate(delay) | Fate::Delay(delay) => Some((delay, packet)),
+            _ => None,
+        }
+    }
+
+    fn sleep(&self, until: Option<Instant>) {
+        let left = until.map_or(Duration::MAX, |due| {
+            due.saturating_duration_since(Instant::now())
+        });
+        let nanoseconds = left.min(Duration::from_millis(999)).subsec_nanos();
+        let timeout = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: nanoseconds.into(),
+        };
+        let mut entry = libc::pollfd {
+            fd: self.device.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        // SAFETY: there is one entry, and the timeout is valid.
+        unsafe { libc::ppoll(&mut entry, 1, &timeout, ptr::null()) };
+    }
+}

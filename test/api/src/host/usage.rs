@@ -1,0 +1,65 @@
+//! What a process holds and has used, as `/proc` tells it.
+
+use std::fs;
+use std::time::Duration;
+
+use super::check;
+
+/// A field of a `/proc` file with lines such as `Threads: 2`.
+pub fn field(path: &str, name: &str) -> String {
+    let text = fs::read_to_string(path).expect("a /proc file");
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.expect("a known field").trim().to_owned()
+}
+
+fn bytes(path: &str, name: &str) -> usize {
+    let kibibytes = field(path, name).trim_end_matches(" kB").parse::<usize>();
+    kibibytes.expect("a size") << 10
+}
+
+/// This process's private memory that is resident, in bytes.
+pub fn resident() -> usize {
+    bytes("/proc/self/status", "RssAnon")
+}
+
+/// This process's locked and pinned memory, in bytes.
+pub fn pinned() -> usize {
+    bytes("/proc/self/status", "VmLck") + bytes("/proc/self/status", "VmPin")
+}
+
+/// The memory that the machine can still hand out, in bytes.
+pub fn available() -> usize {
+    bytes("/proc/meminfo", "MemAvailable")
+}
+
+/// The `/proc` folder of each thread of this process.
+pub fn threads() -> Vec<String> {
+    let entries = fs::read_dir("/proc/self/task").expect("/proc").flatten();
+    entries
+        .map(|entry| entry.path().display().to_string())
+        .collect()
+}
+
+/// What each descriptor of this process leads to, such as `socket:[123]`, sorted.
+pub fn descriptors() -> Vec<String> {
+    let entries = fs::read_dir("/proc/self/fd").expect("/proc").flatten();
+    let targets = entries.filter_map(|entry| fs::read_link(entry.path()).ok());
+    let mut names: Vec<_> = targets.map(|path| path.display().to_string()).collect();
+    names.retain(|name| !name.ends_with("/fd"));
+    names.sort();
+    names
+}
+
+/// The processor time that this process has used.
+pub fn cpu_time() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: `time` is valid.
+    let result = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    check("clock_gettime", result);
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}

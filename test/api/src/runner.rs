@@ -1,0 +1,254 @@
+//! Runs each test in a process of its own, once for each variant that it applies to.
+
+use std::env;
+use std::num::NonZero;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, Stdio};
+use std::thread;
+
+use libtest_mimic::{Arguments, Completion, Failed, Trial};
+
+use crate::fabric::library;
+use crate::host::{Faults, Relay, network, process};
+
+const TEST: &str = "UET_TEST_NAME";
+const VARIANT: &str = "UET_TEST_VARIANT";
+const SKIPPED: i32 = 77;
+const SKIP_MARK: &str = "skipped: ";
+
+/// The endpoint ordering and the network that a test runs with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Variant {
+    name: &'static str,
+    /// Endpoints ask for ordered sends, RMA and atomics.
+    pub ordered: bool,
+    pub ipv6: bool,
+    /// Packets pass the relay, which drops, duplicates and reorders 5% of them each.
+    pub lossy: bool,
+    pub mtu: u32,
+}
+
+impl Variant {
+    const UNORDERED: Self = Self::new("unordered", false, false, false, network::LOOPBACK_MTU);
+    const ORDERED: Self = Self::new("ordered", true, false, false, network::LOOPBACK_MTU);
+    /// Between them they have payloads of 1024, 2048, 4096 and 8192 bytes.
+    const ALL: [Self; 6] = [
+        Self::UNORDERED,
+        Self::ORDERED,
+        Self::new("unordered_ipv6", false, true, false, 2300),
+        Self::new("ordered_ipv6", true, true, false, 1500),
+        Self::new("unordered_lossy", false, false, true, 4400),
+        Self::new("ordered_ipv6_lossy", true, true, true, 9000),
+    ];
+
+    const fn new(name: &'static str, ordered: bool, ipv6: bool, lossy: bool, mtu: u32) -> Self {
+        Self {
+            name,
+            ordered,
+            ipv6,
+            lossy,
+            mtu,
+        }
+    }
+
+    /// The variant of the running test.
+    pub fn current() -> Self {
+        let name = env::var(VARIANT).unwrap_or_default();
+        let known = Self::ALL.into_iter().find(|variant| variant.name == name);
+        known.unwrap_or(Self::UNORDERED)
+    }
+
+    fn prepare(self) {
+        if self.lossy {
+            Relay::start(self.mtu, self.ipv6).set(Faults::new(5).into_rule());
+        } else if self.mtu != network::LOOPBACK_MTU {
+            network::shape_loopback(self.mtu, self.ipv6);
+        }
+    }
+}
+
+/// A test function and the conditions that it runs under.
+pub struct Test {
+    name: String,
+    body: fn(),
+    variants: Vec<Variant>,
+    embedded: bool,
+    libfabric2: bool,
+    env: Vec<(&'static str, &'static str)>,
+}
+
+impl Test {
+    pub fn new(module: &str, name: &str, body: fn()) -> Self {
+        let module = module.split_once("::").map_or(module, |(_, rest)| rest);
+        Self {
+            name: format!("{module}::{name}"),
+            body,
+            variants: vec![Variant::UNORDERED],
+            embedded: false,
+            libfabric2: false,
+            env: Vec::new(),
+        }
+    }
+
+    fn variants(mut self, wanted: impl Fn(&Variant) -> bool) -> Self {
+        self.variants = Variant::ALL.into_iter().filter(wanted).collect();
+        self
+    }
+
+    /// Runs in every variant.
+    pub fn everywhere(self) -> Self {
+        self.variants(|_| true)
+    }
+
+    /// Runs on ordered and unordered endpoints, with and without loss.
+    pub fn both_orders_and_loss(self) -> Self {
+        self.variants(|variant| variant.lossy || !variant.ipv6)
+    }
+
+    /// Runs on ordered and unordered endpoints.
+    pub fn both_orders(self) -> Self {
+        self.variants(|variant| !variant.lossy && !variant.ipv6)
+    }
+
+    /// Runs in every variant that has ordered endpoints.
+    pub fn ordered(self) -> Self {
+        self.variants(|variant| variant.ordered)
+    }
+
+    /// Runs in every variant that loses nothing.
+    pub fn lossless(self) -> Self {
+        self.variants(|variant| !variant.lossy)
+    }
+
+    /// Marks a test that makes sense only on the embedded NIC.
+    pub fn embedded(mut self) -> Self {
+        self.embedded = true;
+        self
+    }
+
+    /// Runs under the libfabric 2.x that `UET_TEST_LIBFABRIC2` names.
+    pub fn libfabric2(mut self) -> Self {
+        self.libfabric2 = true;
+        self
+    }
+
+    pub fn env(mut self, name: &'static str, value: &'static str) -> Self {
+        self.env.push((name, value));
+        self
+    }
+
+    /// Makes a silent peer fail its operations after two seconds.
+    pub fn short_timeout(self) -> Self {
+        self.env("FI_UET_TIMEOUT", "2")
+    }
+
+    fn trials(&self, capture: bool) -> impl Iterator<Item = Trial> {
+        self.variants.iter().map(move |variant| {
+            let mut command = process::this_program();
+            command.env(TEST, &self.name).env(VARIANT, variant.name);
+            command.envs(self.env.iter().copied());
+            if let Some(path) = env::var_os(library::LIBFABRIC2).filter(|_| self.libfabric2) {
+                command.env(library::LIBFABRIC, path);
+            }
+            if !capture {
+                command.stderr(Stdio::inherit());
+            }
+            let name = match self.variants.len() {
+                1 => self.name.clone(),
+                _ => format!("{}::{}", self.name, variant.name),
+            };
+            Trial::ignorable_test(name, move || verdict(command.output()?))
+        })
+    }
+
+    fn run_here(&self) {
+        if self.embedded && !is_embedded() {
+            skip("it applies to the embedded NIC only");
+        }
+        if self.libfabric2 && env::var_os(library::LIBFABRIC2).is_none() {
+            missing("UET_TEST_LIBFABRIC2 does not name a libfabric 2.x");
+        }
+        if is_embedded() {
+            network::isolate();
+        }
+        Variant::current().prepare();
+        (self.body)();
+        if Variant::current().lossy {
+            assert!(Relay::get().packets() > 0, "no packet passed the relay");
+        }
+    }
+}
+
+/// Lists a module's tests, each with the [`Test`] methods that set its conditions.
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident $(. $method:ident ($($argument:expr),*))*,)+) => {
+        pub fn tests() -> Vec<$crate::runner::Test> {
+            vec![$(
+                $crate::runner::Test::new(module_path!(), stringify!($name), $name)
+                    $(.$method($($argument),*))*
+            ),+]
+        }
+    };
+}
+
+/// Whether the tests run on the NIC inside the process.
+pub fn is_embedded() -> bool {
+    env::var("FI_UET_DEVICE").map_or(true, |device| device == "embedded")
+}
+
+/// A generator with the seed in `UET_TEST_SEED`, or a fixed one.
+pub fn random() -> fastrand::Rng {
+    let seed = env::var("UET_TEST_SEED").map_or(4793, |seed| seed.parse().expect("a number"));
+    fastrand::Rng::with_seed(seed)
+}
+
+/// Ends a test that does not apply here.
+pub fn skip(reason: &str) -> ! {
+    println!("{SKIP_MARK}{reason}");
+    std::process::exit(SKIPPED)
+}
+
+/// Ends a test for which this machine lacks something. Under `CI=true` that is a failure.
+pub fn missing(reason: &str) -> ! {
+    let required = env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!required, "{reason}, and CI=true allows no skipping");
+    skip(reason)
+}
+
+fn verdict(output: std::process::Output) -> Result<Completion, Failed> {
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    match (output.status.code(), output.status.signal()) {
+        (Some(0), _) => Ok(Completion::Completed),
+        (Some(SKIPPED), _) => {
+            let reason = stdout.rsplit(SKIP_MARK).next().unwrap_or_default();
+            Ok(Completion::ignored_with(reason.trim()))
+        }
+        (_, Some(libc::SIGALRM)) => Err(format!("{stdout}{stderr}the test hung").into()),
+        _ => Err(format!("{stdout}{stderr}{}", output.status).into()),
+    }
+}
+
+/// The `main` of a test binary.
+pub fn main(tests: Vec<Test>) -> ExitCode {
+    if process::run_if_child() {
+        return ExitCode::SUCCESS;
+    }
+    if let Ok(name) = env::var(TEST) {
+        process::limit_lifetime();
+        let test = tests.iter().find(|test| test.name == name);
+        test.expect("no such test").run_here();
+        return ExitCode::SUCCESS;
+    }
+    let mut arguments = Arguments::from_args();
+    // Tests spend much of their time asleep, so more of them than cores run at once.
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    arguments.test_threads.get_or_insert(2 * cores);
+    if !arguments.list {
+        library::build_provider();
+    }
+    let capture = !arguments.nocapture;
+    let trials = tests.iter().flat_map(|test| test.trials(capture));
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
+}

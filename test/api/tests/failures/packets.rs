@@ -1,0 +1,222 @@
+//! Packets made by hand, and sent to the test's own endpoints from a plain UDP socket.
+
+use std::net::{SocketAddr, UdpSocket};
+
+use uet_api_tests::prelude::*;
+use uet_wire::U24;
+use uet_wire::pds::{self, Flags, NextHeader, PacketType, Prologue};
+use uet_wire::ses::{self, Opcode, RequestFlags, RequestStart, ReturnCode, StandardRequest};
+use zerocopy::IntoBytes;
+
+use crate::cases::*;
+
+tests! {
+    each_wrong_request_gets_its_return_code.lossless(),
+    a_repeated_packet_runs_once,
+    short_headers_reach_an_optimized_key,
+    a_malformed_packet_is_counted_and_dropped.lossless(),
+    noise_harms_nothing,
+}
+
+const JOB: u32 = 0x0A_0B0C;
+const VALUE: [u8; 8] = *b"by hand!";
+
+/// A peer that speaks UET by hand, with a new PDC for each request.
+struct RawPeer {
+    socket: UdpSocket,
+    target: SocketAddr,
+    last_pdc: u16,
+}
+
+impl RawPeer {
+    fn new(node: &Node) -> Self {
+        let target = node.name().fep();
+        let socket = UdpSocket::bind((target.ip(), 0)).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        Self { socket, target, last_pdc: 0 }
+    }
+
+    fn packet(&mut self, next: NextHeader, ses: &[u8], payload: &[u8]) -> Vec<u8> {
+        self.last_pdc += 1;
+        let header = pds::Request {
+            prologue: Prologue::new(PacketType::RUD_REQ, next, Flags::SYN | Flags::ACK_REQUEST),
+            clear_psn_offset: (-1).into(),
+            psn: (u32::from(self.last_pdc) << 16).into(),
+            spdcid: self.last_pdc.into(),
+            dpdcid: 0.into(),
+        };
+        [header.as_bytes(), ses, payload].concat()
+    }
+
+    fn standard(&mut self, request: &StandardRequest, payload: &[u8]) -> Vec<u8> {
+        self.packet(NextHeader::STANDARD_REQUEST, request.as_bytes(), payload)
+    }
+
+    fn send(&self, packet: &[u8]) {
+        self.socket.send_to(packet, self.target).unwrap();
+    }
+
+    /// Sends the newest packet, and returns the verdict in its acknowledgement.
+    #[track_caller]
+    fn verdict(&self, packet: &[u8]) -> ReturnCode {
+        self.send(packet);
+        let mut space = [0; 9000];
+        wait::value("an acknowledgement", || {
+            let len = self.socket.recv(&mut space).ok()?;
+            let (pds::Header::Ack(ack, ..), rest) = pds::Header::parse(&space[..len]).unwrap() else {
+                return None;
+            };
+            let code = match ses::Header::parse(ack.prologue.next_header(), rest).unwrap().0 {
+                ses::Header::Response(response) => response.start.return_code(),
+                ses::Header::None => ReturnCode::OK,
+                other => panic!("{other:?}"),
+            };
+            (ack.dpdcid.get() == self.last_pdc).then_some(if code.is_success() { ReturnCode::OK } else { code })
+        })
+    }
+
+    #[track_caller]
+    fn ask(&mut self, request: &StandardRequest) -> ReturnCode {
+        let packet = self.standard(request, &VALUE);
+        self.verdict(&packet)
+    }
+}
+
+/// A correct write of [`VALUE`] to [`KEY`] at `node`.
+fn write_to(node: &Node) -> StandardRequest {
+    let name = node.name();
+    let mut flags = RequestFlags::SOM | RequestFlags::EOM;
+    flags.set(RequestFlags::RELATIVE, !name.is_absolute());
+    let start = RequestStart {
+        opcode: Opcode::WRITE.0,
+        flags: flags.bits(),
+        message_id: 1.into(),
+        ri_generation: 0,
+        job_id: U24::new(JOB),
+        pid_on_fep: name.pid().into(),
+        resource_index: name.index().into(),
+    };
+    StandardRequest { start, match_bits: KEY.into(), request_length: 8.into(), ..Default::default() }
+}
+
+fn changed(mut request: StandardRequest, change: impl FnOnce(&mut StandardRequest)) -> StandardRequest {
+    change(&mut request);
+    request
+}
+
+fn in_the_job() -> Setup {
+    Setup::with(|setup| setup.job = Some(JOB))
+}
+
+fn each_wrong_request_gets_its_return_code() {
+    for absolute in [false, true] {
+        let node = Node::open(&Setup { absolute: Some(absolute), ..in_the_job() });
+        // With a neighbour in the other mode, only the index is wrong in a request of that mode.
+        let _neighbour = Node::open_in(&node.domain, &Setup::with(|setup| setup.absolute = Some(!absolute)));
+        let (mut peer, good, target) = (RawPeer::new(&node), write_to(&node), Buffer::new(8));
+        let read_only = node.domain.register(&target).key(1).access(FI_REMOTE_READ);
+        let regions = [node.expose(&target, KEY), read_only.open_on(&node).unwrap()];
+        let other_job = if absolute { ReturnCode::BAD_MKEY } else { ReturnCode::BAD_JOB_ID };
+        let cases = [
+            (changed(good, |bad| bad.start.flags ^= RequestFlags::RELATIVE.bits()), ReturnCode::BAD_INDEX),
+            (changed(good, |bad| bad.start.job_id = U24::new(JOB + 1)), other_job),
+            (changed(good, |bad| bad.start.pid_on_fep = 0xFFF.into()), ReturnCode::BAD_PID),
+            (changed(good, |bad| bad.start.resource_index = 0xFFF.into()), ReturnCode::BAD_INDEX),
+            (changed(good, |bad| bad.match_bits = 2.into()), ReturnCode::BAD_MKEY),
+            (changed(good, |bad| bad.match_bits = 1.into()), ReturnCode::OP_VIOLATION),
+            (changed(good, |bad| bad.buffer_offset = 1.into()), ReturnCode::BAD_ADDR),
+            (changed(good, |bad| bad.buffer_offset = (u64::MAX - 3).into()), ReturnCode::BAD_ADDR),
+            (changed(good, |bad| bad.start.opcode = 0x30), ReturnCode::UNSUPPORTED_OP),
+        ];
+        for (request, code) in &cases {
+            let before = node.domain.statistic("refusals");
+            assert_eq!(peer.ask(request), *code, "{request:?}");
+            assert!(node.domain.statistic("refusals") > before);
+            target.assert_zero();
+        }
+        assert_eq!(peer.ask(&good), ReturnCode::OK);
+        target.assert_bytes(&VALUE);
+        target.fill(0);
+        drop(regions);
+        assert_eq!(peer.ask(&good), ReturnCode::BAD_MKEY);
+        target.assert_zero();
+    }
+}
+
+fn a_repeated_packet_runs_once() {
+    let node = Node::open(&in_the_job());
+    let (mut peer, target) = (RawPeer::new(&node), Buffer::new(8));
+    let _region = node.expose(&target, KEY);
+    let packet = peer.standard(&write_to(&node), &VALUE);
+    assert_eq!(peer.verdict(&packet), ReturnCode::OK);
+    target.fill(0);
+    let before = node.domain.statistic("drop_duplicate");
+    assert_eq!(peer.verdict(&packet), ReturnCode::OK);
+    assert!(node.domain.statistic("drop_duplicate") > before);
+    target.assert_zero();
+}
+
+fn short_headers_reach_an_optimized_key() {
+    let node = Node::open(&in_the_job());
+    let (mut peer, target) = (RawPeer::new(&node), Buffer::new(16));
+    let _regions = [node.expose(&target, 0xABC | FI_UET_KEY_OPTIMIZED), node.expose(&target, KEY)];
+    // In these headers the message id's place holds the length.
+    let start = RequestStart { message_id: 8.into(), ..write_to(&node).start };
+    for (index, code) in [(0xABD, ReturnCode::BAD_MKEY), (0xABC, ReturnCode::OK)] {
+        let small = ses::SmallRequest { start: RequestStart { resource_index: index.into(), ..start }, buffer_offset: 8.into() };
+        let packet = peer.packet(NextHeader::SMALL_REQUEST, small.as_bytes(), &VALUE);
+        assert_eq!(peer.verdict(&packet), code);
+    }
+    let medium = ses::MediumRequest { start, match_bits: KEY.into(), ..Default::default() };
+    let packet = peer.packet(NextHeader::MEDIUM_REQUEST, medium.as_bytes(), &VALUE);
+    assert_eq!(peer.verdict(&packet), ReturnCode::OK);
+    target.assert_bytes(&VALUE.repeat(2));
+}
+
+fn a_malformed_packet_is_counted_and_dropped() {
+    let (a, b) = pair_with(&in_the_job());
+    let (mut peer, good, target) = (RawPeer::new(&b), write_to(&b), Buffer::new(64));
+    let _region = b.expose(&target, KEY);
+    // Cut at every byte of the headers, and of the payload that they announce.
+    let mut packets: Vec<_> = (1..12 + 44 + 8).map(|len| peer.standard(&good, &VALUE)[..len].to_vec()).collect();
+    packets.extend([
+        vec![0; 64],
+        vec![0xFF; 64],
+        peer.packet(NextHeader(9), good.as_bytes(), &VALUE),
+        peer.standard(&good, &[1; 9]),
+        peer.standard(&changed(good, |bad| bad.start.flags |= 0x80), &VALUE),
+        peer.standard(&changed(good, |bad| bad.set_position(4, 8)), &VALUE),
+        peer.standard(&changed(good, |bad| bad.set_position(u32::MAX - 3, 8)), &VALUE),
+    ]);
+    let mut nameless = peer.standard(&good, &VALUE);
+    nameless[8..10].fill(0);
+    for packet in packets.iter().chain([&nameless]) {
+        let before = b.domain.statistic("drop_malformed");
+        peer.send(packet);
+        wait::until(&format!("{packet:02x?} to be counted"), || b.domain.statistic("drop_malformed") > before);
+        target.assert_zero();
+    }
+    a.assert_works_with(&b);
+}
+
+fn noise_harms_nothing() {
+    let (a, b) = pair_with(&in_the_job());
+    let (mut peer, mut random, space) = (RawPeer::new(&b), random(), Buffer::new(3 * PAGE));
+    let _region = b.expose(&space.slice(PAGE, PAGE), KEY);
+    for _ in 0..400 {
+        for _ in 0..25 {
+            let request = changed(write_to(&b), |request| request.start.opcode = random.u8(..16));
+            let mut packet = peer.standard(&request, &pattern(1, 0, [0, 8, 12, 44][random.usize(..4)]));
+            for _ in 0..random.u8(..4) {
+                let at = random.usize(..packet.len());
+                packet[at] = [0, 0xFF, random.u8(..), packet[at] ^ 1 << random.u8(..8)][random.usize(..4)];
+            }
+            peer.send(&packet);
+        }
+        a.deliver(&b, 100);
+    }
+    // Some of it is valid, and may write to the region and say so, but never beside it.
+    b.cq.drain();
+    space.slice(0, PAGE).assert_zero();
+    space.tail(2 * PAGE).assert_zero();
+}

@@ -1,0 +1,120 @@
+//! `FI_HMEM`, over memory that only the application's copy callbacks can reach.
+
+use uet_api_tests::fabric::hmem::{self, DeviceMemory};
+use uet_api_tests::prelude::*;
+
+use crate::cases::*;
+
+tests! {
+    messages_are_staged_in_both_directions.everywhere(),
+    rma_is_staged_at_both_ends.everywhere(),
+    atomics_are_staged.both_orders(),
+    a_failed_copy_fails_its_operation.both_orders(),
+    bad_overrides_are_turned_down,
+}
+
+fn setup() -> Setup {
+    Setup { mr_mode: FI_MR_ENDPOINT | FI_MR_HMEM, ..Setup::with_caps(FI_HMEM) }
+}
+
+fn accelerated_pair() -> (Node, Node) {
+    let [a, b] = [(); 2].map(|()| {
+        let domain = Domain::open(&setup());
+        domain.override_copies();
+        Node::open_in(&domain, &setup())
+    });
+    a.meet(&b);
+    (a, b)
+}
+
+/// New device memory on `node`, open to peers under `key`.
+fn on_device(node: &Node, key: u64, len: usize, seed: u64) -> (DeviceMemory, Region) {
+    let memory = DeviceMemory::new(len, seed);
+    let access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+    let registration = node.domain.register(&memory.pointer).iface(FI_HMEM_CUDA).access(access);
+    (memory, registration.key(key).open_on(node).unwrap())
+}
+
+const LENS: [usize; 5] = [1, 8193, EAGER_SIZE, 70_001, MIB + 5];
+
+fn messages_are_staged_in_both_directions() {
+    let (a, b) = accelerated_pair();
+    for (len, seed) in LENS.into_iter().zip(1..) {
+        for (arrival, form) in ARRIVALS.into_iter().zip([Form::Plain, Form::Msg]) {
+            let ((source, from), (sink, into)) = (on_device(&a, 1, len, seed), on_device(&b, 1, len + 9, 0));
+            let pieces = |whole: &Buffer| match form {
+                Form::Plain => vec![whole.clone()],
+                _ => whole.chunks(whole.size().div_ceil(3)).collect(),
+            };
+            let send = as_call(a.send(&source.pointer), (form, None), &pieces(&source.pointer));
+            let receive = as_call(b.recv(&sink.pointer), (form, None), &pieces(&sink.pointer));
+            let (sent, received) = arrival.post(send.described_by(&from), &b, receive.described_by(&into));
+            assert_eq!(received.done().len, len);
+            sent.done();
+            sink.contents.slice(0, len).assert_pattern(seed);
+            sink.contents.tail(len).assert_zero();
+        }
+    }
+    // FI_INJECT has to copy from the device at once, and host buffers need no descriptor.
+    let ((source, from), sink) = (on_device(&a, 1, 100, 7), Buffer::new(100));
+    let sent = a.send(&source.pointer).described_by(&from).flags(FI_INJECT).post();
+    source.contents.fill(0);
+    b.recv(&sink).done();
+    sent.done();
+    sink.assert_pattern(7);
+}
+
+fn rma_is_staged_at_both_ends() {
+    let (a, b) = accelerated_pair();
+    for (len, seed) in LENS.into_iter().zip(1..) {
+        let ((local, region), (remote, _region)) = (on_device(&a, 1, len, seed), on_device(&b, KEY, len + 5, 0));
+        a.write(&local.pointer, KEY).at(5).described_by(&region).done();
+        remote.contents.slice(0, 5).assert_zero();
+        remote.contents.tail(5).assert_pattern(seed);
+        remote.contents.tail(5).fill(seed + 10);
+        a.read(&local.pointer, KEY).at(5).described_by(&region).done();
+        local.contents.assert_pattern(seed + 10);
+        a.write(&number(1), KEY).at(len as u64).refused(Refusal::BAD_ADDR);
+    }
+}
+
+fn atomics_are_staged() {
+    let (a, b) = accelerated_pair();
+    let ((local, region), (remote, _region)) = (on_device(&a, 1, 16, 0), on_device(&b, KEY, 8, 0));
+    local.contents.set(&5u64.to_ne_bytes());
+    let add = || a.atomic(FI_SUM, FI_UINT64, &local.pointer.slice(0, 8), KEY).described_by(&region);
+    add().done();
+    add().fetch(&local.pointer.tail(8)).done();
+    assert_eq!((remote.contents.word(), local.contents.tail(8).word()), (10, 5));
+}
+
+fn a_failed_copy_fails_its_operation() {
+    let (a, b) = accelerated_pair();
+    for len in FEW_SIZES {
+        let ((memory, region), host) = (on_device(&a, KEY, len, 1), Buffer::new(len));
+        let _host_region = b.expose(&host, KEY);
+        hmem::set_broken(true);
+        b.write(&host, KEY).post().fails_somehow();
+        b.read(&host, KEY).post().fails_somehow();
+        a.read(&memory.pointer, KEY).described_by(&region).post().fails_somehow();
+        if let Ok(write) = a.write(&memory.pointer, KEY).described_by(&region).try_post() {
+            write.fails_somehow();
+        }
+        let receive = a.recv(&memory.pointer).described_by(&region).post();
+        b.send(&host).post().wait();
+        receive.fails_somehow();
+        hmem::set_broken(false);
+        memory.contents.assert_pattern(1);
+        host.assert_zero();
+        a.assert_works_with(&b);
+    }
+}
+
+fn bad_overrides_are_turned_down() {
+    let domain = Domain::open(&setup());
+    assert_eq!(domain.try_override_copies(c"no_such_ops", true), Err(FI_ENOSYS));
+    assert_eq!(domain.try_override_copies(c"hmem_override_ops", false), Err(FI_EINVAL));
+    // With no callbacks, nothing can reach this kind of memory.
+    let memory = DeviceMemory::new(8, 0);
+    assert!(domain.register(&memory.pointer).iface(FI_HMEM_ZE).open().is_err());
+}

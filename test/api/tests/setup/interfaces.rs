@@ -1,0 +1,89 @@
+//! Choosing an interface, and describing it.
+
+use uet_api_tests::prelude::*;
+
+use crate::cases::*;
+
+tests! {
+    the_routed_link_comes_first.embedded(),
+    the_nic_is_described_truthfully.embedded(),
+    an_unroutable_peer_gives_an_error.embedded(),
+}
+
+/// Loopback, a container bridge, a link that is down, and last the link with the default route.
+fn make_links() {
+    network::ip(
+        "link add docker0 type bridge
+         link add port0 type veth peer name port1
+         link set port0 master docker0 up
+         link set port1 up
+         address add 172.17.0.1/16 dev docker0
+         link set docker0 up
+         link add down0 type veth peer name down1
+         address add 198.18.0.1/24 dev down0
+         link add uplink0 address 02:00:00:00:47:93 mtu 4321 type veth peer name uplink1
+         address add 198.51.100.1/24 dev uplink0
+         link set uplink1 up
+         link set uplink0 up
+         route add default via 198.51.100.254",
+    );
+    ["docker0", "uplink0"].into_iter().for_each(network::wait_for_link);
+    network::use_interface("");
+}
+
+fn domains(found: Outcome<Vec<Info>>) -> Vec<String> {
+    let mut names: Vec<_> = found.unwrap().iter_mut().map(Info::domain_name).collect();
+    names.dedup();
+    names
+}
+
+fn the_routed_link_comes_first() {
+    make_links();
+    let mut survey = Info::empty();
+    survey.ep().type_ = FI_EP_RDM;
+    survey.raw().addr_format = FI_SOCKADDR_IN;
+    assert_eq!(domains(survey.matches()), ["uplink0", "docker0", "lo"]);
+    // MPI spreads ranks over all that it gets, so a real request gets only the best kind.
+    let mut hints = Setup::default().hints();
+    assert_eq!(domains(hints.matches()), ["uplink0"]);
+    let toward = |node| Info::query(api(1, 17), Some(node), Some("4793"), 0, Some(&hints));
+    assert_eq!(domains(toward("172.17.0.9")), ["docker0"]);
+    assert_eq!(domains(toward("127.0.0.1")), ["lo"]);
+
+    for (choice, name) in [("docker0", "docker0"), ("172.17.0.1", "docker0"), ("lo", "lo")] {
+        network::use_interface(choice);
+        assert_eq!(domains(survey.matches()), [name]);
+    }
+    network::use_interface("down0");
+    assert_eq!(hints.matches().err(), Some(FI_ENODATA));
+    network::use_interface("");
+    hints.set_domain_name("docker0");
+    assert_eq!(domains(hints.matches()), ["docker0"]);
+
+    let (a, b) = pair();
+    assert_eq!(a.name().fep().ip().to_string(), "198.51.100.1");
+    a.assert_works_with(&b);
+}
+
+fn the_nic_is_described_truthfully() {
+    make_links();
+    // A copy must own its own description.
+    let mut info = Setup::default().info().unwrap().clone();
+    let (name, address, link, bus) = info.nic();
+    assert_eq!((name.as_str(), link.mtu, link.state), ("uplink0", 4321, FI_LINK_UP));
+    assert!(["02:00:00:00:47:93", "198.51.100.1"].contains(&address.as_str()), "{address}");
+    assert_eq!((link.speed, bus.bus_type), (10_000_000_000, FI_BUS_UNKNOWN));
+}
+
+fn an_unroutable_peer_gives_an_error() {
+    // The test's network has no route to anything but its own loopback.
+    network::require_private();
+    let (a, b) = pair();
+    let hints = Setup::default().hints();
+    assert!(Info::query(api(1, 17), Some("203.0.113.9"), Some("4793"), 0, Some(&hints)).is_err());
+    let nowhere = a.av.insert(&b.name().with_ipv4([203, 0, 113, 9]));
+    for len in FEW_SIZES {
+        a.send(&Buffer::new(len)).to(nowhere).fails(FI_EHOSTUNREACH);
+    }
+    a.assert_works_with(&b);
+}
