@@ -19,7 +19,7 @@ pub const DEFAULT_QUEUE: usize = 1024;
 pub const QUEUE: usize = 16384;
 
 pub const ENDPOINTS: usize = 128;
-pub const CQS: usize = 256;
-pub const COUNTERS: usize = 256;
+pub const CQS: usize = 192;
+pub const COUNTERS: usize = 192;
 pub const REGIONS: usize = 1 << 22;
 pub const JOBS: usize = 1024;

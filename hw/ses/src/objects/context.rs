@@ -30,9 +30,10 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            endpoints: 256,
-            cqs: 128,
-            counters: 128,
+            // Each takes two of the 1,024 doorbells in a page.
+            endpoints: 128,
+            cqs: 192,
+            counters: 192,
             regions: 1 << 22,
             unexpected_bytes: 64 << 20,
             operations: 1 << 20,
