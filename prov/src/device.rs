@@ -3,8 +3,8 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use uet_bus::embedded;
 use uet_bus::link::HostLink;
+use uet_bus::{DeviceName, embedded, vfio};
 use uet_driver::Device;
 use uet_regmap::admin::Placement;
 use uet_regmap::ids::JobId;
@@ -14,20 +14,20 @@ use crate::error::{Errno, Result};
 use crate::settings::{self, Settings};
 
 #[derive(Clone, Debug, Default)]
-pub enum DeviceChoice {
-    /// One software NIC per domain, inside the process.
-    #[default]
-    Embedded,
-}
+pub struct DeviceChoice(DeviceName);
 
 impl DeviceChoice {
-    pub const HELP: &CStr =
-        c"The NIC to use. embedded: a software NIC inside the process (default: embedded)";
-    pub const ACCEPTED: &str = "embedded";
+    pub const HELP: &CStr = c"The NIC to use. embedded: a software NIC inside the process. \
+        A PCI address such as 0000:3b:00.0: that function, through VFIO (default: embedded)";
+    pub const ACCEPTED: &str = DeviceName::ACCEPTED;
 
     pub fn parse(text: &str) -> Option<Self> {
-        text.eq_ignore_ascii_case("embedded")
-            .then_some(Self::Embedded)
+        DeviceName::parse(text).map(Self)
+    }
+
+    /// Whether the NIC sends through this host's IP stack, whose routes then say what it reaches.
+    pub fn uses_host_routes(&self) -> bool {
+        !matches!(self.0, DeviceName::Pci(_))
     }
 
     /// The address that a node and a service stand for: `resolved` has the service as its port.
@@ -45,8 +45,11 @@ impl DeviceChoice {
     }
 }
 
-/// The links that domains can be opened on, best first. It starts nothing.
+/// The links that domains can be opened on, best first. It leaves nothing open.
 pub fn links(settings: &Settings) -> Result<Vec<HostLink>> {
+    if let DeviceName::Pci(address) = settings.device.0 {
+        return Ok(vec![vfio::link(address).map_err(cannot_use)?]);
+    }
     let all = uet_bus::link::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))?;
     match &settings.iface {
         Some(choice) => uet_bus::link::choose(&all, choice)
@@ -57,15 +60,17 @@ pub fn links(settings: &Settings) -> Result<Vec<HostLink>> {
 
 /// The largest datagram that a device opened on `link` will send.
 pub fn largest_datagram(link: &HostLink) -> usize {
-    embedded::largest_payload(&embedded_link(link)) as usize
+    embedded::largest_payload(&link.into()) as usize
 }
 
 pub fn open(settings: &Settings, link: &HostLink) -> Result<Arc<Device>> {
-    let bus = match settings.device {
-        DeviceChoice::Embedded => embedded::open(embedded::Config {
+    let bus = match settings.device.0 {
+        DeviceName::Pci(address) => return vfio::device(address).map_err(cannot_use),
+        DeviceName::Embedded => embedded::open(embedded::Config {
             default_job: settings.job.unwrap_or(JobId::FALLBACK),
             timeout: settings.timeout,
-            ..embedded::Config::new(embedded_link(link))
+            capture: settings.capture.clone(),
+            ..embedded::Config::new(link.into())
         }),
     };
     let action = || format!("start the NIC on {} ({})", link.name, link.ip);
@@ -74,11 +79,6 @@ pub fn open(settings: &Settings, link: &HostLink) -> Result<Arc<Device>> {
     )?)
 }
 
-fn embedded_link(link: &HostLink) -> embedded::Link {
-    embedded::Link {
-        ip: link.ip,
-        scope_id: link.scope_id,
-        mtu: link.mtu,
-        speed_mbps: link.speed_mbps,
-    }
+fn cannot_use(cause: std::io::Error) -> Errno {
+    Errno::of_io("use FI_UET_DEVICE", &cause)
 }

@@ -39,6 +39,8 @@ impl Errno {
             io::ErrorKind::PermissionDenied => FI_EACCES,
             io::ErrorKind::AddrNotAvailable => FI_EADDRNOTAVAIL,
             io::ErrorKind::AddrInUse => FI_EADDRINUSE,
+            io::ErrorKind::OutOfMemory => FI_ENOMEM,
+            io::ErrorKind::ResourceBusy => FI_EBUSY,
             _ => FI_EIO,
         });
         errno!(number, "cannot {action}: {cause}")

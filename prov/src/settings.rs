@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::CStr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use libfabric_sys::*;
@@ -43,6 +44,11 @@ pub const HELP: &[(&CStr, &CStr)] = &[
         c"Where to write the NIC's counts when a domain closes: stderr, or a file to append to \
           (default: nowhere)",
     ),
+    (
+        c"pcap",
+        c"A pcap file to which the embedded NIC appends every packet that it sends or receives \
+          (default: none)",
+    ),
 ];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -56,6 +62,7 @@ pub struct Settings {
     pub domain_wide_regions: bool,
     pub timeout: Duration,
     pub stats: Option<Destination>,
+    pub capture: Option<PathBuf>,
 }
 
 impl Settings {
@@ -72,6 +79,7 @@ impl Settings {
             timeout: read("TIMEOUT", "seconds, from 0.01 to 1000000", parse_timeout)?
                 .unwrap_or(DEFAULT_TIMEOUT),
             stats: read("STATS", Destination::ACCEPTED, Destination::parse)?,
+            capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,
         })
     }
 }

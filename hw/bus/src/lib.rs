@@ -1,7 +1,11 @@
 //! The ways to reach a device.
 
 pub mod embedded;
+pub mod inspect;
 pub mod link;
+mod name;
+pub mod vfio;
 
 pub use embedded::flush_at_exit;
+pub use name::DeviceName;
 pub use uet_softnic::fork::generation as fork_generation;

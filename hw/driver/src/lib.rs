@@ -39,7 +39,7 @@ pub use counter::Counter;
 pub use device::{Device, Limits, Link};
 pub use endpoint::{Bindings, Endpoint, EndpointSpec};
 pub use error::{Error, Result};
-pub use mmio::Registers;
+pub use mmio::{RegisterPage, Registers};
 pub use post::{Body, RxRing, TxRing};
 pub use region::{Region, RegionSpec};
 pub use waiter::Waiter;

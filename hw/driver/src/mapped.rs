@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 /// The mapping ends on drop.
 pub(crate) struct Mapped {
     device: Arc<Device>,
-    process_address: u64,
+    pub process_address: u64,
     pub segment: Segment,
 }
 

@@ -1,5 +1,6 @@
 //! Loads and stores that a device sees: registers, doorbells and words of shared memory.
 
+use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -45,22 +46,11 @@ impl Mapping {
 }
 
 /// The register page of a function.
-pub struct Registers {
-    page: Mapping,
-    bus: Arc<dyn Bus>,
-}
+pub struct RegisterPage(Mapping);
 
-impl Registers {
-    /// Maps the page, and neither checks nor resets the device.
-    pub fn map(bus: Arc<dyn Bus>) -> Result<Self> {
-        let page = bus
-            .map_registers()
-            .map_err(Error::bus("map the registers"))?;
-        Ok(Self { page, bus })
-    }
-
-    pub fn bus(&self) -> &dyn Bus {
-        &*self.bus
+impl RegisterPage {
+    pub fn new(page: Mapping) -> Self {
+        Self(page)
     }
 
     pub fn read(&self, register: Register) -> u32 {
@@ -69,13 +59,13 @@ impl Registers {
 
     /// Reads the register at `offset`, which must lie in the page.
     pub fn read_at(&self, offset: usize) -> u32 {
-        self.page.load(offset)
+        self.0.load(offset)
     }
 
     /// Writes a register, after all earlier writes to host memory.
     pub fn write(&self, register: Register, value: u32) {
         barrier::to_device();
-        self.page.store(register.offset, value);
+        self.0.store(register.offset, value);
     }
 
     /// Checks that a UET device with our ABI answers, and returns its version.
@@ -90,6 +80,39 @@ impl Registers {
             (ABI_MAJOR, minor) => Ok((ABI_MAJOR, minor)),
             (major, minor) => Err(Error::AbiVersion { major, minor }),
         }
+    }
+
+    /// The device's event counts.
+    pub fn statistics(&self) -> Statistics {
+        let mut counts = Statistics::new_zeroed();
+        let words = counts.as_mut_bytes().chunks_exact_mut(size_of::<u64>());
+        for (word, offset) in words.zip((statistics::BASE..).step_by(size_of::<u64>())) {
+            word.copy_from_slice(&self.0.load::<u64>(offset).to_ne_bytes());
+        }
+        counts
+    }
+}
+
+/// A register page together with the bus, which a wait for an answer needs.
+pub struct Registers {
+    page: RegisterPage,
+    bus: Arc<dyn Bus>,
+}
+
+impl Registers {
+    /// Maps the page, and neither checks nor resets the device.
+    pub fn map(bus: Arc<dyn Bus>) -> Result<Self> {
+        let page = bus
+            .map_registers()
+            .map_err(Error::bus("map the registers"))?;
+        Ok(Self {
+            page: RegisterPage(page),
+            bus,
+        })
+    }
+
+    pub fn bus(&self) -> &dyn Bus {
+        &*self.bus
     }
 
     /// Waits until `register` reads `expected`, or `abandon` gives a reason to stop.
@@ -133,14 +156,12 @@ impl Registers {
             waited = start.elapsed();
         }
     }
+}
 
-    /// The device's event counts.
-    pub fn statistics(&self) -> Statistics {
-        let mut counts = Statistics::new_zeroed();
-        let words = counts.as_mut_bytes().chunks_exact_mut(size_of::<u64>());
-        for (word, offset) in words.zip((statistics::BASE..).step_by(size_of::<u64>())) {
-            word.copy_from_slice(&self.page.load::<u64>(offset).to_ne_bytes());
-        }
-        counts
+impl Deref for Registers {
+    type Target = RegisterPage;
+
+    fn deref(&self) -> &RegisterPage {
+        &self.page
     }
 }

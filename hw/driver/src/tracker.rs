@@ -95,13 +95,22 @@ impl Tracker {
         let released = completion.flags.contains(CompletionFlags::RELEASED)
             || completion.kind == CompletionKind::RELEASE;
         let reported = operation.reported
-            || released
             || completion.status != Status::OK
             || completion.kind == CompletionKind::PEEK;
+        if released && !reported {
+            // The caller hears of the buffer's release, though not of the message.
+            completion.kind = CompletionKind::RELEASE;
+            completion.flags &= CompletionFlags::MULTI | CompletionFlags::RELEASED;
+            (completion.length, completion.data) = (0, 0);
+            completion.address = operation
+                .buffers
+                .first()
+                .map_or(0, |buffer| buffer.process_address);
+        }
         if !operation.multi || released {
             table.operations.remove(&own_cookie);
         }
-        reported.then_some(completion)
+        (reported || released).then_some(completion)
     }
 
     /// The driver's cookie of the oldest operation that a cancellation of `cookie` can end.

@@ -1,6 +1,7 @@
 //! What a NIC and its functions are told when they start.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use uet_regmap::ids::JobId;
@@ -43,6 +44,8 @@ pub struct Config {
     pub port: u16,
     /// How long a peer may be silent.
     pub timeout: Duration,
+    /// A pcap file to append every packet to.
+    pub capture: Option<PathBuf>,
 }
 
 impl Config {
@@ -51,6 +54,7 @@ impl Config {
             link,
             port: 0,
             timeout: Duration::from_secs(30),
+            capture: None,
         }
     }
 }

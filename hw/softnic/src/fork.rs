@@ -5,8 +5,13 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::ffi::CString;
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
@@ -81,6 +86,25 @@ impl PrivateFd {
         registry.insert(fd);
         Ok(Self { fd, generation })
     }
+
+    /// Opens a file for reading and writing, with further `O_` flags.
+    pub fn open_path(path: &Path, flags: libc::c_int) -> io::Result<Self> {
+        let path = CString::new(path.as_os_str().as_bytes())?;
+        let flags = flags | libc::O_RDWR | libc::O_CLOEXEC;
+        // SAFETY: the path is a C string, and the new descriptor has no other owner.
+        unsafe { Self::open(|| libc::open(path.as_ptr(), flags, 0o666)) }
+    }
+
+    /// Whether this is a forked child, where the number may name another file by now.
+    pub fn is_inherited(&self) -> bool {
+        self.generation != generation()
+    }
+
+    /// Runs `work` on the descriptor as a file.
+    pub fn with_file<T>(&self, work: impl FnOnce(&File) -> T) -> T {
+        // SAFETY: the descriptor is open, and the `File` is never dropped.
+        work(&ManuallyDrop::new(unsafe { File::from_raw_fd(self.fd) }))
+    }
 }
 
 impl AsRawFd for PrivateFd {
@@ -98,7 +122,7 @@ impl AsFd for PrivateFd {
 
 impl Drop for PrivateFd {
     fn drop(&mut self) {
-        if self.generation == generation() {
+        if !self.is_inherited() {
             let mut registry = registry();
             registry.remove(&self.fd);
             // SAFETY: `self` owns the descriptor.

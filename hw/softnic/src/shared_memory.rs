@@ -33,7 +33,17 @@ impl Pages {
 
     /// The first `len` bytes of a file, which must never become shorter.
     pub fn of_file(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
-        Self::map(len, libc::MAP_SHARED, file.as_raw_fd(), 0)
+        Self::of_file_at(file, 0, len)
+    }
+
+    /// As [`Self::of_file`], from an offset that is a multiple of the page size.
+    pub fn of_file_at(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        Self::map(
+            len,
+            libc::MAP_SHARED,
+            file.as_raw_fd(),
+            offset as libc::off_t,
+        )
     }
 
     fn map(len: usize, flags: i32, fd: i32, offset: libc::off_t) -> io::Result<Self> {

@@ -40,7 +40,7 @@ pub fn find(request: &Request, names: &Names, settings: &Settings) -> Result<Vec
     }
     let mut places = at_sources(candidates(request, settings)?, &sources, settings)?;
     if !destinations.is_empty() {
-        places = toward(places, &destinations)?;
+        places = toward(places, &destinations, settings)?;
     }
     // MPIs and NCCL spread their ranks over all the entries that they get, so a request for use
     // must not list loopback beside Ethernet, or IPv6 beside IPv4. A bare survey lists everything.
@@ -138,9 +138,16 @@ fn holding(link: &HostLink, ip: IpAddr) -> Option<HostLink> {
 }
 
 /// The places that can reach a destination: those that the routing table picks, if any is left.
-fn toward(places: Vec<Place>, destinations: &[Address]) -> Result<Vec<Place>> {
+fn toward(places: Vec<Place>, destinations: &[Address], settings: &Settings) -> Result<Vec<Place>> {
+    let via = |peer: Address| match settings.device.uses_host_routes() {
+        true => link::source_toward(peer.ip()).ok(),
+        false => places
+            .first()
+            .map(|place| place.link.ip)
+            .filter(|ip| ip.is_ipv4() == peer.ip().is_ipv4()),
+    };
     let routes: Vec<_> = (destinations.iter())
-        .filter_map(|&peer| Some((peer, link::source_toward(peer.ip()).ok()?)))
+        .filter_map(|&peer| Some((peer, via(peer)?)))
         .collect();
     let (mut routed, mut others) = (Vec::new(), Vec::new());
     for mut place in places {

@@ -7,6 +7,7 @@ mod driven;
 mod memory;
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -23,6 +24,8 @@ pub use uet_softnic::Link;
 use uet_softnic::fork::{self, PrivateFd};
 use uet_softnic::shared_memory::{Pages, Window, sealed_file};
 use uet_softnic::{EventFd, FunctionConfig, Nic, Turn};
+
+use crate::link::HostLink;
 
 /// The name of the memory file that holds the registers, by which tools find it in `/proc`.
 pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
@@ -42,6 +45,8 @@ pub struct Config {
     pub default_job: JobId,
     /// How long a peer may be silent.
     pub timeout: Duration,
+    /// A pcap file to append every packet to.
+    pub capture: Option<PathBuf>,
 }
 
 impl Config {
@@ -50,6 +55,25 @@ impl Config {
             link,
             default_job: JobId::FALLBACK,
             timeout: uet_softnic::Config::new(link).timeout,
+            capture: None,
+        }
+    }
+}
+
+impl From<&HostLink> for Link {
+    fn from(link: &HostLink) -> Self {
+        let HostLink {
+            ip,
+            scope_id,
+            mtu,
+            speed_mbps,
+            ..
+        } = *link;
+        Self {
+            ip,
+            scope_id,
+            mtu,
+            speed_mbps,
         }
     }
 }
@@ -71,6 +95,7 @@ struct Embedded {
 pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     let nic_config = uet_softnic::Config {
         timeout: config.timeout,
+        capture: config.capture,
         ..uet_softnic::Config::new(config.link)
     };
     let mut nic = Nic::new(&nic_config)?;

@@ -200,6 +200,15 @@ impl<'a> Transmitter<'a> {
             network.errors_pending = true;
         }
         result?;
+        if let Some(capture) = &network.capture {
+            let local = socket.address(&network.link);
+            capture.sent(
+                local,
+                run.path.remote,
+                &self.batch.parts,
+                segment.map_or(bytes, usize::from),
+            );
+        }
         network.sent.batches += 1;
         network.sent.packets += packets as u64;
         network.sent.bytes += bytes as u64;

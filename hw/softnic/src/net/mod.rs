@@ -2,6 +2,7 @@
 
 mod address;
 mod batch;
+mod capture;
 mod socket;
 
 use std::io;
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use address::RawAddress;
 pub(crate) use batch::{Batch, Transmitter};
+pub(crate) use capture::Capture;
 use hashbrown::HashMap;
 use slab::Slab;
 pub(crate) use socket::Socket;
@@ -72,6 +74,7 @@ pub(crate) struct Network {
     pub sent: Traffic,
     pub received: Traffic,
     pub unsent: u64,
+    pub capture: Option<Capture>,
 }
 
 impl Network {
@@ -90,6 +93,7 @@ impl Network {
             sent: Traffic::default(),
             received: Traffic::default(),
             unsent: 0,
+            capture: None,
         })
     }
 

@@ -143,6 +143,10 @@ impl Socket {
         check(result as isize).map(|_| value as u32)
     }
 
+    pub fn address(&self, link: &Link) -> SocketAddr {
+        SocketAddr::new(link.ip, self.port().unwrap_or(0))
+    }
+
     pub fn port(&self) -> io::Result<u16> {
         let (mut address, mut size) = (RawAddress::zeroed(), RawAddress::SIZE);
         // SAFETY: the address is writable for its size.

@@ -119,6 +119,16 @@ impl Nic {
             }
         };
         let batch = &self.ingress.buffer[..received.len];
+        if let Some(capture) = &self.network.capture {
+            let local = socket.address(&self.network.link);
+            capture.received(
+                received.source,
+                local,
+                batch,
+                received.segment,
+                received.marked,
+            );
+        }
         self.ingress.malformed += u64::from(batch.is_empty());
         let traffic = &mut self.network.received;
         traffic.batches += 1;

@@ -15,7 +15,7 @@ use uet_regmap::statistics::Statistics;
 use uet_ses::Ses;
 
 use crate::function::{Fetched, Function, Hosts, Machinery, Surroundings};
-use crate::net::{Batch, ENTROPIES, Network, Transmitter};
+use crate::net::{Batch, Capture, ENTROPIES, Network, Transmitter};
 use crate::patience::Patience;
 use crate::shared_memory::Window;
 use crate::{Config, FunctionConfig, FunctionId, Host, Watch, clock};
@@ -73,6 +73,7 @@ pub struct Nic {
 impl Nic {
     pub fn new(config: &Config) -> io::Result<Self> {
         let mut network = Network::new(config.link)?;
+        network.capture = config.capture.as_deref().map(Capture::open).transpose()?;
         let own_port = if config.port == 0 {
             None
         } else {

@@ -3,7 +3,12 @@
 
 mod decode;
 mod generate;
+mod info;
 mod output;
+mod regs;
+mod selftest;
+mod stats;
+mod target;
 
 use std::io;
 use std::process::ExitCode;
@@ -25,6 +30,14 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the devices and interfaces, and whether libfabric finds the provider
+    Info(target::Choice),
+    /// Reset a device and test it, stage by stage
+    Selftest(selftest::Arguments),
+    /// Dump the registers, or read or write one
+    Regs(regs::Arguments),
+    /// Show the live counters of a device or of a running process
+    Stats(stats::Arguments),
     /// Print the UET packets of a pcap or pcapng file, one a line
     Decode(decode::Arguments),
     /// Print the device ABI as a C header, SystemRDL or a manual
@@ -35,6 +48,10 @@ fn main() -> ExitCode {
     let Arguments { json, command } = Arguments::parse();
     let output = Output { json };
     let result = match command {
+        Command::Info(choice) => info::run(&choice, output),
+        Command::Selftest(arguments) => selftest::run(&arguments, output),
+        Command::Regs(arguments) => regs::run(&arguments, output),
+        Command::Stats(arguments) => stats::run(&arguments, output),
         Command::Decode(arguments) => decode::run(&arguments, output),
         Command::Generate(arguments) => generate::run(&arguments, output),
     };

@@ -72,6 +72,17 @@ impl<'a> Datagram<'a> {
     }
 }
 
+/// Whether the capturing host sent the frame, where the link header says.
+pub fn is_outgoing(frame: &Frame) -> Option<bool> {
+    const OUTGOING: u8 = 4;
+    let packet_type = match u32::from(frame.link) {
+        COOKED => frame.bytes.get(1),
+        COOKED_V2 => frame.bytes.get(10),
+        _ => None,
+    };
+    packet_type.map(|&packet_type| packet_type == OUTGOING)
+}
+
 fn slice<'a>(frame: &Frame<'a>) -> Result<LaxSlicedPacket<'a>> {
     let bytes = frame.bytes;
     let typed = |type_offset: usize, header: usize| {

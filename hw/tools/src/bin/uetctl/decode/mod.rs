@@ -77,6 +77,12 @@ impl Decoder<'_> {
         let datagram = frame.and_then(|frame| {
             let time = format!("{}.{:09}", frame.time.as_secs(), frame.time.subsec_nanos());
             line.insert("time".into(), time.into());
+            if let Some(outgoing) = datagram::is_outgoing(&frame) {
+                line.insert(
+                    "direction".into(),
+                    if outgoing { "out" } else { "in" }.into(),
+                );
+            }
             Datagram::parse(&frame)
         });
         match datagram {
@@ -130,7 +136,7 @@ impl Decoder<'_> {
 
     fn print(&self, line: Map<String, Value>) -> Result<()> {
         let word = |(name, value): (&String, &Value)| match name.as_str() {
-            "frame" | "time" | "source" | "type" => plain(value),
+            "frame" | "time" | "direction" | "source" | "type" => plain(value),
             "destination" => format!("> {}", plain(value)),
             "error" => format!("BAD: {}", plain(value)),
             _ => format!("{name}={}", plain(value)),

@@ -1,0 +1,93 @@
+//! The device that a command works on.
+
+use std::env;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use uet_bus::link::{self, HostLink};
+use uet_bus::vfio::VfioBus;
+use uet_bus::{DeviceName, embedded, inspect};
+use uet_driver::{Bus, RegisterPage};
+
+#[derive(Args)]
+pub struct Choice {
+    /// The device: embedded, or a PCI address [default: $FI_UET_DEVICE, else embedded]
+    #[arg(long, short)]
+    device: Option<String>,
+    /// The embedded NIC's interface [default: $FI_UET_IFACE, else the best one]
+    #[arg(long, short, value_name = "NAME")]
+    iface: Option<String>,
+}
+
+/// As in the provider, an empty setting counts as unset.
+fn or_setting(option: &Option<String>, name: &str) -> Option<String> {
+    option
+        .clone()
+        .or_else(|| env::var(name).ok())
+        .filter(|value| !value.is_empty())
+}
+
+impl Choice {
+    /// The provider's settings that would make the same choice.
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &String)> {
+        let options = [
+            ("FI_UET_DEVICE", &self.device),
+            ("FI_UET_IFACE", &self.iface),
+        ];
+        options
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?)))
+    }
+
+    pub fn name(&self) -> Result<DeviceName> {
+        let Some(text) = or_setting(&self.device, "FI_UET_DEVICE") else {
+            return Ok(DeviceName::Embedded);
+        };
+        DeviceName::parse(&text).with_context(|| {
+            format!(
+                "no device is called {text}; --device and FI_UET_DEVICE take: {}",
+                DeviceName::ACCEPTED
+            )
+        })
+    }
+
+    pub fn open(&self) -> Result<Arc<dyn Bus>> {
+        Ok(match self.name()? {
+            DeviceName::Embedded => {
+                let link = self.link()?;
+                let capture = or_setting(&None, "FI_UET_PCAP").map(Into::into);
+                embedded::open(embedded::Config {
+                    capture,
+                    ..embedded::Config::new((&link).into())
+                })
+                .with_context(|| format!("cannot start the embedded NIC on {}", link.name))?
+            }
+            DeviceName::Pci(address) => Arc::new(VfioBus::open(address)?),
+        })
+    }
+
+    fn link(&self) -> Result<HostLink> {
+        let mut links = link::list().context("cannot list the interfaces")?;
+        if let Some(choice) = or_setting(&self.iface, "FI_UET_IFACE") {
+            links = link::choose(&links, &choice).map_err(|accepted| {
+                anyhow!("no interface is called {choice}; --iface and FI_UET_IFACE take {accepted}")
+            })?;
+        }
+        links
+            .into_iter()
+            .next()
+            .context("no interface is up and has an IP address")
+    }
+}
+
+/// The devices that a process has open.
+pub fn pages_of(pid: u32) -> Result<Vec<RegisterPage>> {
+    let pages = inspect::register_pages(pid).with_context(|| {
+        format!("cannot look into process {pid}, which must be yours unless you are root")
+    })?;
+    if pages.is_empty() {
+        bail!("process {pid} has no UET device open");
+    }
+    Ok(pages.into_iter().map(RegisterPage::new).collect())
+}
