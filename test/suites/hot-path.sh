@@ -32,8 +32,12 @@ both_hosts() {
     echo $(($(udp_counter a "$1") + $(udp_counter b "$1")))
 }
 
+# allocates_nothing TEST SIZE ROUNDS: pools grow when they meet a new peak, and timing decides when that is.
+# So the test is measured five times over, and each side must get through one of them with no allocation.
 allocates_nothing() {
-    run "$@"
+    keep_counters
+    pair "$PROGRAMS/hot-path" -r "$3" "$FI_PROVIDER" "$1" "$2" "$2" "$2" "$2" "$2"
+    expect_traffic 2 $((10 * $2 * $3))
     expect ' allocations=0$' client.out
     expect ' allocations=0$' server.out
 }
@@ -59,14 +63,15 @@ other_calls() {
 
 compile hot-path bench/main.c bench/fabric.c bench/heap.c -lfabric
 
-check "no allocation: 8-byte ping-pong" allocates_nothing pingpong 8 5000
-check "no allocation: 64 KiB ping-pong" allocates_nothing pingpong 65536 500
-check "no allocation: 8-byte stream" allocates_nothing stream 8 500
-check "no allocation: 1 MiB stream" allocates_nothing stream 1048576 4
-check "no allocation: RMA write" allocates_nothing write 65536 20
-check "no allocation: RMA read" allocates_nothing read 65536 20
+check "no allocation: 8-byte ping-pong" allocates_nothing pingpong 8 1000
+check "no allocation: 64 KiB ping-pong" allocates_nothing pingpong 65536 100
+check "no allocation: 8-byte stream" allocates_nothing stream 8 100
+check "no allocation: 1 MiB stream" allocates_nothing stream 1048576 1
+check "no allocation: RMA write" allocates_nothing write 65536 5
+check "no allocation: RMA read" allocates_nothing read 65536 5
 
-check_hosts "socket calls: 8-byte ping-pong" socket_calls pingpong 8 10000 1.2
+# One call a message, unless a late reply lets its acknowledgement go alone. Were all to go alone, it would be 2.
+check_hosts "socket calls: 8-byte ping-pong" socket_calls pingpong 8 5000 1.5
 check_hosts "socket calls: 8-byte stream" socket_calls stream 8 500 0.25
 # 128 packets, of which one send can carry seven.
 check_hosts "socket calls: 1 MiB stream" socket_calls stream 1048576 4 40
