@@ -19,8 +19,9 @@ isolated || die "runfabtests.sh needs PID and network namespaces of its own; run
 
 # run_set SET [OPTION...]: one set of runfabtests.sh, with both sides on host a.
 run_set() {
-    local status=0
-    "$FABTESTS_BIN/runfabtests.sh" -S -vv -T 600 -p "$FABTESTS_BIN" -f "$CONFIG/uet.exclude" \
+    local status=0 seconds=600
+    [[ $1 != quick ]] || seconds=120
+    "$FABTESTS_BIN/runfabtests.sh" -S -vv -T "$seconds" -p "$FABTESTS_BIN" -f "$CONFIG/uet.exclude" \
         -s "$HOST_A" -c "$HOST_A" -g "$HOST_A" -t "$@" "$FI_PROVIDER" | tee output || status=$?
     awk '/^- name:/ { name = $0 } /^  result: (Fail|Notrun)/ { print $2, name; bad = 1 } END { exit bad }' output
     expect '^  result: Pass' output

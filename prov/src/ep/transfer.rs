@@ -22,13 +22,14 @@ use crate::object;
 pub type Segments = SmallVec<[Segment; limits::IOVECS]>;
 
 const STRONGER_THAN_INJECT: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-/// Default flags have no say in what an operation is.
+/// The flags that an endpoint can have by default.
 const DEFAULT_FLAGS: u64 = FI_COMPLETION
     | FI_INJECT
     | FI_INJECT_COMPLETE
     | STRONGER_THAN_INJECT
     | FI_MULTI_RECV
-    | FI_FENCE;
+    | FI_FENCE
+    | FI_TRIGGER;
 
 /// The family of call that an operation came by, which says where its flags come from.
 #[derive(Clone, Copy)]

@@ -279,7 +279,12 @@ fn domain_attr(request: &Request, caps: u64, settings: &Settings) -> fi_domain_a
         control_progress: or(asked.control_progress, FI_PROGRESS_AUTO),
         data_progress: or(asked.data_progress, FI_PROGRESS_AUTO),
         resource_mgmt: or(asked.resource_mgmt, FI_RM_ENABLED),
-        av_type: or(asked.av_type, FI_AV_TABLE),
+        // FI_AV_UNSPEC in an answer says that both types are served.
+        av_type: if request.given {
+            asked.av_type
+        } else {
+            FI_AV_TABLE
+        },
         mr_mode: mr_mode(request, caps, settings),
         mr_key_size: asked.mr_key_size.max(limits::KEY),
         cq_data_size: limits::CQ_DATA,
