@@ -11,9 +11,9 @@ use crate::hold::Hold;
 use crate::{GuaranteedResponse, Instant, WINDOW};
 
 /// How long an ACK that nobody waits for is put off, in the hope of covering more packets.
-pub(crate) const ACK_DELAY: Duration = Duration::from_micros(150);
+pub(crate) const ACK_DELAY: Duration = Duration::from_micros(250);
 /// After this many packets, or [`ACK_BYTES`], an ACK goes out at the next opportunity.
-const ACK_PACKETS: u32 = 8;
+const ACK_PACKETS: u32 = 256;
 const ACK_BYTES: u32 = 256 * 1024;
 /// What congestion control adds to a packet's UDP payload: the UDP header and 40 bytes.
 pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
@@ -291,9 +291,11 @@ impl Receiver {
         if marked {
             ack.echo |= Flags::MARKED;
         }
+        // Riding with a reply costs less than leaving alone when the delay is up.
+        let aging = ack.urgency == Urgency::Delayed && ack.since + ACK_DELAY * 3 / 4 <= now;
         if marked || flags.intersects(Flags::RETX | Flags::SYN) || ack.bytes >= ACK_BYTES {
             Urgency::Now
-        } else if flags.contains(Flags::ACK_REQUEST) || ack.packets >= ACK_PACKETS {
+        } else if flags.contains(Flags::ACK_REQUEST) || ack.packets >= ACK_PACKETS || aging {
             Urgency::Soon
         } else {
             Urgency::Delayed

@@ -58,6 +58,12 @@ impl Ses {
         &self.pds
     }
 
+    /// Whether a sender waits for a receive to be posted here.
+    #[inline]
+    pub fn has_deferred_messages(&self) -> bool {
+        self.target.deferred_messages() > 0
+    }
+
     /// Whether no operation, message or packet is held. Posted receives do not count.
     pub fn is_idle(&self) -> bool {
         let mut usages = self

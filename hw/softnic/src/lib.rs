@@ -9,6 +9,7 @@ mod config;
 pub mod fork;
 mod function;
 mod host;
+mod landing;
 mod net;
 mod nic;
 mod patience;

@@ -101,7 +101,7 @@ impl Cq {
     }
 
     /// `None` if the queue is empty, even after the device has had the thread.
-    #[inline]
+    #[inline(always)]
     unsafe fn read(&self, output: Output) -> Result<Option<usize>> {
         // SAFETY: the caller's promise.
         if let Some(count) = unsafe { self.take(output) }? {

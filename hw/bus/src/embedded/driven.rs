@@ -32,6 +32,7 @@ pub(super) struct State {
 impl State {
     /// A panic is a bug in the device. It then stops as failed hardware would, and the process
     /// goes on.
+    #[inline(always)]
     fn with_nic<T>(&mut self, work: impl FnOnce(&mut Nic) -> T) -> Option<T> {
         let nic = self.nic.as_mut()?;
         let result = catch_unwind(AssertUnwindSafe(|| work(nic)));
@@ -58,6 +59,10 @@ pub(super) struct Driven {
     parked: AtomicBool,
     /// Application threads that sleep on the sockets.
     waiters: AtomicU32,
+    /// Transmit posts that may wait in their ring for a later call.
+    slack: AtomicU32,
+    /// A sender waits for a receive to be posted here.
+    receives_are_urgent: AtomicBool,
     stopping: AtomicBool,
     wake: EventFd,
 }
@@ -75,6 +80,8 @@ impl Driven {
             handed_over: AtomicBool::new(false),
             parked: AtomicBool::new(false),
             waiters: AtomicU32::new(0),
+            slack: AtomicU32::new(0),
+            receives_are_urgent: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
             wake,
         }
@@ -92,6 +99,11 @@ impl Driven {
     /// Unlocks, and serves the doorbells that rang meanwhile.
     #[inline]
     fn release(&self, state: MutexGuard<'_, State>) {
+        if let Some(nic) = &state.nic {
+            self.slack.store(nic.slack(), Ordering::Relaxed);
+            self.receives_are_urgent
+                .store(nic.receives_are_urgent(), Ordering::Relaxed);
+        }
         drop(state);
         // Pairs with the fence of a poster that found the lock taken.
         fence(Ordering::SeqCst);
@@ -114,8 +126,33 @@ impl Driven {
         }
     }
 
+    /// Whether the standby thread will find a doorbell that has just rung, should no call follow.
     #[inline]
-    pub fn post(&self, turn: Turn) {
+    fn is_watched(&self) -> bool {
+        // Pairs with the fence of a thread that is about to look at the rings and then sleep.
+        fence(Ordering::SeqCst);
+        !self.parked.load(Ordering::Relaxed) && self.waiters.load(Ordering::Relaxed) == 0
+    }
+
+    #[inline]
+    pub fn post_transmit(&self) {
+        match self.slack.load(Ordering::Relaxed) {
+            slack if slack > 0 && self.is_watched() => {
+                self.slack.store(slack - 1, Ordering::Relaxed)
+            }
+            _ => self.post(Turn::Transmit),
+        }
+    }
+
+    /// A receive can wait in its ring, since the NIC looks there before it takes any packet.
+    #[inline]
+    pub fn post_receive(&self) {
+        if self.receives_are_urgent.load(Ordering::Relaxed) || !self.is_watched() {
+            self.post(Turn::Receive);
+        }
+    }
+
+    fn post(&self, turn: Turn) {
         let state = self.try_lock().or_else(|| {
             self.missed.store(true, Ordering::Release);
             fence(Ordering::SeqCst);
@@ -128,14 +165,14 @@ impl Driven {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll(&self) {
         self.polled.store(true, Ordering::Relaxed);
         // The holder may be waiting for this very core.
         let Some(mut state) = self.try_lock() else {
             return std::thread::yield_now();
         };
-        let worked = state.with_nic(|nic| nic.run(Turn::Poll)) == Some(true);
+        let worked = state.with_nic(Nic::poll) == Some(true);
         state.empty_polls = if worked {
             0
         } else {
@@ -175,6 +212,7 @@ impl Driven {
         watch.add(event.as_raw_fd());
         watch.limit(timeout.map_or(LONGEST_WAIT, |timeout| timeout.min(LONGEST_WAIT)));
         self.waiters.fetch_add(1, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
         self.polled.store(true, Ordering::Relaxed);
         self.run(|nic| {
             nic.run(Turn::Idle);
@@ -213,13 +251,14 @@ impl Driven {
 
     fn serve(&self, watch: &mut Watch) {
         self.run(|nic| {
+            self.parked.store(true, Ordering::Relaxed);
+            fence(Ordering::SeqCst);
             nic.run(Turn::Idle);
             if self.waiters.load(Ordering::Relaxed) == 0 {
                 nic.watch(watch);
             } else {
                 nic.watch_deadline(watch);
             }
-            self.parked.store(true, Ordering::Relaxed);
         });
     }
 

@@ -23,7 +23,7 @@ use uet_regmap::registers::doorbell_page;
 pub use uet_softnic::Link;
 use uet_softnic::fork::{self, PrivateFd};
 use uet_softnic::shared_memory::{Pages, Window, sealed_file};
-use uet_softnic::{EventFd, FunctionConfig, Nic, Turn};
+use uet_softnic::{EventFd, FunctionConfig, Nic};
 
 use crate::link::HostLink;
 
@@ -202,8 +202,8 @@ impl Bus for Embedded {
 
     fn notify(&self, notice: Notice) {
         match notice {
-            Notice::Transmit => self.driven.post(Turn::Transmit),
-            Notice::Receive => self.driven.post(Turn::Receive),
+            Notice::Transmit => self.driven.post_transmit(),
+            Notice::Receive => self.driven.post_receive(),
             Notice::Poll => self.driven.poll(),
             Notice::Control => self.driven.control(),
             Notice::Leaving => self.driven.hand_over(),

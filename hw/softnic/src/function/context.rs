@@ -69,7 +69,7 @@ impl Context {
     #[inline]
     pub fn fetch(
         &mut self,
-        now: Instant,
+        (now, receives): (Instant, bool),
         ses: &mut Ses,
         host: &mut impl Host,
         body: &mut [u8; MAX_INLINE],
@@ -84,8 +84,11 @@ impl Context {
                 continue;
             }
             let av = &self.avs[av_slot(endpoint.av.ok_or(Status::BAD_STATE)?)];
-            endpoint.fetch_receives(now, ses, host, av, rx)?;
+            // Transmits first, since a cancel in the receive ring may name one.
             endpoint.fetch_transmits(now, ses, host, av, (tx, body), fetched)?;
+            if receives {
+                endpoint.fetch_receives(now, ses, host, av, rx)?;
+            }
         }
         Ok(())
     }

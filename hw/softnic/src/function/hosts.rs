@@ -8,10 +8,11 @@ use uet_ses::{ContextKey, Fault};
 
 use super::FunctionId;
 use crate::Host;
+use crate::landing::Unloader;
 use crate::net::Network;
 
-#[derive(Default)]
 pub(crate) struct Hosts {
+    unloader: Unloader,
     /// By function.
     pub hosts: Slab<Box<dyn Host>>,
     /// By the slot of a context's key.
@@ -19,6 +20,14 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
+    pub fn new(unloader: Unloader) -> Self {
+        Self {
+            unloader,
+            hosts: Slab::new(),
+            owners: Vec::new(),
+        }
+    }
+
     pub fn set_owner(&mut self, key: ContextKey, owner: Option<(FunctionId, ContextId)>) {
         self.owners
             .resize(self.owners.len().max(key.slot() + 1), None);
@@ -73,7 +82,14 @@ impl uet_ses::Host for Surroundings<'_> {
         owner: ContextKey,
         pieces: &[(Segment, &[u8])],
     ) -> Result<(), Fault> {
-        self.hosts.of_context(owner)?.write(pieces)
+        let host = self.hosts.of_context(owner)?;
+        let local = pieces
+            .iter()
+            .map(|(at, from)| (host.local_address(at), *from));
+        self.hosts
+            .unloader
+            .copy(local)
+            .unwrap_or_else(|| host.write(pieces))
     }
 
     fn payload_size(&mut self, path: &Path) -> Option<u16> {

@@ -10,6 +10,8 @@ use libc::iovec;
 use uet_pds::{Entropy, PacketSink, Path};
 use uet_regmap::descriptor::Segment;
 use uet_ses::{Blame, ContextKey};
+use uet_wire::pds::{Flags, PacketType, Prologue};
+use uet_wire::split;
 
 use super::Network;
 use super::address::RawAddress;
@@ -38,6 +40,8 @@ enum Piece {
 struct Run {
     path: Path,
     entropy: Entropy,
+    /// The peer learns nothing from the source port.
+    any_port: bool,
     segment: usize,
     bytes: usize,
 }
@@ -109,7 +113,8 @@ impl<'a> Transmitter<'a> {
 
     fn joins(&self, run: &Run, packet: &Run) -> bool {
         run.path == packet.path
-            && (packet.entropy == run.entropy || packet.entropy == Entropy::ANY)
+            && ((packet.entropy, packet.any_port) == (run.entropy, run.any_port)
+                || packet.entropy == Entropy::ANY)
             && packet.bytes <= run.segment
             && run.bytes == run.segment * self.batch.packet_ends.len()
             && run.bytes + packet.bytes <= MAX_BYTES
@@ -183,13 +188,18 @@ impl<'a> Transmitter<'a> {
 
     #[inline]
     fn send(&mut self, run: &Run, pieces: Range<usize>, packets: usize) -> io::Result<()> {
+        let any_port = run.entropy == Entropy::HOME && self.network.connects && run.any_port;
         let bytes = self.batch.gather(pieces);
         let network = &mut *self.network;
         let destination = RawAddress::new(run.path.remote, &network.link);
         let port = network.ports.get_mut(run.path.local.0.into());
-        let socket = port
-            .and_then(|port| port.socket(&network.link, run.entropy))
-            .ok_or(io::ErrorKind::NotConnected)?;
+        let port = port.ok_or(io::ErrorKind::NotConnected)?;
+        let (socket, destination) =
+            match any_port.then(|| port.connected_to(&network.link, run.path.remote)) {
+                Some(Some(index)) => (port.sockets[index].as_ref(), None),
+                _ => (port.socket(&network.link, run.entropy), Some(&destination)),
+            };
+        let socket = socket.ok_or(io::ErrorKind::NotConnected)?;
         let segment = (packets > 1).then_some(run.segment as u16);
         let mut result = Ok(());
         for _ in 0..SEND_ATTEMPTS {
@@ -214,6 +224,17 @@ impl<'a> Transmitter<'a> {
         network.sent.bytes += bytes as u64;
         Ok(())
     }
+}
+
+/// Whether a packet is a request or a control packet that the peer finds by its PDC's id.
+#[inline]
+fn is_on_open_pdc(packet: &[u8]) -> bool {
+    split::<Prologue>(packet).is_ok_and(|(prologue, _)| {
+        matches!(
+            prologue.kind(),
+            PacketType::RUD_REQ | PacketType::ROD_REQ | PacketType::CONTROL
+        ) && !prologue.has(Flags::SYN)
+    })
 }
 
 /// Whether an error is one that an ICMP message leaves on the socket for its next call.
@@ -267,6 +288,7 @@ impl PacketSink for Transmitter<'_> {
         self.packet = Some(Run {
             path: *path,
             entropy,
+            any_port: false,
             segment: 0,
             bytes: 0,
         });
@@ -282,13 +304,14 @@ impl PacketSink for Transmitter<'_> {
 
     #[inline]
     fn end(&mut self) {
-        let Some(packet) = self.packet.take() else {
+        let Some(mut packet) = self.packet.take() else {
             return;
         };
         if self.faulted {
             self.network.unsent += 1;
             return self.batch.pieces.truncate(self.first_piece);
         }
+        packet.any_port = matches!(self.batch.pieces.get(self.first_piece), Some(Piece::Arena(headers)) if is_on_open_pdc(&self.batch.arena[headers.clone()]));
         if self
             .run
             .as_ref()

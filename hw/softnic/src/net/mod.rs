@@ -3,6 +3,7 @@
 mod address;
 mod batch;
 mod capture;
+mod favourites;
 mod socket;
 
 use std::io;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use address::RawAddress;
 pub(crate) use batch::{Batch, Transmitter};
 pub(crate) use capture::Capture;
+use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
 use slab::Slab;
 pub(crate) use socket::Socket;
@@ -30,7 +32,9 @@ const MAX_ROUTES: usize = 4096;
 pub(crate) struct Port {
     pub number: u16,
     /// By entropy value. The first is the home port's; the others are opened on first use.
-    pub sockets: [Option<Socket>; ENTROPIES as usize],
+    /// After them come the sockets connected to favourite peers.
+    pub sockets: [Option<Socket>; ENTROPIES as usize + FAVOURITES],
+    favourites: Favourites,
     pub endpoints: u32,
     /// Its last endpoint has gone: it closes when its PDCs have, or at this time.
     pub closes_by: Option<Instant>,
@@ -39,6 +43,27 @@ pub(crate) struct Port {
 impl Port {
     pub fn home(&self) -> Option<&Socket> {
         self.sockets[0].as_ref()
+    }
+
+    /// Counts a send to `peer` from any source port, and returns the index of a socket that is
+    /// connected to that peer, if it has one.
+    #[inline]
+    fn connected_to(&mut self, link: &Link, peer: SocketAddr) -> Option<usize> {
+        let standing = self.favourites.vote(peer);
+        let index = match standing {
+            Standing::Ordinary => return None,
+            Standing::Promoted(place) | Standing::Favourite(place) | Standing::Vacated(place) => {
+                usize::from(ENTROPIES) + place
+            }
+        };
+        if let Standing::Promoted(_) = standing {
+            let socket = Socket::open(link, 0).ok();
+            self.sockets[index] =
+                socket.filter(|socket| socket.connect(&RawAddress::new(peer, link)).is_ok());
+        } else if let Standing::Vacated(_) = standing {
+            self.sockets[index] = None;
+        }
+        self.sockets[index].is_some().then_some(index)
     }
 
     /// The home port's socket stands in for one that cannot be opened.
@@ -67,6 +92,8 @@ pub(crate) struct Network {
     routes_expire: Instant,
     pub segmentation_offload: bool,
     pub receive_offload: bool,
+    /// Packets that name no entropy value may leave from a connected socket.
+    pub connects: bool,
     /// What a socket can buffer, and so presumably a peer's.
     pub buffer_size: u32,
     /// A socket's error queue may hold reports.
@@ -89,6 +116,7 @@ impl Network {
             segmentation_offload: sample.knows_segmentation(),
             receive_offload: sample.receive_offload,
             buffer_size: sample.buffer_size()?,
+            connects: true,
             errors_pending: false,
             sent: Traffic::default(),
             received: Traffic::default(),
@@ -111,6 +139,7 @@ impl Network {
         let mut port = Port {
             number: socket.port()?,
             sockets: Default::default(),
+            favourites: Favourites::default(),
             endpoints: 0,
             closes_by: None,
         };

@@ -49,10 +49,14 @@ fn check(result: isize) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-fn message(name: &mut RawAddress, parts: &[iovec], controls: &mut [u64]) -> msghdr {
+fn message(
+    (name, size): (*mut libc::sockaddr, libc::socklen_t),
+    parts: &[iovec],
+    controls: &mut [u64],
+) -> msghdr {
     // SAFETY: a `msghdr` is plain integers and pointers, for which zero is valid.
     let mut message: msghdr = unsafe { std::mem::zeroed() };
-    (message.msg_name, message.msg_namelen) = (name.as_mut_ptr().cast(), RawAddress::SIZE);
+    (message.msg_name, message.msg_namelen) = (name.cast(), size);
     (message.msg_iov, message.msg_iovlen) = (parts.as_ptr().cast_mut(), parts.len() as _);
     (message.msg_control, message.msg_controllen) =
         (controls.as_mut_ptr().cast(), size_of_val(controls) as _);
@@ -168,29 +172,42 @@ impl Socket {
         self.get(libc::SOL_UDP, libc::UDP_SEGMENT).is_ok()
     }
 
-    /// The MTU of the route to `destination`. This connects the socket, and sends nothing.
-    pub fn route_mtu(&self, destination: &RawAddress) -> io::Result<u32> {
+    pub fn connect(&self, destination: &RawAddress) -> io::Result<()> {
         // SAFETY: the address is valid for its size.
         let result =
             unsafe { libc::connect(self.as_raw_fd(), destination.as_ptr(), RawAddress::SIZE) };
-        check(result as isize)?;
+        check(result as isize).map(drop)
+    }
+
+    /// The MTU of the route to `destination`. This connects the socket, and sends nothing.
+    pub fn route_mtu(&self, destination: &RawAddress) -> io::Result<u32> {
+        self.connect(destination)?;
         let (level, name) = self.ip_option((libc::IP_MTU, libc::IPV6_MTU));
         self.get(level, name)
     }
 
     /// Sends `parts` as packets of `segment` bytes, or as one packet. The kernel reads the parts,
-    /// so a bad address is an error and no more.
+    /// so a bad address is an error and no more. A connected socket takes no destination.
     #[inline]
     pub fn send(
         &self,
-        mut destination: RawAddress,
+        destination: Option<&RawAddress>,
         parts: &[iovec],
         segment: Option<u16>,
     ) -> io::Result<()> {
         #[repr(C)]
         struct SegmentSize(cmsghdr, u16);
 
-        let mut message = message(&mut destination, parts, &mut []);
+        let (name, name_size) =
+            destination.map_or((std::ptr::null(), 0), |to| (to.as_ptr(), RawAddress::SIZE));
+        if let ([part], None) = (parts, segment) {
+            let (fd, bytes, len) = (self.as_raw_fd(), part.iov_base, part.iov_len);
+            // SAFETY: the name is valid for its size, and the kernel only reads the part.
+            let sent =
+                unsafe { libc::syscall(libc::SYS_sendto, fd, bytes, len, 0, name, name_size) };
+            return check(sent as isize).map(drop);
+        }
+        let mut message = message((name.cast_mut(), name_size), parts, &mut []);
         // SAFETY: plain integers, for which zero is valid.
         let mut control: SegmentSize = unsafe { std::mem::zeroed() };
         if let Some(segment) = segment {
@@ -210,7 +227,7 @@ impl Socket {
     }
 
     /// Reads into `buffer`, and shows each control message to `visit` by level, type and data.
-    #[inline]
+    #[inline(always)]
     fn read(
         &self,
         buffer: &mut [u8],
@@ -222,7 +239,11 @@ impl Socket {
             iov_base: buffer.as_mut_ptr().cast(),
             iov_len: buffer.len(),
         }];
-        let mut message = message(&mut name, &parts, &mut controls.0);
+        let mut message = message(
+            (name.as_mut_ptr(), RawAddress::SIZE),
+            &parts,
+            &mut controls.0,
+        );
         // SAFETY: the header points at live, writable values of the sizes that it states.
         let len = check(unsafe {
             libc::syscall(libc::SYS_recvmsg, self.as_raw_fd(), &raw mut message, flags)
@@ -242,7 +263,7 @@ impl Socket {
     }
 
     /// An error other than `WouldBlock` is about an earlier send: see [`Self::receive_error`].
-    #[inline]
+    #[inline(always)]
     pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
         let (mut segment, mut traffic_class) = (0, 0);
         let (len, source) = self.read(buffer, 0, |level, kind, data| match (level, kind) {

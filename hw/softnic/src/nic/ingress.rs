@@ -1,6 +1,5 @@
 //! Reading the sockets, and running the timers once they are empty.
 
-use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -9,10 +8,9 @@ use uet_ses::Ses;
 
 use super::Nic;
 use crate::function::Surroundings;
+use crate::landing::Landing;
 use crate::{Watch, clock};
 
-/// Room for the most that receive offload joins.
-const BUFFER: usize = 65_536;
 /// Reads from one socket in one turn.
 const READS_PER_TURN: usize = 8;
 /// Reads that must empty a socket before its errors are believed.
@@ -23,7 +21,7 @@ const MAX_UNTIMED_TURNS: u32 = 8;
 const MAX_BLIND_PORTS: usize = 2;
 
 pub(super) struct Ingress {
-    buffer: Box<[u8]>,
+    buffer: Landing,
     watch: Watch,
     /// The sockets in `watch`, by port and entropy value.
     watched: Vec<(PortId, usize)>,
@@ -34,11 +32,11 @@ pub(super) struct Ingress {
     pub malformed: u64,
 }
 
-impl Default for Ingress {
-    fn default() -> Self {
+impl Ingress {
+    pub fn new(buffer: Landing) -> Self {
         let (watch, watched) = Default::default();
         Self {
-            buffer: vec![0; BUFFER].into(),
+            buffer,
             watch,
             watched,
             untimed_turns: 0,
@@ -46,9 +44,6 @@ impl Default for Ingress {
             malformed: 0,
         }
     }
-}
-
-impl Ingress {
     /// A probe means that an answer is missing, and it may be waiting at an entropy socket.
     pub fn wants_inspection(&self, ses: &Ses) -> bool {
         self.probes_seen != ses.pds().counters().probes
@@ -57,7 +52,9 @@ impl Ingress {
 
 impl Nic {
     /// Reads the home ports. It stops as soon as the application has something to act on.
-    #[inline]
+    ///
+    /// After a system call the CPU mispredicts every return, so the way down to the read is inlined.
+    #[inline(always)]
     pub(super) fn receive(&mut self, now: &mut Instant) {
         let mut emptied = true;
         if self.network.ports.len() > MAX_BLIND_PORTS {
@@ -89,7 +86,7 @@ impl Nic {
     }
 
     /// Returns whether the socket is known to be empty.
-    #[inline]
+    #[inline(always)]
     fn read_port(&mut self, now: &mut Instant, port: PortId) -> bool {
         for read in 0..READS_PER_TURN {
             if read > 0 {
@@ -106,7 +103,7 @@ impl Nic {
     }
 
     /// Takes one batch, and returns false if there was none.
-    #[inline]
+    #[inline(always)]
     fn read_socket(&mut self, now: Instant, port: PortId, entropy: usize) -> bool {
         let Some(socket) = self.network.socket(port, entropy) else {
             return false;
@@ -114,8 +111,9 @@ impl Nic {
         let received = match socket.receive(&mut self.ingress.buffer) {
             Ok(received) => received,
             Err(error) => {
-                self.network.errors_pending |= error.kind() != ErrorKind::WouldBlock;
-                return error.kind() != ErrorKind::WouldBlock;
+                let reports_error = error.raw_os_error() != Some(libc::EAGAIN);
+                self.network.errors_pending |= reports_error;
+                return reports_error;
             }
         };
         let batch = &self.ingress.buffer[..received.len];

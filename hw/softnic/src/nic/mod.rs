@@ -15,6 +15,7 @@ use uet_regmap::statistics::Statistics;
 use uet_ses::Ses;
 
 use crate::function::{Fetched, Function, Hosts, Machinery, Surroundings};
+use crate::landing::Landing;
 use crate::net::{Batch, Capture, ENTROPIES, Network, Transmitter};
 use crate::patience::Patience;
 use crate::shared_memory::Window;
@@ -26,6 +27,9 @@ const ROUNDS_PER_TURN: usize = 8;
 /// A run of posts leaves once it is this long, or this large.
 const MAX_HELD_POSTS: u32 = 64;
 const MAX_HELD_BYTES: u64 = 48 * 1024;
+/// In a run of posts of up to this many bytes, the ring is fetched once for every so many.
+const SMALL_POST: u64 = 1024;
+const POSTS_PER_LOOK: u32 = 8;
 /// How often the entropy sockets, the error queues and the statistics get attention.
 const CHORE_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -89,13 +93,14 @@ impl Nic {
             entropies: ENTROPIES,
             ..defaults
         });
+        let (landing, unloader) = Landing::new()?;
         Ok(Self {
             ses,
             network,
             own_port,
-            hosts: Hosts::default(),
+            hosts: Hosts::new(unloader),
             functions: Slab::new(),
-            ingress: Ingress::default(),
+            ingress: Ingress::new(landing),
             batch: Batch::default(),
             body: Box::new([0; MAX_INLINE]),
             posts: Posts::default(),
@@ -176,13 +181,42 @@ impl Nic {
 
     /// Does a bounded amount of work, and says whether there was any.
     pub fn run(&mut self, turn: Turn) -> bool {
+        self.take_turn(turn)
+    }
+
+    /// [`Turn::Poll`], compiled into its caller.
+    #[inline(always)]
+    pub fn poll(&mut self) -> bool {
+        self.take_turn(Turn::Poll)
+    }
+
+    /// How many more transmit posts can wait in their ring, as part of a run that is being held.
+    #[inline]
+    pub fn slack(&self) -> u32 {
+        let Fetched { count, bytes } = self.posts.held;
+        if count > 0 && bytes <= u64::from(count) * SMALL_POST {
+            POSTS_PER_LOOK - 1
+        } else {
+            0
+        }
+    }
+
+    /// Whether a sender may be waiting for the next receive that is posted.
+    #[inline]
+    pub fn receives_are_urgent(&self) -> bool {
+        self.ses.has_deferred_messages()
+    }
+
+    #[inline(always)]
+    fn take_turn(&mut self, turn: Turn) -> bool {
         let mut now = clock::now();
         let traffic = self.network.sent.batches + self.network.received.batches;
         let mut worked = false;
         if matches!(turn, Turn::Control | Turn::Serve | Turn::Idle) {
             worked |= self.serve_control(now);
         }
-        let fetched = self.fetch(now);
+        // Receives can wait until packets are read, which keeps them off a reply's path.
+        let fetched = self.fetch(now, turn != Turn::Transmit);
         match turn {
             Turn::Transmit if self.holds_post(now, fetched) => {}
             Turn::Receive if self.posts.held.count > 0 || !self.ses.has_output() => {}
@@ -190,7 +224,7 @@ impl Nic {
             Turn::Poll | Turn::Serve | Turn::Idle => {
                 self.posts.started = false;
                 self.transmit(now, AckPolicy::Send);
-                worked |= self.poll(&mut now, turn);
+                worked |= self.exchange(&mut now, turn);
             }
         }
         worked |= self.publish(now);
@@ -204,7 +238,8 @@ impl Nic {
     }
 
     /// Takes packets and timers, and sends what they call for.
-    fn poll(&mut self, now: &mut Instant, turn: Turn) -> bool {
+    #[inline(always)]
+    fn exchange(&mut self, now: &mut Instant, turn: Turn) -> bool {
         if turn == Turn::Idle
             || self.next_chores <= *now
             || self.ingress.wants_inspection(&self.ses)
@@ -248,7 +283,7 @@ impl Nic {
             };
             let posted = function.commands_posted();
             if function.has_commands(posted) {
-                self.fetch(now);
+                self.fetch(now, true);
                 // What was posted before an endpoint is destroyed gets its chance to leave.
                 self.transmit(now, AckPolicy::Send);
             }
@@ -263,7 +298,7 @@ impl Nic {
     }
 
     #[inline]
-    fn fetch(&mut self, now: Instant) -> Fetched {
+    fn fetch(&mut self, now: Instant, receives: bool) -> Fetched {
         let (mut fetched, mut faulty) = (Fetched::default(), false);
         let mut world = Surroundings {
             hosts: &self.hosts,
@@ -274,9 +309,13 @@ impl Nic {
             .iter_mut()
             .flat_map(|(_, function)| function.running())
         {
-            if let Err(status) =
-                context.fetch(now, &mut self.ses, &mut world, &mut self.body, &mut fetched)
-            {
+            if let Err(status) = context.fetch(
+                (now, receives),
+                &mut self.ses,
+                &mut world,
+                &mut self.body,
+                &mut fetched,
+            ) {
                 (context.fault, faulty) = (Some(status), true);
             }
         }
@@ -295,13 +334,22 @@ impl Nic {
     }
 
     /// Sends until the windows are full, and reads in between, since ACKs may stop a message.
-    fn send_all(&mut self, mut now: Instant, acks: AckPolicy) {
+    #[inline]
+    fn send_all(&mut self, now: Instant, acks: AckPolicy) {
         self.transmit(now, acks);
+        if self.ses.has_output() {
+            self.send_more(acks);
+        }
+    }
+
+    #[inline(never)]
+    fn send_more(&mut self, acks: AckPolicy) {
         for _ in 1..ROUNDS_PER_TURN {
             if !self.ses.has_output() {
                 break;
             }
-            now = clock::now();
+            let mut now = clock::now();
+            self.fetch(now, true);
             self.receive(&mut now);
             self.transmit(now, acks);
         }
