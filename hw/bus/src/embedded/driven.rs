@@ -35,7 +35,10 @@ impl State {
     #[inline(always)]
     fn with_nic<T>(&mut self, work: impl FnOnce(&mut Nic) -> T) -> Option<T> {
         let nic = self.nic.as_mut()?;
-        let result = catch_unwind(AssertUnwindSafe(|| work(nic)));
+        let result = catch_unwind(AssertUnwindSafe(
+            #[inline(always)]
+            || work(nic),
+        ));
         if result.is_err() {
             let nic = self.nic.take();
             self.registers
@@ -159,7 +162,15 @@ impl Driven {
             self.try_lock()
         });
         if let Some(mut state) = state {
-            state.with_nic(|nic| nic.run(turn));
+            // A long send reads the sockets between bursts, so the standby thread is not needed.
+            let read = state.with_nic(|nic| {
+                let reads = nic.batches_received();
+                nic.run(turn);
+                nic.batches_received() != reads
+            });
+            if read == Some(true) {
+                self.polled.store(true, Ordering::Relaxed);
+            }
             self.release(state);
             self.rouse();
         }
@@ -172,7 +183,10 @@ impl Driven {
         let Some(mut state) = self.try_lock() else {
             return std::thread::yield_now();
         };
-        let worked = state.with_nic(Nic::poll) == Some(true);
+        let worked = state.with_nic(
+            #[inline(always)]
+            |nic| nic.poll(),
+        ) == Some(true);
         state.empty_polls = if worked {
             0
         } else {

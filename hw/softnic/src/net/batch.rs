@@ -188,17 +188,18 @@ impl<'a> Transmitter<'a> {
 
     #[inline]
     fn send(&mut self, run: &Run, pieces: Range<usize>, packets: usize) -> io::Result<()> {
-        let any_port = run.entropy == Entropy::HOME && self.network.connects && run.any_port;
+        let any_port = self.network.connects && run.any_port;
         let bytes = self.batch.gather(pieces);
         let network = &mut *self.network;
         let destination = RawAddress::new(run.path.remote, &network.link);
         let port = network.ports.get_mut(run.path.local.0.into());
         let port = port.ok_or(io::ErrorKind::NotConnected)?;
-        let (socket, destination) =
-            match any_port.then(|| port.connected_to(&network.link, run.path.remote)) {
-                Some(Some(index)) => (port.sockets[index].as_ref(), None),
-                _ => (port.socket(&network.link, run.entropy), Some(&destination)),
-            };
+        let (socket, destination) = match any_port
+            .then(|| port.connected_to(&network.link, run.path.remote, run.entropy))
+        {
+            Some(Some(index)) => (port.sockets[index].as_ref(), None),
+            _ => (port.socket(&network.link, run.entropy), Some(&destination)),
+        };
         let socket = socket.ok_or(io::ErrorKind::NotConnected)?;
         let segment = (packets > 1).then_some(run.segment as u16);
         let mut result = Ok(());

@@ -1,20 +1,22 @@
-//! Picks the few peers that get a connected socket each, which spares their sends a route lookup.
+//! Picks the few routes that get a connected socket each, which spares their sends a lookup.
+//! A route is a peer and an entropy value.
 
 use std::hash::BuildHasher;
 use std::net::SocketAddr;
 
 use hashbrown::DefaultHashBuilder;
+use uet_pds::Entropy;
 
 /// Connected sockets of one port, at most.
-pub(crate) const FAVOURITES: usize = 8;
-/// The lead over its rivals that earns a peer a socket, and the most lead that it can store.
+pub(crate) const FAVOURITES: usize = 16;
+/// The lead over its rivals that earns a route a socket, and the most lead that it can store.
 const EARNED: u16 = 64;
 const MAX_LEAD: u16 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
     Ordinary,
-    /// The peer has just earned this place.
+    /// The route has just earned this place.
     Promoted(usize),
     Favourite(usize),
     /// The place's holder has just lost it.
@@ -23,12 +25,12 @@ pub(crate) enum Standing {
 
 #[derive(Clone, Copy, Default)]
 struct Place {
-    peer: Option<SocketAddr>,
+    route: Option<(SocketAddr, Entropy)>,
     lead: u16,
     earned: bool,
 }
 
-/// Peers are hashed to places, and a majority vote of recent sends decides each place.
+/// Routes are hashed to places, and a majority vote of recent sends decides each place.
 #[derive(Default)]
 pub(crate) struct Favourites {
     places: [Place; FAVOURITES],
@@ -38,10 +40,13 @@ pub(crate) struct Favourites {
 impl Favourites {
     /// Counts a send to `peer`.
     #[inline]
-    pub fn vote(&mut self, peer: SocketAddr) -> Standing {
-        let index = self.hasher.hash_one(peer) as usize % FAVOURITES;
+    pub fn vote(&mut self, peer: SocketAddr, entropy: Entropy) -> Standing {
+        let route = Some((peer, entropy));
+        // The routes to one peer take neighbouring places, so they never compete.
+        let index =
+            (self.hasher.hash_one(peer) as u16 as usize + usize::from(entropy.0)) % FAVOURITES;
         let place = &mut self.places[index];
-        if place.peer == Some(peer) {
+        if place.route == route {
             place.lead = (place.lead + 1).min(MAX_LEAD);
             return match (place.earned, place.lead >= EARNED) {
                 (true, _) => Standing::Favourite(index),
@@ -59,7 +64,7 @@ impl Favourites {
         let previous = std::mem::replace(
             place,
             Place {
-                peer: Some(peer),
+                route,
                 lead: 1,
                 earned: false,
             },
@@ -83,7 +88,9 @@ mod tests {
     #[test]
     fn a_steady_peer_is_promoted_once_and_a_crowd_never() {
         let mut favourites = Favourites::default();
-        let votes: Vec<_> = (0..100).map(|_| favourites.vote(peer(1))).collect();
+        let votes: Vec<_> = (0..100)
+            .map(|_| favourites.vote(peer(1), Entropy::HOME))
+            .collect();
         assert!(votes[..63].iter().all(|&vote| vote == Standing::Ordinary));
         let Standing::Promoted(place) = votes[63] else {
             panic!("{:?}", votes[63])
@@ -94,7 +101,8 @@ mod tests {
                 .all(|&vote| vote == Standing::Favourite(place))
         );
 
-        let crowd = (0..100_000u32).map(|send| favourites.vote(peer(2 + (send % 1000) as u16)));
+        let crowd = (0..100_000u32)
+            .map(|send| favourites.vote(peer(2 + (send % 1000) as u16), Entropy::HOME));
         let changes: Vec<_> = crowd.filter(|&vote| vote != Standing::Ordinary).collect();
         assert_eq!(changes, [Standing::Vacated(place)]);
     }

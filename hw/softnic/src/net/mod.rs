@@ -32,7 +32,7 @@ const MAX_ROUTES: usize = 4096;
 pub(crate) struct Port {
     pub number: u16,
     /// By entropy value. The first is the home port's; the others are opened on first use.
-    /// After them come the sockets connected to favourite peers.
+    /// After them come the sockets of favourite routes.
     pub sockets: [Option<Socket>; ENTROPIES as usize + FAVOURITES],
     favourites: Favourites,
     pub endpoints: u32,
@@ -48,8 +48,8 @@ impl Port {
     /// Counts a send to `peer` from any source port, and returns the index of a socket that is
     /// connected to that peer, if it has one.
     #[inline]
-    fn connected_to(&mut self, link: &Link, peer: SocketAddr) -> Option<usize> {
-        let standing = self.favourites.vote(peer);
+    fn connected_to(&mut self, link: &Link, peer: SocketAddr, entropy: Entropy) -> Option<usize> {
+        let standing = self.favourites.vote(peer, entropy);
         let index = match standing {
             Standing::Ordinary => return None,
             Standing::Promoted(place) | Standing::Favourite(place) | Standing::Vacated(place) => {
@@ -92,7 +92,7 @@ pub(crate) struct Network {
     routes_expire: Instant,
     pub segmentation_offload: bool,
     pub receive_offload: bool,
-    /// Packets that name no entropy value may leave from a connected socket.
+    /// Packets of an open PDC may leave from a connected socket.
     pub connects: bool,
     /// What a socket can buffer, and so presumably a peer's.
     pub buffer_size: u32,

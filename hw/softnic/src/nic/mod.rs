@@ -455,6 +455,11 @@ impl Nic {
         }
     }
 
+    #[inline]
+    pub fn batches_received(&self) -> u64 {
+        self.network.received.batches
+    }
+
     pub fn statistics(&self) -> Statistics {
         let Network {
             sent,
