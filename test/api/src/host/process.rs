@@ -55,13 +55,18 @@ pub(crate) fn run_if_child() -> bool {
     true
 }
 
+/// An empty value in `env` unsets its variable.
 fn command(role: Role, env: &[(&str, &str)]) -> (Command, Channel) {
     let (ours, theirs) = UnixStream::pair().expect("a socket pair");
     let mut command = this_program();
     command.env(ROLE, (role as usize).wrapping_sub(anchor()).to_string());
-    command
-        .envs(env.iter().copied())
-        .stdin(OwnedFd::from(theirs));
+    command.stdin(OwnedFd::from(theirs));
+    for (name, value) in env {
+        match value.is_empty() {
+            true => command.env_remove(name),
+            false => command.env(name, value),
+        };
+    }
     (command, Channel::new(ours))
 }
 

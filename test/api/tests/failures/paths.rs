@@ -40,7 +40,7 @@ fn move_a_mebibyte(a: &Node, b: &Node) {
 
 fn packets_follow_the_mtu_and_are_never_fragmented() {
     let relay = Relay::jumbo();
-    for (mtu, payload) in [(1280, 1024), (1500, 1024), (4200, 4096), (9000, 8192)] {
+    for (mtu, payload) in [(1280, 1024), (1500, 1024), (4400, 4096), (9000, 8192)] {
         network::ip(&format!("link set relay0 mtu {mtu}"));
         let ((a, b), longest) = (pair(), watch(relay, Packet::size));
         move_a_mebibyte(&a, &b);

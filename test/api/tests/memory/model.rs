@@ -217,12 +217,14 @@ impl World {
     }
 
     fn random_access(&mut self, index: usize, which: usize) -> Access {
-        let (key, kind) = (self.pick(&KEYS), self.pick(&[Kind::Write, Kind::Read, Kind::Add, Kind::FetchAdd]));
+        let (any_key, kind) = (self.pick(&KEYS), self.pick(&[Kind::Write, Kind::Read, Kind::Add, Kind::FetchAdd]));
         let domain = &self.domains[index];
-        let (endpoint, own) = (&domain.endpoints[which], self.random.bool());
+        let (endpoint, own) = (&domain.endpoints[which], self.random.u8(..4) != 0);
         let fits = |at: &usize| !own || endpoint.absolute || endpoint.jobs.contains(&JOBS[*at]);
         let initiator = self.random.choice((0..JOBS.len()).filter(fits).collect::<Vec<_>>()).unwrap();
-        let aimed_at = domain.regions.iter().find(|region| region.key == key && domain.admits(endpoint, region, JOBS[initiator]));
+        let reachable: Vec<_> = domain.regions.iter().filter(|region| domain.admits(endpoint, region, JOBS[initiator])).collect();
+        let aimed_at = self.random.choice(reachable).filter(|_| self.random.u8(..4) != 0);
+        let key = aimed_at.map_or(any_key, |region| region.key);
         let size = aimed_at.map_or(100, |region| region.parts.iter().map(ExactSizeIterator::len).sum());
         let len = match kind {
             Kind::Write | Kind::Read => self.length((size + 1).min(ARENA)),
@@ -284,9 +286,9 @@ impl World {
         }
         let which = self.random.usize(..endpoints);
         match self.random.u32(..1000) {
-            0..4 => self.close_endpoint(index, which),
-            4..24 if regions > 0 => drop(self.domains[index].regions.swap_remove(self.random.usize(..regions))),
-            24..120 => self.register(index, which),
+            0..3 => self.close_endpoint(index, which),
+            3..16 if regions > 0 => drop(self.domains[index].regions.swap_remove(self.random.usize(..regions))),
+            16..120 => self.register(index, which),
             _ => self.access(index, which),
         }
     }

@@ -162,11 +162,13 @@ fn an_alias_has_its_own_op_flags() {
     let alias = a.alias(FI_TRANSMIT | FI_COMPLETION).unwrap();
     assert_eq!(alias.name(), a.name());
     alias.deliver(&b, 50_000);
-    assert_eq!(a.close(), Err(FI_EBUSY));
-    alias.close().unwrap();
     a.send(&number(1)).post();
     b.recv(&Buffer::new(8)).done();
     a.cq.assert_quiet();
+    // The endpoint lasts until its last handle is closed.
+    a.close().unwrap();
+    alias.deliver(&b, 50_000);
+    assert_eq!(a.cq.close(), Err(FI_EBUSY));
 }
 
 fn a_small_queue_never_overruns() {
