@@ -39,6 +39,11 @@ ubertest() {
     expect '^  result: Pass \[([0-9]+)/\1\]' output
 }
 
+# Succeeds once fabtests' default port is open on host b.
+serving() {
+    [[ $(on b ss -Hlun "sport = :9228") ]]
+}
+
 # Its clients exit in mid-transfer, and the server must go on serving the next ones.
 stress() {
     local command=("$FABTESTS_BIN/fi_rdm_stress" -p "$FI_PROVIDER") server
@@ -47,8 +52,10 @@ stress() {
     # The server never ends by itself.
     # shellcheck disable=SC2064
     trap "kill $server" EXIT
-    await 10 grep -q . <(on b ss -Hlun)
-    within 300 "${command[@]}" -u "$CONFIG/stress.json" "$HOST_B"
+    await 10 serving
+    within 300 "${command[@]}" -u "$CONFIG/stress.json" "$HOST_B" | tee output
+    # The parent ignores how its 16 clients end.
+    [[ $(grep -c 'rpc op exit' output) == 16 ]] || die "not every client reached its last step"
     kill -0 $server
 }
 

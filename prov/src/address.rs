@@ -7,7 +7,7 @@ use std::{fmt, ptr};
 
 use libfabric_sys::*;
 use smallvec::SmallVec;
-use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX};
+use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX, STANDARD_PORT};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::abi;
@@ -30,7 +30,7 @@ struct Native {
     fa: [u8; 16],
     start_index: u16,
     num_indices: u16,
-    initiator_id: u32,
+    /// With `reserved`, this is UET's `initiator_id` if the flags say that that is valid.
     port: u16,
     reserved: u16,
 }
@@ -180,12 +180,11 @@ impl Address {
             native.flags |= Native::ABSOLUTE;
         }
         if self.endpoint.port != 0 {
-            native.flags |= Native::PID | Native::INDEX | Native::INITIATOR;
+            native.flags |= Native::PID | Native::INDEX;
             native.port = self.endpoint.port;
             native.pid_on_fep = self.endpoint.pid;
             native.start_index = self.endpoint.index;
             native.num_indices = 1;
-            native.initiator_id = self.endpoint.initiator();
         }
         native
     }
@@ -195,7 +194,8 @@ impl Address {
             0 => Ipv4Addr::from(*native.fa.first_chunk::<4>()?).into(),
             _ => Ipv6Addr::from(native.fa).into(),
         };
-        let fep = SocketAddr::new(ip, native.port);
+        let standard = native.flags & Native::INITIATOR != 0;
+        let fep = SocketAddr::new(ip, if standard { STANDARD_PORT } else { native.port });
         let address = Self::new(fep, native.pid_on_fep, native.start_index)?;
         (native.version == 0 && native.flags & Native::FA != 0).then_some(Self {
             absolute: native.flags & Native::ABSOLUTE != 0,
@@ -332,10 +332,17 @@ mod tests {
     fn text_and_native_forms_keep_every_field() {
         for text in EXAMPLES {
             let bytes = text.parse::<Address>().unwrap().encode(Format::Native);
-            assert_eq!(bytes.len(), 36);
+            assert_eq!(bytes.len(), 32);
             let decoded = Address::decode(&bytes, Format::guess(&bytes), false).unwrap();
             assert_eq!(decoded.to_string(), text);
         }
+    }
+
+    #[test]
+    fn an_address_with_an_initiator_id_is_at_the_standard_port() {
+        let mut native = EXAMPLES[1].parse::<Address>().unwrap().to_native();
+        native.flags |= Native::INITIATOR;
+        assert_eq!(Address::from_native(&native).unwrap().endpoint.port, 4793);
     }
 
     #[test]
@@ -356,7 +363,7 @@ mod tests {
             for len in 0..bytes.len() {
                 assert!(Address::decode(&bytes[..len], format, false).is_err());
             }
-            assert!(Address::decode(&[0; 36], format, false).is_err());
+            assert!(Address::decode(&[0; 32], format, false).is_err());
         }
         assert!(
             "fi_addr_uet://192.0.2.7:1/4096/0"

@@ -27,11 +27,16 @@ extern "C" {
 #define FI_UET_ADDR_FLAG_FA (1u << 1)        /* fa is valid */
 #define FI_UET_ADDR_FLAG_PID (1u << 2)       /* pid_on_fep is valid */
 #define FI_UET_ADDR_FLAG_INDEX (1u << 3)     /* start_index is valid */
-#define FI_UET_ADDR_FLAG_INITIATOR (1u << 4) /* initiator_id is valid */
+#define FI_UET_ADDR_FLAG_INITIATOR (1u << 4) /* see below */
 #define FI_UET_ADDR_FLAG_ABSOLUTE (1u << 5)  /* absolute addressing, not relative */
 #define FI_UET_ADDR_FLAG_IPV6 (1u << 6)      /* fa is IPv6, not IPv4 */
 
-/* The UET address, then a UDP port. Numbers are little-endian; fa is in network order. */
+/*
+ * The 32-byte UET address. Numbers are little-endian; fa is in network order.
+ *
+ * The provider derives the initiator ID from pid_on_fep and start_index, and keeps the UDP port in
+ * its place. An address with FI_UET_ADDR_FLAG_INITIATOR has that ID there, and is at port 4793.
+ */
 struct fi_uet_addr {
 	uint8_t version; /* 0 */
 	uint8_t spare;
@@ -41,7 +46,6 @@ struct fi_uet_addr {
 	uint8_t fa[16];       /* an IPv4 address takes the first four bytes */
 	uint16_t start_index; /* 12 bits */
 	uint16_t num_indices;
-	uint32_t initiator_id;
 	uint16_t port; /* the fabric endpoint's UDP port */
 	uint16_t reserved;
 };

@@ -17,7 +17,7 @@ impl Address {
     const PID: usize = 6;
     const IP: usize = 8;
     const INDEX: usize = 24;
-    const PORT: usize = 32;
+    const PORT: usize = 28;
     const ABSOLUTE: u16 = 1 << 5;
     const IPV6: u16 = 1 << 6;
 
