@@ -70,6 +70,7 @@ pub fn open(settings: &Settings, link: &HostLink) -> Result<Arc<Device>> {
             default_job: settings.job.unwrap_or(JobId::FALLBACK),
             timeout: settings.timeout,
             capture: settings.capture.clone(),
+            wire: settings.wire,
             ..embedded::Config::new(link.into())
         }),
     };

@@ -3,9 +3,11 @@
 use std::env;
 use std::ffi::CStr;
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use libfabric_sys::*;
+use uet_bus::embedded::{BadOption, Dscp, Faults, Protection, WireOptions};
 use uet_regmap::ids::JobId;
 
 use crate::device::DeviceChoice;
@@ -40,6 +42,21 @@ pub const HELP: &[(&CStr, &CStr)] = &[
         c"Seconds of silence after which operations to a peer fail (default: 30)",
     ),
     (
+        c"protection",
+        c"none: the UDP checksum guards packets. crc: each also carries a CRC-32C. Every peer \
+          needs the same value (default: none)",
+    ),
+    (
+        c"dscp",
+        c"The fabric's code points, as data=N,trimmed=N,last_hop=N (default: data=0, and no \
+          packet counts as trimmed)",
+    ),
+    (
+        c"faults",
+        c"For testing: what befalls received packets, as in \
+          drop=1%,duplicate=1%,reorder=5%,corrupt=0.001,seed=7 (default: nothing)",
+    ),
+    (
         c"stats",
         c"Where to write the NIC's counts when a domain closes: stderr, or a file to append to \
           (default: nowhere)",
@@ -61,6 +78,7 @@ pub struct Settings {
     pub absolute: bool,
     pub domain_wide_regions: bool,
     pub timeout: Duration,
+    pub wire: WireOptions,
     pub stats: Option<Destination>,
     pub capture: Option<PathBuf>,
 }
@@ -78,6 +96,11 @@ impl Settings {
             domain_wide_regions: either("MR_SCOPE", "endpoint", "domain")?,
             timeout: read("TIMEOUT", "seconds, from 0.01 to 1000000", parse_timeout)?
                 .unwrap_or(DEFAULT_TIMEOUT),
+            wire: WireOptions {
+                protection: wire_option("PROTECTION", Protection::ACCEPTED)?,
+                faults: wire_option("FAULTS", Faults::ACCEPTED)?,
+                dscp: wire_option("DSCP", Dscp::ACCEPTED)?,
+            },
             stats: read("STATS", Destination::ACCEPTED, Destination::parse)?,
             capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,
         })
@@ -101,6 +124,14 @@ pub fn invalid(name: &str, value: &str, accepted: &str) -> crate::error::Errno {
         FI_EINVAL,
         "FI_UET_{name}={value} is not valid; accepted values: {accepted}"
     )
+}
+
+fn wire_option<T: FromStr<Err = BadOption> + Default>(name: &str, accepted: &str) -> Result<T> {
+    let Some(text) = read(name, accepted, |text| Some(text.to_owned()))? else {
+        return Ok(T::default());
+    };
+    text.parse()
+        .map_err(|cause| invalid(name, &text, &format!("{accepted} ({cause})")))
 }
 
 /// Whether a setting has its `other` value.

@@ -176,6 +176,8 @@ pub enum Cause {
     Unreachable,
     /// The packets are too large for the path.
     PathMtu,
+    /// One end puts a CRC on its packets and the other does not.
+    Protection,
 }
 
 /// What became of a message on a failed PDC.

@@ -786,6 +786,7 @@ static_assert(sizeof(struct uet_destroy_region) == 4, "size");
 #define UET_STATUS_LOCAL_FAULT 0x29u /* a local buffer is unmapped or protected */
 #define UET_STATUS_SENDER_ABORTED 0x2au /* the sender gave the message up */
 #define UET_STATUS_BAD_PEER 0x2bu /* the address vector has no such entry */
+#define UET_STATUS_PROTECTION_MISMATCH 0x2cu /* the peer has another protection setting: only one end puts a CRC on its packets */
 
 /* UET return codes that come with REFUSED. */
 #define UET_REFUSAL_NO_MATCH 0x5u /* the target no longer holds the message */

@@ -59,6 +59,8 @@ codes! {
         SENDER_ABORTED = 42,
         /// the address vector has no such entry
         BAD_PEER = 43,
+        /// the peer has another protection setting: only one end puts a CRC on its packets
+        PROTECTION_MISMATCH = 44,
     }
 }
 

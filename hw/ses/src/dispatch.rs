@@ -55,6 +55,7 @@ pub(crate) fn status_of(cause: Cause) -> Status {
         Cause::PortClosed => Status::PORT_CLOSED,
         Cause::Unreachable => Status::UNREACHABLE,
         Cause::PathMtu => Status::PATH_MTU,
+        Cause::Protection => Status::PROTECTION_MISMATCH,
     }
 }
 

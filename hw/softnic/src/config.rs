@@ -7,6 +7,8 @@ use std::time::Duration;
 use uet_regmap::ids::JobId;
 use uet_ses::{Limits, MAX_PAYLOAD, MIN_PAYLOAD};
 
+use crate::WireOptions;
+
 /// Room for the IPv6, UDP and UET headers and a trailer.
 const PACKET_OVERHEAD: u32 = 128;
 
@@ -46,6 +48,7 @@ pub struct Config {
     pub timeout: Duration,
     /// A pcap file to append every packet to.
     pub capture: Option<PathBuf>,
+    pub wire: WireOptions,
 }
 
 impl Config {
@@ -55,6 +58,7 @@ impl Config {
             port: 0,
             timeout: Duration::from_secs(30),
             capture: None,
+            wire: WireOptions::default(),
         }
     }
 }

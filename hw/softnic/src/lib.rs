@@ -6,13 +6,16 @@
 
 mod clock;
 mod config;
+mod faults;
 pub mod fork;
 mod function;
 mod host;
 mod landing;
 mod net;
 mod nic;
+mod options;
 mod patience;
+mod protection;
 pub mod shared_memory;
 mod watch;
 
@@ -20,5 +23,6 @@ pub use config::{Config, FunctionConfig, Link};
 pub use function::FunctionId;
 pub use host::Host;
 pub use nic::{Nic, Turn};
+pub use options::{BadOption, Dscp, Faults, Protection, WireOptions};
 pub use uet_ses::{Fault, Limits};
 pub use watch::{EventFd, Watch};

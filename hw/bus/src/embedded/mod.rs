@@ -20,9 +20,9 @@ use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::doorbell_page;
-pub use uet_softnic::Link;
 use uet_softnic::fork::{self, PrivateFd};
 use uet_softnic::shared_memory::{Pages, Window, sealed_file};
+pub use uet_softnic::{BadOption, Dscp, Faults, Link, Protection, WireOptions};
 use uet_softnic::{EventFd, FunctionConfig, Nic};
 
 use crate::link::HostLink;
@@ -47,6 +47,7 @@ pub struct Config {
     pub timeout: Duration,
     /// A pcap file to append every packet to.
     pub capture: Option<PathBuf>,
+    pub wire: WireOptions,
 }
 
 impl Config {
@@ -56,6 +57,7 @@ impl Config {
             default_job: JobId::FALLBACK,
             timeout: uet_softnic::Config::new(link).timeout,
             capture: None,
+            wire: WireOptions::default(),
         }
     }
 }
@@ -96,6 +98,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     let nic_config = uet_softnic::Config {
         timeout: config.timeout,
         capture: config.capture,
+        wire: config.wire,
         ..uet_softnic::Config::new(config.link)
     };
     let mut nic = Nic::new(&nic_config)?;

@@ -93,6 +93,15 @@ impl Context {
         Ok(())
     }
 
+    pub fn can_fetch(&self, ses: &Ses) -> bool {
+        let is_posted = |ring: &WorkRing| ring.posted(&self.doorbells) != Ok(0);
+        let mut enabled = self.endpoints.iter().filter(|rings| rings.av.is_some());
+        enabled.any(|rings| {
+            (is_posted(&rings.rx) && ses.can_receive(rings.id))
+                || (is_posted(&rings.tx) && ses.can_transmit(rings.id))
+        })
+    }
+
     pub fn av_of(&self, endpoint: EndpointId) -> Option<&AddressVector> {
         self.avs.get(av_slot(
             self.endpoints

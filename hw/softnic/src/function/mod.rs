@@ -17,6 +17,7 @@ use uet_regmap::admin::{ADMIN_SLOTS, AdminSlot, Reply};
 use uet_regmap::ids::ContextId;
 use uet_regmap::registers::{self as map, DeviceStatus};
 use uet_regmap::status::Status;
+use uet_ses::Ses;
 use zerocopy::IntoBytes;
 
 use crate::FunctionConfig;
@@ -52,7 +53,7 @@ impl Function {
     pub fn new(id: FunctionId, bar: Window, mut config: FunctionConfig, network: &Network) -> Self {
         let pages = (bar.size() / PAGE_SIZE).saturating_sub(1) as u32;
         config.max_contexts = config.max_contexts.min(pages).min(map::CONTEXT_LIMIT);
-        let registers = Registers { bar };
+        let registers = Registers::new(bar);
         registers.describe(&config, network);
         let contexts = (0..config.max_contexts)
             .map(|_| ContextSlot::Free)
@@ -82,6 +83,12 @@ impl Function {
             ContextSlot::Running(context) => Some(&mut **context),
             _ => None,
         })
+    }
+
+    /// Whether a ring holds a descriptor that there is room for.
+    pub fn can_fetch(&self, ses: &Ses) -> bool {
+        (self.contexts.iter())
+            .any(|slot| matches!(slot, ContextSlot::Running(context) if context.can_fetch(ses)))
     }
 
     /// The running count of admin commands. Rings fetched after this call hold every descriptor

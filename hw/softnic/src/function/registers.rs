@@ -1,5 +1,6 @@
 //! The device's side of a function's register page.
 
+use std::cell::Cell;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
@@ -10,16 +11,23 @@ use uet_regmap::status::Status;
 use uet_regmap::{ABI_MAJOR, ABI_MINOR, IDENTITY};
 use uet_ses::Ses;
 
-use crate::FunctionConfig;
 use crate::net::Network;
 use crate::shared_memory::Window;
+use crate::{FunctionConfig, Protection};
 
 pub(crate) struct Registers {
     /// The register page, and the doorbell pages after it.
     pub bar: Window,
+    /// The device's own copy, since the driver could overwrite the register.
+    status: Cell<DeviceStatus>,
 }
 
 impl Registers {
+    pub fn new(bar: Window) -> Self {
+        let status = Cell::new(DeviceStatus::empty());
+        Self { bar, status }
+    }
+
     #[inline]
     pub fn read(&self, register: Register) -> u32 {
         self.bar.word(register.offset).load(Ordering::Acquire)
@@ -75,11 +83,24 @@ impl Registers {
             network.segmentation_offload,
         );
         capabilities.set(Capabilities::RECEIVE_OFFLOAD, network.receive_offload);
+        capabilities.set(
+            Capabilities::CRC,
+            network.options.protection == Protection::Crc,
+        );
         self.write(map::CAPABILITIES, capabilities.bits());
     }
 
     pub fn set_status(&self, status: DeviceStatus) {
-        self.write(map::STATUS, (status | DeviceStatus::LINK_UP).bits());
+        let up = self.status.get().contains(DeviceStatus::LINK_UP);
+        self.status.set(status);
+        self.set_link(up);
+    }
+
+    pub fn set_link(&self, up: bool) {
+        let mut status = self.status.get();
+        status.set(DeviceStatus::LINK_UP, up);
+        self.status.set(status);
+        self.write(map::STATUS, status.bits());
     }
 
     pub fn set_context_status(&self, context: ContextId, status: Status) {

@@ -3,6 +3,7 @@
 mod address;
 mod batch;
 mod capture;
+mod carrier;
 mod favourites;
 mod socket;
 
@@ -13,14 +14,15 @@ use std::time::Duration;
 use address::RawAddress;
 pub(crate) use batch::{Batch, Transmitter};
 pub(crate) use capture::Capture;
+use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
 use slab::Slab;
-pub(crate) use socket::Socket;
+pub(crate) use socket::{Received, Socket};
 use uet_pds::{Entropy, Instant, PortId};
 
 use crate::config::payload_for;
-use crate::{Link, clock};
+use crate::{Link, Protection, WireOptions, clock};
 
 /// Source ports of one home port, its own included.
 pub(crate) const ENTROPIES: u16 = 8;
@@ -57,7 +59,7 @@ impl Port {
             }
         };
         if let Standing::Promoted(_) = standing {
-            let socket = Socket::open(link, 0).ok();
+            let socket = Socket::open(link, 0, self.home()?.dscp).ok();
             self.sockets[index] =
                 socket.filter(|socket| socket.connect(&RawAddress::new(peer, link)).is_ok());
         } else if let Standing::Vacated(_) = standing {
@@ -70,7 +72,7 @@ impl Port {
     fn socket(&mut self, link: &Link, entropy: Entropy) -> Option<&Socket> {
         let index = usize::from(entropy.0 % ENTROPIES);
         if self.sockets[index].is_none() {
-            self.sockets[index] = Socket::open(link, 0).ok();
+            self.sockets[index] = Socket::open(link, 0, self.home()?.dscp).ok();
         }
         self.sockets[index].as_ref().or(self.home())
     }
@@ -85,6 +87,8 @@ pub(crate) struct Traffic {
 
 pub(crate) struct Network {
     pub link: Link,
+    pub options: WireOptions,
+    carrier: Carrier,
     pub ports: Slab<Port>,
     /// Connected to each peer in turn, to ask for its route.
     scout: Socket,
@@ -105,10 +109,12 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub fn new(link: Link) -> io::Result<Self> {
-        let sample = Socket::open(&link, 0)?;
+    pub fn new(link: Link, options: WireOptions) -> io::Result<Self> {
+        let sample = Socket::open(&link, 0, options.dscp.data)?;
         Ok(Self {
             link,
+            options,
+            carrier: Carrier::new(link.ip),
             ports: Slab::new(),
             scout: Socket::plain(&link, 0)?,
             routes: HashMap::new(),
@@ -116,7 +122,8 @@ impl Network {
             segmentation_offload: sample.knows_segmentation(),
             receive_offload: sample.receive_offload,
             buffer_size: sample.buffer_size()?,
-            connects: true,
+            // The CRC covers the source port, which must be known before the send.
+            connects: options.protection == Protection::None,
             errors_pending: false,
             sent: Traffic::default(),
             received: Traffic::default(),
@@ -135,9 +142,9 @@ impl Network {
             port.closes_by = None;
             return Ok(PortId(slot as u16));
         }
-        let socket = Socket::open(&self.link, number)?;
+        let socket = Socket::open(&self.link, number, self.options.dscp.data)?;
         let mut port = Port {
-            number: socket.port()?,
+            number: socket.port,
             sockets: Default::default(),
             favourites: Favourites::default(),
             endpoints: 0,
@@ -154,6 +161,17 @@ impl Network {
     #[inline]
     pub fn socket(&self, port: PortId, entropy: usize) -> Option<&Socket> {
         self.ports.get(port.0.into())?.sockets[entropy].as_ref()
+    }
+
+    /// The address and UDP port that a packet with this entropy leaves from.
+    pub fn source(&mut self, port: PortId, entropy: Entropy) -> Option<SocketAddr> {
+        let port = self.ports.get_mut(port.0.into())?;
+        let number = port.socket(&self.link, entropy)?.port;
+        Some(SocketAddr::new(self.link.ip, number))
+    }
+
+    pub fn is_link_up(&mut self, now: Instant) -> bool {
+        self.carrier.is_up(now, &self.scout)
     }
 
     /// Every socket, with its port and its entropy value.

@@ -41,6 +41,9 @@ struct Controls([u64; 32]);
 pub(crate) struct Socket {
     fd: PrivateFd,
     ipv6: bool,
+    pub port: u16,
+    /// The code point of what it sends.
+    pub dscp: u8,
     /// The kernel joins packets for this socket.
     pub receive_offload: bool,
 }
@@ -75,22 +78,28 @@ impl Socket {
         // SAFETY: the address is valid for its size.
         check(unsafe { libc::bind(fd.as_raw_fd(), address.as_ptr(), RawAddress::SIZE) } as isize)?;
         Ok(Self {
+            port: bound_port(&fd)?,
             fd,
             ipv6,
+            dscp: 0,
             receive_offload: false,
         })
     }
 
     /// A socket for UET packets: they are never fragmented, and carry ECN.
-    pub fn open(link: &Link, port: u16) -> io::Result<Self> {
+    pub fn open(link: &Link, port: u16, dscp: u8) -> io::Result<Self> {
         let mut socket = Self::plain(link, port)?;
         socket.set_ip(
             (libc::IP_MTU_DISCOVER, libc::IPV6_MTU_DISCOVER),
             libc::IP_PMTUDISC_DO,
         )?;
+        socket.dscp = dscp;
         // The rest only make things faster, or errors earlier.
         let _ = socket.set_ip((libc::IP_RECVERR, libc::IPV6_RECVERR), 1);
-        let _ = socket.set_ip((libc::IP_TOS, libc::IPV6_TCLASS), ECN_CAPABLE);
+        let _ = socket.set_ip(
+            (libc::IP_TOS, libc::IPV6_TCLASS),
+            c_int::from(dscp) << 2 | ECN_CAPABLE,
+        );
         let _ = socket.set_ip((libc::IP_RECVTOS, libc::IPV6_RECVTCLASS), 1);
         socket.receive_offload = socket.set(libc::SOL_UDP, libc::UDP_GRO, 1).is_ok();
         for (forced, capped) in [
@@ -148,16 +157,7 @@ impl Socket {
     }
 
     pub fn address(&self, link: &Link) -> SocketAddr {
-        SocketAddr::new(link.ip, self.port().unwrap_or(0))
-    }
-
-    pub fn port(&self) -> io::Result<u16> {
-        let (mut address, mut size) = (RawAddress::zeroed(), RawAddress::SIZE);
-        // SAFETY: the address is writable for its size.
-        let result =
-            unsafe { libc::getsockname(self.as_raw_fd(), address.as_mut_ptr(), &raw mut size) };
-        check(result as isize)?;
-        Ok(address.get().port())
+        SocketAddr::new(link.ip, self.port)
     }
 
     /// The smaller of the send and receive buffers, the kernel's own overhead included.
@@ -296,6 +296,14 @@ impl Socket {
             errno,
         })
     }
+}
+
+fn bound_port(fd: &PrivateFd) -> io::Result<u16> {
+    let (mut address, mut size) = (RawAddress::zeroed(), RawAddress::SIZE);
+    // SAFETY: the address is writable for its size.
+    let result = unsafe { libc::getsockname(fd.as_raw_fd(), address.as_mut_ptr(), &raw mut size) };
+    check(result as isize)?;
+    Ok(address.get().port())
 }
 
 fn integer(data: &[u8]) -> c_int {

@@ -7,6 +7,7 @@ use uet_pds::{Arrival, Cause, Instant, Path, PortId};
 use uet_ses::Ses;
 
 use super::Nic;
+use crate::faults::Origin;
 use crate::function::Surroundings;
 use crate::landing::Landing;
 use crate::{Watch, clock};
@@ -21,7 +22,7 @@ const MAX_UNTIMED_TURNS: u32 = 8;
 const MAX_BLIND_PORTS: usize = 2;
 
 pub(super) struct Ingress {
-    buffer: Landing,
+    pub buffer: Landing,
     watch: Watch,
     /// The sockets in `watch`, by port and entropy value.
     watched: Vec<(PortId, usize)>,
@@ -69,6 +70,9 @@ impl Nic {
                 emptied &= self.read_port(now, PortId(slot as u16));
             }
         }
+        if self.screen.deadline() <= *now {
+            self.take_late_packets(*now);
+        }
         if self.network.errors_pending {
             self.inspect_sockets(*now);
         }
@@ -108,6 +112,7 @@ impl Nic {
         let Some(socket) = self.network.socket(port, entropy) else {
             return false;
         };
+        let socket_port = socket.port;
         let received = match socket.receive(&mut self.ingress.buffer) {
             Ok(received) => received,
             Err(error) => {
@@ -137,6 +142,14 @@ impl Nic {
             source: received.source,
             marked: received.marked,
         };
+        if self.screen.wants(batch) {
+            let origin = Origin {
+                arrival,
+                socket_port,
+            };
+            self.screen_batch(now, origin, &received);
+            return true;
+        }
         let mut world = Surroundings {
             hosts: &self.hosts,
             network: &mut self.network,

@@ -1,6 +1,7 @@
 //! The NIC as a whole, and one turn of its work.
 
 mod ingress;
+mod screen;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -8,6 +9,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use ingress::Ingress;
+use screen::Screen;
 use slab::Slab;
 use uet_pds::{AckPolicy, Cause, Instant, PortId};
 use uet_regmap::descriptor::MAX_INLINE;
@@ -18,8 +20,9 @@ use crate::function::{Fetched, Function, Hosts, Machinery, Surroundings};
 use crate::landing::Landing;
 use crate::net::{Batch, Capture, ENTROPIES, Network, Transmitter};
 use crate::patience::Patience;
+use crate::protection::Sealer;
 use crate::shared_memory::Window;
-use crate::{Config, FunctionConfig, FunctionId, Host, Watch, clock};
+use crate::{Config, FunctionConfig, FunctionId, Host, Protection, Watch, clock};
 
 /// Bursts between two looks at the sockets, and such rounds in one turn.
 const BURSTS_PER_ROUND: usize = 4;
@@ -66,7 +69,10 @@ pub struct Nic {
     hosts: Hosts,
     functions: Slab<Function>,
     ingress: Ingress,
+    screen: Screen,
     batch: Batch,
+    /// Only if packets carry the CRC trailer.
+    sealer: Option<Box<Sealer>>,
     /// Working space for a descriptor's body.
     body: Box<[u8; MAX_INLINE]>,
     posts: Posts,
@@ -76,7 +82,7 @@ pub struct Nic {
 
 impl Nic {
     pub fn new(config: &Config) -> io::Result<Self> {
-        let mut network = Network::new(config.link)?;
+        let mut network = Network::new(config.link, config.wire)?;
         network.capture = config.capture.as_deref().map(Capture::open).transpose()?;
         let own_port = if config.port == 0 {
             None
@@ -95,6 +101,8 @@ impl Nic {
         });
         let (landing, unloader) = Landing::new()?;
         Ok(Self {
+            screen: Screen::new(&network),
+            sealer: (config.wire.protection == Protection::Crc).then(Box::default),
             ses,
             network,
             own_port,
@@ -121,6 +129,7 @@ impl Nic {
             .functions
             .insert(Function::new(id, bar, config, &self.network));
         debug_assert_eq!(slot, id.0);
+        self.mirror_statistics(clock::now());
         id
     }
 
@@ -230,7 +239,7 @@ impl Nic {
         worked |= self.publish(now);
         if turn == Turn::Control || turn == Turn::Idle {
             self.close_ports(now);
-            self.mirror_statistics();
+            self.mirror_statistics(now);
         }
         worked
             || fetched.count > 0
@@ -247,7 +256,7 @@ impl Nic {
             self.next_chores = *now + CHORE_INTERVAL;
             self.inspect_sockets(*now);
             self.close_ports(*now);
-            self.mirror_statistics();
+            self.mirror_statistics(*now);
         }
         self.receive(now);
         let completed = self.publish(*now);
@@ -370,9 +379,14 @@ impl Nic {
     }
 
     fn send(&mut self, now: Instant, acks: AckPolicy) {
-        let mut link = Transmitter::new(&mut self.batch, &mut self.network, &self.hosts);
-        self.ses.transmit(now, BURSTS_PER_ROUND, acks, &mut link);
-        link.finish();
+        if let Some(sealer) = self.sealer.as_deref_mut() {
+            self.ses.transmit(now, BURSTS_PER_ROUND, acks, sealer);
+            sealer.send(&mut self.batch, &mut self.network, &self.hosts);
+        } else {
+            let mut link = Transmitter::new(&mut self.batch, &mut self.network, &self.hosts);
+            self.ses.transmit(now, BURSTS_PER_ROUND, acks, &mut link);
+            link.finish();
+        }
         self.batch
             .faults
             .drain(..)
@@ -476,14 +490,16 @@ impl Nic {
             rx_bytes: received.bytes,
             rx_batches: received.batches,
             drop_tx: *unsent,
+            drop_crc: self.screen.drop_crc,
             drop_malformed: transport.drop_malformed + self.ingress.malformed,
             ..transport
         }
     }
 
-    fn mirror_statistics(&self) {
-        let statistics = self.statistics();
+    fn mirror_statistics(&mut self, now: Instant) {
+        let (statistics, link_up) = (self.statistics(), self.network.is_link_up(now));
         for (_, function) in &self.functions {
+            function.registers.set_link(link_up);
             function.registers.set_statistics(&statistics);
             function
                 .registers
@@ -498,8 +514,13 @@ impl Nic {
             .ports
             .iter()
             .filter_map(|(_, port)| port.closes_by);
-        let deadline = closings.fold(self.ses.deadline(), Instant::min);
-        if self.ses.has_output() {
+        let deadline = closings.fold(
+            self.ses.deadline().min(self.screen.deadline()),
+            Instant::min,
+        );
+        // The last turn may have made room for descriptors after it had fetched.
+        let can_fetch = (self.functions.iter()).any(|(_, function)| function.can_fetch(&self.ses));
+        if can_fetch || self.ses.has_output() {
             watch.limit(Duration::ZERO);
         } else if deadline != Instant::NEVER {
             watch.limit(deadline - clock::now());

@@ -1,0 +1,183 @@
+//! What an operator can choose about the NIC's packets, and the text that says so.
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct WireOptions {
+    pub protection: Protection,
+    pub faults: Faults,
+    pub dscp: Dscp,
+}
+
+/// What is wrong with an option's text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadOption(String);
+
+impl fmt::Display for BadOption {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadOption {}
+
+/// What follows each packet. Every NIC of a fabric needs the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protection {
+    /// Nothing: the UDP checksum is the only check.
+    #[default]
+    None,
+    Crc,
+}
+
+impl Protection {
+    pub const ACCEPTED: &str = "none, crc";
+}
+
+impl FromStr for Protection {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "none" => Ok(Self::None),
+            "crc" => Ok(Self::Crc),
+            "tss" => Err(BadOption("transport security is not supported".into())),
+            _ => Err(BadOption(format!("'{text}' is neither none nor crc"))),
+        }
+    }
+}
+
+/// The chance, from 0 to 1, of each thing that may befall a packet as it is received.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Faults {
+    pub drop: f64,
+    pub duplicate: f64,
+    pub reorder: f64,
+    pub corrupt: f64,
+    pub seed: u64,
+}
+
+impl Faults {
+    pub const ACCEPTED: &str = "drop=P,duplicate=P,reorder=P,corrupt=P,seed=N or some of them, \
+                                where P is 0 to 1, or 0% to 100%";
+
+    pub fn any(&self) -> bool {
+        self.drop + self.duplicate + self.reorder + self.corrupt > 0.0
+    }
+}
+
+impl FromStr for Faults {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        let [drop, duplicate, reorder, corrupt, seed] =
+            fields(text, ["drop", "duplicate", "reorder", "corrupt", "seed"])?;
+        let chance = |field: Field<'_>| {
+            let chance = field.parse("a chance from 0 to 1, or from 0% to 100%", parse_chance)?;
+            Ok(chance.unwrap_or(0.0))
+        };
+        Ok(Self {
+            drop: chance(drop)?,
+            duplicate: chance(duplicate)?,
+            reorder: chance(reorder)?,
+            corrupt: chance(corrupt)?,
+            seed: seed.parse("a whole number", parse_number)?.unwrap_or(0),
+        })
+    }
+}
+
+/// The code points that the fabric's switches are set up for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dscp {
+    /// What packets are sent with.
+    pub data: u8,
+    /// What a switch gives a packet that it trims.
+    pub trimmed: Option<u8>,
+    /// The same for the last switch of a path, if it has a code point of its own.
+    pub last_hop: Option<u8>,
+}
+
+impl Dscp {
+    pub const ACCEPTED: &str = "data=N,trimmed=N,last_hop=N or some of them, where N is 0 to 63";
+}
+
+impl FromStr for Dscp {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        let point = |text: &str| parse_number(text).filter(|&n| n < 64).map(|n| n as u8);
+        let [data, trimmed, last_hop] = fields(text, ["data", "trimmed", "last_hop"])?
+            .map(|field| field.parse("a code point from 0 to 63", point));
+        let (data, trimmed, last_hop) = (data?.unwrap_or(0), trimmed?, last_hop?);
+        if [trimmed, last_hop].contains(&Some(data)) {
+            return Err(BadOption(format!(
+                "data packets have code point {data}, so it cannot mean trimmed too"
+            )));
+        }
+        Ok(Self {
+            data,
+            trimmed,
+            last_hop,
+        })
+    }
+}
+
+/// One item of a list of `name=value`, which may have been left out.
+#[derive(Clone, Copy)]
+struct Field<'a> {
+    name: &'static str,
+    value: Option<&'a str>,
+}
+
+impl Field<'_> {
+    fn parse<T>(
+        self,
+        wanted: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>, BadOption> {
+        let wrong = |value| BadOption(format!("{} must be {wanted}, not '{value}'", self.name));
+        let parsed = self
+            .value
+            .map(|value| parse(value).ok_or_else(|| wrong(value)));
+        parsed.transpose()
+    }
+}
+
+fn fields<'a, const N: usize>(
+    text: &'a str,
+    names: [&'static str; N],
+) -> Result<[Field<'a>; N], BadOption> {
+    let mut fields = names.map(|name| Field { name, value: None });
+    for item in text.split(',').map(str::trim).filter(|i| !i.is_empty()) {
+        let (name, value) = item
+            .split_once('=')
+            .ok_or_else(|| BadOption(format!("'{item}' is not of the form name=value")))?;
+        let name = name.trim();
+        let field = (fields.iter_mut())
+            .find(|field| field.name.eq_ignore_ascii_case(name))
+            .ok_or_else(|| BadOption(format!("'{name}' is not one of {}", names.join(", "))))?;
+        if field.value.replace(value.trim()).is_some() {
+            return Err(BadOption(format!("{name} is given twice")));
+        }
+    }
+    Ok(fields)
+}
+
+fn parse_chance(text: &str) -> Option<f64> {
+    let chance = match text.strip_suffix('%') {
+        Some(percent) => percent.trim_end().parse::<f64>().ok()? / 100.0,
+        None => text.parse().ok()?,
+    };
+    (0.0..=1.0).contains(&chance).then_some(chance)
+}
+
+fn parse_number(text: &str) -> Option<u64> {
+    match text.to_ascii_lowercase().strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}

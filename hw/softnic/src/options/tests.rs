@@ -1,0 +1,54 @@
+use super::*;
+
+fn complaint<T: FromStr<Err = BadOption> + fmt::Debug>(text: &str) -> String {
+    text.parse::<T>().expect_err(text).to_string()
+}
+
+#[test]
+fn faults_are_read_as_people_type_them() {
+    let expected = Faults {
+        drop: 0.25,
+        reorder: 0.5,
+        seed: 16,
+        ..Faults::default()
+    };
+    for text in [
+        "drop=0.25,reorder=.5,seed=16",
+        "seed=0x10,reorder=50%,drop=2.5e-1,corrupt=0",
+        " Drop = 25 % , REORDER=0.5, seed=16,\r\n",
+    ] {
+        assert_eq!(text.parse(), Ok(expected), "{text}");
+    }
+}
+
+#[test]
+fn bad_faults_are_explained() {
+    for (text, words) in [
+        ("drop=5", "drop must be a chance from 0 to 1"),
+        ("drop=101%", "not '101%'"),
+        ("corrupt=-0.1", "corrupt must be"),
+        ("drop=nan", "not 'nan'"),
+        ("drop=", "not ''"),
+        ("drop=0,5", "'5' is not of the form name=value"),
+        ("drop=1% reorder=1%", "not '1% reorder=1%'"),
+        ("loss=1%", "'loss' is not one of drop, duplicate"),
+        ("drop=1%,drop=2%", "drop is given twice"),
+        ("seed=1.5", "seed must be a whole number"),
+    ] {
+        let complaint = complaint::<Faults>(text);
+        assert!(complaint.contains(words), "{text}: {complaint}");
+    }
+}
+
+#[test]
+fn code_points_are_checked() {
+    let expected = Dscp {
+        data: 10,
+        trimmed: Some(63),
+        last_hop: None,
+    };
+    assert_eq!("data=10,trimmed=0x3F".parse(), Ok(expected));
+    assert!(complaint::<Dscp>("trimmed=64").contains("0 to 63"));
+    assert!(complaint::<Dscp>("trimmed=0").contains("cannot mean trimmed too"));
+    assert!(complaint::<Dscp>("data=4,last_hop=4").contains("cannot mean trimmed too"));
+}
