@@ -1,0 +1,188 @@
+/* client NODE SERVICE: runs in the guest against the server, and prints the name of each test that passes. */
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "exchange.h"
+
+enum { NOBODY = 65534 };
+
+static uint8_t *map_pages(void *address)
+{
+	void *pages = mmap(address, REGION_SIZE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+
+	REQUIRE(pages != MAP_FAILED, "mmap failed");
+	return pages;
+}
+
+static void request(enum operation operation, uint64_t seed, const void *out, void *desc, void *in, size_t size)
+{
+	uint64_t tag = seed * OPERATIONS + operation;
+
+	TRY(fi_trecv(ep, in, in ? size : 0, NULL, FI_ADDR_UNSPEC, tag, 0, NULL));
+	RUN(fi_tsend(ep, out, size, desc, peer, tag, NULL));
+	await(rx_cq);
+}
+
+/* Sends the seed's pattern from `out`, which the server checks, and checks the reply. */
+static void echo(uint8_t *out, void *desc, size_t size, uint64_t seed)
+{
+	uint8_t *in = allocate(size);
+
+	pattern_fill(out, size, seed);
+	request(ECHO, seed, out, desc, in, size);
+	pattern_require(in, size, seed + 1, "a reply");
+	free(in);
+}
+
+static void messages(void)
+{
+	static const size_t sizes[] = { 0, 1, 4095, 8193, 70001, REGION_SIZE - 3 };
+	uint8_t *out = map_pages(NULL);
+
+	for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++)
+		echo(out + 3, NULL, sizes[i], 10 + i);
+
+	uint8_t *in = map_pages(NULL);
+
+	pattern_fill(out, REGION_SIZE, 20);
+	REQUIRE(!mprotect(out, REGION_SIZE, PROT_READ), "mprotect failed");
+	request(ECHO, 20, out, NULL, in, REGION_SIZE);
+	pattern_require(in, REGION_SIZE, 21, "the reply to a read-only buffer");
+}
+
+static void rma_from_guest(void)
+{
+	uint8_t *out = map_pages(NULL), *in = map_pages(NULL);
+
+	pattern_fill(out, REGION_SIZE, 30);
+	RUN(fi_write(ep, out, REGION_SIZE, NULL, peer, 0, SINK_KEY, NULL));
+	RUN(fi_read(ep, in, REGION_SIZE, NULL, peer, 0, SINK_KEY, NULL));
+	pattern_require(in, REGION_SIZE, 30, "the server's region");
+}
+
+/* The regions are registered before their pages have been touched. `meanwhile` may be null. */
+static void copy_between_regions(uint64_t seed, void (*meanwhile)(uint8_t *, uint8_t *))
+{
+	uint8_t *source = map_pages(NULL), *sink = map_pages(NULL);
+	struct fid_mr *source_mr = expose(source, REGION_SIZE, SOURCE_KEY), *sink_mr = expose(sink, REGION_SIZE, SINK_KEY);
+
+	if (meanwhile)
+		meanwhile(source, sink);
+	pattern_fill(source, REGION_SIZE, seed);
+	request(COPY, seed, NULL, NULL, NULL, 0);
+	pattern_require(sink, REGION_SIZE, seed, "the region that the server wrote");
+	TRY(fi_close(&source_mr->fid));
+	TRY(fi_close(&sink_mr->fid));
+}
+
+static void rma_to_guest(void)
+{
+	copy_between_regions(40, NULL);
+}
+
+static void free_and_reallocate(void)
+{
+	uint8_t *buffer = map_pages(NULL);
+	struct fid_mr *mr = expose(buffer, REGION_SIZE, SOURCE_KEY);
+
+	echo(buffer, fi_mr_desc(mr), REGION_SIZE, 50);
+	REQUIRE(!munmap(buffer, REGION_SIZE), "munmap failed");
+	echo(map_pages(buffer), fi_mr_desc(mr), REGION_SIZE, 52);
+	REQUIRE(!madvise(buffer, REGION_SIZE, MADV_DONTNEED), "madvise failed");
+	echo(buffer, fi_mr_desc(mr), REGION_SIZE, 54);
+	TRY(fi_close(&mr->fid));
+}
+
+/* A shell inherits what its parent holds, so it looks at the parent. */
+static bool holds_device(void)
+{
+	return system("ls -l /proc/$PPID/fd | cat - /proc/$PPID/maps | grep -q vfio") == 0;
+}
+
+/* Forks with a receive posted and both regions open. Parent and child then write to all the pages. */
+static void fork_with(uint8_t *source, uint8_t *sink)
+{
+	const uint64_t seed = 60, tag = seed * OPERATIONS + ECHO;
+	uint8_t *in = map_pages(NULL);
+	int status;
+
+	REQUIRE(holds_device(), "the parent has no VFIO device");
+	pattern_fill(source, REGION_SIZE, seed);
+	TRY(fi_trecv(ep, in, REGION_SIZE, NULL, FI_ADDR_UNSPEC, tag, 0, NULL));
+	TRY(fi_tsend(ep, source, REGION_SIZE, NULL, peer, tag, NULL));
+	if (fork() == 0) {
+		pattern_require(source, REGION_SIZE, seed, "the child's copy");
+		memset(source, 1, REGION_SIZE);
+		memset(sink, 2, REGION_SIZE);
+		memset(in, 3, REGION_SIZE);
+		REQUIRE(fi_tinject(ep, source, 8, peer, tag) < 0, "the child could send");
+		REQUIRE(!holds_device(), "the child holds the device");
+		fi_close(&ep->fid);
+		exit(0);
+	}
+	memset(sink, 4, REGION_SIZE);
+	await(tx_cq);
+	await(rx_cq);
+	REQUIRE(wait(&status) > 0 && status == 0, "the child failed");
+	pattern_require(in, REGION_SIZE, seed + 1, "a reply that was posted before the fork");
+}
+
+static void forked(void)
+{
+	copy_between_regions(62, fork_with);
+}
+
+static void after_setuid(void)
+{
+	REQUIRE(!setuid(NOBODY), "setuid failed");
+	messages();
+	rma_to_guest();
+}
+
+static long pinned_kilobytes(void)
+{
+	FILE *status = fopen("/proc/self/status", "r");
+	char line[256];
+	long pinned = -1;
+
+	while (status && fgets(line, sizeof(line), status))
+		sscanf(line, "VmLck: %ld", &pinned);
+	REQUIRE(pinned >= 0 && !fclose(status), "cannot read VmLck");
+	return pinned;
+}
+
+/* Each test must leave no more pinned than it found. */
+static void run(const char *name, void (*test)(void))
+{
+	long pinned = pinned_kilobytes();
+
+	test();
+	REQUIRE(pinned > 0 && pinned_kilobytes() == pinned, "%s: %ld KiB pinned, not %ld", name, pinned_kilobytes(), pinned);
+	printf("passed: %s\n", name);
+	fflush(stdout);
+}
+
+int main(int argc, char **argv)
+{
+	char name[NAME_SIZE] = { 0 };
+	size_t size = sizeof(name);
+
+	REQUIRE(argc == 3, "usage: client NODE SERVICE");
+	open_endpoint(argv[1], argv[2], 0);
+	peer = insert_address(av, info->dest_addr);
+	TRY(fi_getname(&ep->fid, name, &size));
+	request(HELLO, 0, name, NULL, NULL, sizeof(name));
+
+	run("messages", messages);
+	run("RMA from the guest", rma_from_guest);
+	run("RMA to the guest", rma_to_guest);
+	run("free and reallocate", free_and_reallocate);
+	run("fork", forked);
+	run("setuid", after_setuid);
+
+	request(BYE, 0, NULL, NULL, NULL, 0);
+	close_endpoint();
+	REQUIRE(pinned_kilobytes() == 0, "memory is still pinned");
+	return 0;
+}
