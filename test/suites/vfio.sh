@@ -35,6 +35,7 @@ with_iommu() {
     local server=$!
     boot "$ROOT/test/vfio/guest.sh" intel_iommu=on "${NICS[@]}"
     cp console "$CONSOLE"
+    cp nics "$CONSOLE.nics"
     step_says exchange 0 passed
     wait $server
     expect_traffic 1 $((8 << 20))
@@ -57,6 +58,11 @@ step_says() {
     done
 }
 
+unmapped_dma() {
+    step_says selftest 0 '^ok +unmapped DMA'
+    expect 'slot 04: the IOMMU refuses' "$CONSOLE.nics"
+}
+
 # fails_at SLOT STAGE PATTERN
 fails_at() {
     step_says "fault $1" 1 "^FAIL +$2: .*$3"
@@ -66,7 +72,7 @@ rm -f "$CONSOLE"
 check "the guest runs, and its peer sees the right bytes" with_iommu
 check "selftest passes" step_says selftest 0 '^ok +refused access'
 check "selftest passes for an ordinary user" step_says unprivileged 0
-check "DMA to an unmapped IOVA is refused" step_says selftest 0 '^ok +unmapped DMA'
+check "DMA to an unmapped IOVA is refused" unmapped_dma
 for name in messages "RMA from the guest" "RMA to the guest" "free and reallocate" fork setuid; do
     check "$name" step_says exchange 0 "^passed: $name"
 done

@@ -33,7 +33,13 @@ fn ask(choice: &Choice) -> io::Result<Value> {
         .find_map(|line| Some(line.strip_prefix("libfabric: ")?.to_owned()));
     let listing = fi_info(&["--provider", "uet"])?;
     let loaded = listing.status.success()
-        || lines(&fi_info(&["--env"])?).any(|line| line.contains("FI_UET_DEVICE"));
+        || lines(
+            &Command::new("fi_info")
+                .arg("--list")
+                .env_remove("FI_PROVIDER")
+                .output()?,
+        )
+        .any(|line| line == "uet:");
     let mut report = json!({ "found": loaded, "libfabric": version });
     if !listing.status.success() {
         report["problem"] = if loaded {
