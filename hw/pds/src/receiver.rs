@@ -18,6 +18,10 @@ const ACK_BYTES: u32 = 256 * 1024;
 /// What congestion control adds to a packet's UDP payload: the UDP header and 40 bytes.
 pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
 
+/// Stored responses that one probe replays. A peer probes again before a whole window of them
+/// could reach it, so replaying all would flood the path.
+const PROBE_REPLAYS: usize = 32;
+
 /// How soon an ACK must leave.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
@@ -277,7 +281,8 @@ impl Receiver {
 
     /// Makes the next ACKs tell all that is known, for a peer that has lost track.
     pub fn answer_probe(&mut self, opaque: u16) {
-        self.stored.iter_mut().for_each(|stored| stored.due = true);
+        let oldest = self.stored.iter_mut().take(PROBE_REPLAYS);
+        oldest.for_each(|stored| stored.due = true);
         self.ack.sack_from = Some(self.cack() + 1);
         self.ack.probe = Some(opaque);
     }

@@ -65,7 +65,9 @@ impl Sender {
         self.retire(upper);
         if feedback.ack.prologue.has(Flags::PLEASE_CLEAR) {
             // An idle sender lets its next request carry the clear.
-            self.clear_due = !self.is_idle() && self.cack != self.clear_psn();
+            // A clear that is lost is repeated with the next probe, not for every ACK.
+            let is_news = std::mem::replace(&mut self.cleared, self.base) != self.base;
+            self.clear_due |= is_news && !self.is_idle() && self.cack != self.clear_psn();
         }
         if feedback.ack.prologue.has(Flags::PROBE) {
             self.on_probe_answer(feedback.ack.ack_psn_offset.get() as u16);

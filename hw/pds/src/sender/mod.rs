@@ -87,6 +87,8 @@ pub(crate) struct Sender {
     pub last_sent: Instant,
     /// The target is holding its CACK back for a clear.
     pub clear_due: bool,
+    /// `base` when the target last asked for a clear.
+    cleared: Psn,
     pub rtt: Rtt,
     congestion: Congestion,
 }
@@ -114,6 +116,7 @@ impl Sender {
             probe: (Serial::default(), 0),
             last_sent: Instant::default(),
             clear_due: false,
+            cleared: start,
             rtt: Rtt::default(),
             congestion: Congestion::new(max_window),
         }
