@@ -13,8 +13,10 @@ pub const DEADLINE: Duration = Duration::from_secs(25);
 /// Long enough for a packet, and the answer to it, to have had their effect.
 pub const SETTLE: Duration = Duration::from_millis(40);
 
-/// Turns of a wait after which it sleeps between turns, to leave the core to other tests.
-const EAGER_TURNS: u32 = 200;
+/// A wait that has seen nothing for this long sleeps for a moment. On a busy machine, yielding
+/// would cost it a whole round of time slices.
+const SPIN: Duration = Duration::from_micros(60);
+const NAP: Duration = Duration::from_micros(50);
 
 /// Polls until `attempt` gives a value.
 #[track_caller]
@@ -34,7 +36,7 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
 /// Polls until `attempt` gives a value or `limit` has passed.
 pub fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
-    let mut turns = 0;
+    let mut spinning_since = start;
     loop {
         if let Some(value) = attempt() {
             return Some(value);
@@ -42,13 +44,12 @@ pub fn within<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Opt
         if start.elapsed() > limit {
             return None;
         }
-        turns += 1;
+        let before = Instant::now();
         if pump() {
-            turns = 0;
-        } else if turns > EAGER_TURNS {
-            thread::sleep(Duration::from_micros(20));
-        } else if turns % 8 == 0 {
-            thread::yield_now();
+            spinning_since = before;
+        } else if before - spinning_since > SPIN {
+            thread::sleep(NAP);
+            spinning_since = Instant::now();
         }
     }
 }

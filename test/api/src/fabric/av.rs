@@ -14,6 +14,7 @@ pub struct Address(pub Vec<u8>);
 
 impl Address {
     const FLAGS: usize = 2;
+    const FEP_CAP: usize = 4;
     const PID: usize = 6;
     const IP: usize = 8;
     const INDEX: usize = 24;
@@ -45,6 +46,10 @@ impl Address {
 
     pub fn is_absolute(&self) -> bool {
         self.field(Self::FLAGS) & Self::ABSOLUTE != 0
+    }
+
+    pub fn offers_small_headers(&self) -> bool {
+        self.field(Self::FEP_CAP) & 1 << 7 != 0
     }
 
     /// The IP address and home port.

@@ -13,7 +13,7 @@ use crate::cases::*;
 tests! {
     each_wrong_request_gets_its_return_code.lossless(),
     a_repeated_packet_runs_once,
-    short_headers_reach_an_optimized_key,
+    an_optimized_key_travels_as_the_index,
     a_malformed_packet_is_counted_and_dropped.lossless(),
     noise_harms_nothing,
 }
@@ -156,21 +156,31 @@ fn a_repeated_packet_runs_once() {
     target.assert_zero();
 }
 
-fn short_headers_reach_an_optimized_key() {
+fn an_optimized_key_travels_as_the_index() {
     let node = Node::open(&in_the_job());
-    let (mut peer, target) = (RawPeer::new(&node), Buffer::new(16));
-    let _regions = [node.expose(&target, 0xABC | FI_UET_KEY_OPTIMIZED), node.expose(&target, KEY)];
-    // In these headers the message id's place holds the length.
-    let start = RequestStart { message_id: 8.into(), ..write_to(&node).start };
-    for (index, code) in [(0xABD, ReturnCode::BAD_MKEY), (0xABC, ReturnCode::OK)] {
-        let small = ses::SmallRequest { start: RequestStart { resource_index: index.into(), ..start }, buffer_offset: 8.into() };
-        let packet = peer.packet(NextHeader::SMALL_REQUEST, small.as_bytes(), &VALUE);
-        assert_eq!(peer.verdict(&packet), code);
-    }
-    let medium = ses::MediumRequest { start, match_bits: KEY.into(), ..Default::default() };
-    let packet = peer.packet(NextHeader::MEDIUM_REQUEST, medium.as_bytes(), &VALUE);
-    assert_eq!(peer.verdict(&packet), ReturnCode::OK);
-    target.assert_bytes(&VALUE.repeat(2));
+    let (mut peer, target) = (RawPeer::new(&node), Buffer::new(8));
+    let _region = node.expose(&target, 0xABC | FI_UET_KEY_OPTIMIZED);
+    let request = |rkey: u16| {
+        changed(write_to(&node), |request| {
+            request.start.resource_index = rkey.into();
+            request.match_bits = (u64::from(rkey) | FI_UET_KEY_OPTIMIZED).into();
+        })
+    };
+    assert_eq!(peer.ask(&request(0xABD)), ReturnCode::BAD_MKEY);
+
+    // The small header works exactly if the address offers it. Its length is in the message id.
+    let start = RequestStart { message_id: 8.into(), ..request(0xABC).start };
+    let small = ses::SmallRequest { start, ..Default::default() };
+    let packet = peer.packet(NextHeader::SMALL_REQUEST, small.as_bytes(), &[1; 8]);
+    let (code, byte) = match node.name().offers_small_headers() {
+        true => (ReturnCode::OK, 1),
+        false => (ReturnCode::UNSUPPORTED_OP, 0),
+    };
+    assert_eq!(peer.verdict(&packet), code);
+    target.assert_bytes(&[byte; 8]);
+
+    assert_eq!(peer.ask(&request(0xABC)), ReturnCode::OK);
+    target.assert_bytes(&VALUE);
 }
 
 fn a_malformed_packet_is_counted_and_dropped() {

@@ -58,9 +58,14 @@ fn a_route_with_a_smaller_mtu_is_followed() {
     let (a, b) = pair();
     move_a_mebibyte(&a, &b);
     // A path may shrink under an open PDC too. One transfer may pay for that; the next may not.
-    let _region = early.1.expose(&Buffer::new(MIB), 1);
-    assert!(matches!(early.0.write(&Buffer::new(MIB), 1).post().wait().err, 0 | FI_EMSGSIZE));
-    move_a_mebibyte(&early.0, &early.1);
+    let ((a, b), space) = (early, Buffer::new(MIB));
+    let (_region, receive) = (b.expose(&space, 1), b.recv(&space).post());
+    for request in [a.write(&space, 1), a.send(&space)] {
+        assert!(matches!(request.post().wait().err, 0 | FI_EMSGSIZE));
+    }
+    b.cancel(&receive).unwrap();
+    receive.wait();
+    move_a_mebibyte(&a, &b);
     assert_eq!(relay.fragments(), 0);
 }
 

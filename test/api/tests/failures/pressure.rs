@@ -92,14 +92,16 @@ fn posted_receives_are_bounded() {
     let count = receives.len();
     assert!((b.domain.info().rx().size..4 * MILLION as usize).contains(&count), "{count} receives");
     assert!(usage::resident() - resident < 4 * MEMORY_CAP);
-    // A full list must still let a cancel through, and match.
-    b.cancel(&receives[1]).or_else(|_| b.cancel(&receives[1])).unwrap();
-    receives[1].fails(FI_ECANCELED);
-    for tag in [0, count - 1] {
-        a.send(&number(tag as u64)).tag(tag as u64).done();
+    // Matches make room, both for the receives that still wait in the ring and for a cancel.
+    let (last, serial) = (count - 1, number(0));
+    for tag in (0..count.min(5000) - 2).chain([last]) {
+        serial.set(&tag.to_ne_bytes());
+        a.send(&serial).tag(tag as u64).inject().post();
         receives[tag].done();
         assert_eq!(sink.word(), tag as u64);
     }
+    b.cancel(&receives[last - 1]).unwrap();
+    receives[last - 1].fails(FI_ECANCELED);
 }
 
 fn a_long_unexpected_message_keeps_only_its_header() {
