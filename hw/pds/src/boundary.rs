@@ -1,6 +1,7 @@
 //! What the sublayer exchanges with the layer above it and the link below it.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use uet_wire::Psn;
 use uet_wire::pds::NextHeader;
@@ -37,6 +38,16 @@ pub struct Arrival {
     pub source: SocketAddr,
     /// It carries a congestion mark.
     pub marked: bool,
+    /// Its traffic class says that a switch has cut it short.
+    pub trim: Option<Trim>,
+}
+
+/// Where a packet was trimmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trim {
+    Fabric,
+    /// At the receiver's own link, which no other route avoids.
+    LastHop,
 }
 
 impl Arrival {
@@ -224,6 +235,6 @@ pub trait PacketSource<S> {
     /// Whether the rest of a message should be left unsent.
     fn is_abandoned(&self, handle: Handle) -> bool;
 
-    /// Appends the upper layer's headers and the payload.
-    fn write(&mut self, chunk: Chunk, sink: &mut S);
+    /// Appends the upper layer's headers, and `part` of the chunk's payload.
+    fn write(&mut self, chunk: Chunk, part: Range<u32>, sink: &mut S);
 }

@@ -1,20 +1,22 @@
 //! Packets out.
 
 use uet_wire::pds::{
-    Ack, Control, ControlType, Flags, MPR_UNIT, Nack, NackCode, NextHeader, NsccState, PacketType,
-    Prologue, Request, Sack,
+    Ack, Control, ControlType, Flags, Fragment, MPR_UNIT, Nack, NackCode, NextHeader, NsccState,
+    PacketType, Prologue, Request, Sack,
 };
 use uet_wire::{PdcId, Psn, U24};
 use zerocopy::IntoBytes;
 
+use crate::hold::Hold;
 use crate::pdc::{Pdc, Phase, Role};
 use crate::receiver::{PendingAck, Urgency};
 use crate::sender::Packet;
-use crate::{Config, Entropy, Instant, PacketSink, PacketSource, Path, PdcHandle, Pds, WINDOW};
+use crate::{
+    Config, Entropy, Instant, PacketSink, PacketSource, Path, PdcHandle, Pds, PortId, WINDOW,
+};
 
-/// One PDC's turn ends at what a single segmented UDP send can carry.
+/// The most packets that a segmented UDP send can carry.
 const BURST_PACKETS: u32 = 64;
-const BURST_BYTES: u32 = 65_000;
 /// Replies beyond this many are dropped, as the network might have done.
 const MAX_REPLIES: usize = 1024;
 const SACK_BITS: u32 = 64;
@@ -34,12 +36,29 @@ pub enum AckPolicy {
 pub(crate) struct Outbox {
     pub acks_now: Vec<PdcHandle>,
     pub acks_soon: Vec<PdcHandle>,
-    nacks: Vec<(Path, Nack)>,
-    close_acks: Vec<(Path, Ack)>,
+    pub acks_delayed: Vec<PdcHandle>,
+    nacks: Vec<(Path, Entropy, Nack)>,
+    close_acks: Vec<(Path, Entropy, Ack)>,
 }
 
 impl Outbox {
-    pub fn nack(&mut self, path: Path, source: PdcId, request: &Request, code: NackCode) {
+    /// Turns back a packet of `pdc`.
+    pub fn nack(&mut self, pdc: &Pdc, request: &Request, code: NackCode) {
+        self.push_nack((pdc.path, pdc.reply_route.entropy), pdc.id, request, code);
+    }
+
+    /// Turns back a packet that has no PDC.
+    pub fn nack_stray(&mut self, path: Path, request: &Request, code: NackCode) {
+        self.push_nack((path, Entropy::HOME), PdcId::NONE, request, code);
+    }
+
+    fn push_nack(
+        &mut self,
+        (path, entropy): (Path, Entropy),
+        source: PdcId,
+        request: &Request,
+        code: NackCode,
+    ) {
         let flags = request.prologue.flags() & Flags::RETX;
         let nack = Nack {
             prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, flags),
@@ -50,20 +69,17 @@ impl Outbox {
             ..Nack::default()
         };
         if self.nacks.len() < MAX_REPLIES {
-            self.nacks.push((path, nack));
+            self.nacks.push((path, entropy, nack));
         }
     }
 
     pub fn acknowledge_close(&mut self, pdc: &Pdc, psn: Psn) {
         let prologue = Prologue::new(PacketType::ACK, NextHeader::NONE, Flags::empty());
-        self.close_acks
-            .push((pdc.path, pdc.ack_header(prologue, psn, 0)));
-    }
-}
-
-impl Config {
-    pub(crate) fn entropy_after(&self, entropy: Entropy) -> Entropy {
-        Entropy((entropy.0 + 1) % self.entropies.max(1))
+        self.close_acks.push((
+            pdc.path,
+            pdc.reply_route.entropy,
+            pdc.ack_header(prologue, psn, 0),
+        ));
     }
 }
 
@@ -97,6 +113,7 @@ impl Pds {
         source: &mut impl PacketSource<S>,
         sink: &mut S,
     ) {
+        let mut last_burst = None;
         for _ in 0..bursts {
             let Some(handle) = self.ready.pop_front() else {
                 break;
@@ -107,36 +124,54 @@ impl Pds {
             pdc.scheduled = false;
             self.counters.resends += pdc.send_burst(now, &self.config, source, sink);
             self.counters.probes += u64::from(pdc.due.probe);
-            pdc.send_controls(sink);
+            pdc.send_controls(
+                |port| self.port_numbers.get(&port).copied().unwrap_or(0),
+                sink,
+            );
+            last_burst = Some(pdc.path);
             self.reschedule(handle);
         }
-        self.send_acks(now, acks, sink);
+        self.send_acks(now, acks, last_burst, sink);
         self.counters.tx_nacks += self.outbox.nacks.len() as u64;
-        for (path, nack) in self.outbox.nacks.drain(..) {
-            send(sink, &path, Entropy::HOME, &[nack.as_bytes()]);
+        for (path, entropy, nack) in self.outbox.nacks.drain(..) {
+            send(sink, &path, entropy, &[nack.as_bytes()]);
         }
-        for (path, ack) in self.outbox.close_acks.drain(..) {
-            send(sink, &path, Entropy::HOME, &[ack.as_bytes()]);
+        for (path, entropy, ack) in self.outbox.close_acks.drain(..) {
+            send(sink, &path, entropy, &[ack.as_bytes()]);
         }
     }
 
-    fn send_acks(&mut self, now: Instant, policy: AckPolicy, sink: &mut impl PacketSink) {
+    fn send_acks(
+        &mut self,
+        now: Instant,
+        policy: AckPolicy,
+        mut last_burst: Option<Path>,
+        sink: &mut impl PacketSink,
+    ) {
         let outbox = &mut self.outbox;
         if policy != AckPolicy::Hold {
             outbox.acks_now.append(&mut outbox.acks_soon);
         }
         if policy == AckPolicy::Flush {
-            let delayed = self
-                .table
-                .iter()
-                .filter(|(_, pdc)| pdc.receiver.ack.urgency == Urgency::Delayed);
-            outbox.acks_now.extend(delayed.map(|(handle, _)| handle));
+            for handle in outbox.acks_delayed.drain(..) {
+                if let Some(pdc) = self.table.get_mut(handle) {
+                    pdc.receiver.listed = false;
+                    outbox.acks_now.push(handle);
+                }
+            }
         }
         for handle in outbox.acks_now.drain(..) {
             if let Some(pdc) = self.table.get_mut(handle)
                 && pdc.receiver.ack.urgency != Urgency::None
             {
-                self.counters.tx_acks += pdc.send_acks(now, sink);
+                // An ACK that follows a burst to its peer shares that burst's route, and so its send.
+                last_burst.take_if(|path| *path != pdc.path);
+                let entropy = if last_burst.is_some() {
+                    Entropy::ANY
+                } else {
+                    pdc.reply_route.entropy
+                };
+                self.counters.tx_acks += pdc.send_acks(now, entropy, &self.hold, sink);
             }
         }
     }
@@ -151,30 +186,73 @@ impl Pdc {
         source: &mut impl PacketSource<S>,
         sink: &mut S,
     ) -> u64 {
-        if self.peer_id.is_some() && !self.sends_in_order() && self.sender.has_bulk() {
-            self.routes.data = config.entropy_after(self.routes.data);
+        // Unless it knows it, the target learns the home port from a syn's source port.
+        let any_route = self.peer_id.is_some() || config.fabric.common_port.is_some();
+        if any_route && !self.sends_in_order() && self.sender.has_bulk() {
+            self.sender.routes.spray(now);
         }
-        // The target learns the home port from a syn's source port.
-        let entropy = if self.peer_id.is_some() {
-            self.routes.data
+        let entropy = if any_route {
+            self.sender.routes.current
         } else {
             Entropy::HOME
         };
-        let (mut packets, mut bytes, mut resends) = (0, 0, 0);
+        let (mut packets, mut bytes, mut resends, mut last) = (0, 0, 0, None);
         while self.sender.can_send()
             && let Some((psn, packet)) = self.sender.send(now, entropy, |h| source.is_abandoned(h))
         {
-            sink.begin(&self.path, entropy);
-            sink.put(self.request_header(psn, &packet).as_bytes());
-            source.write(packet.chunk, sink);
-            sink.end();
-            resends += u64::from(packet.resent);
-            (packets, bytes) = (packets + 1, bytes + u32::from(packet.size));
-            if packets == BURST_PACKETS || bytes + u32::from(packet.size) > BURST_BYTES {
+            let header = self.request_header(psn, &packet);
+            if packet.payload > self.sender.mtu.payload_size(now) {
+                self.send_in_pieces(header, &packet, entropy, source, sink);
+            } else {
+                sink.begin(&self.path, entropy);
+                sink.put(header.as_bytes());
+                source.write(packet.chunk, 0..packet.payload.into(), sink);
+                sink.end();
+            }
+            resends += u64::from(packet.is_resent());
+            (packets, bytes, last) = (packets + 1, bytes + packet.size(), Some(psn));
+            if packets == BURST_PACKETS || bytes + packet.size() > config.fabric.burst {
                 break;
             }
         }
+        if let Some(last) = last {
+            self.sender.end_burst(last);
+        }
         resends
+    }
+
+    #[cold]
+    fn send_in_pieces<S: PacketSink>(
+        &self,
+        mut header: Request,
+        packet: &Packet,
+        entropy: Entropy,
+        source: &mut impl PacketSource<S>,
+        sink: &mut S,
+    ) {
+        header.prologue = Prologue::new(
+            header.prologue.kind(),
+            NextHeader::FRAGMENT,
+            header.prologue.flags(),
+        );
+        for (index, start) in (0..packet.payload)
+            .step_by(Fragment::PAYLOAD.into())
+            .enumerate()
+        {
+            let fragment = Fragment {
+                next_header: packet.next_header,
+                header_size: packet.header_size,
+                index: index as u8,
+                reserved: 0,
+                payload_length: packet.payload.into(),
+            };
+            sink.begin(&self.path, entropy);
+            sink.put(header.as_bytes());
+            sink.put(fragment.as_bytes());
+            let end = packet.payload.min(start + Fragment::PAYLOAD);
+            source.write(packet.chunk, start.into()..end.into(), sink);
+            sink.end();
+        }
     }
 
     fn request_header(&mut self, psn: Psn, packet: &Packet) -> Request {
@@ -184,7 +262,7 @@ impl Pdc {
             PacketType::RUD_REQ
         };
         let mut flags = Flags::empty();
-        flags.set(Flags::RETX, packet.resent);
+        flags.set(Flags::RETX, packet.is_resent());
         flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(packet));
         flags.set(Flags::SYN, self.peer_id.is_none());
         Request {
@@ -199,19 +277,19 @@ impl Pdc {
         }
     }
 
-    fn send_controls(&mut self, sink: &mut impl PacketSink) {
+    fn send_controls(&mut self, port_number: impl Fn(PortId) -> u16, sink: &mut impl PacketSink) {
         let due = std::mem::take(&mut self.due);
         let opaque = due.probe.then(|| self.sender.start_probe());
         if std::mem::take(&mut self.sender.clear_due) {
             self.send_control(ControlType::CLEAR_COMMAND, 0, self.sender.clear_psn(), sink);
         }
         if let Some(opaque) = opaque {
-            self.send_control(
-                ControlType::PROBE,
-                opaque,
-                self.sender.clear_psn() + 1,
-                sink,
-            );
+            // A probe with syn may take any route, so it says where the answer is to go.
+            let payload = match self.peer_id {
+                Some(_) => self.sender.clear_psn() + 1,
+                None => Psn(port_number(self.path.local).into()),
+            };
+            self.send_control(ControlType::PROBE, opaque, payload, sink);
         }
         if due.close {
             self.send_control(ControlType::CLOSE_COMMAND, 0, Psn(0), sink);
@@ -225,40 +303,57 @@ impl Pdc {
         payload: Psn,
         sink: &mut impl PacketSink,
     ) {
-        let Some(peer) = self.peer_id else { return };
-        let psn = if kind == ControlType::CLOSE_COMMAND {
-            self.sender.next_psn()
-        } else {
-            Psn(0)
+        let psn = match (kind, self.peer_id) {
+            (ControlType::PROBE, None) => self.start,
+            (_, None) => return,
+            (ControlType::CLOSE_COMMAND, _) => self.sender.next_psn(),
+            _ => Psn(0),
         };
         // A NACK echoes retx, which keeps it from passing for that of a request's first copy.
         let mut flags = Flags::RETX;
         flags.set(Flags::ACK_REQUEST, kind != ControlType::CLEAR_COMMAND);
+        flags.set(Flags::SYN, self.peer_id.is_none());
+        flags.set(
+            Flags::IS_ROD,
+            self.peer_id.is_none() && self.sends_in_order(),
+        );
         let request = Request {
             prologue: Prologue::control(kind, flags),
             clear_psn_offset: (opaque as i16).into(),
             psn: psn.0.into(),
             spdcid: self.id.0.into(),
-            dpdcid: peer.0.into(),
+            dpdcid: self.peer_id.unwrap_or_default().0.into(),
         };
         let control = Control {
             request,
             payload: payload.0.into(),
         };
-        send(sink, &self.path, self.routes.data, &[control.as_bytes()]);
+        send(
+            sink,
+            &self.path,
+            self.sender.routes.current,
+            &[control.as_bytes()],
+        );
     }
 
     /// Sends an ACK for each response that is due, and as many more as the news needs bitmaps.
     /// Returns how many that made.
-    fn send_acks(&mut self, now: Instant, sink: &mut impl PacketSink) -> u64 {
-        let pending = std::mem::take(&mut self.receiver.ack);
+    fn send_acks(
+        &mut self,
+        now: Instant,
+        entropy: Entropy,
+        hold: &Hold,
+        sink: &mut impl PacketSink,
+    ) -> u64 {
+        let mut pending = std::mem::take(&mut self.receiver.ack);
+        pending.back_pressure = self.receiver.back_pressure(hold);
         let mut count = 0;
         for position in 0..self.receiver.stored.len() {
             if std::mem::take(&mut self.receiver.stored[position].due) {
                 let stored = &self.receiver.stored[position];
                 let response = (stored.response.next_header(), stored.response.bytes());
                 let only = PendingAck::for_response(stored.psn, &pending);
-                self.send_ack(now, &only, stored.psn, response, sink);
+                self.send_ack(now, entropy, &only, stored.psn, response, sink);
                 count += 1;
             }
         }
@@ -273,6 +368,7 @@ impl Pdc {
         while base.is_before(newest) {
             self.send_ack(
                 now,
+                entropy,
                 &pending.without_probe(),
                 base,
                 (NextHeader::NONE, &[]),
@@ -286,13 +382,14 @@ impl Pdc {
             }
             _ => (NextHeader::NONE, &[][..]),
         };
-        self.send_ack(now, &pending, newest, response, sink);
+        self.send_ack(now, entropy, &pending, newest, response, sink);
         count + 1
     }
 
     fn send_ack(
         &self,
         now: Instant,
+        entropy: Entropy,
         pending: &PendingAck,
         sack_base: Psn,
         (next_header, response): (NextHeader, &[u8]),
@@ -329,15 +426,11 @@ impl Pdc {
         };
         let state = NsccState {
             service_time: pending.service_time(now).into(),
-            back_pressure: 0,
+            back_pressure: pending.back_pressure,
             rcvd_bytes: U24::new(receiver.received_bytes.div_ceil(256) as u32),
             ooo_count: receiver.out_of_order_count().into(),
         };
-        let entropy = if self.routes.acks == Entropy::HOME {
-            Entropy::ANY
-        } else {
-            self.routes.acks
-        };
+
         send(
             sink,
             &self.path,

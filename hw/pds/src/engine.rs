@@ -1,18 +1,21 @@
 //! All the PDCs of one NIC. Receiving is in `ingress`, sending in `egress`, timers in `lifetime`.
 
 use std::collections::VecDeque;
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use hashbrown::HashMap;
 use uet_wire::Psn;
 
 use crate::egress::Outbox;
+use crate::fragments::Reassembly;
 use crate::hold::Hold;
 use crate::pdc::{Pdc, Role};
 use crate::receiver::Urgency;
 use crate::table::Table;
 use crate::timers::Timers;
-use crate::{Instant, Message, Mode, Path, PdcHandle};
+use crate::{Fabric, Instant, Message, Mode, Path, PdcHandle, PortId};
 
 /// What the sublayer is told about its host and its fabric.
 #[derive(Clone, Debug)]
@@ -27,6 +30,7 @@ pub struct Config {
     pub max_held: usize,
     /// How many entropy values the link offers, the home port's included.
     pub entropies: u16,
+    pub fabric: Fabric,
     /// Seeds PDC ids and Start_PSNs, which must differ from one run of a process to the next.
     pub seed: u64,
     /// Where Start_PSNs are drawn from. Only a test of wrap-around narrows it.
@@ -41,6 +45,7 @@ impl Config {
             max_window: 2 << 20,
             max_held: 32 << 20,
             entropies: 8,
+            fabric: Fabric::SOCKETS,
             seed,
             start_psns: 0..=u32::MAX,
         }
@@ -74,6 +79,9 @@ pub struct Pds {
     pub(crate) table: Table,
     pub(crate) timers: Timers,
     pub(crate) hold: Hold,
+    pub(crate) port_numbers: HashMap<PortId, u16>,
+    pub(crate) reassembly: Reassembly,
+
     /// PDCs with something to send, served in turn.
     pub(crate) ready: VecDeque<PdcHandle>,
     pub(crate) outbox: Outbox,
@@ -87,6 +95,8 @@ impl Pds {
             table: Table::default(),
             timers: Timers::default(),
             hold: Hold::new(config.max_held),
+            reassembly: Reassembly::default(),
+            port_numbers: HashMap::new(),
             ready: VecDeque::new(),
             outbox: Outbox::default(),
             rng: fastrand::Rng::with_seed(config.seed),
@@ -97,6 +107,11 @@ impl Pds {
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// Must precede the first PDC of a home port.
+    pub fn set_port_number(&mut self, port: PortId, number: u16) {
+        self.port_numbers.insert(port, number);
     }
 
     pub fn counters(&self) -> &Counters {
@@ -142,18 +157,26 @@ impl Pds {
 
     /// The payload bytes in each packet, or 0 if that has not been set.
     pub fn payload_size(&self, pdc: PdcHandle) -> u16 {
-        self.table[pdc].sender.payload_size
+        self.table[pdc].sender.mtu.route
+    }
+
+    /// The congestion windows of the PDCs that have something to send.
+    pub fn windows(&self) -> impl Iterator<Item = u32> {
+        let senders = self.table.iter().map(|(_, pdc)| &pdc.sender);
+        senders
+            .filter(|sender| !sender.is_idle())
+            .map(|sender| sender.congestion.window())
     }
 
     /// Must precede the PDC's first message.
     pub fn set_payload_size(&mut self, pdc: PdcHandle, size: u16) {
-        self.table[pdc].sender.payload_size = size;
+        self.table[pdc].sender.mtu.route = size;
     }
 
     /// Queues a request on an initiator's PDC, or read data on a target's.
     pub fn submit(&mut self, now: Instant, handle: PdcHandle, message: Message) {
         let pdc = &mut self.table[handle];
-        debug_assert!(pdc.sender.payload_size > 0);
+        debug_assert!(pdc.sender.mtu.route > 0);
         if pdc.sender.is_idle() {
             pdc.heard(now);
             pdc.progressed(now);
@@ -187,8 +210,11 @@ impl Pds {
         match urgency {
             Urgency::None => {}
             Urgency::Delayed => {
-                receiver.ack.since = now;
+                receiver.ack.due_at = now + self.config.fabric.ack_delay;
                 self.timers.fire_by(handle, receiver.deadline());
+                if !std::mem::replace(&mut receiver.listed, true) {
+                    self.outbox.acks_delayed.push(handle);
+                }
             }
             Urgency::Soon => self.outbox.acks_soon.push(handle),
             Urgency::Now => self.outbox.acks_now.push(handle),

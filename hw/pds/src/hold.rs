@@ -50,6 +50,15 @@ impl Hold {
         stored < RESPONSES_PER_PDC || self.responses < MAX_RESPONSES
     }
 
+    /// How hard to push senders back: from 0 with half the room left to 127 with none.
+    pub fn pressure(&self) -> u8 {
+        let half = self.max_bytes / 2;
+        match self.bytes.checked_sub(half) {
+            Some(excess @ 1..) => (excess * 127 / (half + 1)).min(127) as u8,
+            _ => 0,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.bytes == 0 && self.responses == 0
     }

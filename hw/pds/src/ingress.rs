@@ -5,13 +5,14 @@ use uet_wire::pds::{
 };
 use uet_wire::{PdcId, Psn};
 
+use crate::fragments::Joined;
 use crate::pdc::{Pdc, Phase, Role};
 use crate::receiver::{Held, Novelty, Urgency};
 use crate::sender::Feedback;
 use crate::table::{SynKey, SynLookup};
 use crate::{
-    Arrival, Cause, Delivery, GuaranteedResponse, Instant, Mode, PdcHandle, Pds, Upper, Verdict,
-    WINDOW,
+    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, Instant, Mode, PdcHandle, Pds, Trim,
+    Upper, Verdict, WINDOW,
 };
 
 /// A request or control packet that has found its PDC.
@@ -33,6 +34,14 @@ impl Pds {
         (header, body): (Header<'_>, &[u8]),
         upper: &mut impl Upper,
     ) {
+        let mut arrival = *arrival;
+        if let Some(port) = self.config.fabric.common_port {
+            arrival.source.set_port(port);
+        }
+        let arrival = &arrival;
+        if let Some(trim) = arrival.trim {
+            return self.on_trimmed(arrival, header, trim);
+        }
         match header {
             Header::Request(request, _) => {
                 if let Some(pdc) = self.find_or_open(now, arrival, request) {
@@ -43,7 +52,10 @@ impl Pds {
                         marked: arrival.marked,
                     };
                     self.on_clear(incoming, request.clear_psn());
-                    self.on_request(incoming, request.prologue.next_header(), body, upper);
+                    match request.prologue.next_header() {
+                        NextHeader::FRAGMENT => self.on_fragment(incoming, body, upper),
+                        next_header => self.on_request(incoming, next_header, body, upper),
+                    }
                 }
             }
             Header::Ack(ack, sack, state) => {
@@ -62,6 +74,46 @@ impl Pds {
             Header::Nack(nack) => self.on_nack(now, arrival, nack, upper),
             Header::Control(control) => self.on_control(now, arrival, control, upper),
             Header::Rudi(_) | Header::Uud(_) => self.counters.drop_malformed += 1,
+        }
+    }
+
+    /// Asks for a trimmed request again. Nothing has checked it, so it changes no state.
+    #[cold]
+    fn on_trimmed(&mut self, arrival: &Arrival, header: Header<'_>, trim: Trim) {
+        let Header::Request(request, _) = header else {
+            return;
+        };
+        let code = if trim == Trim::LastHop {
+            NackCode::TRIMMED_LASTHOP
+        } else {
+            NackCode::TRIMMED
+        };
+        match request.destination() {
+            Destination::Syn { .. } => self.outbox.nack_stray(arrival.path(), request, code),
+            Destination::Open(id) => match self.table.by_id(id).map(|handle| &self.table[handle]) {
+                Some(pdc) if pdc.accepts(arrival, request.source()) => {
+                    self.outbox.nack(pdc, request, code)
+                }
+                _ => self.counters.drop_stale += 1,
+            },
+        }
+    }
+
+    #[cold]
+    fn on_fragment(&mut self, incoming: Incoming<'_>, body: &[u8], upper: &mut impl Upper) {
+        let (pdc, psn) = (incoming.pdc, incoming.request.psn());
+        if matches!(
+            self.table[pdc].receiver.novelty(psn),
+            Novelty::Duplicate | Novelty::OutOfWindow
+        ) {
+            return self.on_request(incoming, NextHeader::NONE, &[], upper);
+        }
+        match self.reassembly.add(incoming.now, (pdc, psn), body) {
+            Joined::Whole(next_header, body) => {
+                self.on_request(incoming, next_header, &body, upper)
+            }
+            Joined::Incomplete => {}
+            Joined::Malformed => self.counters.drop_malformed += 1,
         }
     }
 
@@ -96,7 +148,7 @@ impl Pds {
             }
             Err(code) => {
                 self.counters.drop_stale += 1;
-                self.outbox.nack(arrival.path(), PdcId::NONE, request, code);
+                self.outbox.nack_stray(arrival.path(), request, code);
                 None
             }
         }
@@ -190,7 +242,8 @@ impl Pds {
             Novelty::Duplicate => {
                 self.counters.drop_duplicate += 1;
                 pdc.receiver.replay(psn);
-                pdc.receiver.name(now, psn, flags, marked);
+                pdc.receiver
+                    .name(now, psn, flags, marked, &self.config.fabric);
                 return self.want_ack(now, handle, Urgency::Now);
             }
             _ if novelty == Novelty::OutOfWindow || pdc.phase == Phase::Closing => {
@@ -215,7 +268,7 @@ impl Pds {
         let receiver = &mut self.table[handle].receiver;
         let had_gap = receiver.next() != receiver.end();
         receiver.record(psn, size_of::<Request>() + body.len());
-        let urgency = receiver.name(now, psn, flags, marked);
+        let urgency = receiver.name(now, psn, flags, marked, &self.config.fabric);
         let urgency = if had_gap || novelty == Novelty::Early {
             Urgency::Now
         } else {
@@ -269,8 +322,7 @@ impl Pds {
             Verdict::Busy => {
                 let pdc = &self.table[handle];
                 self.counters.drop_no_resource += 1;
-                self.outbox
-                    .nack(pdc.path, pdc.id, request, NackCode::NO_RESOURCE);
+                self.outbox.nack(pdc, request, NackCode::NO_RESOURCE);
             }
         }
         true
@@ -316,7 +368,11 @@ impl Pds {
         if kind.name().is_none() {
             return self.counters.drop_malformed += 1;
         }
-        let Some(handle) = self.find_or_open(now, arrival, request) else {
+        let mut arrival = *arrival;
+        if kind == ControlType::PROBE && request.prologue.has(Flags::SYN) {
+            arrival.source.set_port(control.payload.get() as u16);
+        }
+        let Some(handle) = self.find_or_open(now, &arrival, request) else {
             return;
         };
         let incoming = Incoming {
@@ -339,25 +395,25 @@ impl Pds {
             {
                 self.on_request(incoming, NextHeader::NONE, &[], upper);
             }
-            ControlType::ACK_REQUEST => {
-                self.outbox
-                    .nack(pdc.path, pdc.id, request, NackCode::PKT_NOT_RCVD)
-            }
+            ControlType::ACK_REQUEST => self.outbox.nack(pdc, request, NackCode::PKT_NOT_RCVD),
             ControlType::CLEAR_COMMAND => self.on_clear(incoming, Psn(control.payload.get())),
             ControlType::CLEAR_REQUEST => {
                 pdc.sender.clear_due = true;
                 self.schedule(handle);
             }
             ControlType::CLOSE_COMMAND => self.on_close_command(now, handle, request.psn(), upper),
-            ControlType::PROBE => self.on_probe(now, handle, control.probe_opaque()),
+            ControlType::PROBE => self.on_probe(now, handle, control),
             _ => {}
         }
     }
 
-    fn on_probe(&mut self, now: Instant, handle: PdcHandle, opaque: u16) {
-        let pdc = &mut self.table[handle];
-        if pdc.routes.last_probe.replace(opaque) == Some(opaque) {
-            pdc.routes.acks = self.config.entropy_after(pdc.routes.acks);
+    fn on_probe(&mut self, now: Instant, handle: PdcHandle, probe: &Control) {
+        let (pdc, opaque) = (&mut self.table[handle], probe.probe_opaque());
+        let route = &mut pdc.reply_route;
+        if route.last_probe.replace(opaque) == Some(opaque)
+            || probe.request.prologue.has(Flags::SYN)
+        {
+            route.entropy = Entropy((route.entropy.0 + 1) % self.config.entropies.max(1));
         }
         pdc.receiver.answer_probe(opaque);
         self.want_ack(now, handle, Urgency::Now);
@@ -389,8 +445,10 @@ impl Pds {
         pdc.peer_id = Some(source);
         pdc.heard(now);
         let before = pdc.sender.clear_psn();
-        pdc.sender.on_ack(now, feedback, upper);
-        if pdc.sender.clear_psn() != before || pdc.sender.can_send() {
+        pdc.sender.on_ack(now, &self.config, feedback, upper);
+        if pdc.sender.clear_psn() != before
+            || (pdc.sender.can_send() && !pdc.sender.mtu.is_doubtful())
+        {
             pdc.progressed(now);
         }
         if pdc.role == Role::Initiator
@@ -437,8 +495,10 @@ impl Pds {
             | NackCode::NO_GTD_DEL_AVAIL
             | NackCode::NO_SES_MSG_AVAIL
             | NackCode::NO_RESOURCE
-            | NackCode::RCVD_SES_PROCG => pdc.sender.on_busy(now, psn),
-            _ => pdc.sender.on_dropped(psn),
+            | NackCode::RCVD_SES_PROCG => pdc.sender.on_busy(now, &self.config, psn),
+            NackCode::TRIMMED => pdc.sender.on_trimmed(now, psn, Trim::Fabric),
+            NackCode::TRIMMED_LASTHOP => pdc.sender.on_trimmed(now, psn, Trim::LastHop),
+            _ => pdc.sender.on_dropped(now, &self.config, psn),
         }
         pdc.progressed(now);
         self.reschedule(handle);

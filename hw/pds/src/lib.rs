@@ -9,11 +9,14 @@ mod boundary;
 mod congestion;
 mod egress;
 mod engine;
+mod fabric;
+mod fragments;
 mod hold;
 mod ingress;
 mod lifetime;
 mod pdc;
 mod receiver;
+mod routes;
 mod rtt;
 mod sender;
 mod table;
@@ -22,10 +25,11 @@ mod timers;
 
 pub use boundary::{
     Arrival, Cause, Chunk, Delivery, Entropy, Fate, GuaranteedResponse, Handle, Message, Mode,
-    PacketSink, PacketSource, Path, PdcHandle, PortId, Upper, Verdict,
+    PacketSink, PacketSource, Path, PdcHandle, PortId, Trim, Upper, Verdict,
 };
 pub use egress::AckPolicy;
 pub use engine::{Config, Counters, Pds};
+pub use fabric::Fabric;
 pub use time::Instant;
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.

@@ -1,6 +1,6 @@
 //! Timers, and how a PDC ends: by a close, by silence, or on proof that the peer is gone.
 
-use uet_wire::pds::{Flags, Header};
+use uet_wire::pds::{Flags, Header, NextHeader};
 use uet_wire::{PdcId, Psn};
 
 use crate::pdc::{Phase, Role};
@@ -20,7 +20,7 @@ impl Pds {
     pub fn on_timeout(&mut self, now: Instant, upper: &mut impl Upper) {
         while let Some(handle) = self.timers.pop_due(now) {
             let pdc = &mut self.table[handle];
-            pdc.sender.on_timer(now);
+            pdc.sender.on_timer(now, &self.config);
             let retry = pdc.retry_deadline(&self.config) <= now;
             if pdc.receiver.deadline() <= now {
                 self.want_ack(now, handle, Urgency::Now);
@@ -67,14 +67,17 @@ impl Pds {
         if tried && now - liveness.silent_since >= self.config.timeout {
             return self.fail(now, handle, Cause::Silence, None, upper);
         }
-        if liveness.unanswered > 0 {
-            pdc.routes.data = self.config.entropy_after(pdc.routes.data);
+        if pdc.sender.mtu.is_hopeless(now, self.config.timeout) {
+            return self.fail(now, handle, Cause::PathMtu, None, upper);
         }
+        if liveness.unanswered > 0 {
+            pdc.sender.routes.on_silence(now);
+        }
+        // A syn request has one route, so if it goes unanswered twice a probe tries the others.
+        pdc.due.probe = pdc.peer_id.is_some() || liveness.unanswered > 0;
         liveness.attempts = liveness.attempts.saturating_add(1);
         liveness.unanswered = liveness.unanswered.saturating_add(1);
-        if pdc.peer_id.is_some() {
-            pdc.due.probe = true;
-        } else {
+        if pdc.peer_id.is_none() {
             self.counters.timeouts += 1;
             pdc.sender.resend_oldest();
         }
@@ -188,6 +191,37 @@ impl Pds {
         }
     }
 
+    /// The host reports that `packet` is too large for `path`, which takes `payload_size` bytes.
+    pub fn on_oversized(
+        &mut self,
+        now: Instant,
+        path: &Path,
+        packet: &[u8],
+        payload_size: u16,
+        upper: &mut impl Upper,
+    ) {
+        let Ok((Header::Request(request, _), _)) = Header::parse(packet) else {
+            return;
+        };
+        let Some(handle) = self
+            .table
+            .by_id(request.source())
+            .filter(|&h| self.table[h].path == *path)
+        else {
+            return;
+        };
+        let is_piece = request.prologue.next_header() == NextHeader::FRAGMENT;
+        if !is_piece
+            && self.table[handle]
+                .sender
+                .on_oversized(now, request.psn(), payload_size)
+        {
+            self.reschedule(handle);
+        } else {
+            self.fail(now, handle, Cause::PathMtu, None, upper);
+        }
+    }
+
     /// Fails a PDC with every message on it. For `refused`, see `Sender::fail`.
     pub fn fail(
         &mut self,
@@ -217,5 +251,9 @@ impl Pds {
             .table
             .remove(handle, now, now + 2 * self.config.timeout);
         pdc.receiver.release(&mut self.hold);
+        self.reassembly.forget(handle);
+        if pdc.receiver.listed {
+            self.outbox.acks_delayed.retain(|&listed| listed != handle);
+        }
     }
 }

@@ -1,17 +1,10 @@
 //! One packet delivery context: two directions, and what they share.
 
-use std::time::Duration;
-
 use uet_wire::{PdcId, Psn};
 
-use crate::receiver::{ACK_DELAY, Receiver};
+use crate::receiver::Receiver;
 use crate::sender::Sender;
 use crate::{Arrival, Config, Entropy, Instant, Mode, Path};
-
-/// Added to the probe interval for the time that a peer's poll loop may take.
-const PROBE_MARGIN: Duration = Duration::from_micros(50);
-/// The shortest wait before a blind resend. A peer whose application is away answers sooner.
-const MIN_RESEND_TIMEOUT: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -50,11 +43,10 @@ pub(crate) struct Liveness {
     pub unanswered: u8,
 }
 
-/// The entropy values in use. Each moves on when its route seems dead.
+/// The route of ACKs and NACKs, which moves on when the peer shows that they do not arrive.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Routes {
-    pub data: Entropy,
-    pub acks: Entropy,
+pub(crate) struct ReplyRoute {
+    pub entropy: Entropy,
     /// The last probe received, to recognise one that is repeated because its answer was lost.
     pub last_probe: Option<u16>,
 }
@@ -71,7 +63,7 @@ pub(crate) struct Pdc {
     pub sender: Sender,
     pub receiver: Receiver,
     pub liveness: Liveness,
-    pub routes: Routes,
+    pub reply_route: ReplyRoute,
     pub due: Due,
     /// It is in the engine's list of PDCs with something to send.
     pub scheduled: bool,
@@ -94,7 +86,7 @@ impl Pdc {
             id: PdcId::NONE,
             peer_id: None,
             start,
-            sender: Sender::new(start, 0, config.max_window),
+            sender: Sender::new(start, config),
             receiver: Receiver::new(start),
             liveness: Liveness {
                 silent_since: now,
@@ -102,9 +94,8 @@ impl Pdc {
                 attempts: 0,
                 unanswered: 0,
             },
-            routes: Routes {
-                data: Entropy::HOME,
-                acks: Entropy::HOME,
+            reply_route: ReplyRoute {
+                entropy: Entropy::HOME,
                 last_probe: None,
             },
             due: Due::default(),
@@ -144,14 +135,14 @@ impl Pdc {
 
     /// When to ask again, if the peer owes an answer.
     pub fn retry_deadline(&self, config: &Config) -> Instant {
-        let patience = self.sender.rtt.patience() + ACK_DELAY + PROBE_MARGIN;
+        let patience = self.sender.rtt.patience(&config.fabric);
         let first = match self.phase {
             Phase::Open | Phase::Draining if self.sender.awaits_peer() => match self.peer_id {
                 Some(_) => patience,
-                None => patience.max(MIN_RESEND_TIMEOUT),
+                None => patience.max(config.fabric.resend_timeout),
             },
-            Phase::Draining if self.role == Role::Target => MIN_RESEND_TIMEOUT,
-            Phase::Closing => MIN_RESEND_TIMEOUT,
+            Phase::Draining if self.role == Role::Target => config.fabric.resend_timeout,
+            Phase::Closing => config.fabric.resend_timeout,
             Phase::Open | Phase::Draining => config.watch_interval(),
         };
         // Doubling every second attempt keeps recovery quick when loss is heavy.

@@ -1,20 +1,19 @@
 //! The receiving direction of a PDC: which PSNs have arrived, and what the peer must be told.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use uet_wire::Psn;
 use uet_wire::pds::{Flags, NextHeader};
 use uet_wire::ses::Response;
 
+use crate::congestion::Report;
 use crate::hold::Hold;
-use crate::{GuaranteedResponse, Instant, WINDOW};
+use crate::{Fabric, GuaranteedResponse, Instant, WINDOW};
 
-/// How long an ACK that nobody waits for is put off, in the hope of covering more packets.
-pub(crate) const ACK_DELAY: Duration = Duration::from_micros(250);
-/// After this many packets, or [`ACK_BYTES`], an ACK goes out at the next opportunity.
+/// After this many packets an ACK goes out at the next opportunity, and after this many full
+/// bursts at once.
 const ACK_PACKETS: u32 = 256;
-const ACK_BYTES: u32 = 256 * 1024;
+const ACK_BURSTS: u32 = 4;
 /// What congestion control adds to a packet's UDP payload: the UDP header and 40 bytes.
 pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
 
@@ -27,7 +26,7 @@ const PROBE_REPLAYS: usize = 32;
 pub(crate) enum Urgency {
     #[default]
     None,
-    /// Within [`ACK_DELAY`].
+    /// Within the fabric's ACK delay.
     Delayed,
     /// With the application's reply, if it has one.
     Soon,
@@ -48,7 +47,7 @@ pub(crate) enum Novelty {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct PendingAck {
     pub urgency: Urgency,
-    pub since: Instant,
+    pub due_at: Instant,
     /// The packet to name, when it arrived, and its default response.
     pub psn: Psn,
     arrived: Option<Instant>,
@@ -58,6 +57,7 @@ pub(crate) struct PendingAck {
     /// The lowest PSN that a SACK bitmap must cover.
     pub sack_from: Option<Psn>,
     pub probe: Option<u16>,
+    pub back_pressure: u8,
     packets: u32,
     bytes: u32,
 }
@@ -71,6 +71,7 @@ impl PendingAck {
             Self {
                 psn,
                 sack_from: Some(psn),
+                back_pressure: pending.back_pressure,
                 ..Self::default()
             }
         }
@@ -131,6 +132,10 @@ pub(crate) struct Receiver {
     pub stored: VecDeque<Stored>,
     pub received_bytes: u64,
     pub ack: PendingAck,
+    /// It is in the list of PDCs that may have a delayed ACK.
+    pub listed: bool,
+    /// The last ACK pushed the sender back.
+    pushing: bool,
 }
 
 fn bit(psn: Psn) -> (usize, u64) {
@@ -147,6 +152,8 @@ impl Receiver {
             stored: VecDeque::new(),
             received_bytes: 0,
             ack: PendingAck::default(),
+            listed: false,
+            pushing: false,
         }
     }
 
@@ -288,7 +295,14 @@ impl Receiver {
     }
 
     /// Makes the next ACK name `psn`, and returns how urgent that is by itself.
-    pub fn name(&mut self, now: Instant, psn: Psn, flags: Flags, marked: bool) -> Urgency {
+    pub fn name(
+        &mut self,
+        now: Instant,
+        psn: Psn,
+        flags: Flags,
+        marked: bool,
+        fabric: &Fabric,
+    ) -> Urgency {
         let ack = &mut self.ack;
         (ack.psn, ack.arrived, ack.response) = (psn, Some(now), None);
         ack.sack_from = Some(ack.sack_from.map_or(psn, |from| from.earlier(psn)));
@@ -297,8 +311,11 @@ impl Receiver {
             ack.echo |= Flags::MARKED;
         }
         // Riding with a reply costs less than leaving alone when the delay is up.
-        let aging = ack.urgency == Urgency::Delayed && ack.since + ACK_DELAY * 3 / 4 <= now;
-        if marked || flags.intersects(Flags::RETX | Flags::SYN) || ack.bytes >= ACK_BYTES {
+        let aging = ack.urgency == Urgency::Delayed && ack.due_at <= now + fabric.ack_delay / 4;
+        if marked
+            || flags.intersects(Flags::RETX | Flags::SYN)
+            || ack.bytes > (ACK_BURSTS - 1) * fabric.burst + fabric.burst / 2
+        {
             Urgency::Now
         } else if flags.contains(Flags::ACK_REQUEST) || ack.packets >= ACK_PACKETS || aging {
             Urgency::Soon
@@ -307,10 +324,23 @@ impl Receiver {
         }
     }
 
+    /// The back-pressure field of the next ACKs. Only a PDC that takes room is pushed back.
+    pub fn back_pressure(&mut self, hold: &Hold) -> u8 {
+        let penalty = if self.held.is_empty() {
+            0
+        } else {
+            hold.pressure()
+        };
+        match std::mem::replace(&mut self.pushing, penalty > 0) {
+            true if penalty == 0 => Report::RESTORE,
+            _ => penalty,
+        }
+    }
+
     /// When a delayed ACK is due.
     pub fn deadline(&self) -> Instant {
         match self.ack.urgency {
-            Urgency::Delayed => self.ack.since + ACK_DELAY,
+            Urgency::Delayed => self.ack.due_at,
             _ => Instant::NEVER,
         }
     }

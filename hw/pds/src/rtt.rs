@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
-/// Assumed until the first sample.
-const INITIAL_NANOS: u64 = 1_000_000;
+use crate::Fabric;
+
+/// Assumed until the first sample, unless no path is that long.
+const INITIAL: Duration = Duration::from_millis(1);
+/// A sample and the estimate are brought within this factor of each other. A peer that was
+/// stopped for seconds must not slow the repair of the next loss.
+const OUTLIER: u64 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Rtt {
@@ -12,22 +17,23 @@ pub(crate) struct Rtt {
     measured: bool,
 }
 
-impl Default for Rtt {
-    fn default() -> Self {
+impl Rtt {
+    pub fn new(fabric: &Fabric) -> Self {
+        let smoothed = INITIAL.min(fabric.longest_round_trip).as_nanos() as u64;
         Self {
-            smoothed: INITIAL_NANOS,
-            variation: INITIAL_NANOS / 2,
+            smoothed,
+            variation: smoothed / 2,
             measured: false,
         }
     }
-}
 
-impl Rtt {
-    pub fn sample(&mut self, rtt: Duration) {
-        let rtt = rtt.as_nanos() as u64;
+    pub fn sample(&mut self, rtt: Duration, fabric: &Fabric) {
+        let (rtt, slack) = (rtt.as_nanos() as u64, fabric.host_delay.as_nanos() as u64);
         if self.measured {
-            self.variation = (3 * self.variation + self.smoothed.abs_diff(rtt)) / 4;
-            self.smoothed = (7 * self.smoothed + rtt) / 8;
+            let rtt = rtt.min(OUTLIER * (self.smoothed + slack));
+            let most = OUTLIER * (rtt + slack);
+            self.variation = ((3 * self.variation + self.smoothed.abs_diff(rtt)) / 4).min(most);
+            self.smoothed = ((7 * self.smoothed + rtt) / 8).min(most);
         } else {
             *self = Self {
                 smoothed: rtt,
@@ -37,13 +43,21 @@ impl Rtt {
         }
     }
 
-    /// How long an answer may reasonably take.
-    pub fn patience(&self) -> Duration {
-        Duration::from_nanos(self.smoothed + 4 * self.variation)
+    pub fn smoothed(&self) -> Duration {
+        Duration::from_nanos(self.smoothed)
     }
 
-    /// How long a packet that others have overtaken may still be on its way.
-    pub fn reorder_limit(&self) -> Duration {
-        Duration::from_nanos(self.smoothed + self.smoothed / 4 + self.variation)
+    /// How long an ACK may reasonably take, with the peer's delay and its poll loop.
+    pub fn patience(&self, fabric: &Fabric) -> Duration {
+        let ack_delay = fabric.ack_delay.as_nanos() as u64;
+        Duration::from_nanos(self.smoothed + 4 * self.variation + ack_delay + ack_delay / 3)
+    }
+
+    /// How long a packet that others have overtaken may still be on its way, with `quarters` of
+    /// a round trip for reordering.
+    pub fn reorder_limit(&self, quarters: u8) -> Duration {
+        Duration::from_nanos(
+            self.smoothed + u64::from(quarters) * self.smoothed / 4 + self.variation,
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! Making and destroying objects. Every handle is checked against the context that names it.
 
-use uet_pds::Instant;
+use uet_pds::{Instant, PortId};
 use uet_regmap::address::MAX_PID_OR_INDEX;
 use uet_regmap::admin::{
     Access, BindRegionCounter, CounterOp, CreateRegion, DropTriggered, EnableEndpoint,
@@ -33,6 +33,11 @@ fn counters_of(bindings: &EnableEndpoint) -> [CounterId; 6] {
 impl Ses {
     /// The most jobs of one endpoint.
     pub const MAX_JOBS: u32 = MAX_JOBS as u32;
+
+    /// Gives the UDP port number of a home port, before an endpoint is made on it.
+    pub fn set_port_number(&mut self, port: PortId, number: u16) {
+        self.pds.set_port_number(port, number);
+    }
 
     pub fn create_context(&mut self, limits: Limits) -> ContextKey {
         self.objects.contexts.insert(Context::new(limits))

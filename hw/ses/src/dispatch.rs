@@ -1,5 +1,7 @@
 //! Routes what the packet delivery sublayer reports to the initiator or the target.
 
+use std::ops::Range;
+
 use uet_pds::{
     Cause, Chunk, Delivery, Fate, Handle, Instant, PacketSource, PdcHandle, Upper, Verdict,
 };
@@ -183,10 +185,13 @@ impl<L: Link> PacketSource<L> for Contents<'_> {
     }
 
     #[inline]
-    fn write(&mut self, chunk: Chunk, link: &mut L) {
+    fn write(&mut self, chunk: Chunk, part: Range<u32>, link: &mut L) {
         match chunk.handle.into() {
-            Owner::Op(key) => self.initiator.write(key, chunk, link),
-            Owner::Reply(key) => self.target.replies.write(self.objects, key, chunk, link),
+            Owner::Op(key) => self.initiator.write(key, chunk, part, link),
+            Owner::Reply(key) => self
+                .target
+                .replies
+                .write(self.objects, key, chunk, part, link),
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::initiator::Initiator;
 use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
 use crate::target::{Request, Target};
-use crate::{Blame, ContextKey, Host, Link, PauseChange, Peer};
+use crate::{Blame, ContextKey, Host, Link, MIN_PAYLOAD, PauseChange, Peer};
 
 /// Spreads sweeps out when many messages are deferred, so that asking about them stays cheap.
 const SWEEP_TIME_PER_MESSAGE: Duration = Duration::from_micros(50);
@@ -293,7 +293,8 @@ impl Ses {
                     pds.receive(now, arrival, parsed, &mut upper)
                 }
                 Ok((Header::Uud(uud), body))
-                    if uud.prologue.next_header() == NextHeader::STANDARD_REQUEST =>
+                    if uud.prologue.next_header() == NextHeader::STANDARD_REQUEST
+                        && arrival.trim.is_none() =>
                 {
                     upper.on_datagram(&arrival.path(), body, &mut drops);
                 }
@@ -323,7 +324,12 @@ impl Ses {
         cause: Cause,
     ) {
         let (pds, mut upper) = self.split(now, host, &[]);
-        pds.on_undeliverable(now, path, packet, cause, &mut upper);
+        if cause == Cause::PathMtu {
+            let payload_size = upper.env.host.payload_size(path).unwrap_or(MIN_PAYLOAD);
+            pds.on_oversized(now, path, packet, payload_size, &mut upper);
+        } else {
+            pds.on_undeliverable(now, path, packet, cause, &mut upper);
+        }
         self.settle(now, host);
     }
 

@@ -22,7 +22,7 @@ codes! {
     /// The SES header that follows.
     NextHeader {
         NONE = 0, SMALL_REQUEST = 1, MEDIUM_REQUEST = 2, STANDARD_REQUEST = 3, RESPONSE = 4,
-        RESPONSE_DATA = 5, SMALL_RESPONSE_DATA = 6,
+        RESPONSE_DATA = 5, SMALL_RESPONSE_DATA = 6, FRAGMENT = 15,
     }
 }
 
@@ -162,6 +162,25 @@ impl Request {
             kind => matches!(kind, PacketType::ROD_REQ | PacketType::ROD_CC_REQ),
         }
     }
+}
+
+header! {
+    /// Follows a request that holds one piece of a packet. Then come that packet's SES headers, and
+    /// the piece of its payload. UET has no such header.
+    Fragment[6] {
+        /// That of the whole packet.
+        pub next_header: NextHeader,
+        pub header_size: u8,
+        pub index: u8,
+        pub reserved: u8,
+        /// The whole packet's payload.
+        pub payload_length: U16,
+    }
+}
+
+impl Fragment {
+    /// The payload of every piece but the last.
+    pub const PAYLOAD: u16 = 1024;
 }
 
 header! {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod campaign;
+pub mod fabric;
 pub mod memory;
 pub mod nic;
 pub mod progress;

@@ -2,10 +2,13 @@
 #![forbid(unsafe_code)]
 
 use std::panic::catch_unwind;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser};
 use uet_sim::campaign::{self, Totals};
+use uet_sim::fabric::{self, SCENARIOS, Scenario, plot};
 use uet_sim::progress::Progress;
 
 /// A campaign stops after this many failures.
@@ -17,6 +20,8 @@ const MAX_FAILURES: usize = 5;
 enum Command {
     /// Random operations under random faults, with every promise checked.
     Faults(Seeds),
+    /// Congestion scenarios on a fat tree, against their published results.
+    Fabric(Scenarios),
 }
 
 #[derive(Args)]
@@ -30,6 +35,73 @@ struct Seeds {
     /// Print every packet and completion.
     #[arg(long)]
     trace: bool,
+}
+
+#[derive(Args)]
+struct Scenarios {
+    /// The scenarios to run; all if none is named.
+    #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name)))]
+    names: Vec<String>,
+    /// Chooses the permutation, the switches' hash and the marks.
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// The folder that gets each scenario's NAME.svg.
+    #[arg(long, default_value = "target/plots")]
+    plots: PathBuf,
+    /// Print every packet that this host sends and gets.
+    #[arg(long, value_name = "HOST")]
+    trace: Option<usize>,
+}
+
+fn fabric(options: &Scenarios) -> bool {
+    println!(
+        "| Scenario | Published (us) | uet (us) | Ratio | Fastest (us) | Marked | Trimmed | Dropped | Resent | Verdict |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|--:|--:|---|");
+    let wanted =
+        |s: &&Scenario| options.names.is_empty() || options.names.iter().any(|name| name == s.name);
+    let failures = SCENARIOS
+        .iter()
+        .filter(wanted)
+        .filter(|s| !run_scenario(s, options))
+        .count();
+    println!("The plots are in {}.", options.plots.display());
+    failures == 0
+}
+
+fn run_scenario(scenario: &Scenario, options: &Scenarios) -> bool {
+    let outcome = fabric::run(scenario, options.seed, options.trace);
+    let [fastest, slowest] =
+        [outcome.finishes[0], outcome.slowest()].map(|time| time.as_secs_f64() * 1e6);
+    let (published, ratio) = match scenario.goal.published() {
+        Some(micros) => (format!("{micros:.1}"), format!("{:.2}", slowest / micros)),
+        None => Default::default(),
+    };
+    let (passed, verdict) = match scenario.goal.limit() {
+        Some(limit) if slowest > limit => (false, format!("OVER {limit:.0}")),
+        Some(limit) => (true, format!("within {limit:.0}")),
+        None => (true, "not judged".into()),
+    };
+    let (
+        name,
+        fabric::Signals {
+            marked,
+            trimmed,
+            dropped,
+        },
+        resends,
+    ) = (scenario.name, outcome.signals, outcome.resends);
+    println!(
+        "| {name:16} | {published:>7} | {slowest:7.1} | {ratio:4} | {fastest:7.1} | {marked:6} | {trimmed:7} | {dropped:4} | {resends:7} | {verdict} |"
+    );
+    let file = options.plots.join(name).with_extension("svg");
+    let drawn = std::fs::create_dir_all(&options.plots)
+        .map_err(Into::into)
+        .and_then(|()| plot::draw(&file, scenario, &outcome));
+    passed
+        & drawn
+            .inspect_err(|error| eprintln!("cannot write {}: {error}", file.display()))
+            .is_ok()
 }
 
 fn faults(seeds: &Seeds) -> bool {
@@ -65,6 +137,7 @@ fn faults(seeds: &Seeds) -> bool {
 fn main() -> ExitCode {
     let passed = match Command::parse() {
         Command::Faults(seeds) => faults(&seeds),
+        Command::Fabric(options) => fabric(&options),
     };
     ExitCode::from(u8::from(!passed))
 }

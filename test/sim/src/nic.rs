@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use uet_pds::{AckPolicy, Arrival, Config, Entropy, Instant, PacketSink, Path, PortId};
+use uet_pds::{AckPolicy, Arrival, Config, Entropy, Instant, PacketSink, Path, PortId, Trim};
 use uet_regmap::address::{AvEntry, AvFlags, EndpointAddress, STANDARD_PORT};
 use uet_regmap::admin::{
     Access, CreateRegion, EnableEndpoint, EndpointCounters, EndpointFlags, EndpointKind,
@@ -58,6 +58,7 @@ pub struct Packet {
     pub to: usize,
     pub entropy: Entropy,
     pub marked: bool,
+    pub trim: Option<Trim>,
     pub bytes: Vec<u8>,
     /// Bytes of [`BufferId::BLANK`] that follow.
     pub blank: usize,
@@ -73,6 +74,7 @@ impl Packet {
             port: PortId::default(),
             source: address_of(self.from, self.entropy),
             marked: self.marked,
+            trim: self.trim,
         }
     }
 }
@@ -107,6 +109,7 @@ impl PacketSink for Wire<'_> {
             to,
             entropy,
             marked: false,
+            trim: None,
             bytes,
             blank: 0,
         });
@@ -150,6 +153,7 @@ pub struct Nic {
 impl Nic {
     pub fn new(host: usize, config: Config, limits: Limits) -> Self {
         let mut ses = Ses::new(config);
+        ses.set_port_number(PortId::default(), STANDARD_PORT);
         let context = ses.create_context(limits);
         let cq = ses.create_cq(context).expect("the context is new");
         Self {
@@ -265,7 +269,7 @@ impl Nic {
 
     /// Takes packets, and joins neighbours into batches as receive offload does.
     pub fn receive(&mut self, now: Instant, memory: &mut Memory, packets: &[Packet]) {
-        let kind = |packet: &Packet| (packet.from, packet.entropy, packet.marked);
+        let kind = |packet: &Packet| (packet.from, packet.entropy, packet.marked, packet.trim);
         for together in packets.chunk_by(|a, b| kind(a) == kind(b)) {
             self.batch.clear();
             for packet in together {

@@ -7,7 +7,8 @@ use uet_wire::pds::{Ack, CcState, Flags, MPR_UNIT, NextHeader, Sack};
 use uet_wire::ses::{ResponseOpcode, ResponseStart};
 
 use super::{Sender, State};
-use crate::{Instant, Upper, WINDOW};
+use crate::congestion::Report;
+use crate::{Config, Instant, Upper, WINDOW};
 
 /// An ACK, parsed.
 #[derive(Clone, Copy)]
@@ -28,6 +29,13 @@ impl Feedback<'_> {
                 128 * u64::from(state.service_time.get()),
             )),
             _ => Some(Duration::ZERO),
+        }
+    }
+
+    fn back_pressure(&self) -> u8 {
+        match self.state {
+            CcState::Nscc(state) => state.back_pressure,
+            _ => 0,
         }
     }
 
@@ -53,16 +61,32 @@ impl Sender {
         (0..=4 * WINDOW as i32).contains(&behind)
     }
 
-    pub fn on_ack(&mut self, now: Instant, feedback: Feedback<'_>, upper: &mut impl Upper) {
-        let cack = feedback.ack.cack_psn();
+    pub fn on_ack(
+        &mut self,
+        now: Instant,
+        config: &Config,
+        feedback: Feedback<'_>,
+        upper: &mut impl Upper,
+    ) {
+        let (cack, in_flight) = (feedback.ack.cack_psn(), self.in_flight_bytes);
+        let mut report = Report {
+            back_pressure: feedback.back_pressure(),
+            ..Report::default()
+        };
         if let Some(position) = feedback.ack.ack_psn().and_then(|psn| self.position(psn)) {
-            self.on_named(now, position, feedback, upper);
+            self.on_named(now, config, position, feedback, &mut report);
+            self.take_response(position, feedback, upper);
         }
         if let Some(sack) = feedback.sack {
             self.on_sack(cack, sack);
         }
         self.cack = self.cack.later(cack);
         self.retire(upper);
+        report.bytes = in_flight - self.in_flight_bytes;
+        if report.bytes > 0 || report.back_pressure != 0 {
+            self.congestion
+                .on_ack(now, config, report, self.in_flight_bytes);
+        }
         if feedback.ack.prologue.has(Flags::PLEASE_CLEAR) {
             // An idle sender lets its next request carry the clear.
             // A clear that is lost is repeated with the next probe, not for every ACK.
@@ -70,33 +94,46 @@ impl Sender {
             self.clear_due |= is_news && !self.is_idle() && self.cack != self.clear_psn();
         }
         if feedback.ack.prologue.has(Flags::PROBE) {
-            self.on_probe_answer(feedback.ack.ack_psn_offset.get() as u16);
+            self.on_probe_answer(now, config, feedback.ack.ack_psn_offset.get() as u16);
         } else {
-            self.detect_losses(now);
+            self.detect_losses(now, config);
         }
     }
 
-    /// Takes the round-trip sample, the mark and the response of the packet that an ACK names.
+    /// Takes the round-trip sample and the mark of the packet that an ACK names.
     fn on_named(
         &mut self,
         now: Instant,
+        config: &Config,
         position: usize,
         feedback: Feedback<'_>,
-        upper: &mut impl Upper,
+        report: &mut Report,
     ) {
-        let packet = self.packets[position];
-        let prologue = feedback.ack.prologue;
-        let is_this_copy = packet.resent == prologue.has(Flags::RETX);
-        if packet.state == State::InFlight && is_this_copy {
-            self.note_arrival(packet.serial, packet.entropy);
-            if let Some(service_time) = feedback.service_time().filter(|_| !packet.resent) {
-                self.rtt
-                    .sample((now - packet.sent_at).saturating_sub(service_time));
-            }
+        let (packet, prologue) = (self.packets[position], feedback.ack.prologue);
+        match (
+            packet.state,
+            packet.is_resent() == prologue.has(Flags::RETX),
+        ) {
+            (State::InFlight, true) => self.note_arrival(&packet),
+            (State::InFlight, false) | (State::Lost, true) => return self.note_reordering(),
+            _ => return,
         }
-        if prologue.has(Flags::MARKED) {
-            self.congestion.on_congestion(packet.serial, self.serial);
+        self.reordering = self.reordering.saturating_sub(packet.is_resent().into());
+        if let Some(service_time) = feedback.service_time().filter(|_| packet.resends <= 1) {
+            let rtt = (now - packet.sent_at).saturating_sub(service_time);
+            self.rtt.sample(rtt, &config.fabric);
+            report.rtt = Some(rtt);
         }
+        report.marked = prologue.has(Flags::MARKED);
+        if report.marked {
+            self.packets[position].ends_burst = false;
+            self.routes
+                .on_congested(now, packet.entropy, self.rtt.smoothed());
+        }
+    }
+
+    fn take_response(&mut self, position: usize, feedback: Feedback<'_>, upper: &mut impl Upper) {
+        let (packet, prologue) = (self.packets[position], feedback.ack.prologue);
         if let Some(opcode) = feedback.response_opcode()
             && packet.state != State::Answered
         {
@@ -127,10 +164,15 @@ impl Sender {
         let packet = self.packets[position];
         if packet.state == State::InFlight {
             self.trial = false;
-            self.congestion.on_arrival(packet.nominal_size());
-            if !packet.resent {
-                self.note_arrival(packet.serial, packet.entropy);
+            if packet.ends_burst {
+                self.routes.on_good(packet.entropy);
             }
+            if !packet.is_resent() {
+                self.note_arrival(&packet);
+            }
+        }
+        if packet.state != state {
+            self.mtu.on_arrival(packet.payload);
         }
         self.set_state(position, state);
     }

@@ -1,6 +1,7 @@
 //! The sending direction of a PDC: messages waiting for PSNs, and packets waiting for ACKs.
 
 mod feedback;
+mod mtu;
 mod recovery;
 
 use std::collections::VecDeque;
@@ -9,11 +10,13 @@ use uet_wire::Psn;
 use uet_wire::pds::{NextHeader, Request};
 
 pub(crate) use feedback::Feedback;
+use mtu::PathMtu;
 
 use crate::congestion::Congestion;
 use crate::receiver::NOMINAL_OVERHEAD;
+use crate::routes::Routes;
 use crate::rtt::Rtt;
-use crate::{Cause, Chunk, Entropy, Fate, Handle, Instant, Message, Upper, WINDOW};
+use crate::{Cause, Chunk, Config, Entropy, Fate, Handle, Instant, Message, Upper, WINDOW};
 
 /// Counts transmissions, so that it orders resent packets too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,9 +38,13 @@ enum State {
 pub(crate) struct Packet {
     pub chunk: Chunk,
     pub next_header: NextHeader,
-    /// The UDP payload's size.
-    pub size: u16,
-    pub resent: bool,
+    /// The sizes of the upper layer's headers and of the payload.
+    pub header_size: u8,
+    pub payload: u16,
+    /// How often it has been resent.
+    resends: u8,
+    /// No more followed it on its route.
+    ends_burst: bool,
     /// Someone waits for its acknowledgement.
     awaited: bool,
     /// It starts its message.
@@ -49,8 +56,17 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
+    /// The UDP payload's size.
+    pub fn size(&self) -> u32 {
+        size_of::<Request>() as u32 + u32::from(self.header_size) + u32::from(self.payload)
+    }
+
     fn nominal_size(&self) -> u32 {
-        u32::from(self.size) + NOMINAL_OVERHEAD
+        self.size() + NOMINAL_OVERHEAD
+    }
+
+    pub fn is_resent(&self) -> bool {
+        self.resends > 0
     }
 }
 
@@ -65,7 +81,7 @@ pub(crate) struct Sender {
     cack: Psn,
     /// The peer's window, in PSNs.
     window: u32,
-    pub payload_size: u16,
+    pub mtu: PathMtu,
     in_flight_bytes: u32,
     /// Bytes sent since the last request for an ACK.
     unrequested_bytes: u32,
@@ -77,6 +93,8 @@ pub(crate) struct Sender {
     newest_arrival: (Serial, Entropy),
     /// When a packet that others have overtaken counts as lost.
     reorder_deadline: Instant,
+    /// How often packets that were taken for lost have turned up.
+    reordering: u8,
     /// The target is short of room.
     paused_until: Option<Instant>,
     pauses: u8,
@@ -90,11 +108,12 @@ pub(crate) struct Sender {
     /// `base` when the target last asked for a clear.
     cleared: Psn,
     pub rtt: Rtt,
-    congestion: Congestion,
+    pub congestion: Congestion,
+    pub routes: Routes,
 }
 
 impl Sender {
-    pub fn new(start: Psn, payload_size: u16, max_window: u32) -> Self {
+    pub fn new(start: Psn, config: &Config) -> Self {
         Self {
             queue: VecDeque::new(),
             head_started: false,
@@ -102,7 +121,7 @@ impl Sender {
             base: start,
             cack: start.previous(),
             window: WINDOW,
-            payload_size,
+            mtu: PathMtu::default(),
             in_flight_bytes: 0,
             unrequested_bytes: 0,
             lost: 0,
@@ -110,6 +129,7 @@ impl Sender {
             serial: Serial::default(),
             newest_arrival: (Serial::default(), Entropy::HOME),
             reorder_deadline: Instant::NEVER,
+            reordering: 0,
             paused_until: None,
             pauses: 0,
             trial: false,
@@ -117,8 +137,9 @@ impl Sender {
             last_sent: Instant::default(),
             clear_due: false,
             cleared: start,
-            rtt: Rtt::default(),
-            congestion: Congestion::new(max_window),
+            rtt: Rtt::new(&config.fabric),
+            congestion: Congestion::new(config),
+            routes: Routes::new(config.entropies, start.0),
         }
     }
 
@@ -150,11 +171,11 @@ impl Sender {
                 || (!self.queue.is_empty() && !self.has_psn()))
     }
 
-    /// Whether the head of the queue needs more than one packet.
+    /// Whether there is enough to send, or to resend, for the choice of route to matter.
     pub fn has_bulk(&self) -> bool {
-        self.queue
-            .front()
-            .is_some_and(|message| message.length > self.payload_size.into())
+        let is_long = |message: &Message| message.length > self.mtu.route.into();
+        self.queue.front().is_some_and(is_long)
+            || self.in_flight_bytes > 2 * u32::from(self.mtu.route)
     }
 
     /// Queues a message, as part of the one before if it continues that one.
@@ -172,12 +193,10 @@ impl Sender {
 
     pub fn can_send(&self) -> bool {
         self.paused_until.is_none()
-            && self.in_flight_bytes
-                < if self.trial {
-                    1
-                } else {
-                    self.congestion.window()
-                }
+            && (self.in_flight_bytes == 0
+                || (!self.trial
+                    && self.in_flight_bytes + u32::from(self.mtu.route)
+                        <= self.congestion.window()))
             && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn()))
     }
 
@@ -196,17 +215,24 @@ impl Sender {
         let position = if self.lost > 0 {
             self.take_lost()?
         } else {
-            self.cut(is_abandoned)?
+            self.cut(now, is_abandoned)?
         };
         self.serial.0 += 1;
         self.last_sent = now;
         self.clear_due = false;
         let packet = &mut self.packets[position];
         (packet.state, packet.entropy) = (State::InFlight, entropy);
-        (packet.serial, packet.sent_at) = (self.serial, now);
+        (packet.serial, packet.sent_at, packet.ends_burst) = (self.serial, now, false);
         self.in_flight_bytes += packet.nominal_size();
         self.unrequested_bytes += packet.nominal_size();
         Some((self.base + position as u32, *packet))
+    }
+
+    /// Notes the last packet of a burst, whose arrival vouches for the route.
+    pub fn end_burst(&mut self, last: Psn) {
+        if let Some(position) = self.position(last) {
+            self.packets[position].ends_burst = true;
+        }
     }
 
     /// Whether the packet just taken should ask for an ACK.
@@ -230,18 +256,19 @@ impl Sender {
                 .position(|p| p.state == State::Lost)?;
         self.resend_from = self.base + position as u32;
         self.lost -= 1;
-        self.packets[position].resent = true;
+        let packet = &mut self.packets[position];
+        packet.resends = packet.resends.saturating_add(1);
         Some(position)
     }
 
     /// Gives a PSN to the next packet's worth of the queue.
-    fn cut(&mut self, is_abandoned: impl Fn(Handle) -> bool) -> Option<usize> {
+    fn cut(&mut self, now: Instant, is_abandoned: impl Fn(Handle) -> bool) -> Option<usize> {
         let message = self.queue.front_mut()?;
         let abandoned = is_abandoned(message.handle);
         let length = if abandoned {
             message.length
         } else {
-            message.length.min(self.payload_size.into())
+            message.length.min(self.mtu.payload_size(now).into())
         };
         let last = length == message.length;
         let payload = if message.has_payload && !abandoned {
@@ -258,8 +285,10 @@ impl Sender {
                 abandoned,
             },
             next_header: message.next_header,
-            size: size_of::<Request>() as u16 + u16::from(message.header_size) + payload,
-            resent: false,
+            header_size: message.header_size,
+            payload,
+            resends: 0,
+            ends_burst: false,
             awaited: message.awaited,
             first: !self.head_started,
             state: State::InFlight,

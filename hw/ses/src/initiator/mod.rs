@@ -10,6 +10,7 @@ mod op;
 mod post;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 pub(crate) use deferral::{RestartOutcome, RestartRequest};
 use flow::{Flow, FlowKey, FlowName, Lane};
@@ -297,6 +298,7 @@ impl Initiator {
                     last: true,
                     abandoned: false,
                 },
+                0..op.length(),
                 link,
             );
             link.end();
@@ -309,8 +311,8 @@ impl Initiator {
     }
 
     #[inline]
-    pub fn write(&self, key: OpKey, chunk: Chunk, link: &mut impl Link) {
-        self.ops[key].write(chunk, link);
+    pub fn write(&self, key: OpKey, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
+        self.ops[key].write(chunk, part, link);
     }
 
     pub fn on_memory_fault(&mut self, key: OpKey) {

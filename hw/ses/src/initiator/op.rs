@@ -1,5 +1,7 @@
 //! One transmit operation, from its descriptor to its completion.
 
+use std::ops::Range;
+
 use uet_pds::{Chunk, Handle, Message};
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
@@ -173,9 +175,9 @@ impl Op {
         }
     }
 
-    /// Writes the SES header and the payload of one packet.
+    /// Writes the SES header of one packet, and `part` of its payload.
     #[inline]
-    pub fn write(&self, chunk: Chunk, link: &mut impl Link) {
+    pub fn write(&self, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
         let mut header = self.header;
         // A read request is sent as it is even so, since data may already be on its way.
         let void = chunk.abandoned || (self.voided && !self.is_read());
@@ -213,7 +215,7 @@ impl Op {
                 .as_bytes(),
             );
         }
-        let (offset, length) = (chunk.offset as usize, chunk.length as usize);
+        let (offset, length) = ((chunk.offset + part.start) as usize, part.len());
         match &self.payload {
             Payload::Inline(bytes) => link.put(&bytes[offset..offset + length]),
             Payload::Memory(_) if self.is_read() => {}

@@ -1,5 +1,7 @@
 //! Read data on its way back. It is not copied: each packet, resent or not, reads the region.
 
+use std::ops::Range;
+
 use uet_pds::{Chunk, Message, PdcHandle, Pds};
 use uet_regmap::ids::JobId;
 use uet_wire::pds::NextHeader;
@@ -131,7 +133,14 @@ impl Replies {
         self.table[key].grant.is_err()
     }
 
-    pub fn write(&self, objects: &Objects, key: ReplyKey, chunk: Chunk, link: &mut impl Link) {
+    pub fn write(
+        &self,
+        objects: &Objects,
+        key: ReplyKey,
+        chunk: Chunk,
+        part: Range<u32>,
+        link: &mut impl Link,
+    ) {
         let reply = &self.table[key];
         let (code, payload, modified) = match reply.grant {
             Ok(grant) => (ReturnCode::OK, chunk.length, grant.length),
@@ -150,10 +159,10 @@ impl Replies {
         link.put(header.as_bytes());
         if let Ok(grant) = reply.grant {
             let region = &objects.regions.table[grant.region];
-            for (at, _) in region
-                .memory
-                .pieces(grant.offset + u64::from(chunk.offset), payload as usize)
-            {
+            for (at, _) in region.memory.pieces(
+                grant.offset + u64::from(chunk.offset + part.start),
+                part.len(),
+            ) {
                 link.put_memory(region.context, &at, Blame(chunk.handle));
             }
         }

@@ -388,6 +388,8 @@ impl Admin<'_, '_> {
                     }
                     _ => Status::ADDRESS_UNAVAILABLE,
                 })?;
+        let number = self.machinery.network.port_mut(port).number;
+        self.machinery.ses.set_port_number(port, number);
         let made = self.with_doorbells(|admin| {
             let name = admin.choose_name(port, command)?;
             Ok((

@@ -141,6 +141,7 @@ impl Nic {
             port,
             source: received.source,
             marked: received.marked,
+            trim: None,
         };
         if self.screen.wants(batch) {
             let origin = Origin {

@@ -154,7 +154,8 @@ impl Ledger {
             Status::CANCELLED => receive.cancelled,
             Status::NO_MESSAGE => receive.opcode == RxOpcode::PEEK,
             Status::LOCAL_FAULT => memory[receive.buffer].unmapped,
-            _ => self.may_break_off(host_of(completion.source.fep())),
+            // A syn can reach a restarted process after its sender has heard that the port is closed.
+            _ => receive.at.process > 0 || self.may_break_off(host_of(completion.source.fep())),
         };
         assert!(
             excused,

@@ -128,6 +128,7 @@ impl World {
         match self.rng.u8(..32) {
             _ if self.now < self.nodes[host].stalled_until => return,
             _ if !self.nodes[host].is_open() => self.reopen_endpoint(host),
+            0 if one_in(&mut self.rng, 300) => self.post_flood(host),
             0..15 => self.post_random_transfer(host),
             15..22 => self.post_random_receive(host),
             22..24 => self.post_peek(host),
@@ -338,13 +339,24 @@ impl World {
             (self.rng.usize(1..4), acks),
             &mut packets,
         );
-        let busy = nic.ses.has_output() || nic.ses.pds().holds_acks();
+
         for packet in packets {
             if self.trace {
                 println!("{:>12} sent {packet}", self.now.0);
             }
             self.network.send(self.now, packet);
         }
+        let ses = &mut self.nodes[host].nic.ses;
+        for packet in self.network.oversized.drain(..) {
+            ses.on_undeliverable(
+                self.now,
+                &mut self.memory,
+                &path_to(packet.to),
+                &packet.bytes,
+                Cause::PathMtu,
+            );
+        }
+        let busy = ses.has_output() || ses.pds().holds_acks();
         self.collect(host);
         if busy {
             self.poll_soon(host);

@@ -4,10 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use uet_pds::Instant;
+use uet_pds::{Instant, Trim};
 
-use super::plan::{Weather, up_to};
+use super::plan::{Weather, pick, up_to};
 use crate::nic::Packet;
+
+/// The largest UDP payload on a narrow path.
+const NARROW_SIZE: usize = 1100;
+/// What a switch leaves of a packet, and what an ICMP message quotes.
+const HEADER_SIZE: usize = 32;
 
 pub struct Network {
     pub weather: Weather,
@@ -15,14 +20,19 @@ pub struct Network {
     /// By arrival time, then sending order.
     in_flight: BTreeMap<(Instant, u64), Packet>,
     pub sent: u64,
+    /// The start of packets whose senders are to be told that they were too large.
+    pub oversized: Vec<Packet>,
+    route_salt: usize,
     /// The directions that are cut, and until when.
     cuts: BTreeMap<(usize, usize), Instant>,
 }
 
 impl Network {
-    pub fn new(weather: Weather, rng: Rng) -> Self {
+    pub fn new(weather: Weather, mut rng: Rng) -> Self {
         Self {
             weather,
+            route_salt: rng.usize(..8),
+            oversized: Vec::new(),
             rng,
             in_flight: BTreeMap::new(),
             sent: 0,
@@ -45,8 +55,21 @@ impl Network {
             .cuts
             .get(&(packet.from, packet.to))
             .is_some_and(|&until| now < until);
-        if cut || self.rng.f32() < self.weather.loss {
+        // Three of the eight routes are dead.
+        let route =
+            (3 * usize::from(packet.entropy.0) + packet.from + 2 * packet.to + self.route_salt) % 8;
+        if cut || (self.weather.dead_routes && route < 3) || self.rng.f32() < self.weather.loss {
             return;
+        }
+        if let Some(reported) = self.weather.narrow.filter(|_| packet.size() > NARROW_SIZE) {
+            packet.bytes.truncate(HEADER_SIZE);
+            return self
+                .oversized
+                .extend((self.rng.f32() < reported).then_some(packet));
+        }
+        if packet.size() > 2 * HEADER_SIZE && self.rng.f32() < self.weather.trimming {
+            packet.bytes.truncate(HEADER_SIZE);
+            packet.trim = Some(pick(&mut self.rng, &[Trim::Fabric, Trim::LastHop]));
         }
         packet.marked = self.rng.f32() < self.weather.marking;
         if self.rng.f32() < self.weather.duplication {

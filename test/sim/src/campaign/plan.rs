@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use uet_pds::Config;
+use uet_pds::{Config, Fabric};
 use uet_regmap::admin::EndpointFlags;
 use uet_ses::Limits;
 
@@ -28,6 +28,11 @@ pub struct Weather {
     pub duplication: f32,
     pub marking: f32,
     pub reordering: f32,
+    pub trimming: f32,
+    /// Some entropy values of each direction, the home port's perhaps, lead nowhere.
+    pub dead_routes: bool,
+    /// Packets with more than the smallest payload vanish, and this share of them is reported.
+    pub narrow: Option<f32>,
     pub latency: Duration,
     /// The most that a reordered packet or a duplicate is late.
     pub lateness: Duration,
@@ -62,7 +67,7 @@ pub struct Plan {
 
 impl Plan {
     pub fn draw(rng: &mut Rng) -> Self {
-        let hosts = rng.usize(2..=4);
+        let (hosts, config) = (rng.usize(2..=4), Self::draw_config(rng));
         let (sends, rma) = (EndpointFlags::ORDER_SENDS, EndpointFlags::ORDER_RMA);
         let orders = [
             EndpointFlags::empty(),
@@ -76,6 +81,9 @@ impl Plan {
                 duplication: pick(rng, &[0.0, 0.02, 0.2]),
                 marking: pick(rng, &[0.0, 0.0, 0.1]),
                 reordering: pick(rng, &[0.0, 0.05, 0.5]),
+                trimming: pick(rng, &[0.0, 0.0, 0.1]),
+                dead_routes: config.entropies > 1 && one_in(rng, 5),
+                narrow: one_in(rng, 6).then(|| pick(rng, &[0.0, 0.5])),
                 latency: up_to(rng, Duration::from_micros(500)),
                 lateness: up_to(rng, Duration::from_millis(50)),
             },
@@ -87,7 +95,7 @@ impl Plan {
                 region_closes: one_in(rng, 3),
                 memory_faults: one_in(rng, 4),
             },
-            config: Self::draw_config(rng),
+            config,
             limits: Limits {
                 unexpected_bytes: pick(rng, &[2048, 100_000, 64 << 20]),
                 ..Limits::default()
@@ -108,6 +116,13 @@ impl Plan {
         config.max_held = pick(rng, &[0, 20_000, config.max_held]);
         config.max_window = pick(rng, &[16_384, config.max_window]);
         config.entropies = pick(rng, &[1, 8, 8]);
+        if one_in(rng, 5) {
+            config.fabric = Fabric::hardware(
+                config.fabric.link_rate,
+                Duration::from_micros(100),
+                rng.bool(),
+            );
+        }
         if one_in(rng, 3) {
             config.start_psns = u32::MAX - 200..=u32::MAX;
         }

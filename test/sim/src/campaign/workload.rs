@@ -108,6 +108,36 @@ impl World {
         );
     }
 
+    /// Posts more short transfers to one peer than its window holds.
+    pub(super) fn post_flood(&mut self, from: usize) {
+        let to = self.rng.usize(..self.nodes.len());
+        let opcodes = [
+            TxOpcode::TAGGED_SEND,
+            TxOpcode::WRITE,
+            TxOpcode::READ,
+            TxOpcode::FETCH_ATOMIC,
+        ];
+        let opcode = if self.nodes[to].is_open() {
+            pick(&mut self.rng, &opcodes)
+        } else {
+            opcodes[0]
+        };
+        let mut flags = TxFlags::COMPLETION;
+        flags.set(TxFlags::INLINE, opcode != TxOpcode::READ);
+        for _ in 0..uet_pds::WINDOW + 100 {
+            self.post_transfer(
+                from,
+                to,
+                TxDescriptor {
+                    opcode,
+                    flags,
+                    length: 4,
+                    ..Default::default()
+                },
+            );
+        }
+    }
+
     /// Fills in the rest of a descriptor, records it and posts it.
     pub(super) fn post_transfer(&mut self, from: usize, to: usize, mut descriptor: TxDescriptor) {
         let (number, opcode) = (self.ledger.transfers.len(), descriptor.opcode);
