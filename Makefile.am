@@ -10,8 +10,8 @@ pkginclude_HEADERS = hw/regmap/generated/uet_regs.h
 pkgdata_DATA = hw/regmap/generated/uet.rdl
 man_MANS = docs/man/fi_uet.7 docs/man/uetctl.1
 
-EXTRA_DIST = .ci .shellcheckrc Cargo.lock Cargo.toml LICENSE README.md docs fabric-sys fabtests-config hw packaging \
-	prov quickstart.sh ruff.toml test
+EXTRA_DIST = .ci .shellcheckrc Cargo.lock Cargo.toml LICENSE README.md docs examples fabric-sys fabtests-config hw \
+	packaging prov quickstart.sh ruff.toml test
 
 # `sudo make install` leaves the build to the user who ran `make`: root may have no Rust toolchain.
 all-local:
