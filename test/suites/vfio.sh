@@ -16,8 +16,8 @@ if ! isolated; then
     exit
 fi
 
-NICS=(04 05=stuck-reset 06=deaf-registers 07=lost-admin-doorbell 08=wrong-dma 09=lost-doorbell
-    0a=missing-interrupt 0b=all-ones 0c=foreign-identity 0d=future-abi)
+NICS=(04 "05=stuck-reset" "06=deaf-registers" "07=lost-admin-doorbell" "08=wrong-dma" "09=lost-doorbell"
+    "0a=missing-interrupt" "0b=all-ones" "0c=foreign-identity" "0d=future-abi")
 CONSOLE=$LOGS/$SUITE/console
 export FI_UET_IFACE=$LINK
 
