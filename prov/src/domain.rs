@@ -112,7 +112,17 @@ impl Class for Arc<Domain> {
     }
 
     fn release(&self) -> Result<()> {
-        object::unshared(self)
+        object::unshared(self)?;
+        // A receiver has no failed operation to learn it from.
+        let dropped = self.context.device().statistics().drop_crc;
+        if dropped > 0 {
+            log!(
+                FI_LOG_WARN,
+                "{dropped} packets failed the CRC check: the network damaged them, or their \
+                 senders have another FI_UET_PROTECTION"
+            );
+        }
+        Ok(())
     }
 
     unsafe fn bind(&self, other: *mut fid, flags: u64) -> Result<()> {

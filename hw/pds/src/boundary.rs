@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::ops::Range;
 
 use uet_wire::Psn;
-use uet_wire::pds::NextHeader;
+use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
 /// A home port of this NIC.
@@ -48,6 +48,15 @@ pub enum Trim {
     Fabric,
     /// At the receiver's own link, which no other route avoids.
     LastHop,
+}
+
+impl From<Trim> for NackCode {
+    fn from(trim: Trim) -> Self {
+        match trim {
+            Trim::Fabric => Self::TRIMMED,
+            Trim::LastHop => Self::TRIMMED_LASTHOP,
+        }
+    }
 }
 
 impl Arrival {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Arrival;
+
 /// The nominal size of a packet with UET's default payload.
 pub(crate) const STANDARD_PACKET: u32 = 4200;
 
@@ -59,6 +61,16 @@ impl Fabric {
             burst: STANDARD_PACKET,
             common_port: Some(STANDARD_PORT),
         }
+    }
+
+    /// Puts the home port in place of the source port, if every peer has the same.
+    #[inline]
+    pub fn normalize(&self, arrival: &Arrival) -> Arrival {
+        let mut arrival = *arrival;
+        if let Some(port) = self.common_port {
+            arrival.source.set_port(port);
+        }
+        arrival
     }
 
     /// What the link carries in `span`.

@@ -34,11 +34,7 @@ impl Pds {
         (header, body): (Header<'_>, &[u8]),
         upper: &mut impl Upper,
     ) {
-        let mut arrival = *arrival;
-        if let Some(port) = self.config.fabric.common_port {
-            arrival.source.set_port(port);
-        }
-        let arrival = &arrival;
+        let arrival = &self.config.fabric.normalize(arrival);
         if let Some(trim) = arrival.trim {
             return self.on_trimmed(arrival, header, trim);
         }
@@ -83,11 +79,7 @@ impl Pds {
         let Header::Request(request, _) = header else {
             return;
         };
-        let code = if trim == Trim::LastHop {
-            NackCode::TRIMMED_LASTHOP
-        } else {
-            NackCode::TRIMMED
-        };
+        let code = NackCode::from(trim);
         match request.destination() {
             Destination::Syn { .. } => self.outbox.nack_stray(arrival.path(), request, code),
             Destination::Open(id) => match self.table.by_id(id).map(|handle| &self.table[handle]) {

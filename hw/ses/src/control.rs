@@ -325,6 +325,7 @@ impl Ses {
     }
 
     fn remove_endpoint(&mut self, now: Instant, host: &mut impl Host, id: EndpointId) {
+        self.initiator.end_rudi(id);
         self.settle(now, host);
         self.withdraw(usize::MAX, false, |_, work| work.endpoint == id);
         let pdcs = self.initiator.close_endpoint(&mut self.objects, id);

@@ -10,14 +10,14 @@ use uet_regmap::ids::{CounterId, CqId, EndpointId};
 use uet_regmap::ring::CounterValues;
 use uet_regmap::statistics::Statistics;
 use uet_regmap::status::Status;
-use uet_wire::pds::{Header, NextHeader};
-use uet_wire::ses::Opcode;
+use uet_wire::pds::{Flags, Header, PacketType};
 
 use crate::dispatch::{Contents, Dispatch, Env, Owner};
 use crate::initiator::Initiator;
 use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
-use crate::target::{Request, Target};
+use crate::stateless::Tally;
+use crate::target::Target;
 use crate::{Blame, ContextKey, Host, Link, MIN_PAYLOAD, PauseChange, Peer};
 
 /// Spreads sweeps out when many messages are deferred, so that asking about them stays cheap.
@@ -31,14 +31,7 @@ pub struct Ses {
     pub(crate) target: Target,
     /// When to look after deferred messages.
     next_sweep: Instant,
-    drops: Drops,
-}
-
-/// Packets dropped that belong to no PDC.
-#[derive(Clone, Copy, Default)]
-struct Drops {
-    malformed: u64,
-    no_resource: u64,
+    tally: Tally,
 }
 
 impl Ses {
@@ -50,7 +43,7 @@ impl Ses {
             initiator: Initiator::new(first_token),
             target: Target::default(),
             next_sweep: Instant::NEVER,
-            drops: Drops::default(),
+            tally: Tally::default(),
         }
     }
 
@@ -77,21 +70,26 @@ impl Ses {
             && usages.all(|usage| usage.load == 0 && usage.inline_bytes == 0)
     }
 
+    /// Whether it is idle, and has no object and no PDC either.
+    pub fn holds_nothing(&self) -> bool {
+        self.is_idle() && self.objects.is_empty() && self.pds.open_pdcs() == 0
+    }
+
     /// The counts that this sublayer and the one below keep; the link's are 0.
     pub fn statistics(&self) -> Statistics {
         let (pds, target) = (self.pds.counters(), &self.target.counts);
         let contexts = self.objects.contexts.iter();
         Statistics {
             tx_acks: pds.tx_acks,
-            tx_nacks: pds.tx_nacks,
-            rx_nacks: pds.rx_nacks,
-            resends: pds.resends,
+            tx_nacks: pds.tx_nacks + self.tally.tx_nacks,
+            rx_nacks: pds.rx_nacks + self.tally.rx_nacks,
+            resends: pds.resends + self.initiator.rudi.resends,
             probes: pds.probes,
             timeouts: pds.timeouts,
             drop_duplicate: pds.drop_duplicate,
-            drop_malformed: pds.drop_malformed + self.drops.malformed,
-            drop_stale: pds.drop_stale,
-            drop_no_resource: pds.drop_no_resource + self.drops.no_resource,
+            drop_malformed: pds.drop_malformed + self.tally.malformed,
+            drop_stale: pds.drop_stale + self.tally.stale,
+            drop_no_resource: pds.drop_no_resource + self.tally.no_resource,
             refusals: target.refusals,
             unexpected: target.unexpected,
             deferred: target.deferred,
@@ -285,32 +283,34 @@ impl Ses {
         batch: &'a [u8],
         packets: impl Iterator<Item = &'a [u8]>,
     ) {
-        let mut drops = self.drops;
+        let mut tally = self.tally;
         let (pds, mut upper) = self.split(now, host, batch);
         for packet in packets {
             match Header::parse(packet) {
                 Ok(parsed @ (Header::Request(..), _)) => {
                     pds.receive(now, arrival, parsed, &mut upper)
                 }
-                Ok((Header::Uud(uud), body))
-                    if uud.prologue.next_header() == NextHeader::STANDARD_REQUEST
-                        && arrival.trim.is_none() =>
-                {
-                    upper.on_datagram(&arrival.path(), body, &mut drops);
+                Ok((Header::Uud(uud), body)) => upper.on_datagram(arrival, uud, body, &mut tally),
+                Ok((Header::Rudi(rudi), body)) => {
+                    let arrival = pds.config().fabric.normalize(arrival);
+                    upper.on_rudi(&arrival, rudi, body, &mut tally);
+                }
+                Ok((Header::Nack(nack), _)) if nack.prologue.has(Flags::RUDI) => {
+                    upper.on_rudi_nack(&arrival.path(), nack, &mut tally);
                 }
                 Ok(parsed) => {
                     // It may close a PDC that staged writes belong to.
                     upper.flush_writes(pds);
                     pds.receive(now, arrival, parsed, &mut upper);
                 }
-                Err(_) => drops.malformed += 1,
+                Err(_) => tally.malformed += 1,
             }
             if !upper.target.staging.faults.is_empty() {
                 upper.target.amend_faults(now, pds);
             }
         }
         upper.flush_writes(pds);
-        self.drops = drops;
+        self.tally = tally;
         self.settle(now, host);
     }
 
@@ -324,7 +324,12 @@ impl Ses {
         cause: Cause,
     ) {
         let (pds, mut upper) = self.split(now, host, &[]);
-        if cause == Cause::PathMtu {
+        if let Ok((Header::Rudi(rudi), _)) = Header::parse(packet) {
+            if rudi.prologue.kind() == PacketType::RUDI_REQ {
+                let sent = (path, rudi.packet_id.get());
+                (upper.initiator).on_rudi_undeliverable(upper.env.objects, sent, cause);
+            }
+        } else if cause == Cause::PathMtu {
             let payload_size = upper.env.host.payload_size(path).unwrap_or(MIN_PAYLOAD);
             pds.on_oversized(now, path, packet, payload_size, &mut upper);
         } else {
@@ -345,12 +350,13 @@ impl Ses {
 
     /// When [`Self::on_timeout`] is next needed.
     pub fn deadline(&self) -> Instant {
-        self.pds.deadline().min(self.next_sweep)
+        (self.pds.deadline().min(self.next_sweep)).min(self.initiator.rudi.deadline())
     }
 
     pub fn on_timeout(&mut self, now: Instant, host: &mut impl Host) {
         let (pds, mut upper) = self.split(now, host, &[]);
         pds.on_timeout(now, &mut upper);
+        self.initiator.on_rudi_timeout(now);
         if self.next_sweep <= now {
             self.next_sweep = Instant::NEVER;
             self.initiator.sweep();
@@ -361,17 +367,29 @@ impl Ses {
 
     /// Whether [`Self::transmit`] has packets to send, held ACKs aside.
     pub fn has_output(&self) -> bool {
-        self.pds.has_output() || self.initiator.has_datagrams() || self.has_chores()
+        self.pds.has_output()
+            || self.initiator.has_datagrams()
+            || self.has_rudi()
+            || self.has_chores()
+    }
+
+    fn has_rudi(&self) -> bool {
+        self.initiator.rudi.has_output() || !self.target.rudi.is_empty()
     }
 
     fn has_chores(&self) -> bool {
         self.initiator.has_launches() || !self.objects.counters.fired.is_empty()
     }
 
-    /// Sends datagrams, at most `bursts` bursts of reliable packets, and replies. A datagram ends
-    /// as it is sent; call [`Self::catch_up`] afterwards for what waited on it.
+    /// Sends datagrams and RUDI packets, at most `bursts` bursts from PDCs, and replies.
+    /// A datagram ends as it is sent; call [`Self::catch_up`] afterwards for what waited on it.
     pub fn transmit(&mut self, now: Instant, bursts: usize, acks: AckPolicy, link: &mut impl Link) {
         self.initiator.send_datagrams(&mut self.objects, link);
+        if self.has_rudi() {
+            let deadline = now + self.pds.config().fabric.resend_timeout;
+            self.initiator.send_rudi(deadline, link);
+            self.target.rudi.send(link);
+        }
         let mut contents = Contents {
             objects: &self.objects,
             initiator: &self.initiator,
@@ -453,19 +471,6 @@ impl<H: Host> Dispatch<'_, H> {
         self.target.staging.flush(self.env.host, self.batch);
         if !self.target.staging.faults.is_empty() {
             self.target.amend_faults(self.env.now, pds);
-        }
-    }
-
-    fn on_datagram(&mut self, path: &Path, body: &[u8], drops: &mut Drops) {
-        match Request::parse(body, path, || 0) {
-            Some(request)
-                if request.opcode() == Opcode::DATAGRAM_SEND
-                    && request.is_whole()
-                    && !request.is_void() =>
-            {
-                drops.no_resource += u64::from(!self.target.on_datagram(&mut self.env, &request));
-            }
-            _ => drops.malformed += 1,
         }
     }
 }

@@ -13,6 +13,7 @@ mod host;
 mod initiator;
 mod objects;
 mod scatter;
+mod stateless;
 mod table;
 mod target;
 

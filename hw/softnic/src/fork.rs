@@ -40,6 +40,13 @@ fn registry() -> MutexGuard<'static, Registry> {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Makes any fork wait until `work` is done. It must not open or drop a [`PrivateFd`].
+pub fn excluded<T>(work: impl FnOnce() -> T) -> T {
+    generation();
+    let _registry = registry();
+    work()
+}
+
 fn take_lock() -> Option<MutexGuard<'static, Registry>> {
     FORKING.try_with(RefCell::take).ok().flatten()
 }

@@ -154,3 +154,48 @@ pub fn start_server(node: &Node) -> (Process, u64) {
     process.reached("ready");
     (process, peer)
 }
+
+pub fn datagram_setup() -> Setup {
+    Setup::with(|setup| {
+        (setup.ep_type, setup.caps, setup.order) = (FI_EP_DGRAM, FI_MSG | FI_SOURCE, 0)
+    })
+}
+
+/// Moves 1 MiB by a send, a write and a read, and checks it.
+pub fn move_a_mebibyte(a: &Node, b: &Node) {
+    let (target, sink) = (Buffer::new(MIB), Buffer::new(MIB));
+    let _region = b.expose(&target, KEY);
+    a.deliver(b, MIB);
+    a.write(&Buffer::patterned(MIB, 1), KEY).done();
+    a.read(&sink, KEY).done();
+    sink.assert_pattern(1);
+}
+
+/// [`move_a_mebibyte`], then atomics that must each run once.
+pub fn use_every_operation(a: &Node, b: &Node) {
+    move_a_mebibyte(a, b);
+    let (total, old) = (number(0), number(0));
+    let _region = b.expose(&total, KEY);
+    for count in 0..50 {
+        a.add(1, KEY).fetch(&old).done();
+        assert_eq!(old.word(), count);
+    }
+}
+
+/// Checks that a page that is missing from a region, or from a source, fails only what touches it.
+pub fn reach_into_a_hole(a: &Node, b: &Node) {
+    let (memory, local) = (Buffer::patterned(64 * PAGE, 1), Buffer::new(64 * PAGE));
+    let (_region, hole) = (b.expose(&memory, KEY), memory.slice(40 * PAGE, PAGE));
+    hole.protect(libc::PROT_NONE);
+    a.read(&local, KEY).fails(FI_EFAULT);
+    a.add(1, KEY)
+        .at(hole.address() as u64 - memory.address() as u64)
+        .fails(FI_EFAULT);
+    let whole = local.slice(0, 40 * PAGE);
+    a.read(&whole, KEY).done();
+    whole.assert_pattern(1);
+    a.write(&local, KEY).fails(FI_EFAULT);
+    let _other = b.expose(&local, KEY + 1);
+    a.write(&memory, KEY + 1).fails(FI_EFAULT);
+    hole.protect(libc::PROT_READ | libc::PROT_WRITE);
+}

@@ -18,9 +18,9 @@ macro_rules! topics {
 
 // The topics with the longest tests come first, so that no core idles at the end.
 topics! {
-    failures { peers, pressure, teardown, paths, packets }
+    failures { peers, pressure, teardown, paths, packets, damage }
     memory { model, refusals, regions, jobs, lifetime, accelerator }
-    transfers { huge, messages, matching, multi_recv, rma, atomics, completions, counters, datagrams }
+    transfers { huge, messages, matching, multi_recv, rma, rudi, atomics, completions, counters, datagrams }
     blocking { waits, threads }
-    setup { hints, settings, addresses, interfaces }
+    setup { hints, settings, addresses, interfaces, hosts }
 }

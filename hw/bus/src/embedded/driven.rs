@@ -4,9 +4,9 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering, fence};
 use std::sync::{Mutex, MutexGuard, TryLockError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use uet_regmap::registers::{DeviceStatus, STATUS};
+use uet_regmap::registers::{self, DeviceStatus, Register};
 use uet_softnic::shared_memory::Window;
 use uet_softnic::{EventFd, Nic, Turn, Watch};
 
@@ -17,6 +17,8 @@ use super::lock;
 const STANDBY_DELAY: Duration = Duration::from_millis(2);
 /// A waiter does not see sockets that are opened while it sleeps, so it looks again this often.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// How long an exiting thread tries for the lock, which it may hold itself if a signal handler exits.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(2);
 /// After this many empty polls, every few polls yield, for hosts with more ranks than cores.
 const POLLS_BEFORE_YIELD: u32 = 128;
 const POLLS_PER_YIELD: u32 = 4;
@@ -41,12 +43,45 @@ impl State {
         ));
         if result.is_err() {
             let nic = self.nic.take();
-            self.registers
-                .word(STATUS.offset)
-                .store(DeviceStatus::FAILED.bits(), Ordering::Release);
+            self.write(registers::STATUS, DeviceStatus::FAILED.bits());
             let _ = catch_unwind(AssertUnwindSafe(|| drop(nic)));
         }
         result.ok()
+    }
+
+    fn read(&self, register: Register) -> u32 {
+        self.registers.word(register.offset).load(Ordering::Acquire)
+    }
+
+    fn write(&self, register: Register, value: u32) {
+        (self.registers.word(register.offset)).store(value, Ordering::Release);
+    }
+
+    /// Spares a driver its timeouts once the NIC has gone. A thread that only polls while the
+    /// process exits is left to see an idle device.
+    fn refuse_control(&self) {
+        if self.read(registers::ADMIN_DOORBELL) != self.read(registers::ADMIN_DONE) {
+            self.write(registers::STATUS, DeviceStatus::FAILED.bits());
+        }
+        self.write(registers::RESET_DONE, self.read(registers::RESET_REQUEST));
+    }
+
+    /// Gives peers what they are still owed, which takes two seconds at most, and drops the NIC.
+    fn close(&mut self) {
+        self.with_nic(|nic| {
+            let mut watch = Watch::default();
+            nic.close();
+            loop {
+                nic.run(Turn::Idle);
+                if nic.is_closed() {
+                    break;
+                }
+                watch.clear();
+                nic.watch(&mut watch);
+                watch.sleep();
+            }
+        });
+        self.nic = None;
     }
 }
 
@@ -67,6 +102,8 @@ pub(super) struct Driven {
     /// A sender waits for a receive to be posted here.
     receives_are_urgent: AtomicBool,
     stopping: AtomicBool,
+    /// The process is exiting, and the lock will never be free.
+    abandoned: AtomicBool,
     wake: EventFd,
 }
 
@@ -86,6 +123,7 @@ impl Driven {
             slack: AtomicU32::new(0),
             receives_are_urgent: AtomicBool::new(false),
             stopping: AtomicBool::new(false),
+            abandoned: AtomicBool::new(false),
             wake,
         }
     }
@@ -210,7 +248,12 @@ impl Driven {
     }
 
     pub fn control(&self) {
-        self.run(|nic| nic.run(Turn::Control));
+        if self.abandoned.load(Ordering::Relaxed) {
+            return;
+        }
+        if self.run(|nic| nic.run(Turn::Control)).is_none() {
+            lock(&self.state).refuse_control();
+        }
         self.rouse();
     }
 
@@ -281,22 +324,20 @@ impl Driven {
         self.wake.signal();
     }
 
-    /// Gives peers what they are still owed, which takes two seconds at most, and drops the NIC.
     pub fn close(&self) {
-        let mut state = lock(&self.state);
-        state.with_nic(|nic| {
-            let mut watch = Watch::default();
-            nic.close();
-            loop {
-                nic.run(Turn::Idle);
-                if nic.is_closed() {
-                    break;
-                }
-                watch.clear();
-                nic.watch(&mut watch);
-                watch.sleep();
+        if !self.abandoned.load(Ordering::Relaxed) {
+            lock(&self.state).close();
+        }
+    }
+
+    pub fn close_at_exit(&self) {
+        let start = Instant::now();
+        while start.elapsed() < PATIENCE_AT_EXIT {
+            match self.try_lock() {
+                Some(mut state) => return state.close(),
+                None => std::thread::yield_now(),
             }
-        });
-        state.nic = None;
+        }
+        self.abandoned.store(true, Ordering::Relaxed);
     }
 }

@@ -11,6 +11,7 @@ use uet_regmap::ids::{JobId, Vector};
 use uet_softnic::shared_memory::{Pages, Window};
 use uet_softnic::{EventFd, Fault, Host};
 
+use super::copy::KernelCopy;
 use super::lock;
 
 /// What the bus has handed to the driver. An entry dies with the driver's handle.
@@ -46,7 +47,10 @@ impl Resources {
     }
 }
 
-pub(super) struct ThisProcess(pub Arc<Resources>);
+pub(super) struct ThisProcess {
+    resources: Arc<Resources>,
+    copy: KernelCopy,
+}
 
 fn part(address: usize, len: usize) -> iovec {
     iovec {
@@ -55,42 +59,15 @@ fn part(address: usize, len: usize) -> iovec {
     }
 }
 
-type KernelCopy = unsafe extern "C" fn(
-    libc::pid_t,
-    *const iovec,
-    libc::c_ulong,
-    *const iovec,
-    libc::c_ulong,
-    libc::c_ulong,
-) -> isize;
-
-/// Has the kernel copy between the NIC's bytes and the application's, so that an unmapped or
-/// protected page is an error where `memcpy` would crash.
-fn kernel_copy(copy: KernelCopy, ours: &[iovec], theirs: &[iovec]) -> Result<(), Fault> {
-    let expected: usize = ours.iter().map(|part| part.iov_len).sum();
-    // SAFETY: `ours` are live slices, and the application opened `theirs` to the NIC. The thread's
-    // id stands for the process, whose first thread may have exited.
-    let copied = unsafe {
-        copy(
-            libc::gettid(),
-            ours.as_ptr(),
-            ours.len() as _,
-            theirs.as_ptr(),
-            theirs.len() as _,
-            0,
-        )
-    };
-    if usize::try_from(copied) == Ok(expected) {
-        Ok(())
-    } else {
-        Err(Fault)
-    }
-}
-
 impl ThisProcess {
+    pub fn new(resources: Arc<Resources>) -> Self {
+        let copy = KernelCopy::default();
+        Self { resources, copy }
+    }
+
     fn accelerator(&self, at: &Segment) -> Result<&dyn AcceleratorMemory, Fault> {
         let memory = self
-            .0
+            .resources
             .accelerator
             .get()
             .filter(|_| at.memory == MemoryType::ACCELERATOR);
@@ -106,7 +83,7 @@ impl ThisProcess {
 
 impl Host for ThisProcess {
     fn map(&self, address: u64, _len: usize) -> Option<Window> {
-        lock(&self.0.allocations)
+        lock(&self.resources.allocations)
             .get(&address)?
             .upgrade()
             .map(Window::of)
@@ -124,11 +101,8 @@ impl Host for ThisProcess {
                 .map_err(|_| Fault);
         };
         let ours = part(into.as_mut_ptr().expose_provenance(), into.len());
-        kernel_copy(
-            libc::process_vm_readv,
-            &[ours],
-            &[part(address, into.len())],
-        )
+        // SAFETY: `ours` is `into`.
+        unsafe { self.copy.read(&[ours], &[part(address, into.len())]) }
     }
 
     fn write(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
@@ -144,7 +118,7 @@ impl Host for ThisProcess {
             ours.push(part(from.as_ptr().expose_provenance(), from.len()));
             // The kernel pins pages once for each remote part, so neighbours are joined.
             match theirs.last_mut() {
-                Some(last) if last.iov_base.addr() + last.iov_len == address => {
+                Some(last) if last.iov_base.addr().wrapping_add(last.iov_len) == address => {
                     last.iov_len += from.len()
                 }
                 _ => theirs.push(part(address, from.len())),
@@ -153,7 +127,8 @@ impl Host for ThisProcess {
         if ours.is_empty() {
             Ok(())
         } else {
-            kernel_copy(libc::process_vm_writev, &ours, &theirs)
+            // SAFETY: the application registered or posted these segments.
+            unsafe { self.copy.write(&ours, &theirs) }
         }
     }
 
@@ -171,7 +146,7 @@ impl Host for ThisProcess {
     }
 
     fn interrupt(&self, vector: Vector) {
-        let event = lock(&self.0.vectors)
+        let event = lock(&self.resources.vectors)
             .get((vector.0 as usize).wrapping_sub(1))
             .and_then(Weak::upgrade);
         if let Some(event) = event {

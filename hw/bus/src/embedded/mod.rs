@@ -3,6 +3,7 @@
 //! A spinning NIC thread for each MPI rank would halve the machine. So the thread that calls the
 //! provider runs the NIC, and a standby thread does only while the application is away.
 
+mod copy;
 mod driven;
 mod memory;
 
@@ -114,15 +115,18 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     };
     nic.attach(
         registers.clone(),
-        Box::new(ThisProcess(resources.clone())),
+        Box::new(ThisProcess::new(resources.clone())),
         function,
     );
     let driven = Arc::new(Driven::new(nic, registers, EventFd::new()?));
     let standby = Some(spawn_standby(driven.clone())?);
     let generation = fork::generation();
-    let mut open = lock(&OPEN);
-    open.retain(|(_, driven)| driven.strong_count() > 0);
-    open.push((generation, Arc::downgrade(&driven)));
+    // A child that was forked while the lock is held could never open a NIC.
+    fork::excluded(|| {
+        let mut open = lock(&OPEN);
+        open.retain(|(_, driven)| driven.strong_count() > 0);
+        open.push((generation, Arc::downgrade(&driven)));
+    });
     Ok(Arc::new(Embedded {
         driven,
         resources,
@@ -159,7 +163,7 @@ pub fn flush_at_exit() {
     open.retain(|(generation, _)| *generation == fork::generation());
     for driven in open.iter().filter_map(|(_, driven)| driven.upgrade()) {
         driven.stop_standby();
-        driven.close();
+        driven.close_at_exit();
     }
 }
 

@@ -16,7 +16,7 @@ use crate::dispatch::{Env, status_of};
 use crate::objects::Objects;
 
 impl Op {
-    fn refuse(&mut self, code: ReturnCode) {
+    pub(super) fn refuse(&mut self, code: ReturnCode) {
         if self.status == Status::OK {
             (self.status, self.return_code) = (Status::REFUSED, code);
         }

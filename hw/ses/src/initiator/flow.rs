@@ -90,6 +90,10 @@ pub(crate) struct Flow {
     pub reads: u32,
     /// Operations behind a fence, in order.
     pub held: VecDeque<OpKey>,
+    /// The bytes that it has on RUDI.
+    pub rudi_load: u32,
+    /// RUDI has failed it. That is forgotten with the flow, once its PDCs have closed.
+    pub shuns_rudi: bool,
     load: [u32; 2],
     /// The address vector entries that were told to pause.
     paused: SmallVec<[(u32, Class); 2]>,
@@ -106,6 +110,8 @@ impl Flow {
             started: 0,
             reads: 0,
             held: VecDeque::new(),
+            rudi_load: 0,
+            shuns_rudi: false,
             load: [0; 2],
             paused: SmallVec::new(),
         }

@@ -1,13 +1,15 @@
 //! The initiator's side: operations, from posting to completion.
 //!
-//! An operation is posted (`post`), waits for any trigger or fence, is launched on a PDC, hears
-//! from its target (`feedback`), may be deferred and restarted (`deferral`), and is finished.
+//! An operation is posted (`post`), waits for any trigger or fence, is launched on a PDC (or
+//! on none: `rudi`), hears from its target (`feedback`), may be deferred and restarted
+//! (`deferral`), and is finished.
 
 mod deferral;
 mod feedback;
 mod flow;
 mod op;
 mod post;
+mod rudi;
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -18,6 +20,7 @@ pub use flow::{PauseChange, Peer};
 use hashbrown::HashMap;
 pub(crate) use op::OpKey;
 use op::{Op, Payload, Purpose, Stage};
+use rudi::RudiTransfers;
 use uet_pds::{Chunk, Entropy, Handle, Path, PdcHandle, Pds};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::CompletionKind;
@@ -67,6 +70,7 @@ pub(crate) struct Initiator {
     /// Operations of a failing PDC that a new one may carry.
     relaunching: Vec<OpKey>,
     datagrams: VecDeque<OpKey>,
+    pub rudi: RudiTransfers,
     buffers: Buffers,
     pub pauses: Vec<PauseChange>,
     pub restart_outcomes: Vec<RestartOutcome>,
@@ -77,6 +81,7 @@ impl Initiator {
     pub fn new(first_token: u32) -> Self {
         Self {
             last_token: first_token,
+            rudi: RudiTransfers::new(first_token),
             ..Self::default()
         }
     }
@@ -182,6 +187,7 @@ impl Initiator {
             let result = match op.opcode() {
                 _ if op.status != Status::OK || op.voided => Err(Status::CANCELLED),
                 Opcode::DATAGRAM_SEND => self.launch_datagram(env, key),
+                _ if self.suits_rudi(op) => self.launch_rudi(env.host, key),
                 _ => self.launch_reliable(env, pds, key),
             };
             if let Err(status) = result {

@@ -43,7 +43,7 @@ pub(crate) enum Purpose {
 pub(crate) enum Stage {
     /// It waits for a trigger, a fence or the next datagram transmit.
     Held,
-    /// A PDC has it.
+    /// A PDC has it, or it is on RUDI.
     Sending,
     /// A read whose requests have all been acknowledged.
     AwaitingData,

@@ -18,3 +18,13 @@ pub(crate) struct Objects {
     pub cqs: cq::Cqs,
     pub counters: counter::Counters,
 }
+
+impl Objects {
+    pub fn is_empty(&self) -> bool {
+        self.contexts.is_empty()
+            && self.endpoints.table.is_empty()
+            && self.regions.table.is_empty()
+            && self.cqs.table.is_empty()
+            && self.counters.table.is_empty()
+    }
+}

@@ -138,6 +138,22 @@ impl Grant {
         })
     }
 
+    /// [`Self::check`] for a RUDI request, which asks for no completion.
+    pub fn check_repeatable(objects: &Objects, request: &Request<'_>) -> Result<Self, ReturnCode> {
+        match Self::check(objects, request) {
+            Ok(grant) if grant.may_repeat(objects) => Ok(grant),
+            Ok(_) | Err(Rejection::Busy) => Err(ReturnCode::OP_VIOLATION),
+            Err(Rejection::Refused(code)) => Err(code),
+        }
+    }
+
+    /// Whether RUDI could have carried it.
+    fn may_repeat(&self, objects: &Objects) -> bool {
+        objects.regions.table[self.region].key.is_idempotent_safe()
+            && matches!(self.opcode, Opcode::READ | Opcode::WRITE)
+            && !self.completes
+    }
+
     /// Whether the target's application can learn that the access has ended.
     pub fn has_events(&self, objects: &Objects) -> bool {
         self.completes || self.counters(objects) != [CounterId::NONE; 2]
@@ -145,6 +161,10 @@ impl Grant {
 
     /// The region's counter and the endpoint's, where they count this access.
     fn counters(&self, objects: &Objects) -> [CounterId; 2] {
+        // RUDI cannot count, and a count must not depend on the mode that the initiator chose.
+        if self.may_repeat(objects) {
+            return [CounterId::NONE; 2];
+        }
         let region = &objects.regions.table[self.region];
         let counters = &objects.endpoints[self.endpoint].bindings.counters;
         let reads = self.rights.contains(Access::REMOTE_READ);

@@ -11,6 +11,7 @@ mod message;
 mod receive;
 mod reply;
 mod request;
+mod rudi;
 mod staging;
 
 use access::Grant;
@@ -22,6 +23,7 @@ pub(crate) use receive::ReceiveKey;
 use reply::Replies;
 pub(crate) use reply::ReplyKey;
 pub(crate) use request::{Position, Request, refusal};
+use rudi::RudiReplies;
 use staging::Staging;
 use uet_pds::{Path, PdcHandle, Pds, Verdict, WINDOW};
 use uet_regmap::ids::{EndpointId, RegionId};
@@ -108,13 +110,17 @@ pub(crate) struct Target {
     scratch: Vec<u8>,
     pub staging: Staging,
     pub replies: Replies,
+    pub rudi: RudiReplies,
     pub restart_requests: Vec<RestartRequest>,
     pub counts: Counts,
 }
 
 impl Target {
     pub fn is_idle(&self) -> bool {
-        self.inbound.is_empty() && self.messages.is_empty() && self.replies.is_empty()
+        self.inbound.is_empty()
+            && self.messages.is_empty()
+            && self.replies.is_empty()
+            && self.rudi.is_empty()
     }
 
     pub fn expects(&self, pdc: PdcHandle) -> bool {

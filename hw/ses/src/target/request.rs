@@ -137,7 +137,11 @@ impl<'a> Request<'a> {
     }
 }
 
-fn response(request: &RequestStart, start: ResponseStart, modified_length: u32) -> Response {
+pub(super) fn response(
+    request: &RequestStart,
+    start: ResponseStart,
+    modified_length: u32,
+) -> Response {
     Response {
         start,
         message_id: request.message_id,

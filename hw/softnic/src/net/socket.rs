@@ -23,6 +23,7 @@ pub(crate) struct Received {
     pub segment: usize,
     pub source: SocketAddr,
     pub marked: bool,
+    pub dscp: u8,
 }
 
 /// The host's word that a packet could not be delivered.
@@ -278,6 +279,7 @@ impl Socket {
             segment,
             source,
             marked: traffic_class & ECN_MARKED == ECN_MARKED,
+            dscp: traffic_class >> 2,
         })
     }
 

@@ -141,7 +141,7 @@ impl Nic {
             port,
             source: received.source,
             marked: received.marked,
-            trim: None,
+            trim: self.network.options.dscp.trim(received.dscp),
         };
         if self.screen.wants(batch) {
             let origin = Origin {

@@ -167,6 +167,11 @@ impl Nic {
         self.network.ports.is_empty()
     }
 
+    /// Whether every object, operation, packet and port has been given back.
+    pub fn holds_nothing(&self) -> bool {
+        self.is_closed() && self.hosts.hosts.is_empty() && self.ses.holds_nothing()
+    }
+
     fn machinery(&mut self, now: Instant) -> (&mut Slab<Function>, Machinery<'_>) {
         let Self {
             ses,

@@ -74,7 +74,7 @@ impl Nic {
     pub(super) fn screen_batch(&mut self, now: Instant, origin: Origin, received: &Received) {
         let (mut screening, buffer) = self.screening();
         let batch = &mut buffer[..received.len];
-        let has_crc = screening.protection() == Protection::Crc;
+        let has_crc = screening.protection() == Protection::Crc && origin.arrival.trim.is_none();
         let mut injector = screening.screen.injector.as_mut();
         let passed: SmallVec<[bool; 64]> = (batch.chunks_mut(received.segment))
             .map(|packet| (injector.as_mut()).is_none_or(|i| i.pass(now, origin, packet, has_crc)))
@@ -116,6 +116,8 @@ impl Screening<'_> {
             destination: SocketAddr::new(self.world.network.link.ip, from.socket_port),
         };
         let refused = match self.protection() {
+            // It has lost any trailer, and only its header is used.
+            _ if from.arrival.trim.is_some() => None,
             Protection::Crc => self.remove_trailers(now, &from.arrival, &route, &mut packets),
             Protection::None => self.refuse_trailers(now, &from.arrival, &route, &mut packets),
         };

@@ -6,6 +6,8 @@ mod tests;
 use std::fmt;
 use std::str::FromStr;
 
+use uet_pds::Trim;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WireOptions {
     pub protection: Protection,
@@ -103,6 +105,16 @@ pub struct Dscp {
 
 impl Dscp {
     pub const ACCEPTED: &str = "data=N,trimmed=N,last_hop=N or some of them, where N is 0 to 63";
+
+    /// Where a packet that arrives with `code_point` was trimmed, if it was.
+    #[inline]
+    pub(crate) fn trim(&self, code_point: u8) -> Option<Trim> {
+        match Some(code_point) {
+            point if point == self.trimmed => Some(Trim::Fabric),
+            point if point == self.last_hop => Some(Trim::LastHop),
+            _ => None,
+        }
+    }
 }
 
 impl FromStr for Dscp {

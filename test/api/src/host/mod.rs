@@ -2,6 +2,7 @@
 
 mod buffer;
 mod channel;
+mod crowd;
 pub mod network;
 pub mod process;
 mod relay;
@@ -9,6 +10,7 @@ pub mod usage;
 
 pub use buffer::{Buffer, PAGE, pattern};
 pub use channel::{Channel, readable};
+pub use crowd::Crowd;
 pub use process::Process;
 pub use relay::{Fate, Faults, Packet, Relay};
 

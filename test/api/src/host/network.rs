@@ -28,7 +28,7 @@ fn become_root() -> bool {
 }
 
 /// Moves this process to namespaces with only a loopback interface, where that is allowed.
-pub(crate) fn isolate() {
+pub fn isolate() {
     let flags = libc::CLONE_NEWNET | libc::CLONE_NEWNS;
     let has_ip = ip_command().arg("-V").output().is_ok();
     if has_ip && (unshare(flags) || (become_root() && unshare(flags))) {

@@ -68,6 +68,28 @@ impl Packet {
         &self.0[self.udp_start() + UDP_HEADER..]
     }
 
+    /// The IPv4 code point.
+    pub fn dscp(&self) -> u8 {
+        self.0[1] >> 2
+    }
+
+    /// The IPv4 packet as a switch would leave it that trims to `payload` bytes and mends the UDP header.
+    pub fn trimmed(&self, dscp: u8, payload: usize) -> Self {
+        let (udp, size) = (self.udp_start(), self.udp_start() + UDP_HEADER + payload);
+        let mut packet = Self(self.0[..size].to_vec());
+        packet.0[1] = dscp << 2 | self.0[1] & 3;
+        for (at, value) in [(2, size), (10, 0), (udp + 4, size - udp), (udp + 6, 0)] {
+            packet.0[at..at + 2].copy_from_slice(&(value as u16).to_be_bytes());
+        }
+        let words = (0..udp).step_by(2).map(|at| packet.half_word(at));
+        let sum = words.fold(0u16, |sum, word| {
+            let (sum, carry) = sum.overflowing_add(word);
+            sum + u16::from(carry)
+        });
+        packet.0[10..12].copy_from_slice(&(!sum).to_be_bytes());
+        packet
+    }
+
     /// Flips a payload bit where the UDP checksum cannot tell, by turning that off (IPv4 only).
     fn corrupt(&mut self) {
         let checksum = self.udp_start() + 6;

@@ -63,3 +63,18 @@ pub fn cpu_time() -> Duration {
     check("clock_gettime", result);
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
+
+/// A register of one of this process's embedded NICs.
+pub fn register(register: uet_regmap::registers::Register) -> u32 {
+    use std::os::unix::fs::FileExt;
+    let entries = fs::read_dir("/proc/self/fd").expect("/proc").flatten();
+    let mut paths = entries.map(|entry| entry.path());
+    let holds_registers = |path: &std::path::PathBuf| {
+        fs::read_link(path).is_ok_and(|target| target.to_string_lossy().contains("uet-registers"))
+    };
+    let file = fs::File::open(paths.find(holds_registers).expect("an embedded NIC"));
+    let mut bytes = [0; 4];
+    file.and_then(|file| file.read_exact_at(&mut bytes, register.offset as u64))
+        .expect("the registers");
+    u32::from_le_bytes(bytes)
+}

@@ -13,9 +13,11 @@ use crate::cases::*;
 tests! {
     each_wrong_request_gets_its_return_code.lossless(),
     a_repeated_packet_runs_once,
+    rudi_runs_every_copy_but_only_where_the_key_allows,
     an_optimized_key_travels_as_the_index,
     a_malformed_packet_is_counted_and_dropped.lossless(),
     noise_harms_nothing,
+    a_flood_of_syns_stays_under_its_cap.embedded(),
 }
 
 const JOB: u32 = 0x0A_0B0C;
@@ -156,6 +158,31 @@ fn a_repeated_packet_runs_once() {
     target.assert_zero();
 }
 
+fn rudi_runs_every_copy_but_only_where_the_key_allows() {
+    const SAFE: u64 = (KEY + 1) | FI_UET_KEY_IDEMPOTENT_SAFE;
+    let node = Node::open(&in_the_job());
+    let (peer, target, mut space) = (RawPeer::new(&node), Buffer::new(8), [0; 100]);
+    let _regions = [node.expose(&target, KEY), node.expose(&target, SAFE)];
+    let mut ask = |opcode: Opcode, key: u64| {
+        let request = changed(write_to(&node), |request| (request.start.opcode, request.match_bits) = (opcode.0, key.into()));
+        // Type 4 with a standard request, and packet id 0x01020304.
+        peer.send(&[&[0x21, 0x80, 0, 0, 1, 2, 3, 4], request.as_bytes(), &VALUE].concat());
+        let len = wait::value("a response", || peer.socket.recv(&mut space).ok());
+        assert_eq!((len, &space[..8]), (20, &[0x2A, 0x00, 0, 0, 1, 2, 3, 4][..]));
+        ReturnCode(space[9])
+    };
+    assert_eq!(ask(Opcode::WRITE, KEY), ReturnCode::OP_VIOLATION);
+    assert_eq!(ask(Opcode::WRITE, KEY | FI_UET_KEY_IDEMPOTENT_SAFE), ReturnCode::BAD_MKEY);
+    assert_eq!(ask(Opcode::SEND, SAFE), ReturnCode::UNSUPPORTED_OP);
+    for _ in 0..2 {
+        target.assert_zero();
+        assert_eq!(ask(Opcode::WRITE, SAFE), ReturnCode::OK);
+        target.assert_bytes(&VALUE);
+        target.fill(0);
+    }
+    assert!(!is_embedded() || node.domain.statistic("pdcs_open") == 0);
+}
+
 fn an_optimized_key_travels_as_the_index() {
     let node = Node::open(&in_the_job());
     let (mut peer, target) = (RawPeer::new(&node), Buffer::new(8));
@@ -206,6 +233,32 @@ fn a_malformed_packet_is_counted_and_dropped() {
         wait::until(&format!("{packet:02x?} to be counted"), || b.domain.statistic("drop_malformed") > before);
         target.assert_zero();
     }
+    a.assert_works_with(&b);
+}
+
+fn a_flood_of_syns_stays_under_its_cap() {
+    const MOST_PDCS: u64 = 32_768;
+    let (a, b) = pair_with(&in_the_job());
+    a.assert_works_with(&b);
+    // Each is the first part of a write that is refused, so it leaves a message and a response.
+    let request = changed(write_to(&b), |request| {
+        (request.start.flags, request.request_length) = (request.start.flags & !RequestFlags::EOM.bits(), 16.into())
+    });
+    let before = usage::resident();
+    for mut peer in [(); 4].map(|()| RawPeer::new(&b)) {
+        for _ in 0..250 {
+            let goal = b.domain.statistic("rx_packets") + 100;
+            for _ in 0..100 {
+                let packet = peer.standard(&request, &VALUE);
+                peer.send(&packet);
+            }
+            wait::until("the syns to be read", || b.domain.statistic("rx_packets") >= goal);
+        }
+        assert!(b.domain.statistic("pdcs_open") <= MOST_PDCS + 1);
+        assert!(usage::resident() - before < 64 * MIB, "memory grew by {} bytes", usage::resident() - before);
+    }
+    println!("memory grew by {} bytes", usage::resident() - before);
+    assert!(b.domain.statistic("pdcs_open") >= MOST_PDCS && b.domain.statistic("tx_nacks") > 0);
     a.assert_works_with(&b);
 }
 

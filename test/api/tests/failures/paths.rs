@@ -28,16 +28,6 @@ fn watch(relay: &Relay, measure: impl Fn(&Packet) -> usize + Send + 'static) -> 
     greatest
 }
 
-/// Moves 1 MiB by a send, a write and a read, and checks it.
-fn move_a_mebibyte(a: &Node, b: &Node) {
-    let (target, sink) = (Buffer::new(MIB), Buffer::new(MIB));
-    let _region = b.expose(&target, KEY);
-    a.deliver(b, MIB);
-    a.write(&Buffer::patterned(MIB, 1), KEY).done();
-    a.read(&sink, KEY).done();
-    sink.assert_pattern(1);
-}
-
 fn packets_follow_the_mtu_and_are_never_fragmented() {
     let relay = Relay::jumbo();
     for (mtu, payload) in [(1280, 1024), (1500, 1024), (4400, 4096), (9000, 8192)] {

@@ -12,6 +12,7 @@ use crate::cases::*;
 tests! {
     a_million_unexpected_messages_hold_the_sender_back,
     a_million_reordered_packets_run_once_each.embedded(),
+    ten_thousand_active_peers_are_cheap.embedded(),
     posted_receives_are_bounded,
     a_long_unexpected_message_keeps_only_its_header.both_orders(),
     no_packet_passes_the_peers_window.embedded().both_orders(),
@@ -82,6 +83,21 @@ fn a_million_reordered_packets_run_once_each() {
     assert!(late < early + 4 * MIB, "{early} bytes became {late}");
     assert!(relay.packets() > MILLION && b.domain.statistic("drop_duplicate") > MILLION / 100);
     assert!(b.domain.statistic("tx_acks") < MILLION / 2, "acknowledgements were not coalesced");
+}
+
+fn ten_thousand_active_peers_are_cheap() {
+    const PEERS: usize = 10_000;
+    let (node, word) = (Node::open(&Setup::default()), number(0));
+    let (mut crowd, before) = (Crowd::new(&node, PEERS), (usage::resident(), usage::descriptors().len()));
+    let peers: Vec<_> = (0..PEERS).map(|member| node.av.insert(&crowd.address(member))).collect();
+    for _ in 0..2 {
+        peers.chunks(50).for_each(|some| _ = crowd.exchange(&node, some, &word));
+    }
+    let each = (usage::resident() - before.0) / PEERS;
+    assert!(each <= 4 * KIB, "{each} bytes a peer");
+    assert_eq!(node.domain.statistic("pdcs_open"), 2 * PEERS as u64);
+    // A probe may have opened each of the other seven routes.
+    assert!(usage::descriptors().len() < before.1 + 8);
 }
 
 fn posted_receives_are_bounded() {

@@ -11,9 +11,7 @@ tests! {
 }
 
 fn datagram_pair() -> (Node, Node) {
-    pair_with(&Setup::with(|setup| {
-        (setup.ep_type, setup.caps, setup.order) = (FI_EP_DGRAM, FI_MSG | FI_SOURCE, 0);
-    }))
+    pair_with(&datagram_setup())
 }
 
 fn every_call_form_sends_a_datagram() {

@@ -60,7 +60,7 @@ impl Ledger {
             transfer.ended.is_some() || !owed,
             "transfer {number} never ended: {transfer:?}"
         );
-        if let Some(region) = transfer.region.filter(|_| !transfer.idempotent) {
+        if let Some(region) = transfer.region.filter(|_| !transfer.may_repeat()) {
             assert!(
                 memory[region].written <= transfer.length,
                 "transfer {number} ran twice: {transfer:?}"

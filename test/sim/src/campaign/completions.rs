@@ -89,9 +89,9 @@ impl Ledger {
                 memory[local].bytes == span,
                 "transfer {number} fetched wrong bytes: {transfer:?}"
             );
-            assert_eq!(
-                memory[local].written, transfer.length,
-                "bytes fetched by transfer {number}"
+            assert!(
+                memory[local].written == transfer.length || transfer.may_repeat(),
+                "transfer {number} fetched some bytes twice"
             );
         }
         match transfer.opcode {

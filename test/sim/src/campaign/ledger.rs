@@ -89,6 +89,13 @@ impl Transfer {
         matches!(self.opcode, TxOpcode::SEND | TxOpcode::TAGGED_SEND)
     }
 
+    /// Whether RUDI may carry it.
+    pub fn may_repeat(&self) -> bool {
+        self.idempotent
+            && (self.opcode == TxOpcode::READ
+                || (self.opcode == TxOpcode::WRITE && !self.has(TxFlags::REMOTE_DATA)))
+    }
+
     pub fn changes_region(&self) -> bool {
         !self.is_send() && self.opcode != TxOpcode::READ
     }

@@ -1,0 +1,148 @@
+//! RUDI at the target. Each packet is checked, run and answered by itself, and then forgotten.
+
+use std::ops::Range;
+
+use uet_pds::{Arrival, Entropy, PacketSink, Path, Trim};
+use uet_wire::pds::{Flags, Nack, NackCode, NextHeader, PacketType, Prologue, Rudi};
+use uet_wire::ses::{
+    DataResponse, Opcode, RequestFlags, ResponseOpcode, ResponseStart, ReturnCode,
+};
+use zerocopy::IntoBytes;
+
+use super::access::Grant;
+use super::request::{Request, response};
+use crate::dispatch::Env;
+use crate::{Fault, Host, MIN_PAYLOAD};
+
+/// With this many bytes of replies waiting, requests are dropped as the network might have done.
+const MAX_BYTES: usize = 1 << 20;
+
+/// Replies that wait for the next transmit.
+#[derive(Default)]
+pub(crate) struct RudiReplies {
+    bytes: Vec<u8>,
+    packets: Vec<(Path, Range<usize>)>,
+}
+
+/// Checks the whole message, so that a refused one changes no byte.
+fn check(env: &mut Env<'_, impl Host>, request: &Request<'_>) -> Result<Grant, ReturnCode> {
+    match request.opcode() {
+        _ if request.is_void() => Err(ReturnCode::INITIATOR_ERROR),
+        _ if request.header.start.has(RequestFlags::HEADER_DATA) => Err(ReturnCode::UNSUPPORTED_OP),
+        Opcode::READ
+            if request.span
+                > (env.host.payload_size(request.path).unwrap_or(MIN_PAYLOAD)).into() =>
+        {
+            Err(ReturnCode::UNSUPPORTED_SIZE)
+        }
+        Opcode::READ | Opcode::WRITE => Grant::check_repeatable(env.objects, request),
+        _ => Err(ReturnCode::UNSUPPORTED_OP),
+    }
+}
+
+impl RudiReplies {
+    pub fn is_empty(&self) -> bool {
+        self.packets.is_empty()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.bytes.len() < MAX_BYTES
+    }
+
+    /// Runs one packet and queues its response. An error is the refusal that was queued.
+    pub fn serve(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        (rudi, arrival): (&Rudi, &Arrival),
+        request: &Request<'_>,
+    ) -> Result<(), ReturnCode> {
+        let (start, mut flags) = (self.bytes.len(), rudi.prologue.flags() & Flags::RETX);
+        flags.set(Flags::MARKED, arrival.marked);
+        let header = |next_header| Rudi {
+            prologue: Prologue::new(PacketType::RUDI_RESP, next_header, flags),
+            packet_id: rudi.packet_id,
+            ..Rudi::default()
+        };
+        let result = check(env, request).and_then(|grant| {
+            let accessed = if request.opcode() == Opcode::READ {
+                self.put(&header(NextHeader::RESPONSE_DATA));
+                self.read(env, &grant, request)
+            } else {
+                self.put(&header(NextHeader::RESPONSE));
+                self.write(env, &grant, request)
+            };
+            accessed.map_err(|Fault| ReturnCode::AT_INVALID)
+        });
+        if let Err(code) = result {
+            self.bytes.truncate(start);
+            self.put(&header(NextHeader::RESPONSE));
+            let verdict = ResponseStart::new(ResponseOpcode::RESPONSE, code);
+            self.put(&response(&request.header.start, verdict, 0));
+        }
+        self.packets.push((*request.path, start..self.bytes.len()));
+        result
+    }
+
+    fn put(&mut self, header: &(impl IntoBytes + zerocopy::Immutable)) {
+        self.bytes.extend_from_slice(header.as_bytes());
+    }
+
+    fn write(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        grant: &Grant,
+        request: &Request<'_>,
+    ) -> Result<(), Fault> {
+        let verdict = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
+        self.put(&response(&request.header.start, verdict, grant.length));
+        let region = &env.objects.regions.table[grant.region];
+        let offset = grant.offset + u64::from(request.offset);
+        (region.memory).write_region(env.host, region.context, offset, request.payload)
+    }
+
+    /// The data is copied now, since the region may close before the response leaves.
+    fn read(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        grant: &Grant,
+        request: &Request<'_>,
+    ) -> Result<(), Fault> {
+        let start = &request.header.start;
+        self.put(&DataResponse {
+            start: ResponseStart::new(ResponseOpcode::WITH_DATA, ReturnCode::OK),
+            response_message_id: start.message_id,
+            reserved: 0,
+            job_id: start.job_id,
+            read_request_message_id: start.message_id,
+            payload_length: (request.span as u16).into(),
+            modified_length: grant.length.into(),
+            message_offset: request.offset.into(),
+        });
+        let data = self.bytes.len();
+        self.bytes.resize(data + request.span as usize, 0);
+        let region = &env.objects.regions.table[grant.region];
+        let offset = grant.offset + u64::from(request.offset);
+        (region.memory).read(env.host, region.context, offset, &mut self.bytes[data..])
+    }
+
+    /// Asks for a trimmed request again.
+    pub fn nack(&mut self, path: &Path, rudi: &Rudi, trim: Trim) {
+        let (start, echo) = (self.bytes.len(), rudi.prologue.flags() & Flags::RETX);
+        self.put(&Nack {
+            prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, echo | Flags::RUDI),
+            code: NackCode::from(trim),
+            psn: rudi.packet_id,
+            ..Nack::default()
+        });
+        self.packets.push((*path, start..self.bytes.len()));
+    }
+
+    pub fn send(&mut self, sink: &mut impl PacketSink) {
+        for (path, range) in self.packets.drain(..) {
+            sink.begin(&path, Entropy::HOME);
+            sink.put(&self.bytes[range]);
+            sink.end();
+        }
+        self.bytes.clear();
+    }
+}

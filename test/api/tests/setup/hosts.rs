@@ -1,0 +1,129 @@
+//! Hosts that forbid system calls, lack offloads, or lose their link.
+
+use std::mem::offset_of;
+
+use libc::{seccomp_data, sock_filter};
+use uet_api_tests::prelude::*;
+use uet_regmap::registers::{CAPABILITIES, Capabilities, DeviceStatus, STATUS};
+
+use crate::cases::*;
+
+tests! {
+    regions_work_where_process_vm_calls_are_forbidden.embedded().both_orders(),
+    a_kernel_without_udp_offloads_works.embedded().both_orders(),
+    a_route_that_refuses_segmented_sends_works.embedded(),
+    the_link_bit_follows_the_interface.embedded(),
+    exit_from_a_signal_handler_ends_the_process.embedded(),
+}
+
+/// Makes a system call fail with `errno` in this thread and its future ones. With `level`, only
+/// where its second argument has that value.
+fn forbid(call: libc::c_long, level: Option<i32>, errno: i32) {
+    let step = |code: u32, k: u32, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let load = |offset: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0);
+    let unless_equal_skip = |value: u32, steps| step(libc::BPF_JMP | libc::BPF_JEQ, value, steps);
+    let mut steps = [
+        load(offset_of!(seccomp_data, nr)),
+        unless_equal_skip(call as u32, 3),
+        load(offset_of!(seccomp_data, args) + 8),
+        unless_equal_skip(level.unwrap_or(0) as u32, level.is_some().into()),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the program outlives the calls.
+    let installed = unsafe {
+        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+            && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) == 0
+    };
+    if !installed {
+        skip("the kernel takes no seccomp filter");
+    }
+}
+
+fn regions_work_where_process_vm_calls_are_forbidden() {
+    forbid(libc::SYS_process_vm_readv, None, libc::EPERM);
+    forbid(libc::SYS_process_vm_writev, None, libc::ENOSYS);
+    for protection in ["none", "crc"] {
+        process::set_env("FI_UET_PROTECTION", protection);
+        let (a, b) = pair();
+        use_every_operation(&a, &b);
+        reach_into_a_hole(&a, &b);
+        assert!(usage::descriptors().iter().any(|name| name.contains("uet-copies")));
+    }
+}
+
+fn offloads() -> [bool; 2] {
+    let capabilities = Capabilities(usage::register(CAPABILITIES));
+    [Capabilities::SEGMENTATION_OFFLOAD, Capabilities::RECEIVE_OFFLOAD].map(|bit| capabilities.contains(bit))
+}
+
+fn a_kernel_without_udp_offloads_works() {
+    for call in [libc::SYS_setsockopt, libc::SYS_getsockopt] {
+        forbid(call, Some(libc::SOL_UDP), libc::ENOPROTOOPT);
+    }
+    let (a, b) = pair();
+    use_every_operation(&a, &b);
+    assert_eq!(offloads(), [false, false]);
+    for (packets, batches) in [("tx_packets", "tx_batches"), ("rx_packets", "rx_batches")] {
+        wait::until("the counts to agree", || a.domain.statistic(packets) == a.domain.statistic(batches));
+    }
+}
+
+fn a_route_that_refuses_segmented_sends_works() {
+    let node = Node::open(&Setup::default());
+    node.meet(&node);
+    if !offloads()[0] {
+        skip("the kernel has no segmentation offload");
+    }
+    // The kernel refuses to segment for a socket that sends no checksums.
+    let on = 1;
+    for fd in 3..1024 {
+        // SAFETY: the value is valid for its size, and anything but a socket refuses the call.
+        unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_NO_CHECK, (&raw const on).cast(), 4) };
+    }
+    use_every_operation(&node, &node);
+    assert_eq!(node.domain.statistic("drop_tx"), 0);
+    assert!(!offloads()[0]);
+}
+
+fn the_link_bit_follows_the_interface() {
+    network::ip(
+        "link add near0 type veth peer name far0
+         address add 198.51.100.1/24 dev near0
+         link set near0 up
+         link set far0 up",
+    );
+    network::wait_for_link("near0");
+    network::use_interface("near0");
+    let _node = Node::open(&Setup::default());
+    let is_up = || DeviceStatus(usage::register(STATUS)).contains(DeviceStatus::LINK_UP);
+    assert!(is_up());
+    for (change, up) in [("set far0 down", false), ("set far0 up", true), ("delete near0", false)] {
+        network::ip(&format!("link {change}"));
+        wait::until(change, || is_up() == up);
+    }
+}
+
+fn exit_from_a_signal_handler_ends_the_process() {
+    extern "C" fn leave(_: i32) {
+        // SAFETY: careless, as many programs' handlers are.
+        unsafe { libc::exit(0) }
+    }
+    // A thread that does nothing but poll is mostly inside the NIC when the signal comes.
+    let children = [(); 4].map(|()| {
+        Process::spawn(|parent| {
+            let node = Node::open(&Setup::default());
+            // SAFETY: the handler has the right type.
+            unsafe { libc::signal(libc::SIGTERM, leave as extern "C" fn(i32) as usize) };
+            parent.announce("polling");
+            loop {
+                let _ = node.cq.read(1);
+            }
+        })
+    });
+    children.iter().for_each(|child| child.reached("polling"));
+    wait::settle();
+    children.iter().for_each(|child| child.signal(libc::SIGTERM));
+    children.into_iter().for_each(Process::finish);
+}

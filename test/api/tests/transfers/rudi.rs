@@ -1,0 +1,153 @@
+//! Reads and writes that an idempotent-safe key lets go without a PDC.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use uet_api_tests::prelude::*;
+use uet_wire::pds::{Flags, Header, PacketType};
+
+use crate::cases::*;
+
+tests! {
+    short_accesses_open_no_pdc.embedded(),
+    every_size_arrives.everywhere(),
+    only_what_may_be_repeated_uses_rudi.embedded().both_orders(),
+    only_the_lost_packet_is_resent.embedded(),
+    a_peer_without_rudi_is_reached_on_a_pdc.embedded(),
+    injected_writes_outlive_their_endpoint.embedded(),
+    errors_name_their_cause.embedded(),
+    the_target_counts_atomics_but_no_read_or_write,
+}
+
+const SAFE: u64 = KEY | FI_UET_KEY_IDEMPOTENT_SAFE;
+/// The longest access that RUDI carries.
+const ALLOWANCE: usize = 64 * KIB;
+
+/// The flags of a RUDI request.
+fn rudi_request(packet: &Packet) -> Option<Flags> {
+    match Header::parse(packet.payload()) {
+        Ok((Header::Rudi(rudi), _)) if rudi.prologue.kind() == PacketType::RUDI_REQ => Some(rudi.prologue.flags()),
+        _ => None,
+    }
+}
+
+fn write_and_read(a: &Node, b: &Node, len: usize) {
+    let (target, sink) = (Buffer::new(len), Buffer::new(len));
+    // A key of its own, since a late copy may outlive its region.
+    let key = FI_UET_KEY_IDEMPOTENT_SAFE | len as u64;
+    let _region = b.expose(&target, key);
+    a.write(&Buffer::patterned(len, 1), key).done();
+    target.assert_pattern(1);
+    a.read(&sink, key).done();
+    sink.assert_pattern(1);
+}
+
+fn short_accesses_open_no_pdc() {
+    for len in [0, 8, 20_000, ALLOWANCE] {
+        // On a busy machine a response can be late enough to move its access to a PDC.
+        wait::until("a try with no PDC", || {
+            let (a, b) = pair();
+            write_and_read(&a, &b, len);
+            [&a, &b].map(|node| node.domain.statistic("pdcs_open")) == [0, 0]
+        });
+    }
+}
+
+fn every_size_arrives() {
+    let (a, b) = pair();
+    for len in sizes() {
+        write_and_read(&a, &b, len);
+    }
+    // More at once than RUDI takes.
+    let (source, target) = (Buffer::patterned(MIB, 2), Buffer::new(MIB));
+    let _region = b.expose(&target, SAFE);
+    let parts = source.chunks(2 * KIB).zip((0..).step_by(2 * KIB));
+    let writes: Vec<_> = parts.map(|(part, at)| a.write(&part, SAFE).at(at).post()).collect();
+    writes.iter().for_each(|write| _ = write.done());
+    target.assert_pattern(2);
+}
+
+fn only_what_may_be_repeated_uses_rudi() {
+    static SEEN: AtomicU32 = AtomicU32::new(0);
+    Relay::jumbo().set(|packet| {
+        SEEN.fetch_add(rudi_request(packet).is_some().into(), SeqCst);
+        Fate::Deliver
+    });
+    let ((a, b), memory) = (pair(), Buffer::new(ALLOWANCE + 1));
+    let _regions = [b.expose(&memory, SAFE), b.expose(&memory, KEY + 1)];
+    a.write(&number(1), KEY + 1).done();
+    a.read(&number(0), KEY + 1).done();
+    a.add(1, SAFE).done();
+    a.write(&Buffer::new(ALLOWANCE + 1), SAFE).done();
+    a.write(&number(1), SAFE).data(DATA).done();
+    assert_eq!(b.cq.next_remote().data, DATA);
+    assert_eq!(SEEN.load(SeqCst), 0);
+    a.write(&number(1), SAFE).done();
+    assert_eq!(SEEN.load(SeqCst) > 0, !Variant::current().ordered);
+}
+
+fn only_the_lost_packet_is_resent() {
+    let relay = Relay::jumbo();
+    wait::until("a try with no late response", || {
+        let mut count = 0;
+        relay.drop_if(move |packet| {
+            count += u32::from(rudi_request(packet).is_some());
+            count == 2 && rudi_request(packet).is_some()
+        });
+        let (a, b) = pair();
+        write_and_read(&a, &b, 30_000);
+        ["resends", "pdcs_open"].map(|name| a.domain.statistic(name)) == [1, 0]
+    });
+}
+
+fn a_peer_without_rudi_is_reached_on_a_pdc() {
+    static DROPPED: AtomicU32 = AtomicU32::new(0);
+    Relay::jumbo().drop_if(|packet| rudi_request(packet).inspect(|_| _ = DROPPED.fetch_add(1, SeqCst)).is_some());
+    let (a, b) = pair();
+    (8..20).for_each(|len| write_and_read(&a, &b, len));
+    assert_eq!(DROPPED.load(SeqCst), 2, "RUDI is tried twice, and then no more");
+}
+
+fn injected_writes_outlive_their_endpoint() {
+    Relay::jumbo().drop_if(|packet| rudi_request(packet).is_some());
+    let ((a, b), target) = (pair(), number(0));
+    let _region = b.expose(&target, SAFE);
+    a.write(&number(7), SAFE).inject().post();
+    drop(a);
+    wait::until("the write", || target.word() == 7);
+}
+
+fn errors_name_their_cause() {
+    network::require_private();
+    let ((a, b), memory, local) = (pair(), Buffer::new(PAGE), Buffer::new(PAGE));
+    let read_only = b.domain.register(&memory).key(SAFE + 1).access(FI_REMOTE_READ);
+    let _regions = [b.expose(&memory, SAFE), read_only.open_on(&b).unwrap()];
+    a.write(&number(1), SAFE + 1).refused(Refusal::OP_VIOLATION);
+    a.read(&number(1), SAFE + 2).refused(Refusal::BAD_MKEY);
+    a.write(&Buffer::patterned(20_000, 1), SAFE).refused(Refusal::BAD_ADDR);
+    memory.assert_zero();
+    for missing in [&memory, &local] {
+        missing.protect(libc::PROT_NONE);
+        a.write(&local, SAFE).fails(FI_EFAULT);
+        missing.protect(libc::PROT_READ | libc::PROT_WRITE);
+    }
+    memory.protect(libc::PROT_NONE);
+    a.read(&local, SAFE).fails(FI_EFAULT);
+    memory.protect(libc::PROT_READ | libc::PROT_WRITE);
+
+    let (server, peer) = start_server(&a);
+    server.kill();
+    a.write(&number(1), SAFE).to(peer).fails(FI_ECONNREFUSED);
+}
+
+fn the_target_counts_atomics_but_no_read_or_write() {
+    let setup = Setup::with_caps(FI_RMA_EVENT);
+    let (a, b) = (Node::open(&setup), Node::new(&Domain::open(&setup), &setup));
+    let (accesses, b) = (b.count(FI_REMOTE_WRITE | FI_REMOTE_READ), b.enabled());
+    a.meet(&b);
+    [8, MIB].into_iter().for_each(|len| write_and_read(&a, &b, len));
+    let _region = b.expose(&number(0), SAFE);
+    a.add(1, SAFE).done();
+    accesses.reaches(1, 0);
+    wait::settle();
+    assert_eq!(accesses.read(), (1, 0));
+}

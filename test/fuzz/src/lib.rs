@@ -1,0 +1,17 @@
+//! Fuzz targets. Each takes any bytes, and panics if the product does or breaks a promise.
+//!
+//! `cargo test -p uet-fuzz` gives each a short seeded run, and `run.sh` a coverage-guided one.
+#![forbid(unsafe_code)]
+
+pub mod device;
+mod input;
+pub mod parser;
+pub mod receiver;
+
+pub type Target = fn(&[u8]);
+
+pub const TARGETS: &[(&str, Target)] = &[
+    ("parser", parser::run),
+    ("receiver", receiver::run),
+    ("device", device::run),
+];

@@ -1,0 +1,105 @@
+//! Any bytes as a packet. The headers that are found must be exactly the bytes that were consumed,
+//! whatever follows them, and every field must be readable.
+
+use std::hint::black_box;
+
+use uet_wire::ParseError;
+use uet_wire::pds::{self, CcState, NextHeader, PacketType};
+use uet_wire::ses::{self, Extension, RequestStart};
+use zerocopy::IntoBytes;
+
+/// The state that follows the header of a NACK_CCX, which no view shows.
+const NACK_STATE: usize = 16;
+
+fn optional<H: IntoBytes + zerocopy::Immutable>(header: Option<&H>) -> &[u8] {
+    header.map_or(&[], IntoBytes::as_bytes)
+}
+
+/// A PDS header's bytes, and the SES header that it announces.
+fn read_pds(header: pds::Header<'_>) -> (Vec<u8>, NextHeader) {
+    match header {
+        pds::Header::Request(request, credit) => {
+            black_box((request.destination(), request.clear_psn(), request.is_rod()));
+            let bytes = [request.as_bytes(), optional(credit)].concat();
+            (bytes, request.prologue.next_header())
+        }
+        pds::Header::Ack(ack, sack, state) => {
+            assert_ne!(ack.ack_psn().is_some(), ack.probe_opaque().is_some());
+            let state = match state {
+                CcState::None => &[],
+                CcState::Nscc(state) => state.as_bytes(),
+                CcState::Credit(state) => state.as_bytes(),
+                CcState::Other(state) => state,
+            };
+            let bytes = [ack.as_bytes(), optional(sack), state].concat();
+            (bytes, ack.prologue.next_header())
+        }
+        pds::Header::Nack(nack) => (nack.as_bytes().into(), NextHeader::NONE),
+        pds::Header::Control(control) => {
+            black_box((control.probe_opaque(), control.request.destination()));
+            (control.as_bytes().into(), NextHeader::NONE)
+        }
+        pds::Header::Rudi(rudi) => (rudi.as_bytes().into(), rudi.prologue.next_header()),
+        pds::Header::Uud(uud) => (uud.as_bytes().into(), uud.prologue.next_header()),
+    }
+}
+
+fn read_request(start: &RequestStart, header: &[u8], extension: Extension<'_>) -> Vec<u8> {
+    assert!(start.pid().max(start.index()) < 1 << 12 && start.short_length() < 1 << 14);
+    black_box((start.opcode(), start.version(), start.flags()));
+    match extension {
+        Extension::None => header.into(),
+        Extension::Atomic(atomic, values) => [header, atomic.as_bytes(), optional(values)].concat(),
+        Extension::Rendezvous(rendezvous) => {
+            assert!(rendezvous.pid().max(rendezvous.index()) < 1 << 12);
+            [header, rendezvous.as_bytes()].concat()
+        }
+    }
+}
+
+fn read_ses(header: ses::Header<'_>) -> Vec<u8> {
+    match header {
+        ses::Header::None => Vec::new(),
+        ses::Header::Small(small, more) => read_request(&small.start, small.as_bytes(), more),
+        ses::Header::Medium(medium, more) => read_request(&medium.start, medium.as_bytes(), more),
+        ses::Header::Standard(request, more) => {
+            // The two share their bytes.
+            assert!(request.header_data().is_none() || request.payload_length().is_none());
+            black_box(request.message_offset());
+            read_request(&request.start, request.as_bytes(), more)
+        }
+        ses::Header::Response(response) => response.as_bytes().into(),
+        ses::Header::Data(response) => {
+            assert!(response.payload_length() < 1 << 14);
+            response.as_bytes().into()
+        }
+        ses::Header::SmallData(response) => {
+            assert!(response.payload_length() < 1 << 14);
+            response.as_bytes().into()
+        }
+    }
+}
+
+/// The size of a packet's headers.
+fn parse(packet: &[u8]) -> Result<usize, ParseError> {
+    let (header, body) = pds::Header::parse(packet)?;
+    let (bytes, next) = read_pds(header);
+    let hidden = match header {
+        pds::Header::Nack(nack) if nack.prologue.kind() == PacketType::NACK_CCX => NACK_STATE,
+        _ => 0,
+    };
+    assert!(packet.starts_with(&bytes) && packet[bytes.len() + hidden..] == *body);
+    let (header, payload) = ses::Header::parse(next, body)?;
+    assert_eq!([&read_ses(header), payload].concat(), body);
+    Ok(packet.len() - payload.len())
+}
+
+pub fn run(packet: &[u8]) {
+    match parse(packet) {
+        Ok(size) => {
+            assert_eq!(parse(&packet[..size]), Ok(size));
+            (0..size).for_each(|cut| assert_eq!(parse(&packet[..cut]), Err(ParseError::Truncated)));
+        }
+        Err(error) => assert!(!error.to_string().is_empty()),
+    }
+}

@@ -1,0 +1,190 @@
+#!/usr/bin/env bash
+# Real sockets across routers, ECMP links, a bottleneck and narrow hops. Each check builds hosts of its own.
+# Links are slow, so that no result depends on free processor time.
+# shellcheck source=../lib.sh
+source "$(dirname "$0")/../lib.sh"
+
+need_build_tools
+isolate "$@"
+compile flow network/flow.c -lfabric
+
+MIB=$((1 << 20))
+# The two ends have these addresses on their loopback interfaces, so that any route can join them.
+SOURCE=10.78.0.1
+SINK=10.78.0.2
+
+# add_hosts NAME...: each forwards, and hashes UDP ports where it has a choice of routes.
+add_hosts() {
+    local host
+    HOSTS=("$@")
+    for host; do
+        [[ ! -e /run/netns/$host ]] || ip netns delete "$host"
+        ip netns add "$host"
+        ip -n "$host" link set lo up
+        on "$host" sh -c 'cd /proc/sys/net/ipv4 && echo 1 >ip_forward && echo 1 >fib_multipath_hash_policy &&
+            echo 0 >conf/all/rp_filter && echo 0 >conf/default/rp_filter'
+    done
+    ip -n source address add $SOURCE/32 dev lo
+    ip -n sink address add $SINK/32 dev lo
+}
+
+# join N HOST HOST MTU[:MTU]: makes the link ethN, on which the hosts are 10.79.N.1 and 10.79.N.2.
+join() {
+    local link=eth$1 end=1 host
+    ip -n "$2" link add "$link" mtu "${4%:*}" type veth peer "$link" mtu "${4#*:}" netns "$3"
+    for host in "$2" "$3"; do
+        ip -n "$host" address add "10.79.$1.$((end++))/24" dev "$link"
+        # With segmentation offload a veth would pass a whole batch as one packet, whatever its MTU.
+        on "$host" ethtool -K "$link" tx-udp-segmentation off >/dev/null
+        ip -n "$host" link set "$link" up
+    done
+}
+
+# chain MTU...: a link for each argument, from the source over router1, router2 and so on to the sink.
+chain() {
+    local hosts=(source) n
+    for ((n = 1; n < $#; n++)); do hosts+=("router$n"); done
+    hosts+=(sink)
+    add_hosts "${hosts[@]}"
+    for ((n = 1; n <= $#; n++)); do
+        join $n "${hosts[n - 1]}" "${hosts[n]}" "${!n}"
+        ip -n "${hosts[n - 1]}" route add $SINK via "10.79.$n.2"
+        ip -n "${hosts[n]}" route add default via "10.79.$n.1"
+    done
+}
+
+# shape HOST LINK MBIT
+shape() {
+    on "$1" tc qdisc add dev "$2" root tbf rate "$3mbit" burst 32k limit 512k
+}
+
+start_sink() {
+    keep_counters
+    mkfifo stop
+    FI_UET_IFACE=$SINK on sink "$PROGRAMS/flow" sink "$1" <stop >sink.out &
+    SINK_PID=$!
+    exec 3>stop
+    await 20 test -e address
+}
+
+stop_sink() {
+    exec 3>&-
+    wait "$SINK_PID"
+    cat sink.out "$FI_UET_STATS"
+    expect 'the region is intact' sink.out
+}
+
+from_source() {
+    FI_UET_IFACE=$SOURCE on source "$PROGRAMS/flow" "$@" 3>&-
+}
+
+# carried LINK: prints the bytes that the sink has received on it.
+carried() {
+    on sink cat "/sys/class/net/$1/statistics/rx_bytes"
+}
+
+both_links_carried() {
+    (($(carried eth1) >= $1 && $(carried eth2) >= $1))
+}
+
+# ecmp [LINK]: one write over two links, of which one goes silent in both directions on the way.
+ecmp() {
+    local size=$((24 * MIB)) host writer
+    add_hosts source sink
+    join 1 source sink 9000
+    join 2 source sink 9000
+    ip -n source route add $SINK nexthop via 10.79.1.2 nexthop via 10.79.2.2
+    ip -n sink route add $SOURCE nexthop via 10.79.1.1 nexthop via 10.79.2.1
+    shape source eth1 100
+    shape source eth2 100
+    start_sink $size
+    from_source once $size &
+    writer=$!
+    await 20 both_links_carried $((size / 12))
+    for host in ${1:+source sink}; do
+        on "$host" nft "table inet silence { chain input {
+            type filter hook prerouting priority 0
+            iifname $1 counter drop
+        }; }"
+    done
+    wait $writer
+    echo "eth1 carried $(carried eth1) bytes, and eth2 $(carried eth2)"
+    stop_sink
+    if (($# > 0)); then
+        on sink nft list table inet silence | tee silence
+        expect 'counter packets [1-9]' silence
+    fi
+}
+
+incast() {
+    local size=65536 mbit=100 seconds=5 from sender senders=()
+    chain 9000 9000
+    shape router1 eth2 $mbit
+    start_sink $size
+    from=$((EPOCHSECONDS + 4))
+    for sender in {1..8}; do
+        from_source steady $size $from $((from + seconds)) >"bytes.$sender" &
+        senders+=($!)
+    done
+    for sender in "${senders[@]}"; do wait "$sender"; done
+    stop_sink
+    on router1 tc -s qdisc show dev eth2
+    awk -v capacity=$((mbit * 125000 * seconds)) '
+        { print; sum += $1; squares += $1 * $1 }
+        END {
+            share = sum / capacity; jain = sum * sum / (NR * squares)
+            printf "goodput is %.3f of the rate, and the Jain index %.3f\n", share, jain
+            exit !(NR == 8 && share >= 0.85 && jain >= 0.95)
+        }' bytes.*
+}
+
+# Writes, reads and sends 1 MiB. No host may see an IP fragment.
+cross() {
+    local host
+    start_sink $MIB
+    from_source mixed $MIB
+    stop_sink
+    expect 'the message is intact' sink.out
+    for host in "${HOSTS[@]}"; do
+        on "$host" nstat --ignore --noupdate --zeros IpFragCreates IpReasmReqds | tee fragments
+        [[ $(awk '$2 == 0' fragments | wc -l) == 2 ]] || die "$host saw fragments"
+    done
+}
+
+# path MTU...
+path() {
+    chain "$@"
+    cross
+}
+
+path_without_icmp() {
+    local host
+    chain "$@"
+    for host in "${HOSTS[@]}"; do
+        on "$host" nft "table ip quiet { chain output { type filter hook output priority 0; ip protocol icmp drop; }; }"
+    done
+    cross
+}
+
+# The smallest UET payload is 1024 bytes.
+too_narrow() {
+    chain 9000 1000 9000
+    start_sink $MIB
+    must_fail from_source once $MIB 2>errors
+    expect 'MTU' errors
+    exec 3>&-
+    wait "$SINK_PID" || true
+}
+
+check_hosts "one write uses two ECMP links" ecmp
+check_hosts "and survives the first going silent" ecmp eth1
+check_hosts "and survives the second going silent" ecmp eth2
+check_hosts "eight senders fill a bottleneck and share it fairly" incast
+for mtu in 1280 1500 9000; do
+    check_hosts "MTU $mtu" path $mtu
+done
+check_hosts "MTU 9000 at the source and 1500 at the sink" path 9000:1500
+check_hosts "MTU 1500 at the source and 9000 at the sink" path 1500:9000
+check_hosts "a narrow hop that sends ICMP" path 9000 1500 9000
+check_hosts "a narrow hop that sends no ICMP" path_without_icmp 9000 1500 9000
+check_hosts "a hop too narrow for any payload gives an error that names the MTU" too_narrow
