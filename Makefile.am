@@ -3,12 +3,13 @@
 built = $(CARGO_TARGET_DIR)/release
 with_cargo = CARGO_TARGET_DIR='$(CARGO_TARGET_DIR)' $(LIBFABRIC_ENVIRONMENT) PATH="$$(dirname '$(CARGO)'):$$PATH"
 
-tools = uetctl
+tools = uetctl uet-nicd
 rdmadir = $(includedir)/rdma
 rdma_HEADERS = prov/include/rdma/fi_ext_uet.h
 pkginclude_HEADERS = hw/regmap/generated/uet_regs.h
 pkgdata_DATA = hw/regmap/generated/uet.rdl
-man_MANS = docs/man/fi_uet.7 docs/man/uetctl.1
+man_MANS = docs/man/fi_uet.7 docs/man/uetctl.1 docs/man/uet-nicd.8
+unitdir = $(prefix)/lib/systemd/system
 
 EXTRA_DIST = .ci .shellcheckrc Cargo.lock Cargo.toml LICENSE README.md docs examples fabric-sys fabtests-config hw \
 	packaging prov quickstart.sh ruff.toml test
@@ -49,7 +50,13 @@ install-exec-local:
 	$(INSTALL_PROGRAM) '$(built)/libuet_fi.so' '$(DESTDIR)$(providerdir)/libuet-fi.so'
 	for tool in $(tools); do $(INSTALL_PROGRAM) '$(built)'/$$tool '$(DESTDIR)$(bindir)' || exit; done
 
+install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(unitdir)'
+	sed 's|@bindir[@]|$(bindir)|' '$(srcdir)/packaging/uet-nicd.service.in' >'$(DESTDIR)$(unitdir)/uet-nicd.service'
+	chmod 644 '$(DESTDIR)$(unitdir)/uet-nicd.service'
+
 uninstall-local:
+	rm -f '$(DESTDIR)$(unitdir)/uet-nicd.service'
 	rm -f '$(DESTDIR)$(providerdir)/libuet-fi.so'
 	for tool in $(tools); do rm -f '$(DESTDIR)$(bindir)'/$$tool || exit; done
 

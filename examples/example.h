@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 
-/* What both examples need: an endpoint, a region and a wait. */
+/* What the examples need: an endpoint, a region and a wait. */
 
 #ifndef EXAMPLE_H
 #define EXAMPLE_H

@@ -38,7 +38,15 @@ Section: net
 Priority: optional
 Description: Ultra Ethernet (UET) provider for libfabric
  MPI, NCCL and other users of libfabric select it with FI_PROVIDER=uet.
- It includes a software NIC that runs over UDP, and the uetctl tool.
+ It includes a software NIC that runs over UDP, the uet-nicd daemon that
+ shares one among a host's processes, and the uetctl tool.
+END
+# The service is the administrator's to enable. An upgrade leaves it running, since a restart ends its jobs.
+install -m755 /dev/stdin "$tree/DEBIAN/prerm" <<'END'
+#!/bin/sh
+if [ "$1" = remove ] && [ -d /run/systemd/system ]; then
+    systemctl disable --now uet-nicd.service || true
+fi
 END
 chmod -R go=rX "$tree"
 dpkg-deb --root-owner-group --build "$tree" .

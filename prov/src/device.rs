@@ -1,11 +1,13 @@
 //! The choice of bus, by `FI_UET_DEVICE`. Nothing else in the provider knows which is in use.
 
 use std::ffi::CStr;
+use std::path::Path;
 use std::sync::Arc;
 
 use uet_bus::link::HostLink;
-use uet_bus::{DeviceName, embedded, vfio};
-use uet_driver::Device;
+use uet_bus::{DeviceName, embedded, shared, vfio};
+use uet_driver::{Bus, Device};
+use uet_regmap::address::STANDARD_PORT;
 use uet_regmap::admin::Placement;
 use uet_regmap::ids::JobId;
 
@@ -18,6 +20,7 @@ pub struct DeviceChoice(DeviceName);
 
 impl DeviceChoice {
     pub const HELP: &CStr = c"The NIC to use. embedded: a software NIC inside the process. \
+        shared, or the path of a socket: the NIC that uet-nicd runs for the host. \
         A PCI address such as 0000:3b:00.0: that function, through VFIO (default: embedded)";
     pub const ACCEPTED: &str = DeviceName::ACCEPTED;
 
@@ -25,13 +28,22 @@ impl DeviceChoice {
         DeviceName::parse(text).map(Self)
     }
 
-    /// Whether the NIC sends through this host's IP stack, whose routes then say what it reaches.
+    /// Whether the NIC sends through this process's IP stack, whose routes then say what it reaches.
     pub fn uses_host_routes(&self) -> bool {
-        !matches!(self.0, DeviceName::Pci(_))
+        self.0 == DeviceName::Embedded
+    }
+
+    /// Whether the NIC is one fabric endpoint, whose processes are told apart by PIDonFEP.
+    pub fn is_shared(&self) -> bool {
+        matches!(self.0, DeviceName::Shared(_))
     }
 
     /// The address that a node and a service stand for: `resolved` has the service as its port.
-    pub fn service_address(&self, resolved: Address) -> Address {
+    pub fn service_address(&self, mut resolved: Address) -> Address {
+        let endpoint = &mut resolved.endpoint;
+        if self.is_shared() && endpoint.port != 0 {
+            (endpoint.pid, endpoint.port) = (endpoint.port % shared::SERVICE_PIDS, STANDARD_PORT);
+        }
         resolved
     }
 
@@ -39,6 +51,7 @@ impl DeviceChoice {
     pub fn placement(&self, wanted: Option<&Address>, format: Format) -> Placement {
         // A socket address has no room for a PIDonFEP or an index, so it needs a whole port.
         match wanted.is_some_and(|address| address.endpoint.port != 0) || format != Format::Native {
+            true if self.is_shared() && format == Format::Native => Placement::NAMED,
             true => Placement::OWN_PORT,
             false => Placement::ANY,
         }
@@ -49,6 +62,9 @@ impl DeviceChoice {
 pub fn links(settings: &Settings) -> Result<Vec<HostLink>> {
     if let DeviceName::Pci(address) = settings.device.0 {
         return Ok(vec![vfio::link(address).map_err(cannot_use)?]);
+    } else if let DeviceName::Shared(socket) = &settings.device.0 {
+        let daemon = shared::Connection::open(socket).map_err(cannot_use)?;
+        return Ok(vec![daemon.link().clone()]);
     }
     let all = uet_bus::link::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))?;
     match &settings.iface {
@@ -64,8 +80,9 @@ pub fn largest_datagram(link: &HostLink) -> usize {
 }
 
 pub fn open(settings: &Settings, link: &HostLink) -> Result<Arc<Device>> {
-    let bus = match settings.device.0 {
-        DeviceName::Pci(address) => return vfio::device(address).map_err(cannot_use),
+    let bus = match &settings.device.0 {
+        DeviceName::Pci(address) => return vfio::device(*address).map_err(cannot_use),
+        DeviceName::Shared(socket) => Ok(attach(socket, settings.job)?),
         DeviceName::Embedded => embedded::open(embedded::Config {
             default_job: settings.job.unwrap_or(JobId::FALLBACK),
             timeout: settings.timeout,
@@ -78,6 +95,19 @@ pub fn open(settings: &Settings, link: &HostLink) -> Result<Arc<Device>> {
     Ok(Device::open(
         bus.map_err(|cause| Errno::of_io(&action(), &cause))?,
     )?)
+}
+
+fn attach(socket: &Path, job: Option<JobId>) -> Result<Arc<dyn Bus>> {
+    for name in settings::OF_THE_NIC
+        .into_iter()
+        .filter(|name| settings::is_set(name))
+    {
+        log!(
+            FI_LOG_WARN,
+            "FI_UET_{name} has no effect on a client of a shared NIC; give it to uet-nicd"
+        );
+    }
+    shared::open(socket, job).map_err(|cause| Errno::of_io("attach to the shared NIC", &cause))
 }
 
 fn cannot_use(cause: std::io::Error) -> Errno {

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use libfabric_sys::*;
 use uet_bus::link::HostLink;
 use uet_driver::{Context, JobHold};
+use uet_regmap::registers::Capabilities;
 
 use crate::abi::{self, Slot, guard};
 use crate::address::Format;
@@ -31,6 +32,8 @@ pub struct Domain {
     _report: Option<Arc<Report>>,
     pub memories: Memories,
     pub regions: RegionRules,
+    /// The NIC can pass memory by token.
+    pub has_tokens: bool,
     pub link: HostLink,
     pub format: Format,
     pub caps: u64,
@@ -55,12 +58,13 @@ impl Domain {
             link.mtu
         );
         Ok(Self {
-            explicit_job: job.map(|job| JobHold::take(&context, job)).transpose()?,
+            explicit_job: job.map(|job| crate::job::hold(&context, job)).transpose()?,
             keys_in_av: request.domain_key == AuthKey::InAddressVector,
             context,
             _report: (settings.stats.clone()).map(|to| Report::new(&device, &link.name, to)),
             memories: Memories::new(&device),
             regions: RegionRules::new(request, &settings),
+            has_tokens: (device.capabilities()).contains(Capabilities::MEMORY_TOKENS),
             link,
             format: request.format,
             caps: request.all_caps() | request.domain.caps,
@@ -189,11 +193,13 @@ pub unsafe extern "C" fn open_with_flags(
 struct Extensions {
     size: usize,
     statistic: unsafe extern "C" fn(*mut fid_domain, *const c_char, *mut u64) -> c_int,
+    tokens: mr::token::Ops,
 }
 
 static EXTENSIONS: Extensions = Extensions {
     size: size_of::<Extensions>(),
     statistic,
+    tokens: mr::token::OPS,
 };
 
 /// The domain, if `name` is the one set of calls that it `knows`.

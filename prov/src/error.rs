@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::io;
 
 use libfabric_sys::*;
+use uet_regmap::admin::AdminOpcode;
 use uet_regmap::status::{Refusal, Status};
 
 /// A positive libfabric error number. Its cause has been logged.
@@ -40,6 +41,7 @@ impl Errno {
             io::ErrorKind::AddrNotAvailable => FI_EADDRNOTAVAIL,
             io::ErrorKind::AddrInUse => FI_EADDRINUSE,
             io::ErrorKind::OutOfMemory => FI_ENOMEM,
+            io::ErrorKind::QuotaExceeded => FI_ENOSPC,
             io::ErrorKind::ResourceBusy => FI_EBUSY,
             _ => FI_EIO,
         });
@@ -54,8 +56,22 @@ impl From<uet_driver::Error> for Errno {
             uet_driver::Error::Again => Self(FI_EAGAIN),
             uet_driver::Error::Bus { action, cause } => Self::of_io(action, &cause),
             uet_driver::Error::Stopped(_) => errno!(FI_EIO, "{error}"),
+            uet_driver::Error::Command {
+                opcode,
+                status: Status::LIMIT,
+            } => errno!(FI_ENOSPC, "{error}{}", limit_advice(opcode)),
             _ => errno!(status_errno(error.status()), "{error}"),
         }
+    }
+}
+
+fn limit_advice(opcode: AdminOpcode) -> &'static str {
+    match opcode {
+        AdminOpcode::CREATE_ENDPOINT => "; on a shared NIC, see uet-nicd's --max-endpoints",
+        AdminOpcode::CREATE_REGION | AdminOpcode::EXPORT_MEMORY | AdminOpcode::IMPORT_MEMORY => {
+            "; on a shared NIC, see uet-nicd's --max-regions"
+        }
+        _ => "",
     }
 }
 
@@ -89,8 +105,8 @@ fn status_errno(status: Status) -> c_int {
         Status::BUSY => FI_EBUSY,
         Status::LIMIT => FI_ENOSPC,
         Status::BAD_OPCODE | Status::UNSUPPORTED => FI_EOPNOTSUPP,
-        Status::JOB_DENIED => FI_EACCES,
-        Status::KEY_IN_USE => FI_ENOKEY,
+        Status::JOB_DENIED | Status::TOKEN_RIGHTS => FI_EACCES,
+        Status::KEY_IN_USE | Status::BAD_TOKEN => FI_ENOKEY,
         Status::KEY_REJECTED => FI_EKEYREJECTED,
         Status::ADDRESS_IN_USE => FI_EADDRINUSE,
         Status::ADDRESS_UNAVAILABLE => FI_EADDRNOTAVAIL,

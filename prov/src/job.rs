@@ -1,7 +1,11 @@
 //! An `auth_key` is a job ID: three bytes, big-endian.
 
+use std::sync::Arc;
+
 use libfabric_sys::*;
+use uet_driver::{Context, JobHold};
 use uet_regmap::ids::JobId;
+use uet_regmap::status::Status;
 
 use crate::error::Result;
 
@@ -17,6 +21,20 @@ pub fn from_key(key: &[u8]) -> Result<JobId> {
 pub fn to_key(job: JobId) -> [u8; AUTH_KEY_SIZE] {
     let [_, key @ ..] = job.0.to_be_bytes();
     key
+}
+
+/// Takes a job for the context, or says how to get it.
+pub fn hold(context: &Arc<Context>, job: JobId) -> Result<JobHold> {
+    let id = job.0;
+    JobHold::take(context, job).map_err(|error| match error.status() {
+        Status::JOB_DENIED => errno!(
+            FI_EACCES,
+            "job {id} has not been granted to this process. On a shared NIC, root grants it with \
+             `uetctl job add {id} --user NAME` or `uetctl job run {id} -- COMMAND`, before the \
+             domain is opened"
+        ),
+        _ => error.into(),
+    })
 }
 
 fn wrong_size(size: usize) -> crate::error::Errno {

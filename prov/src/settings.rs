@@ -25,7 +25,7 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     (
         c"job_id",
         c"The job ID of objects that have no auth_key: 0 to 16777215, decimal or 0x hexadecimal \
-          (default: 16777215)",
+          (default: on a shared NIC the granted job, else 16777215)",
     ),
     (
         c"addressing",
@@ -68,6 +68,9 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     ),
 ];
 
+/// The settings that apply to a whole NIC, and so to `uet-nicd` and not to its clients.
+pub const OF_THE_NIC: [&str; 5] = ["TIMEOUT", "PROTECTION", "DSCP", "FAULTS", "PCAP"];
+
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
@@ -91,7 +94,7 @@ impl Settings {
             iface: read("IFACE", "interface names or addresses", |text| {
                 Some(text.into())
             })?,
-            job: read("JOB_ID", "0 to 16777215 (0xFFFFFF)", parse_job)?,
+            job: read("JOB_ID", "0 to 16777215 (0xFFFFFF)", JobId::parse)?,
             absolute: either("ADDRESSING", "relative", "absolute")?,
             domain_wide_regions: either("MR_SCOPE", "endpoint", "domain")?,
             timeout: read("TIMEOUT", "seconds, from 0.01 to 1000000", parse_timeout)?
@@ -105,6 +108,10 @@ impl Settings {
             capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,
         })
     }
+}
+
+pub fn is_set(name: &str) -> bool {
+    env::var_os(format!("FI_UET_{name}")).is_some_and(|value| !value.is_empty())
 }
 
 /// An empty setting counts as unset.
@@ -141,14 +148,6 @@ fn either(name: &str, default: &str, other: &str) -> Result<bool> {
         (is(default) || is(other)).then(|| is(other))
     };
     Ok(read(name, &format!("{default}, {other}"), parse)?.unwrap_or(false))
-}
-
-fn parse_job(text: &str) -> Option<JobId> {
-    let number = match text.to_ascii_lowercase().strip_prefix("0x") {
-        Some(digits) => u32::from_str_radix(digits, 16),
-        None => text.parse(),
-    };
-    number.ok().map(JobId).filter(|job| job.is_valid())
 }
 
 fn parse_timeout(text: &str) -> Option<Duration> {

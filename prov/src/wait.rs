@@ -110,19 +110,13 @@ impl Wait {
                 return Ok(None);
             };
             match &self.waiter {
-                Some(waiter) => self.sleep(waiter, seen, left, &arm)?,
+                Some(waiter) => self.sleep(waiter, seen, left, &arm),
                 None => thread::yield_now(),
             }
         }
     }
 
-    fn sleep(
-        &self,
-        waiter: &Waiter,
-        seen: u64,
-        left: Duration,
-        arm: impl Fn() -> bool,
-    ) -> Result<()> {
+    fn sleep(&self, waiter: &Waiter, seen: u64, left: Duration, arm: impl Fn() -> bool) {
         let mut turns = lock(&self.turns);
         if *turns % 2 == 1 {
             // A turn that began after our attempt may have armed after the change that we want.
@@ -130,18 +124,16 @@ impl Wait {
                 self.turn_ended
                     .wait_timeout_while(turns, left, |turns| *turns == seen),
             );
-            return Ok(());
+            return;
         }
         *turns += 1;
         drop(turns);
-        let woken = if arm() {
-            waiter.wait(Some(left))
-        } else {
-            Ok(())
-        };
+        if arm() {
+            // If the context has stopped, the next attempt finds that out.
+            let _ = waiter.wait(Some(left));
+        }
         *lock(&self.turns) += 1;
         self.turn_ended.notify_all();
-        Ok(woken?)
     }
 
     /// Wakes every sleeper.
@@ -156,10 +148,12 @@ impl Wait {
         if self.waiter.is_none() {
             return Err(no_descriptor(FI_EINVAL));
         }
-        context.poll()?;
-        if !arm() {
+        let polled = context.poll();
+        // Arming may have cleared the interrupt of a context that stopped just before.
+        if !arm() || (polled.is_ok() && context.check().is_err()) {
             return Err(Errno(FI_EAGAIN));
         }
+        polled?;
         context.leave();
         Ok(())
     }

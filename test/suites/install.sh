@@ -23,7 +23,7 @@ unset FI_PROVIDER_PATH MAKEFLAGS MFLAGS MAKELEVEL SUITES UET_TEST_LIBDIR
 export CARGO_TARGET_DIR=$OUTSIDE/target
 mkdir "$CARGO_TARGET_DIR"
 cp -a "$TARGET/release" "$CARGO_TARGET_DIR"
-rm -f "$CARGO_TARGET_DIR"/release/{libuet_fi.so,uetctl}
+rm -f "$CARGO_TARGET_DIR"/release/{libuet_fi.so,uetctl,uet-nicd}
 
 mpi_job() {
     keep_counters
@@ -40,6 +40,8 @@ installs() {
     (cd "$1" && ./configure --prefix="$2" && make && make install) | tee output
     expect "FI_PROVIDER_PATH=$2/lib/libfabric" output
     ls "$2"/{bin/uetctl,include/rdma/fi_ext_uet.h,include/uet/uet_regs.h,share/man/man1/uetctl.1}
+    ls "$2"/{bin/uet-nicd,share/man/man8/uet-nicd.8}
+    expect "^ExecStart=$2/bin/uet-nicd\$" "$2/lib/systemd/system/uet-nicd.service"
     FI_PROVIDER_PATH=$2/lib/libfabric mpi_job
     make -C "$1" uninstall
     no_files_in "$2"
@@ -87,6 +89,8 @@ from_deb() {
     dpkg --no-triggers --install "$OUTSIDE"/tarball/uet_*.deb
     mpi_job
     FI_UET_IFACE=lo uetctl info
+    uet-nicd --version
+    expect '^ExecStart=/usr/bin/uet-nicd$' /usr/lib/systemd/system/uet-nicd.service
     dpkg --no-triggers --purge uet
     must_fail fi_info -p uet
 }

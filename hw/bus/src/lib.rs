@@ -4,6 +4,8 @@ pub mod embedded;
 pub mod inspect;
 pub mod link;
 mod name;
+pub mod shared;
+mod threads;
 pub mod vfio;
 
 pub use embedded::flush_at_exit;

@@ -102,6 +102,22 @@ pub trait Bus: Send + Sync {
         false
     }
 
+    /// Fails if the device would let peers do with this memory what its protection forbids.
+    fn check_region(&self, _memory: &Segment, _device_writes: bool) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Whether the device is a process, which can end at any time. The driver then keeps a list of
+    /// operations, to fail each of them itself, and reads the status registers at every poll.
+    fn may_vanish(&self) -> bool {
+        false
+    }
+
+    /// Returns once the statistics registers count all that has happened.
+    fn refresh_statistics(&self) {
+        self.notify(Notice::Control);
+    }
+
     /// Allocates an interrupt vector.
     fn interrupt(&self) -> io::Result<Interrupt>;
 

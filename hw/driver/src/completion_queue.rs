@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use uet_regmap::completion::Completion;
 use uet_regmap::ids::CqId;
+use uet_regmap::status::Status;
 
 use crate::completion_ring::CompletionRing;
 use crate::context::Context;
@@ -56,8 +57,22 @@ impl Backlog {
     fn peek(&mut self) -> Option<Completion> {
         if self.unread.is_empty() {
             self.refill();
+            if let Err(stop) = self.ring.context().check_cached() {
+                self.abandon(stop.status());
+            }
         }
         self.unread.front().copied()
+    }
+
+    /// Ends the operations of a stopped context, once it can write no more and their buffers are free.
+    #[cold]
+    fn abandon(&mut self, status: Status) {
+        if self.ring.context().is_quiet() {
+            self.collect(usize::MAX);
+            let tracker = self.ring.context().tracker();
+            let failures = tracker.map(|tracker| tracker.abandon(self.ring.id(), status));
+            self.unread.extend(failures.unwrap_or_default());
+        }
     }
 }
 

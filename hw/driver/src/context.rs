@@ -24,9 +24,11 @@ pub struct Context {
     id: ContextId,
     doorbells: Mapping,
     polls: AtomicU32,
+    /// The registers are plain memory, so every poll reads them.
+    may_vanish: bool,
     /// The [`Status`] that the context was seen to stop with.
     stopped: AtomicU16,
-    /// Only on a bus that needs buffers unmapped.
+    /// Only on a bus that needs buffers unmapped, or whose device may vanish.
     tracker: Option<Tracker>,
     device: Arc<Device>,
 }
@@ -46,12 +48,14 @@ impl Context {
             let _ = device.call(id, &DestroyContext::default());
             Error::bus("map the doorbells")(cause)
         })?;
+        let may_vanish = device.bus().may_vanish();
         Ok(Arc::new(Self {
             id,
+            may_vanish,
             doorbells,
             polls: AtomicU32::new(0),
             stopped: AtomicU16::new(Status::OK.0),
-            tracker: device.bus().needs_unmap().then(Tracker::default),
+            tracker: (may_vanish || device.bus().needs_unmap()).then(Tracker::default),
             device: Arc::clone(device),
         }))
     }
@@ -75,7 +79,7 @@ impl Context {
         // Racing threads may lose a count, which is cheaper than a locked add.
         let polls = self.polls.load(Ordering::Relaxed).wrapping_add(1);
         self.polls.store(polls, Ordering::Relaxed);
-        if polls.is_multiple_of(POLLS_PER_CHECK) {
+        if self.may_vanish || polls.is_multiple_of(POLLS_PER_CHECK) {
             self.check()
         } else {
             self.check_cached()

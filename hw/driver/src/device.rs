@@ -127,7 +127,7 @@ impl Device {
     }
 
     pub fn statistics(&self) -> Statistics {
-        self.bus().notify(crate::bus::Notice::Control);
+        self.bus().refresh_statistics();
         self.registers.statistics()
     }
 

@@ -167,11 +167,12 @@ impl Endpoint {
             flags,
             access,
         } = *bindings;
+        let cqs = [self.shared.queue(tx_cq)?, self.shared.queue(rx_cq)?];
         self.shared.object.call(&EnableEndpoint {
             endpoint: self.id(),
             av: av.id(),
-            tx_cq: self.shared.queue(tx_cq)?,
-            rx_cq: self.shared.queue(rx_cq)?,
+            tx_cq: cqs[Side::Transmit as usize],
+            rx_cq: cqs[Side::Receive as usize],
             counters,
             flags,
             access,
@@ -179,7 +180,12 @@ impl Endpoint {
         })?;
         let ring = |side| {
             let (units, doorbell) = (self.units[side as usize], self.doorbells[side as usize]);
-            WorkRing::new(Arc::clone(&self.shared), side, units, doorbell)
+            WorkRing::new(
+                Arc::clone(&self.shared),
+                (side, cqs[side as usize]),
+                units,
+                doorbell,
+            )
         };
         Ok((
             TxRing::new(ring(Side::Transmit), Arc::clone(av)),

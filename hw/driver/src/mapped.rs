@@ -37,7 +37,7 @@ impl Mapped {
 impl Drop for Mapped {
     fn drop(&mut self) {
         // A child shares the parent's mappings, and must leave them alone.
-        if !self.device.is_inherited() {
+        if self.device.bus().needs_unmap() && !self.device.is_inherited() {
             self.device.bus().unmap(self.segment);
         }
     }

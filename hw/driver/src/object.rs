@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use uet_regmap::admin::{self, Command, Reply};
-use uet_regmap::ids::{AvId, CounterId, CqId, EndpointId, JobId, RegionId};
+use uet_regmap::ids::{AvId, CounterId, CqId, EndpointId, ExportId, ImportId, JobId, RegionId};
 use uet_regmap::status::Status;
 
 use crate::bus::DmaMemory;
@@ -31,6 +31,8 @@ handles! {
     CounterId => DestroyCounter.counter,
     CqId => DestroyCq.cq,
     EndpointId => DestroyEndpoint.endpoint,
+    ExportId => RevokeMemory.export,
+    ImportId => ReleaseMemory.import,
     JobId => ReleaseJob.job,
     RegionId => DestroyRegion.region,
 }

@@ -8,7 +8,7 @@ use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey, RegionId};
 
 use crate::context::Context;
 use crate::device::lock;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::mapped::Mapped;
 use crate::object::Object;
 use crate::post;
@@ -65,14 +65,14 @@ impl Region {
             segments: Default::default(),
         };
         command.segments[..segments.len()].copy_from_slice(segments);
+        let writes = access.contains(Access::REMOTE_WRITE);
+        (segments.iter())
+            .try_for_each(|memory| context.bus().check_region(memory, writes))
+            .map_err(Error::bus("open memory to peers"))?;
         let mut mapped = Vec::new();
-        if context.tracker().is_some() {
+        if context.bus().needs_unmap() {
             for segment in &mut command.segments[..segments.len()] {
-                let buffer = Mapped::new(
-                    context.device(),
-                    *segment,
-                    access.contains(Access::REMOTE_WRITE),
-                )?;
+                let buffer = Mapped::new(context.device(), *segment, writes)?;
                 *segment = buffer.segment;
                 mapped.push(buffer);
             }

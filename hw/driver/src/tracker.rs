@@ -1,4 +1,4 @@
-//! Operations in flight, on a bus where a mapped buffer holds resources.
+//! Operations in flight, on a bus where a mapped buffer holds resources or the device may vanish.
 //!
 //! Each buffer is mapped when its operation is posted and unmapped when that ends, so the device
 //! always sees the pages that are at an address now. To learn of the end, the driver asks for a
@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use smallvec::SmallVec;
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{MAX_SEGMENTS, Segment};
-use uet_regmap::ids::{CounterId, EndpointId};
+use uet_regmap::ids::{CounterId, CqId, EndpointId};
 use uet_regmap::status::Status;
 
 use crate::completion_queue::Backlog;
@@ -26,6 +26,10 @@ pub(crate) struct Operation {
     pub endpoint: EndpointId,
     /// The caller's.
     pub cookie: u64,
+    /// How to report its end if the device cannot.
+    pub cq: CqId,
+    pub kind: CompletionKind,
+    pub tagged: bool,
     /// The caller wants to hear of success.
     pub reported: bool,
     /// It has many completions, until its buffer is released.
@@ -111,6 +115,29 @@ impl Tracker {
             table.operations.remove(&own_cookie);
         }
         (reported || released).then_some(completion)
+    }
+
+    /// Fails, in posting order, what a stopped context had left to report to `cq`.
+    pub fn abandon(&self, cq: CqId, status: Status) -> Vec<Completion> {
+        let mut failures = Vec::new();
+        lock(&self.table).operations.retain(|_, operation| {
+            let mut flags = CompletionFlags::empty();
+            flags.set(CompletionFlags::TAGGED, operation.tagged);
+            flags.set(
+                CompletionFlags::MULTI | CompletionFlags::RELEASED,
+                operation.multi,
+            );
+            failures.extend((operation.cq == cq).then(|| Completion {
+                cookie: operation.cookie,
+                endpoint: operation.endpoint,
+                kind: operation.kind,
+                status,
+                flags,
+                ..Completion::default()
+            }));
+            operation.cq != cq
+        });
+        failures
     }
 
     /// The driver's cookie of the oldest operation that a cancellation of `cookie` can end.

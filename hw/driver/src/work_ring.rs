@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::ptr;
 use std::sync::Arc;
 
-use uet_regmap::ids::{Doorbell, EndpointId};
+use uet_regmap::ids::{CqId, Doorbell, EndpointId};
 use uet_regmap::ring::{RingHeader, UNIT};
 
 use crate::barrier;
@@ -23,6 +23,8 @@ pub(crate) enum Side {
 pub(crate) struct WorkRing {
     endpoint: Arc<Shared>,
     side: Side,
+    /// Where its completions go.
+    pub cq: CqId,
     units: u32,
     doorbell: Doorbell,
     written: u32,
@@ -33,10 +35,16 @@ pub(crate) struct WorkRing {
 }
 
 impl WorkRing {
-    pub fn new(endpoint: Arc<Shared>, side: Side, units: u32, doorbell: Doorbell) -> Self {
+    pub fn new(
+        endpoint: Arc<Shared>,
+        (side, cq): (Side, CqId),
+        units: u32,
+        doorbell: Doorbell,
+    ) -> Self {
         Self {
             endpoint,
             side,
+            cq,
             units,
             doorbell,
             written: 0,

@@ -8,7 +8,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::address::EndpointAddress;
 use crate::descriptor::{MAX_SEGMENTS, Segment, Trigger};
 use crate::ids::{
-    AvId, ContextId, CounterId, CqId, Doorbell, EndpointId, JobId, MemoryKey, RegionId, Vector,
+    AvId, ContextId, CounterId, CqId, Doorbell, EndpointId, ExportId, ImportId, JobId, MemoryKey,
+    RegionId, Vector,
 };
 use crate::ring::RingSpec;
 use crate::status::Status;
@@ -41,7 +42,8 @@ layout! {
         pub doorbells: [Doorbell; 2],
         /// A new endpoint's address.
         pub address: EndpointAddress,
-        pub reserved: [u64; 2],
+        /// For an export: its token. For an import: its length in bytes, then 0.
+        pub data: [u64; 2],
     }
 }
 
@@ -112,6 +114,20 @@ flags! {
         REMOTE_READ = 1 << 0,
         /// RMA writes, and atomics that change memory.
         REMOTE_WRITE = 1 << 1,
+    }
+}
+
+flags! {
+    /// What the holder of a token may do with its memory.
+    pub struct TokenRights(u8) {
+        /// Send or write from it.
+        SOURCE = 1 << 0,
+        /// Receive or read into it.
+        DESTINATION = 1 << 1,
+        /// Open it to peers with REMOTE_READ.
+        REMOTE_READ = 1 << 2,
+        /// Open it to peers with REMOTE_WRITE.
+        REMOTE_WRITE = 1 << 3,
     }
 }
 
@@ -313,5 +329,27 @@ commands! {
     /// Revokes a region. Once this is answered, the device no longer touches its memory.
     DESTROY_REGION = 24, DestroyRegion[4] {
         pub region: RegionId,
+    }
+    /// Makes a random token for host memory, which any context of the device can import.
+    EXPORT_MEMORY = 25, ExportMemory[104] {
+        pub rights: TokenRights,
+        pub segment_count: u8,
+        pub reserved: [u16; 3],
+        pub segments: [Segment; MAX_SEGMENTS],
+    }
+    /// Ends a token. Once this is answered, the device touches its memory for no importer.
+    REVOKE_MEMORY = 26, RevokeMemory[4] {
+        pub export: ExportId,
+    }
+    /// Gives the context a handle for a token's memory, to name in IMPORTED segments.
+    IMPORT_MEMORY = 27, ImportMemory[24] {
+        pub token: [u64; 2],
+        /// No more than the token has.
+        pub rights: TokenRights,
+        pub reserved: [u8; 7],
+    }
+    /// Gives up an import. Operations and regions that still name it fault.
+    RELEASE_MEMORY = 28, ReleaseMemory[4] {
+        pub import: ImportId,
     }
 }

@@ -17,6 +17,8 @@ codes! {
         HOST = 0,
         /// An accelerator's, which the CPU may be unable to touch.
         ACCELERATOR = 1,
+        /// Another context's: `instance` is the handle of an import, and `address` an offset in it.
+        IMPORTED = 2,
     }
 }
 

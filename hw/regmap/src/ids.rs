@@ -29,6 +29,10 @@ handles! {
     AvId,
     /// A memory region that peers can reach.
     RegionId,
+    /// Memory that a context has made a token for.
+    ExportId,
+    /// Memory that a context reaches through a token.
+    ImportId,
     /// An interrupt vector of one function.
     Vector,
 }
@@ -44,6 +48,15 @@ impl JobId {
     pub const FALLBACK: Self = Self(0xFF_FFFF);
     /// Not a job: "any" in a filter, "the default" in a request.
     pub const UNSPECIFIED: Self = Self(u32::MAX);
+
+    /// A valid ID in decimal, or in hexadecimal after 0x.
+    pub fn parse(text: &str) -> Option<Self> {
+        let number = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
+            Some(digits) => u32::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        number.ok().map(Self).filter(|job| job.is_valid())
+    }
 
     pub const fn is_valid(self) -> bool {
         self.0 <= Self::FALLBACK.0

@@ -57,6 +57,8 @@ flags! {
         SEGMENTATION_OFFLOAD = 1 << 4,
         /// Receives use UDP receive offload.
         RECEIVE_OFFLOAD = 1 << 5,
+        /// Memory can be exported and imported by token.
+        MEMORY_TOKENS = 1 << 6,
     }
 }
 

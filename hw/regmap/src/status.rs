@@ -23,7 +23,7 @@ codes! {
         LIMIT = 8,
         /// the device does not offer this feature
         UNSUPPORTED = 9,
-        /// the job ID has not been granted to this process
+        /// the job ID has not been granted to this process, or has been taken back
         JOB_DENIED = 10,
         /// another region already has this key
         KEY_IN_USE = 11,
@@ -35,6 +35,10 @@ codes! {
         ADDRESS_UNAVAILABLE = 14,
         /// the device has stopped or gone away
         DEVICE_FAILED = 15,
+        /// the token is not one of this NIC's, or has been revoked, or its owner has gone
+        BAD_TOKEN = 16,
+        /// the token does not give these rights
+        TOKEN_RIGHTS = 17,
         /// the operation was cancelled
         CANCELLED = 32,
         /// the message is longer than the receive buffer
@@ -53,7 +57,7 @@ codes! {
         PEER_RESET = 39,
         /// the packet is larger than the path MTU
         PATH_MTU = 40,
-        /// a local buffer is unmapped or protected
+        /// a local buffer is unmapped or protected, or its token has ended
         LOCAL_FAULT = 41,
         /// the sender gave the message up
         SENDER_ABORTED = 42,
@@ -81,7 +85,7 @@ codes! {
         UNSUPPORTED_OP = 0x06,
         /// the target does not support the size
         UNSUPPORTED_SIZE = 0x07,
-        /// the target's memory is unmapped or protected
+        /// the target's memory is unmapped or protected, or its token has ended
         AT_INVALID = 0x08,
         /// the target does not support the atomic operation
         AMO_UNSUPPORTED_OP = 0x0F,

@@ -280,6 +280,13 @@ impl Ses {
         Ok(())
     }
 
+    /// Whether an endpoint or a region of the context has the job.
+    pub fn uses_job(&self, context: ContextKey, job: JobId) -> bool {
+        let (endpoints, regions) = (&self.objects.endpoints.table, &self.objects.regions.table);
+        (endpoints.iter()).any(|(_, e)| e.context == context && e.jobs.contains(&job))
+            || (regions.iter()).any(|(_, region)| region.context == context && region.job == job)
+    }
+
     pub fn enable_endpoint(
         &mut self,
         context: ContextKey,
@@ -328,7 +335,8 @@ impl Ses {
         self.initiator.end_rudi(id);
         self.settle(now, host);
         self.withdraw(usize::MAX, false, |_, work| work.endpoint == id);
-        let pdcs = self.initiator.close_endpoint(&mut self.objects, id);
+        let deadline = now + self.pds.config().timeout;
+        let pdcs = (self.initiator).close_endpoint(&mut self.objects, id, deadline);
         self.target.close_endpoint(&mut self.objects, id);
         self.objects.contexts[self.objects.endpoints[id].context]
             .usage

@@ -350,12 +350,16 @@ impl Ses {
 
     /// When [`Self::on_timeout`] is next needed.
     pub fn deadline(&self) -> Instant {
-        (self.pds.deadline().min(self.next_sweep)).min(self.initiator.rudi.deadline())
+        let own = (self.initiator.rudi.deadline()).min(self.initiator.orphan_deadline());
+        self.pds.deadline().min(self.next_sweep).min(own)
     }
 
     pub fn on_timeout(&mut self, now: Instant, host: &mut impl Host) {
         let (pds, mut upper) = self.split(now, host, &[]);
         pds.on_timeout(now, &mut upper);
+        while let Some(pdc) = upper.initiator.next_expired(now, upper.env.objects) {
+            pds.fail(now, pdc, Cause::Silence, None, &mut upper);
+        }
         self.initiator.on_rudi_timeout(now);
         if self.next_sweep <= now {
             self.next_sweep = Instant::NEVER;
@@ -417,6 +421,12 @@ impl Ses {
             write(cq.context, id, &mut cq.backlog);
             !cq.backlog.is_empty()
         });
+    }
+
+    /// The contexts that have completions left after [`Self::drain_completions`].
+    pub fn backlogged(&self) -> impl Iterator<Item = ContextKey> {
+        let cqs = &self.objects.cqs;
+        cqs.pending.iter().map(|&id| cqs.table[id].context)
     }
 
     /// Reports the counters that have changed.

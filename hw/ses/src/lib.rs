@@ -22,6 +22,7 @@ pub use host::{Blame, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD};
 pub use initiator::{PauseChange, Peer};
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;
+pub use scatter::Scatter;
 
 /// Longer messages use the deferrable send, so that an unexpected one costs its target no room.
 pub const EAGER_LIMIT: u32 = 32 * 1024;

@@ -7,7 +7,7 @@ use uet_regmap::status::Status;
 use crate::{ContextKey, Fault, Host};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Scatter<const INLINE: usize = MAX_SEGMENTS> {
+pub struct Scatter<const INLINE: usize = MAX_SEGMENTS> {
     segments: SmallVec<[Segment; INLINE]>,
     length: u64,
 }

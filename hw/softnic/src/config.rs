@@ -67,6 +67,8 @@ impl Config {
 pub struct FunctionConfig {
     /// The PIDonFEP of endpoints that ask for none.
     pub pid: u16,
+    /// Endpoints may also ask by name for any PIDonFEP below this.
+    pub named_pids: u16,
     pub default_job: JobId,
     pub max_contexts: u32,
     /// For each context.
@@ -75,17 +77,21 @@ pub struct FunctionConfig {
     pub endpoint_ports: bool,
     /// The host can reach accelerator memory.
     pub accelerator_memory: bool,
+    /// Memory can be exported and imported by token.
+    pub memory_tokens: bool,
 }
 
 impl Default for FunctionConfig {
     fn default() -> Self {
         Self {
             pid: 0,
+            named_pids: u16::MAX,
             default_job: JobId::FALLBACK,
             max_contexts: 8,
             limits: Limits::default(),
             endpoint_ports: false,
             accelerator_memory: false,
+            memory_tokens: false,
         }
     }
 }

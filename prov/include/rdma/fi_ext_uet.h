@@ -64,6 +64,11 @@ enum {
 #define FI_UET_KEY_IDEMPOTENT_SAFE (1ULL << 63) /* peers may repeat accesses; no counter */
 #define FI_UET_KEY_OPTIMIZED (1ULL << 62)       /* the RKEY has 12 bits; shorter headers */
 
+/* Stands for the memory of a region. Whoever knows it can import it, so pass it as a secret. */
+struct fi_uet_token {
+	uint8_t opaque[16];
+};
+
 /* fi_open_ops(&domain->fid, FI_UET_DOMAIN_OPS, 0, (void **) &ops, NULL) */
 #define FI_UET_DOMAIN_OPS "uet_domain_ops"
 
@@ -71,7 +76,27 @@ struct fi_uet_ops_domain {
 	size_t size;
 	/* Reads one of the NIC's counts, such as "tx_packets". An unknown name is -FI_ENOENT. */
 	int (*statistic)(struct fid_domain *domain, const char *name, uint64_t *value);
+
+	/*
+	 * Memory by token. Only a shared NIC has it; on any other these return -FI_EOPNOTSUPP.
+	 * access is FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ and FI_REMOTE_WRITE, as for
+	 * fi_mr_reg. Asking for more than the region or the token has is -FI_EACCES.
+	 */
+
+	/* Makes a new token. It ends when it is revoked, the region is closed or the process ends. */
+	int (*mr_export)(struct fid_mr *mr, uint64_t access, struct fi_uet_token *token);
+	/* Once this returns, no importer of the token reaches the memory. */
+	int (*mr_revoke)(struct fid_mr *mr, const struct fi_uet_token *token);
+	/*
+	 * Registers a token's memory, as fi_mr_reg would. With the region's desc, a transfer's buffer
+	 * is FI_UET_OFFSET(n). len may be NULL. A token that is unknown or has ended is -FI_ENOKEY.
+	 */
+	int (*mr_import)(struct fid_domain *domain, const struct fi_uet_token *token, uint64_t access,
+			 uint64_t requested_key, struct fid_mr **mr, size_t *len, void *context);
 };
+
+/* The buffer that starts at byte n of an imported region. */
+#define FI_UET_OFFSET(n) ((void *) (uintptr_t) (n))
 
 #ifdef __cplusplus
 }

@@ -228,7 +228,7 @@ impl Av {
                 FI_ENOSPC,
                 "an address vector holds {most} keys at most"
             );
-            keys.push(Arc::new(JobHold::take(context, job)?));
+            keys.push(Arc::new(crate::job::hold(context, job)?));
         }
         Ok(key_handle(job))
     }

@@ -107,9 +107,13 @@ impl Cq {
         if let Some(count) = unsafe { self.take(output) }? {
             return Ok(Some(count));
         }
-        self.domain.context.poll()?;
+        let polled = self.domain.context.poll();
         // SAFETY: the caller's promise.
-        unsafe { self.take(output) }
+        match unsafe { self.take(output) }? {
+            // A stopped context's error comes after those of its operations.
+            None => Ok(polled.map(|()| None)?),
+            count => Ok(count),
+        }
     }
 
     #[inline]

@@ -341,7 +341,7 @@ impl Endpoint {
             return Ok(keys);
         }
         let job = self.profile.job.or(explicit_job.as_ref().map(JobHold::job));
-        Ok(vec![Arc::new(JobHold::take(
+        Ok(vec![Arc::new(crate::job::hold(
             context,
             job.unwrap_or_else(|| context.device().default_job()),
         )?)])

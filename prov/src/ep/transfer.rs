@@ -246,6 +246,11 @@ impl Post<'_> {
         descriptor.peer = self.active.av.reference(peer)?;
         descriptor.trigger = terms.trigger;
         descriptor.flags = tx_flags(&terms, descriptor.opcode, length);
+        if descriptor.flags.contains(TxFlags::INJECT_COMPLETE)
+            && (segments.iter()).any(|run| run.memory == MemoryType::IMPORTED)
+        {
+            descriptor.flags.remove(TxFlags::INJECT_COMPLETE);
+        }
         let inline = copied
             || descriptor.flags.contains(TxFlags::INJECT_COMPLETE)
             || descriptor.opcode == TxOpcode::FETCH_ATOMIC;

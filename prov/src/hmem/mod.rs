@@ -1,10 +1,11 @@
-//! Memory other than the process's own: accelerators, and descriptors that we have mapped.
+//! Memory other than the process's own: accelerators, mapped descriptors and imports.
 //!
 //! A region's `desc` is a tagged number, not a pointer. So a transfer follows nothing to find its
 //! memory type, and a region can close while operations that named it are still running.
 
 mod accelerator;
 mod cuda;
+mod imports;
 mod window;
 
 use std::ffi::c_void;
@@ -18,6 +19,7 @@ use uet_regmap::registers::Capabilities;
 
 use crate::error::{Errno, Result};
 use accelerator::Accelerators;
+use imports::Imports;
 use window::Windows;
 
 /// Where the buffers of a region lie.
@@ -28,6 +30,8 @@ pub enum Memory {
     Accelerator(u32),
     /// A mapped descriptor, which the application addresses as if it lay elsewhere.
     Window(u32),
+    /// Another process's, which the application addresses by offset.
+    Imported(u32),
 }
 
 impl Memory {
@@ -35,12 +39,14 @@ impl Memory {
     const HOST: u64 = 0x5545_5400;
     const ACCELERATOR: u64 = Self::HOST + 1;
     const WINDOW: u64 = Self::HOST + 2;
+    const IMPORTED: u64 = Self::HOST + 3;
 
     pub fn to_desc(self) -> *mut c_void {
         let (tag, number) = match self {
             Self::Host => (Self::HOST, 0),
             Self::Accelerator(instance) => (Self::ACCELERATOR, instance),
             Self::Window(window) => (Self::WINDOW, window),
+            Self::Imported(import) => (Self::IMPORTED, import),
         };
         (tag << 32 | u64::from(number)) as *mut c_void
     }
@@ -50,6 +56,7 @@ impl Memory {
         match desc as u64 >> 32 {
             Self::ACCELERATOR => Self::Accelerator(desc as u32),
             Self::WINDOW => Self::Window(desc as u32),
+            Self::IMPORTED => Self::Imported(desc as u32),
             _ => Self::Host,
         }
     }
@@ -59,6 +66,7 @@ impl Memory {
     pub fn segment(self, address: u64, length: u64) -> Segment {
         let (memory, instance) = match self {
             Self::Accelerator(instance) => (MemoryType::ACCELERATOR, instance),
+            Self::Imported(import) => (MemoryType::IMPORTED, import),
             _ => (MemoryType::HOST, 0),
         };
         Segment {
@@ -75,6 +83,7 @@ pub struct Memories {
     /// `None` if the device cannot reach accelerators.
     accelerators: Option<Arc<Accelerators>>,
     pub windows: Windows,
+    pub imports: Imports,
 }
 
 impl Memories {
@@ -89,6 +98,7 @@ impl Memories {
         Self {
             accelerators,
             windows: Windows::default(),
+            imports: Imports::default(),
         }
     }
 
@@ -127,6 +137,10 @@ impl Memories {
             Memory::Window(window) => {
                 Ok(Memory::Host.segment(self.windows.translate(window, address, length)?, length))
             }
+            memory @ Memory::Imported(import) => {
+                self.imports.check(import, address, length)?;
+                Ok(memory.segment(address, length))
+            }
             memory => {
                 ensure!(
                     address != 0 || length == 0,
@@ -151,6 +165,12 @@ impl Memories {
                 // SAFETY: the caller's promise.
                 piece.copy_from_slice(unsafe { host_bytes(segment) });
             } else {
+                ensure!(
+                    segment.memory != MemoryType::IMPORTED,
+                    FI_EINVAL,
+                    "only the NIC can read imported memory, so it cannot be injected or be the \
+                     operand of a fetching atomic"
+                );
                 let read = self
                     .accelerators()?
                     .read(segment.instance, segment.address, piece);

@@ -6,7 +6,7 @@ use libfabric_sys::*;
 use uet_bus::link::{self, HostLink};
 
 use super::Request;
-use crate::address::{self, Address};
+use crate::address::{self, Address, Format};
 use crate::device;
 use crate::error::Result;
 use crate::settings::Settings;
@@ -71,6 +71,11 @@ pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostLink> {
 
 /// The links that the settings, the domain and the address format allow.
 fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostLink>> {
+    ensure!(
+        request.format == Format::Native || !settings.device.is_shared(),
+        FI_ENODATA,
+        "hints: addr_format is a socket address, which cannot name an endpoint of a shared NIC"
+    );
     let mut links = match &request.open_link {
         Some(link) => vec![link.clone()],
         None => device::links(settings)?,

@@ -3,6 +3,7 @@
 
 mod keys;
 mod register;
+pub mod token;
 
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
@@ -52,6 +53,8 @@ struct Bindings {
     stage: Stage,
     endpoint: Option<RegionHold>,
     counter: Option<Arc<Counter>>,
+    /// Only on a NIC that has tokens.
+    sharing: Option<Box<token::Sharing>>,
 }
 
 pub struct Mr {
@@ -147,7 +150,7 @@ impl Mr {
             "with FI_MR_ENDPOINT, bind the region to an endpoint before fi_mr_enable"
         );
         let (scope, job) = self.scope(&plan.admitted, endpoint);
-        let _hold = job.map(|job| JobHold::take(context, job)).transpose()?;
+        let _hold = job.map(|job| crate::job::hold(context, job)).transpose()?;
         let spec = RegionSpec {
             key: self.key,
             base: self.base,
@@ -203,7 +206,11 @@ impl Class for Mr {
     }
 
     fn release(&self) -> Result<()> {
-        match &lock(&self.bindings).stage {
+        let bindings = lock(&self.bindings);
+        if let Some(sharing) = &bindings.sharing {
+            sharing.close(&self.domain)?;
+        }
+        match &bindings.stage {
             Stage::Open(region) => Ok(region.close()?),
             _ => Ok(()),
         }

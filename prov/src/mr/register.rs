@@ -6,7 +6,9 @@ use std::{mem, ptr};
 
 use libfabric_sys::*;
 use uet_regmap::admin::Access;
+use uet_regmap::ids::MemoryKey;
 
+use super::token::Sharing;
 use super::{Admitted, Bindings, Mr, Plan, Stage, remote_access};
 use crate::abi::{self, guard};
 use crate::av::Av;
@@ -29,11 +31,59 @@ const FLAGS: u64 =
     FI_RMA_EVENT | FI_MR_DMABUF | FI_AUTH_KEY | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
 
 /// A region's memory.
-struct Buffers {
-    segments: Segments,
-    memory: Memory,
+pub(super) struct Buffers {
+    pub segments: Segments,
+    pub memory: Memory,
     /// The address of the first byte, as the application knows it.
-    start: u64,
+    pub start: u64,
+}
+
+impl Mr {
+    pub(super) fn new(
+        domain: &Arc<Domain>,
+        buffers: Buffers,
+        (access, key, admitted): (u64, MemoryKey, Admitted),
+        sharing: Option<Box<Sharing>>,
+    ) -> Result<Self> {
+        let remote = remote_access(access);
+        let stage = match remote.is_empty() {
+            true => Stage::Local,
+            false => Stage::Planned(Box::new(Plan {
+                segments: buffers.segments,
+                access: remote,
+                admitted,
+                counted: Access::empty(),
+            })),
+        };
+        let mr = Self {
+            bindings: Mutex::new(Bindings {
+                stage,
+                endpoint: None,
+                counter: None,
+                sharing,
+            }),
+            key,
+            base: if domain.regions.virtual_addresses {
+                buffers.start
+            } else {
+                0
+            },
+            memory: buffers.memory,
+            domain: Arc::clone(domain),
+        };
+        if !domain.regions.per_endpoint {
+            mr.enable()?;
+        }
+        Ok(mr)
+    }
+
+    /// # Safety
+    /// `out` is NULL or writable.
+    pub(super) unsafe fn publish(self, context: *mut c_void, out: *mut *mut fid_mr) -> Result<()> {
+        let (mem_desc, key) = (self.memory.to_desc(), self.key.0);
+        // SAFETY: the caller's promise.
+        unsafe { object::publish(self, context, out, |fid| fid_mr { fid, mem_desc, key }) }
+    }
 }
 
 /// The caller's `fi_mr_attr`, which may be shorter than ours and partly uninitialised.
@@ -52,39 +102,12 @@ impl Attr {
         let (access, offset, requested_key) =
             unsafe { ((*self.0).access, (*self.0).offset, (*self.0).requested_key) };
         ensure!(offset == 0, FI_EINVAL, "a registration's offset must be 0");
-        let remote = remote_access(access);
-        let key = domain.regions.key(requested_key, !remote.is_empty())?;
+        let key = (domain.regions).key(requested_key, !remote_access(access).is_empty())?;
         // SAFETY: the caller's promise.
         let (admitted, buffers) =
             unsafe { (self.admitted(domain, flags)?, self.buffers(domain, flags)?) };
-        let stage = match remote.is_empty() {
-            true => Stage::Local,
-            false => Stage::Planned(Box::new(Plan {
-                segments: buffers.segments,
-                access: remote,
-                admitted,
-                counted: Access::empty(),
-            })),
-        };
-        let mr = Mr {
-            bindings: Mutex::new(Bindings {
-                stage,
-                endpoint: None,
-                counter: None,
-            }),
-            key,
-            base: if domain.regions.virtual_addresses {
-                buffers.start
-            } else {
-                0
-            },
-            memory: buffers.memory,
-            domain: Arc::clone(domain),
-        };
-        if !domain.regions.per_endpoint {
-            mr.enable()?;
-        }
-        Ok(mr)
+        let sharing = Sharing::of_own(domain, &buffers, access);
+        Mr::new(domain, buffers, (access, key, admitted), sharing)
     }
 
     unsafe fn admitted(self, domain: &Domain, flags: u64) -> Result<Admitted> {
@@ -225,12 +248,7 @@ unsafe extern "C" fn regattr(
     guard(|| unsafe {
         ensure!(!attr.is_null(), FI_EINVAL, "fi_mr_attr is NULL");
         let mr = Attr(attr).register(object::get(domain)?, flags)?;
-        let (mem_desc, key) = (mr.memory.to_desc(), mr.key.0);
-        object::publish(mr, (*attr).context, out, |fid| fid_mr {
-            fid,
-            mem_desc,
-            key,
-        })
+        mr.publish((*attr).context, out)
     })
 }
 

@@ -9,7 +9,7 @@ use std::thread;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::fabric::library;
-use crate::host::{Faults, Relay, network, process};
+use crate::host::{Faults, Relay, network, process, shared_nics};
 
 const TEST: &str = "UET_TEST_NAME";
 const VARIANT: &str = "UET_TEST_VARIANT";
@@ -74,6 +74,7 @@ pub struct Test {
     variants: Vec<Variant>,
     embedded: bool,
     libfabric2: bool,
+    jobs_below: u32,
     env: Vec<(&'static str, &'static str)>,
 }
 
@@ -86,6 +87,7 @@ impl Test {
             variants: vec![Variant::UNORDERED],
             embedded: false,
             libfabric2: false,
+            jobs_below: 0,
             env: Vec::new(),
         }
     }
@@ -132,6 +134,12 @@ impl Test {
         self
     }
 
+    /// On a shared NIC, the test is granted every job ID below `end`.
+    pub fn jobs_below(mut self, end: u32) -> Self {
+        self.jobs_below = end;
+        self
+    }
+
     pub fn env(mut self, name: &'static str, value: &'static str) -> Self {
         self.env.push((name, value));
         self
@@ -143,7 +151,11 @@ impl Test {
     }
 
     fn trials(&self, capture: bool) -> impl Iterator<Item = Trial> {
-        self.variants.iter().map(move |variant| {
+        // The other variants shape loopback, which the packets of two shared NICs do not take.
+        let applies = |variant: &&Variant| {
+            shared_nics::count() < 2 || [Variant::UNORDERED, Variant::ORDERED].contains(variant)
+        };
+        self.variants.iter().filter(applies).map(move |variant| {
             let mut command = process::this_program();
             command.env(TEST, &self.name).env(VARIANT, variant.name);
             command.envs(self.env.iter().copied());
@@ -168,10 +180,12 @@ impl Test {
         if self.libfabric2 && env::var_os(library::LIBFABRIC2).is_none() {
             missing("UET_TEST_LIBFABRIC2 does not name a libfabric 2.x");
         }
-        if is_embedded() {
+        if is_embedded() || shared_nics::count() > 0 {
             network::isolate();
         }
         Variant::current().prepare();
+        shared_nics::start();
+        shared_nics::grant_below(self.jobs_below);
         (self.body)();
         if Variant::current().lossy {
             assert!(Relay::get().packets() > 0, "no packet passed the relay");
@@ -194,7 +208,8 @@ macro_rules! tests {
 
 /// Whether the tests run on the NIC inside the process.
 pub fn is_embedded() -> bool {
-    env::var("FI_UET_DEVICE").map_or(true, |device| device == "embedded")
+    shared_nics::count() == 0
+        && env::var("FI_UET_DEVICE").map_or(true, |device| device == "embedded")
 }
 
 /// A generator with the seed in `UET_TEST_SEED`, or a fixed one.

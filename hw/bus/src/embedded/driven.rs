@@ -68,19 +68,7 @@ impl State {
 
     /// Gives peers what they are still owed, which takes two seconds at most, and drops the NIC.
     fn close(&mut self) {
-        self.with_nic(|nic| {
-            let mut watch = Watch::default();
-            nic.close();
-            loop {
-                nic.run(Turn::Idle);
-                if nic.is_closed() {
-                    break;
-                }
-                watch.clear();
-                nic.watch(&mut watch);
-                watch.sleep();
-            }
-        });
+        self.with_nic(Nic::finish);
         self.nic = None;
     }
 }

@@ -9,10 +9,10 @@ mod memory;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{io, mem};
 
 use driven::Driven;
 use memory::{Resources, ThisProcess};
@@ -27,6 +27,7 @@ pub use uet_softnic::{BadOption, Dscp, Faults, Link, Protection, WireOptions};
 use uet_softnic::{EventFd, FunctionConfig, Nic};
 
 use crate::link::HostLink;
+use crate::threads::{lock, spawn_without_signals};
 
 /// The name of the memory file that holds the registers, by which tools find it in `/proc`.
 pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
@@ -35,10 +36,6 @@ const BAR_SIZE: usize = (1 + MAX_CONTEXTS as usize) * PAGE_SIZE;
 
 /// The NICs that are open, each with the fork generation that opened it.
 static OPEN: Mutex<Vec<(u64, Weak<Driven>)>> = Mutex::new(Vec::new());
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -119,7 +116,10 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         function,
     );
     let driven = Arc::new(Driven::new(nic, registers, EventFd::new()?));
-    let standby = Some(spawn_standby(driven.clone())?);
+    let served = driven.clone();
+    let standby = Some(spawn_without_signals("uet-standby", move || {
+        served.stand_by()
+    })?);
     let generation = fork::generation();
     // A child that was forked while the lock is held could never open a NIC.
     fork::excluded(|| {
@@ -134,23 +134,6 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         standby,
         generation,
     }))
-}
-
-/// The thread is born with every signal blocked, so that none of the application's handlers runs on it.
-fn spawn_standby(driven: Arc<Driven>) -> io::Result<JoinHandle<()>> {
-    // SAFETY: both sets are writable, and zero is a valid value for them.
-    let previous = unsafe {
-        let (mut all, mut previous) = (mem::zeroed(), mem::zeroed());
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut previous);
-        previous
-    };
-    let spawned = thread::Builder::new()
-        .name("uet-standby".into())
-        .spawn(move || driven.stand_by());
-    // SAFETY: the set is the one that the first call filled.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const previous, ptr::null_mut()) };
-    spawned
 }
 
 /// Closes the NICs of domains that are still open at exit, so that messages already accepted

@@ -55,7 +55,7 @@ impl TxRing {
         };
         let paused = || self.av.paused(descriptor.peer.index).contains(class);
         self.ring.reserve(descriptor.units(), paused)?;
-        if self.ring.context().tracker().is_some() {
+        if self.ring.context().tracker().is_some() && !tracked::is_anonymous(&descriptor) {
             return tracked::push_transmit(&mut self.ring, descriptor, body, more);
         }
         match body {

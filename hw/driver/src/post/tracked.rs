@@ -1,8 +1,9 @@
-//! Posting on a bus that needs buffers unmapped. The ring has room.
+//! Posting on a bus where the driver tracks operations. The ring has room.
 
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use uet_regmap::completion::CompletionKind;
 use uet_regmap::descriptor::{
     RxDescriptor, RxFlags, RxOpcode, Segment, TxDescriptor, TxFlags, TxOpcode,
 };
@@ -14,6 +15,15 @@ use crate::error::{Error, Result};
 use crate::tracker::Operation;
 use crate::work_ring::WorkRing;
 
+/// Whether an operation holds no buffer, and nobody waits for it or could tell it by its cookie.
+#[inline]
+pub(super) fn is_anonymous(descriptor: &TxDescriptor) -> bool {
+    descriptor.flags & (TxFlags::INLINE | TxFlags::COMPLETION) == TxFlags::INLINE
+        && descriptor.cookie == 0
+        && descriptor.trigger.counter.is_none()
+        && descriptor.opcode != TxOpcode::FETCH_ATOMIC
+}
+
 #[inline(never)]
 pub(super) fn push_transmit(
     ring: &mut WorkRing,
@@ -24,6 +34,15 @@ pub(super) fn push_transmit(
     let operation = Operation {
         endpoint: ring.endpoint(),
         cookie: descriptor.cookie,
+        cq: ring.cq,
+        kind: match descriptor.opcode {
+            TxOpcode::WRITE => CompletionKind::WRITE,
+            TxOpcode::READ => CompletionKind::READ,
+            TxOpcode::ATOMIC => CompletionKind::ATOMIC,
+            TxOpcode::FETCH_ATOMIC => CompletionKind::FETCH_ATOMIC,
+            _ => CompletionKind::SEND,
+        },
+        tagged: descriptor.opcode == TxOpcode::TAGGED_SEND,
         reported: descriptor.flags.contains(TxFlags::COMPLETION),
         cancellable: !descriptor.trigger.counter.is_none(),
         trigger: descriptor.trigger.counter,
@@ -63,6 +82,9 @@ pub(super) fn push_receive(
     let operation = Operation {
         endpoint: ring.endpoint(),
         cookie: descriptor.cookie,
+        cq: ring.cq,
+        kind: CompletionKind::RECEIVE,
+        tagged: descriptor.flags.contains(RxFlags::TAGGED),
         reported: descriptor.flags.contains(RxFlags::COMPLETION),
         multi: descriptor.flags.contains(RxFlags::MULTI),
         cancellable: true,

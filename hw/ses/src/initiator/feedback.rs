@@ -215,6 +215,9 @@ impl Initiator {
             }
         }
         self.flows[used.flow].pdcs[used.lane as usize] = None;
+        if let Some(context) = objects.context_of(self.flows[used.flow].name.endpoint) {
+            context.usage.pdcs -= 1;
+        }
         self.forget_if_unused(used.flow);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
-use uet_pds::{Mode, Path, PdcHandle};
+use uet_pds::{Instant, Mode, Path, PdcHandle};
 use uet_regmap::address::{AvEntry, EndpointAddress, Pause};
 use uet_regmap::admin::EndpointFlags;
 use uet_regmap::ids::EndpointId;
@@ -94,6 +94,8 @@ pub(crate) struct Flow {
     pub rudi_load: u32,
     /// RUDI has failed it. That is forgotten with the flow, once its PDCs have closed.
     pub shuns_rudi: bool,
+    /// Once its endpoint has gone: when its operations are given up.
+    pub expires: Instant,
     load: [u32; 2],
     /// The address vector entries that were told to pause.
     paused: SmallVec<[(u32, Class); 2]>,
@@ -112,6 +114,7 @@ impl Flow {
             held: VecDeque::new(),
             rudi_load: 0,
             shuns_rudi: false,
+            expires: Instant::NEVER,
             load: [0; 2],
             paused: SmallVec::new(),
         }

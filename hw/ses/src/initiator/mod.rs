@@ -8,6 +8,7 @@ mod deferral;
 mod feedback;
 mod flow;
 mod op;
+mod orphans;
 mod post;
 mod rudi;
 
@@ -20,8 +21,9 @@ pub use flow::{PauseChange, Peer};
 use hashbrown::HashMap;
 pub(crate) use op::OpKey;
 use op::{Op, Payload, Purpose, Stage};
+use orphans::Orphans;
 use rudi::RudiTransfers;
-use uet_pds::{Chunk, Entropy, Handle, Path, PdcHandle, Pds};
+use uet_pds::{Chunk, Entropy, Handle, Instant, Path, PdcHandle, Pds};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::CompletionKind;
 use uet_regmap::descriptor::TxFlags;
@@ -72,6 +74,7 @@ pub(crate) struct Initiator {
     datagrams: VecDeque<OpKey>,
     pub rudi: RudiTransfers,
     buffers: Buffers,
+    orphans: Orphans,
     pub pauses: Vec<PauseChange>,
     pub restart_outcomes: Vec<RestartOutcome>,
 }
@@ -260,7 +263,14 @@ impl Initiator {
             .host
             .payload_size(&flow.path)
             .ok_or(Status::UNREACHABLE)?;
+        let context = env.objects.context_of(flow.name.endpoint);
+        if (context.as_ref()).is_some_and(|context| context.usage.pdcs >= context.limits.pdcs) {
+            return Err(Status::LIMIT);
+        }
         let pdc = pds.open(env.now, flow.path, mode).ok_or(Status::LIMIT)?;
+        if let Some(context) = context {
+            context.usage.pdcs += 1;
+        }
         pds.set_payload_size(pdc, payload_size);
         flow.pdcs[lane as usize] = Some(pdc);
         if self.pdcs.len() <= pdc.slot() {
@@ -423,16 +433,29 @@ impl Initiator {
     }
 
     /// Lets go of an endpoint that has no triggered operations left, and returns its PDCs.
-    pub fn close_endpoint(&mut self, objects: &mut Objects, id: EndpointId) -> Vec<PdcHandle> {
-        let mut pdcs = Vec::new();
-        for key in self.flows.select(|flow| flow.name.endpoint == id) {
+    /// What they have not delivered by `deadline` is given up.
+    pub fn close_endpoint(
+        &mut self,
+        objects: &mut Objects,
+        id: EndpointId,
+        deadline: Instant,
+    ) -> Vec<PdcHandle> {
+        let (mut pdcs, flows) = (
+            Vec::new(),
+            self.flows.select(|flow| flow.name.endpoint == id),
+        );
+        for &key in &flows {
             let flow = &mut self.flows[key];
             flow.resume(|_| true, &mut self.pauses);
             self.flows_by_name.remove(&flow.name);
             flow.name.endpoint = EndpointId::NONE;
             pdcs.extend(flow.pdcs.iter().flatten());
         }
+        if let Some(context) = objects.context_of(id) {
+            context.usage.pdcs -= pdcs.len() as u32;
+        }
         let ops = self.ops.select(|op| op.report.endpoint == id);
+        self.adopt(&flows, &ops, deadline);
         ops.iter().for_each(|&key| self.detach(objects, key));
         for key in ops {
             if self.ops[key].stage == Stage::AwaitingRestart {

@@ -25,6 +25,8 @@ pub struct Limits {
     pub unexpected_bytes: usize,
     /// Posted receives, and separately transmit operations, whatever they wait for.
     pub operations: u32,
+    /// PDCs that its endpoints have opened.
+    pub pdcs: u32,
 }
 
 impl Default for Limits {
@@ -37,6 +39,7 @@ impl Default for Limits {
             regions: 1 << 22,
             unexpected_bytes: 64 << 20,
             operations: 1 << 20,
+            pdcs: u32::MAX,
         }
     }
 }
@@ -49,6 +52,7 @@ pub(crate) struct Usage {
     pub counters: u32,
     pub regions: u32,
     pub receives: u32,
+    pub pdcs: u32,
     /// Transmit operations and triggered counter changes.
     pub transmits: u32,
     /// The weight of the transmit operations that wait for the network alone.

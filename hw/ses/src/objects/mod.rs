@@ -7,6 +7,7 @@ pub(crate) mod endpoint;
 pub(crate) mod region;
 
 use context::{Context, ContextKey};
+use uet_regmap::ids::EndpointId;
 
 use crate::table::Table;
 
@@ -26,5 +27,10 @@ impl Objects {
             && self.regions.table.is_empty()
             && self.cqs.table.is_empty()
             && self.counters.table.is_empty()
+    }
+
+    /// None once the endpoint has been destroyed.
+    pub fn context_of(&mut self, endpoint: EndpointId) -> Option<&mut Context> {
+        (self.contexts).get_mut(self.endpoints.table.get(endpoint)?.context)
     }
 }

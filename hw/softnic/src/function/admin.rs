@@ -52,6 +52,7 @@ impl Machinery<'_> {
         let (ses, mut world) = self.split();
         ses.destroy_context(now, &mut world, context.key);
         self.hosts.set_owner(context.key, None);
+        self.hosts.tokens.forget(context.key);
         context
             .endpoints
             .iter()
@@ -85,7 +86,7 @@ impl Machinery<'_> {
     }
 }
 
-fn body<C: Command>(slot: &AdminSlot) -> C {
+pub(super) fn body<C: Command>(slot: &AdminSlot) -> C {
     let mut command = C::new_zeroed();
     let bytes = command.as_mut_bytes();
     bytes.copy_from_slice(&slot.command.as_bytes()[..bytes.len()]);
@@ -195,6 +196,9 @@ impl Admin<'_, '_> {
             Op::CREATE_AV => self.create_av(),
             Op::CREATE_ENDPOINT => self.create_endpoint(&body(slot)),
             Op::CREATE_REGION => self.create_region(&body(slot)),
+            Op::EXPORT_MEMORY | Op::REVOKE_MEMORY | Op::IMPORT_MEMORY | Op::RELEASE_MEMORY => {
+                (self.machinery.hosts.tokens).execute(self.context.key, self.config, slot)
+            }
             _ => self.change(slot).map(|()| Reply::default()),
         }
     }
@@ -423,6 +427,9 @@ impl Admin<'_, '_> {
         command: &admin::CreateEndpoint,
     ) -> Result<Name, Status> {
         if command.placement != Placement::ANY {
+            if command.pid >= self.config.named_pids && command.pid != self.config.pid {
+                return Err(Status::ADDRESS_UNAVAILABLE);
+            }
             return Ok(Name {
                 port,
                 pid: command.pid,
@@ -494,6 +501,7 @@ impl Admin<'_, '_> {
         if command.scope == JobScope::ONE {
             self.check_job(command.job)?;
         }
+        (self.machinery.hosts.tokens).check_region(self.context.key, command)?;
         let id = self
             .machinery
             .ses

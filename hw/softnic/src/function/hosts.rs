@@ -2,11 +2,12 @@
 
 use slab::Slab;
 use uet_pds::Path;
-use uet_regmap::descriptor::Segment;
+use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::ContextId;
 use uet_ses::{ContextKey, Fault};
 
 use super::FunctionId;
+use super::tokens::Tokens;
 use crate::Host;
 use crate::landing::Unloader;
 use crate::net::Network;
@@ -17,6 +18,7 @@ pub(crate) struct Hosts {
     pub hosts: Slab<Box<dyn Host>>,
     /// By the slot of a context's key.
     owners: Vec<Option<(FunctionId, ContextId)>>,
+    pub tokens: Tokens,
 }
 
 impl Hosts {
@@ -25,6 +27,7 @@ impl Hosts {
             unloader,
             hosts: Slab::new(),
             owners: Vec::new(),
+            tokens: Tokens::default(),
         }
     }
 
@@ -57,7 +60,22 @@ impl Hosts {
     }
 
     pub fn read(&self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
-        self.of_context(owner)?.read(at, into)
+        if at.memory != MemoryType::IMPORTED {
+            return self.of_context(owner)?.read(at, into);
+        }
+        let (exporter, mut pieces) = self.tokens.resolve(owner, at, false)?;
+        let host = self.of_context(exporter)?;
+        pieces.try_for_each(|(at, start)| host.read(&at, &mut into[start..][..at.length as usize]))
+    }
+
+    /// Nobody has promised to keep imported memory, so it is written as a region is.
+    fn write(&self, owner: ContextKey, at: &Segment, from: &[u8]) -> Result<(), Fault> {
+        if at.memory != MemoryType::IMPORTED {
+            return self.of_context(owner)?.write(&[(*at, from)]);
+        }
+        let (exporter, mut pieces) = self.tokens.resolve(owner, at, true)?;
+        let host = self.of_context(exporter)?;
+        pieces.try_for_each(|(at, start)| host.write(&[(at, &from[start..][..at.length as usize])]))
     }
 }
 
@@ -74,6 +92,9 @@ impl uet_ses::Host for Surroundings<'_> {
 
     #[inline]
     fn write_posted(&mut self, owner: ContextKey, at: &Segment, from: &[u8]) -> Result<(), Fault> {
+        if at.memory == MemoryType::IMPORTED {
+            return self.hosts.write(owner, at, from);
+        }
         self.hosts.of_context(owner)?.write_posted(at, from)
     }
 
@@ -82,6 +103,9 @@ impl uet_ses::Host for Surroundings<'_> {
         owner: ContextKey,
         pieces: &[(Segment, &[u8])],
     ) -> Result<(), Fault> {
+        if (pieces.iter()).any(|(at, _)| at.memory == MemoryType::IMPORTED) {
+            return (pieces.iter()).try_for_each(|(at, from)| self.hosts.write(owner, at, from));
+        }
         let host = self.hosts.of_context(owner)?;
         let local = pieces
             .iter()

@@ -5,6 +5,7 @@ mod context;
 mod hosts;
 mod registers;
 mod rings;
+mod tokens;
 
 use std::mem::offset_of;
 

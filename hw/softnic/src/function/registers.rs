@@ -78,6 +78,7 @@ impl Registers {
         let mut capabilities = Capabilities::empty();
         capabilities.set(Capabilities::ENDPOINT_PORTS, config.endpoint_ports);
         capabilities.set(Capabilities::ACCELERATOR_MEMORY, config.accelerator_memory);
+        capabilities.set(Capabilities::MEMORY_TOKENS, config.memory_tokens);
         capabilities.set(
             Capabilities::SEGMENTATION_OFFLOAD,
             network.segmentation_offload,

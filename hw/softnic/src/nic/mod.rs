@@ -2,6 +2,7 @@
 
 mod ingress;
 mod screen;
+mod tenants;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -146,9 +147,9 @@ impl Nic {
         functions[id.0].fail(&mut machinery);
     }
 
-    /// Detaches every function and starts to close every port. Go on running the NIC until
-    /// [`Self::is_closed`], so that peers get what they are owed; that takes two seconds at most.
-    pub fn close(&mut self) {
+    /// Detaches every function and closes every port, once peers have what they are owed. That
+    /// takes two seconds at most.
+    pub fn finish(&mut self) {
         self.run(Turn::Control);
         for id in self
             .functions
@@ -161,15 +162,21 @@ impl Nic {
         if let Some(port) = self.own_port.take() {
             self.machinery(clock::now()).1.close_port(port);
         }
-    }
-
-    pub fn is_closed(&self) -> bool {
-        self.network.ports.is_empty()
+        let mut watch = Watch::default();
+        loop {
+            self.run(Turn::Idle);
+            if self.network.ports.is_empty() {
+                break;
+            }
+            watch.clear();
+            self.watch(&mut watch);
+            watch.sleep();
+        }
     }
 
     /// Whether every object, operation, packet and port has been given back.
     pub fn holds_nothing(&self) -> bool {
-        self.is_closed() && self.hosts.hosts.is_empty() && self.ses.holds_nothing()
+        self.network.ports.is_empty() && self.hosts.hosts.is_empty() && self.ses.holds_nothing()
     }
 
     fn machinery(&mut self, now: Instant) -> (&mut Slab<Function>, Machinery<'_>) {

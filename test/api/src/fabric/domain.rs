@@ -7,13 +7,24 @@ use std::sync::Arc;
 use super::abi::*;
 use super::handle::{derefs_to_handle, outcome};
 use super::library::function;
-use super::{Handle, Info, Outcome, Setup};
+use super::{Handle, Info, Outcome, Setup, Token};
 
 /// `struct fi_uet_ops_domain`.
 #[repr(C)]
-struct DomainExtension {
+pub(super) struct DomainExtension {
     size: usize,
     statistic: unsafe extern "C" fn(*mut fid_domain, *const c_char, *mut u64) -> i32,
+    pub mr_export: unsafe extern "C" fn(*mut fid_mr, u64, *mut Token) -> i32,
+    pub mr_revoke: unsafe extern "C" fn(*mut fid_mr, *const Token) -> i32,
+    pub mr_import: unsafe extern "C" fn(
+        *mut fid_domain,
+        *const Token,
+        u64,
+        u64,
+        *mut *mut fid_mr,
+        *mut usize,
+        *mut c_void,
+    ) -> i32,
 }
 
 #[derive(Clone)]
@@ -28,7 +39,8 @@ derefs_to_handle!(Domain, fid_domain);
 impl Domain {
     #[track_caller]
     pub fn open(setup: &Setup) -> Self {
-        Self::with_info(setup.info().expect("fi_getinfo")).expect("fi_domain")
+        let open = || Self::with_info(setup.info().expect("fi_getinfo"));
+        crate::host::shared_nics::take_turn(open).expect("fi_domain")
     }
 
     pub fn with_info(mut info: Info) -> Outcome<Self> {
@@ -56,16 +68,21 @@ impl Domain {
         unsafe { (*(*self.info.pointer()).domain_attr).mr_mode }
     }
 
-    pub fn try_statistic(&self, name: &str) -> Outcome<u64> {
+    pub(super) fn extension(&self) -> Outcome<&'static DomainExtension> {
         let mut table = ptr::null_mut();
         outcome(call!(
             self,
             fid.ops_open(c"uet_domain_ops".as_ptr(), 0, &mut table, ptr::null_mut())
         ))?;
-        let (name, mut value) = (CString::new(name).expect("a name"), 0);
         // SAFETY: that name opens this table, which lives as long as the provider.
         let table = unsafe { &*table.cast::<DomainExtension>() };
         assert!(table.size >= size_of::<DomainExtension>());
+        Ok(table)
+    }
+
+    pub fn try_statistic(&self, name: &str) -> Outcome<u64> {
+        let table = self.extension()?;
+        let (name, mut value) = (CString::new(name).expect("a name"), 0);
         // SAFETY: the domain is open, and the other two pointers are valid.
         outcome(unsafe { (table.statistic)(self.pointer(), name.as_ptr(), &mut value) })?;
         Ok(value)

@@ -18,19 +18,20 @@ pub fn workspace() -> PathBuf {
     PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
 }
 
-fn provider_folder() -> PathBuf {
+/// Where the provider and the tools are built.
+pub fn build_folder() -> PathBuf {
     let target = env::var_os("CARGO_TARGET_DIR").map(PathBuf::from);
     workspace()
         .join(target.unwrap_or("target".into()))
         .join("release")
 }
 
-/// Builds the provider, unless `FI_PROVIDER_PATH` names one: cargo does not know that the tests
+/// Builds the provider and the tools, unless `FI_PROVIDER_PATH` names one: cargo does not know that the tests
 /// need it, and would let them pass on a stale library.
 pub fn build_provider() {
     if env::var_os(PROVIDER_PATH).is_none() {
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "--release", "--package", "uet-prov"]);
+        cargo.args(["build", "--release"]);
         let status = cargo.current_dir(workspace()).status();
         assert!(
             status.is_ok_and(|status| status.success()),
@@ -42,7 +43,7 @@ pub fn build_provider() {
 /// The variables that a test process needs and this process lacks.
 pub fn environment() -> Vec<(&'static str, String)> {
     let defaults = [
-        (PROVIDER_PATH, provider_folder().display().to_string()),
+        (PROVIDER_PATH, build_folder().display().to_string()),
         ("FI_PROVIDER", "uet".into()),
         // Debian's libfabric links two libraries that would install signal handlers.
         ("IPATH_NO_BACKTRACE", "1".into()),

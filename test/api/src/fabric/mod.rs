@@ -28,6 +28,7 @@ pub mod library;
 mod node;
 mod region;
 mod request;
+mod token;
 
 pub use av::{Address, Av};
 pub use counter::Counter;
@@ -41,3 +42,4 @@ pub use info::{Info, Setup, job_key};
 pub use node::{Node, pair, pair_with};
 pub use region::{BareRegion, Region, Registration};
 pub use request::{Form, Request};
+pub use token::{Token, offset};

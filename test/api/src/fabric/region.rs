@@ -213,7 +213,7 @@ impl Registration<'_> {
 }
 
 pub struct Region {
-    handle: Handle<fid_mr>,
+    pub(super) handle: Handle<fid_mr>,
 }
 
 derefs_to_handle!(Region, fid_mr);
@@ -230,7 +230,7 @@ impl Region {
     }
 
     /// `fi_mr_desc`.
-    pub(super) fn descriptor(&self) -> *mut c_void {
+    pub fn descriptor(&self) -> *mut c_void {
         // SAFETY: the region is open.
         unsafe { (*self.pointer()).mem_desc }
     }

@@ -158,6 +158,14 @@ impl Request<'_> {
         }
     }
 
+    /// Passes a descriptor that is only a number here, such as another process's.
+    pub fn with_descriptor(self, descriptor: u64) -> Self {
+        Self {
+            descriptor: descriptor as *mut _,
+            ..self
+        }
+    }
+
     pub fn to(self, peer: u64) -> Self {
         Self { peer, ..self }
     }

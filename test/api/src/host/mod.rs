@@ -3,14 +3,18 @@
 mod buffer;
 mod channel;
 mod crowd;
+pub mod daemon;
 pub mod network;
 pub mod process;
 mod relay;
+pub mod shared_nics;
 pub mod usage;
+pub mod users;
 
 pub use buffer::{Buffer, PAGE, pattern};
 pub use channel::{Channel, readable};
 pub use crowd::Crowd;
+pub use daemon::Daemon;
 pub use process::Process;
 pub use relay::{Fate, Faults, Packet, Relay};
 

@@ -2,10 +2,11 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, ptr};
 
-use super::process;
+use super::{process, shared_nics};
 use crate::runner::{is_embedded, missing, skip};
 
 pub const LOOPBACK_MTU: u32 = 65536;
@@ -54,12 +55,30 @@ fn adjust_mounts() {
 
 /// Skips the test unless it has a network of its own.
 pub fn require_private() {
-    if !is_embedded() {
-        skip("a shared NIC is outside the test's network");
+    if !is_embedded() && !ISOLATED.load(Ordering::Relaxed) && shared_nics::count() == 0 {
+        skip("the NIC is outside the test's network");
     }
     if !ISOLATED.load(Ordering::Relaxed) {
         missing("a network namespace needs iproute2, and root or user namespaces");
     }
+}
+
+/// Hides the machine's `/run`, so that the test's sockets end with it, and meet no others.
+pub fn require_private_run() {
+    static MOUNTED: Once = Once::new();
+    require_private();
+    MOUNTED.call_once(|| {
+        let (tmpfs, none) = (c"tmpfs".as_ptr(), ptr::null());
+        let (private, mode) = (libc::MS_REC | libc::MS_PRIVATE, c"mode=755".as_ptr());
+        // SAFETY: the arguments are C strings or null.
+        let mounted = unsafe {
+            libc::mount(none, c"/".as_ptr(), none, private, none.cast()) == 0
+                && libc::mount(tmpfs, c"/run".as_ptr(), tmpfs, 0, mode.cast()) == 0
+        };
+        if !mounted {
+            missing("a private /run needs the right to mount");
+        }
+    });
 }
 
 fn ip_command() -> Command {
@@ -124,6 +143,7 @@ pub fn leave_parent() {
 /// Makes what this test opens from now on use `interface`.
 pub fn use_interface(interface: &str) {
     process::set_env("FI_UET_IFACE", interface);
+    shared_nics::restart();
 }
 
 /// Waits until the kernel reports that `interface` has a carrier.

@@ -61,6 +61,7 @@ fn command(role: Role, env: &[(&str, &str)]) -> (Command, Channel) {
     let mut command = this_program();
     command.env(ROLE, (role as usize).wrapping_sub(anchor()).to_string());
     command.stdin(OwnedFd::from(theirs));
+    command.envs(super::shared_nics::for_child());
     for (name, value) in env {
         match value.is_empty() {
             true => command.env_remove(name),

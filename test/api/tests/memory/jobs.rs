@@ -13,7 +13,7 @@ tests! {
     each_transfer_names_one_of_several_jobs.libfabric2().both_orders_and_loss(),
     one_key_names_a_region_for_each_job.libfabric2(),
     the_job_of_an_unknown_sender_is_reported.libfabric2(),
-    keys_in_a_vector_follow_the_rules.libfabric2(),
+    keys_in_a_vector_follow_the_rules.libfabric2().jobs_below(1100),
 }
 
 const RED: u32 = 0x12_3456;

@@ -90,7 +90,7 @@ fn atomic(input: &mut Input, descriptor: &mut TxDescriptor) -> usize {
     );
     let (op, datatype) = match datatype.size() {
         Some(_) if op.supports(datatype) && (fetches || !op.must_fetch()) => (op, datatype),
-        _ => (AtomicOp::SUM, Datatype::UINT64),
+        _ => (AtomicOp::SUM, Datatype::U64),
     };
     let size = datatype.size().unwrap_or(0);
     (descriptor.atomic_op, descriptor.datatype) = (op, datatype);

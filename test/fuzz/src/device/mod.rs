@@ -11,7 +11,6 @@ mod memory;
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::Ordering::Release;
-use std::time::{Duration, Instant};
 
 use context::Context;
 use driver::{CONTEXTS, Driver, Ring};
@@ -21,7 +20,7 @@ use uet_regmap::admin::{AdminOpcode, EndpointFlags};
 use uet_regmap::descriptor::TxDescriptor;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::{self, doorbell_page};
-use uet_softnic::{Config, Link, Nic, Protection, Turn, Watch};
+use uet_softnic::{Config, Link, Nic, Protection, Turn};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::input::Input;
@@ -166,19 +165,6 @@ fn start_nic(protection: Protection) -> Nic {
     Nic::new(&config).unwrap()
 }
 
-fn close(nic: &mut Nic) {
-    let deadline = Instant::now() + Duration::from_secs(20);
-    nic.close();
-    nic.run(Turn::Idle);
-    while !nic.is_closed() {
-        assert!(Instant::now() < deadline, "the NIC does not close");
-        let mut watch = Watch::default();
-        nic.watch(&mut watch);
-        watch.sleep();
-        nic.run(Turn::Idle);
-    }
-}
-
 pub fn run(bytes: &[u8]) {
     let mut input = Input(bytes);
     let nic = &mut start_nic(input.pick(&[Protection::None, Protection::None, Protection::Crc]));
@@ -227,7 +213,7 @@ pub fn run(bytes: &[u8]) {
     Context::open(nic, &mut driver, SIBLING, plain).assert_works(nic, &mut driver);
 
     drop((other, driver));
-    close(nic);
+    nic.finish();
     assert!(nic.holds_nothing());
     assert!(!memories.iter().any(|memory| memory.is_mapped()));
 }

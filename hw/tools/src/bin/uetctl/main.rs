@@ -4,6 +4,7 @@
 mod decode;
 mod generate;
 mod info;
+mod job;
 mod output;
 mod regs;
 mod selftest;
@@ -38,6 +39,8 @@ enum Command {
     Regs(regs::Arguments),
     /// Show the live counters of a device or of a running process
     Stats(stats::Arguments),
+    /// Grant job IDs on the shared NIC, list the grants or take them back
+    Job(job::Arguments),
     /// Print the UET packets of a pcap or pcapng file, one a line
     Decode(decode::Arguments),
     /// Print the device ABI as a C header, SystemRDL or a manual
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Command::Selftest(arguments) => selftest::run(&arguments, output),
         Command::Regs(arguments) => regs::run(&arguments, output),
         Command::Stats(arguments) => stats::run(&arguments, output),
+        Command::Job(arguments) => job::run(arguments, output),
         Command::Decode(arguments) => decode::run(&arguments, output),
         Command::Generate(arguments) => generate::run(&arguments, output),
     };

@@ -7,12 +7,12 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use uet_bus::link::{self, HostLink};
 use uet_bus::vfio::VfioBus;
-use uet_bus::{DeviceName, embedded, inspect};
+use uet_bus::{DeviceName, embedded, inspect, shared};
 use uet_driver::{Bus, RegisterPage};
 
 #[derive(Args)]
 pub struct Choice {
-    /// The device: embedded, or a PCI address [default: $FI_UET_DEVICE, else embedded]
+    /// The device: embedded, shared, a socket's path or a PCI address [default: $FI_UET_DEVICE, else embedded]
     #[arg(long, short)]
     device: Option<String>,
     /// The embedded NIC's interface [default: $FI_UET_IFACE, else the best one]
@@ -63,6 +63,7 @@ impl Choice {
                 })
                 .with_context(|| format!("cannot start the embedded NIC on {}", link.name))?
             }
+            DeviceName::Shared(socket) => shared::open(&socket, None)?,
             DeviceName::Pci(address) => Arc::new(VfioBus::open(address)?),
         })
     }

@@ -45,7 +45,7 @@ pub const REGISTERS: &str = "Registers";
 pub fn sections() -> Vec<Section> {
     let mut admin = section! {
         "Admin queue", "admin.rs", admin, [ADMIN_SLOTS],
-        [AdminOpcode, EndpointKind, Placement, EndpointFlags, Access, JobScope, CounterOp],
+        [AdminOpcode, EndpointKind, Placement, EndpointFlags, Access, TokenRights, JobScope, CounterOp],
         [Reply, AdminSlot, EndpointCounters]
     };
     admin.layouts.extend(admin::COMMAND_LAYOUTS);

@@ -1,0 +1,135 @@
+//! What one client holds, and the NIC's view of that client.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
+
+use uet_regmap::PAGE_SIZE;
+use uet_regmap::descriptor::{MemoryType, Segment};
+use uet_regmap::ids::{JobId, Vector};
+use uet_softnic::fork::PrivateFd;
+use uet_softnic::shared_memory::{Pages, Window, sealed_file};
+use uet_softnic::{EventFd, Fault, Host};
+
+use super::events::Interrupter;
+use super::grants::{self, Right};
+use super::memory::Copier;
+use super::quota::{Charge, Quota};
+use crate::threads::lock;
+
+/// Enough for every completion queue and counter that a context can have.
+const MAX_VECTORS: u32 = 512;
+
+/// A ring or table. It counts against its client until the NIC too has let go of it.
+struct Allocation {
+    pages: Pages,
+    _charges: [Charge; 2],
+}
+
+/// The client's thread changes these, and makes no system call while it holds a lock on one.
+pub struct Holdings {
+    /// By device address, which means nothing for any other client.
+    allocations: Mutex<HashMap<u64, Arc<Allocation>>>,
+    vectors: Mutex<HashMap<Vector, (Arc<EventFd>, Charge)>>,
+    pub rights: Mutex<Vec<Right>>,
+    queue_bytes: Arc<Quota>,
+    handles: Arc<Quota>,
+}
+
+fn not_held() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "this client holds no such thing")
+}
+
+impl Holdings {
+    pub fn new(queue_bytes: usize, handles: Arc<Quota>) -> Self {
+        let unit = "bytes of queue memory for each client (--max-queue-memory)";
+        Self {
+            allocations: Mutex::default(),
+            vectors: Mutex::default(),
+            rights: Mutex::default(),
+            queue_bytes: Quota::new(queue_bytes, unit),
+            handles,
+        }
+    }
+
+    /// Returns a device address, and the memory file behind it.
+    pub fn allocate(&self, len: u64) -> io::Result<(u64, PrivateFd)> {
+        let len = (len.max(1) as usize).checked_next_multiple_of(PAGE_SIZE);
+        let len = len.unwrap_or(usize::MAX);
+        let _charges = [self.queue_bytes.charge(len)?, self.handles.charge(1)?];
+        let file = sealed_file(c"uet-ring", len)?;
+        let pages = Pages::of_file(file.as_fd(), len)?;
+        let mut allocations = lock(&self.allocations);
+        // Only the start of an allocation is ever looked up, so they need not lie apart.
+        let mut address = PAGE_SIZE as u64;
+        while allocations.contains_key(&address) {
+            address += PAGE_SIZE as u64;
+        }
+        allocations.insert(address, Arc::new(Allocation { pages, _charges }));
+        Ok((address, file))
+    }
+
+    pub fn free(&self, address: u64) -> io::Result<()> {
+        let allocation = lock(&self.allocations).remove(&address);
+        allocation.map(drop).ok_or_else(not_held)
+    }
+
+    pub fn open_vector(&self) -> io::Result<(Vector, Arc<EventFd>)> {
+        let (charge, event) = (self.handles.charge(1)?, Arc::new(EventFd::new()?));
+        let mut vectors = lock(&self.vectors);
+        let Some(vector) = (1..=MAX_VECTORS)
+            .map(Vector)
+            .find(|vector| !vectors.contains_key(vector))
+        else {
+            let message = format!("uet-nicd allows {MAX_VECTORS} wait objects for each client");
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, message));
+        };
+        vectors.insert(vector, (Arc::clone(&event), charge));
+        Ok((vector, event))
+    }
+
+    pub fn close_vector(&self, vector: Vector) -> io::Result<()> {
+        let event = lock(&self.vectors).remove(&vector);
+        event.map(drop).ok_or_else(not_held)
+    }
+}
+
+pub struct ClientHost {
+    pub holdings: Arc<Holdings>,
+    pub memory: Copier,
+    pub interrupter: Arc<Interrupter>,
+}
+
+fn host_address(at: &Segment) -> Result<u64, Fault> {
+    (at.memory == MemoryType::HOST)
+        .then_some(at.address)
+        .ok_or(Fault)
+}
+
+impl Host for ClientHost {
+    fn map(&self, address: u64, _len: usize) -> Option<Window> {
+        let allocation = Arc::clone(lock(&self.holdings.allocations).get(&address)?);
+        let (base, len) = (allocation.pages.base(), allocation.pages.size());
+        // SAFETY: a mapping starts on a page, its file is sealed, and the allocation keeps it.
+        Some(unsafe { Window::new(base, len, allocation) })
+    }
+
+    fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
+        self.memory.read(host_address(at)?, into)
+    }
+
+    fn write(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
+        (pieces.iter()).try_for_each(|(at, from)| self.memory.write(host_address(at)?, from))
+    }
+
+    fn interrupt(&self, vector: Vector) {
+        if let Some((event, _)) = lock(&self.holdings.vectors).get(&vector) {
+            self.interrupter.signal(event.as_fd());
+        }
+    }
+
+    fn may_use(&self, job: JobId) -> bool {
+        grants::permits(&lock(&self.holdings.rights), job)
+    }
+}

@@ -1,0 +1,92 @@
+//! The daemon's end of the shared bus.
+//!
+//! One thread, the engine, runs the NIC and waits for no client. Each connection has a thread of
+//! its own for the calls that a client could block: reading its socket, and looking at or closing
+//! the descriptors that it sends.
+
+/// Writes a line to the daemon's log.
+macro_rules! note {
+    ($($line:tt)+) => {{
+        use std::io::Write as _;
+        // A log that cannot be written is no reason to stop.
+        let _ = writeln!(std::io::stderr(), "uet-nicd: {}", format_args!($($line)+));
+    }};
+}
+
+mod engine;
+mod events;
+mod grants;
+mod holdings;
+mod identity;
+mod listener;
+mod memory;
+mod quota;
+mod session;
+
+use std::io;
+use std::path::PathBuf;
+
+use uet_regmap::address::STANDARD_PORT;
+pub use uet_softnic::Config as NicConfig;
+use uet_softnic::Nic;
+
+use crate::link::HostLink;
+use engine::Engine;
+use listener::Listener;
+
+/// What one client, which is one domain, may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub endpoints: u32,
+    /// Regions that peers can reach, and separately tokens exported or imported.
+    pub regions: u32,
+    /// Bytes of rings, counters and address vectors.
+    pub queue_bytes: usize,
+    /// Bytes of messages that wait for a receive.
+    pub buffered_bytes: usize,
+    /// Posted receives, and separately unfinished transmit operations.
+    pub operations: u32,
+    /// Connections that it has opened. Each pair of endpoints takes up to three.
+    pub pdcs: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub socket: PathBuf,
+    pub link: HostLink,
+    /// Its port is always the standard one.
+    pub nic: NicConfig,
+    pub limits: Limits,
+    /// The most connections of one user.
+    pub clients_per_user: usize,
+}
+
+fn failed_to(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> io::Error {
+    move |cause| io::Error::new(cause.kind(), format!("cannot {action}: {cause}"))
+}
+
+/// Serves clients until SIGTERM or SIGINT. Call it before the process has a second thread.
+pub fn run(config: &Config) -> io::Result<()> {
+    let signals = events::StopSignals::block();
+    let link = &config.link;
+    let fep = std::net::SocketAddr::new(link.ip, STANDARD_PORT);
+    let nic = Nic::new(&NicConfig {
+        port: STANDARD_PORT,
+        ..config.nic.clone()
+    });
+    let nic = nic.map_err(failed_to(format!("open UDP {fep} on {}", link.name)))?;
+    let (mut engine, handle) = Engine::new(nic, config.limits)?;
+    let socket = config.socket.display();
+    let (listener, _path) =
+        Listener::bind(&config.socket).map_err(failed_to(format!("listen on {socket}")))?;
+    listener.serve(config, handle.clone())?;
+    std::thread::Builder::new().spawn(move || {
+        signals.wait();
+        let _ = handle.call(Engine::stop);
+    })?;
+    note!("serving {fep} on {} through {socket}", link.name);
+    listener::tell_service_manager();
+    engine.run();
+    note!("stopped");
+    Ok(())
+}

@@ -1,0 +1,20 @@
+//! The shared bus: one software NIC in `uet-nicd`, and one function of it for each client.
+//!
+//! A client attaches over a Unix socket and hands over its `/proc/self/mem`. It gets its registers,
+//! doorbells and rings as sealed memory files, so transfers do not use the socket.
+
+mod client;
+mod connection;
+pub mod daemon;
+mod maps;
+mod protocol;
+mod socket;
+
+pub use client::open;
+pub use connection::Connection;
+pub use protocol::{Grant, Grantee};
+
+/// Where the daemon listens unless it is told otherwise.
+pub const DEFAULT_SOCKET: &str = "/run/uet/nicd.sock";
+/// PIDonFEPs below this are for services, which ask for them by name.
+pub const SERVICE_PIDS: u16 = 2048;

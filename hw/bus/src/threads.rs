@@ -1,0 +1,27 @@
+//! Threads and locks of a guest in someone else's process.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::{io, mem, ptr};
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The thread is born with every signal blocked, so that none of the application's handlers runs on it.
+pub fn spawn_without_signals(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    // SAFETY: both sets are writable, and zero is a valid value for them.
+    let previous = unsafe {
+        let (mut all, mut previous) = (mem::zeroed(), mem::zeroed());
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut previous);
+        previous
+    };
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    // SAFETY: the set is the one that the first call filled.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const previous, ptr::null_mut()) };
+    spawned
+}

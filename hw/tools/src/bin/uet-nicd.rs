@@ -1,0 +1,134 @@
+//! `uet-nicd`: one software NIC for all the processes of a host.
+#![forbid(unsafe_code)]
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Parser, value_parser};
+use uet_bus::embedded::{Dscp, Faults, Protection, WireOptions};
+use uet_bus::link::{self, HostLink};
+use uet_bus::shared::{DEFAULT_SOCKET, daemon};
+
+/// Runs an Ultra Ethernet (UET) NIC on UDP port 4793, for processes with FI_UET_DEVICE=shared.
+#[derive(Parser)]
+#[command(name = "uet-nicd", version)]
+struct Arguments {
+    /// The socket that clients attach through
+    #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
+    socket: PathBuf,
+    /// The interface or IP address to serve [default: the best one, routed links first]
+    #[arg(long, value_name = "NAME", env = "FI_UET_IFACE")]
+    iface: Option<String>,
+    /// Silence after which operations to a peer fail
+    #[arg(long, value_name = "SECONDS", env = "FI_UET_TIMEOUT", default_value = "30", value_parser = timeout)]
+    timeout: Duration,
+    /// none, or crc for a CRC-32C after each packet. Every peer needs the same
+    #[arg(
+        long,
+        value_name = "MODE",
+        env = "FI_UET_PROTECTION",
+        default_value = "none"
+    )]
+    protection: Protection,
+    /// The fabric's code points, as data=N,trimmed=N,last_hop=N
+    #[arg(long, value_name = "LIST", env = "FI_UET_DSCP")]
+    dscp: Option<Dscp>,
+    /// For testing: what befalls received packets, as in drop=1%,reorder=5%,seed=7
+    #[arg(long, value_name = "LIST", env = "FI_UET_FAULTS")]
+    faults: Option<Faults>,
+    /// Append every packet to a pcap file
+    #[arg(long, value_name = "FILE", env = "FI_UET_PCAP")]
+    pcap: Option<PathBuf>,
+    /// The most domains of one user
+    #[arg(long, value_name = "COUNT", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
+    max_clients: u32,
+    /// The most endpoints of one domain
+    #[arg(long, value_name = "COUNT", default_value_t = 128, value_parser = value_parser!(u32).range(1..=128))]
+    max_endpoints: u32,
+    /// The most regions that one domain opens to peers, and the most tokens that it holds
+    #[arg(long, value_name = "COUNT", default_value_t = 1 << 22, value_parser = value_parser!(u32).range(1..))]
+    max_regions: u32,
+    /// The most posted receives of one domain, and the most unfinished transmits
+    #[arg(long, value_name = "COUNT", default_value_t = 1 << 20, value_parser = value_parser!(u32).range(1..))]
+    max_operations: u32,
+    /// The most connections (PDCs) that one domain has open to peers
+    #[arg(long, value_name = "COUNT", default_value_t = 16384, value_parser = value_parser!(u32).range(1..))]
+    max_connections: u32,
+    /// The most memory for one domain's rings, counters and address vectors
+    #[arg(long, value_name = "BYTES", default_value = "256M", value_parser = size)]
+    max_queue_memory: usize,
+    /// The most memory for one domain's messages that wait for a receive
+    #[arg(long, value_name = "BYTES", default_value = "64M", value_parser = size)]
+    max_buffered: usize,
+}
+
+fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .parse()
+        .ok()
+        .filter(|seconds| (0.01..=1e6).contains(seconds));
+    (seconds.map(Duration::from_secs_f64)).ok_or("it takes seconds, from 0.01 to 1000000")
+}
+
+fn size(text: &str) -> Result<usize, &'static str> {
+    let units = [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)];
+    let (digits, shift) = (units.into_iter())
+        .find_map(|(unit, shift)| Some((text.strip_suffix(unit)?, shift)))
+        .unwrap_or((text, 0));
+    let bytes = digits
+        .parse()
+        .ok()
+        .and_then(|count: usize| count.checked_mul(1 << shift));
+    (bytes.filter(|bytes| ((1 << 20)..=(4 << 30)).contains(bytes)))
+        .ok_or("it takes 1M to 4G: a number of bytes, which K, M or G may follow")
+}
+
+fn choose_link(choice: Option<&str>) -> Result<HostLink> {
+    let mut links = link::list().context("cannot list the interfaces")?;
+    if let Some(choice) = choice {
+        links = link::choose(&links, choice).map_err(|accepted| {
+            anyhow!("no interface is called {choice}; --iface takes {accepted}")
+        })?;
+    }
+    (links.into_iter().next()).context("no interface is up and has an IP address")
+}
+
+fn serve(arguments: Arguments) -> Result<()> {
+    let link = choose_link(arguments.iface.as_deref())?;
+    let nic = daemon::NicConfig {
+        timeout: arguments.timeout,
+        capture: arguments.pcap,
+        wire: WireOptions {
+            protection: arguments.protection,
+            faults: arguments.faults.unwrap_or_default(),
+            dscp: arguments.dscp.unwrap_or_default(),
+        },
+        ..daemon::NicConfig::new((&link).into())
+    };
+    Ok(daemon::run(&daemon::Config {
+        socket: arguments.socket,
+        link,
+        nic,
+        clients_per_user: arguments.max_clients as usize,
+        limits: daemon::Limits {
+            endpoints: arguments.max_endpoints,
+            regions: arguments.max_regions,
+            operations: arguments.max_operations,
+            pdcs: arguments.max_connections,
+            queue_bytes: arguments.max_queue_memory,
+            buffered_bytes: arguments.max_buffered,
+        },
+    })?)
+}
+
+fn main() -> ExitCode {
+    match serve(Arguments::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("uet-nicd: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
