@@ -65,7 +65,7 @@ installcheck-local:
 
 dist-hook:
 	chmod -R u+w '$(distdir)'
-	find '$(distdir)' -type d \( -name target -o -name __pycache__ \) -prune -exec rm -rf {} +
+	find '$(distdir)' -type d -name __pycache__ -prune -exec rm -rf {} +
 
 # The full tests would run distcheck again.
 AM_DISTCHECK_CONFIGURE_FLAGS = SUITES=regmap

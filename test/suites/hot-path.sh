@@ -52,13 +52,15 @@ socket_calls() {
     at_most receives $(($(both_hosts InDatagrams) - receives)) "$4"
 }
 
-# other_calls TEST SIZE ROUNDS LIMIT: start-up is included. The standby thread is not, as it wakes by the clock.
+# other_calls TEST SIZE ROUNDS LIMIT: start-up is left out. So is the standby thread, which wakes by the clock.
 other_calls() {
     run "$1" "$2" "$3" strace --seccomp-bpf --follow-forks --output-separately --output calls --trace "!$DATA_PATH"
     local main_threads
     mapfile -t main_threads < <(grep -l '^execve' calls.*)
-    cut -d'(' -f1 "${main_threads[@]}" | sort | uniq -c | sort -rn | sed 5q
-    at_most "other system calls" "$(cat "${main_threads[@]}" | wc -l)" "$4"
+    # Each side sets an alarm as it starts, and a second one when its endpoint is ready.
+    awk 'FNR == 1 { alarms = 0 } alarms >= 2; /^alarm/ { alarms++ }' "${main_threads[@]}" >counted
+    cut -d'(' -f1 counted | sort | uniq -c | sort -rn | sed 5q
+    at_most "other system calls" "$(wc -l <counted)" "$4"
 }
 
 compile hot-path bench/main.c bench/fabric.c bench/heap.c -lfabric

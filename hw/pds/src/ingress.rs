@@ -261,11 +261,6 @@ impl Pds {
         let had_gap = receiver.next() != receiver.end();
         receiver.record(psn, size_of::<Request>() + body.len());
         let urgency = receiver.name(now, psn, flags, marked, &self.config.fabric);
-        let urgency = if had_gap || novelty == Novelty::Early {
-            Urgency::Now
-        } else {
-            urgency
-        };
         self.want_ack(now, handle, urgency);
         self.accept(now, handle, psn, outcome);
         if had_gap {

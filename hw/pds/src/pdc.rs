@@ -6,6 +6,9 @@ use crate::receiver::Receiver;
 use crate::sender::Sender;
 use crate::{Arrival, Config, Entropy, Instant, Mode, Path};
 
+/// Each unanswered probe tries another route each way, so this many go without backing off.
+const ROUTE_SEARCH_PROBES: u8 = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     /// Sends requests, and receives read data.
@@ -146,7 +149,10 @@ impl Pdc {
             Phase::Open | Phase::Draining => config.watch_interval(),
         };
         // Doubling every second attempt keeps recovery quick when loss is heavy.
-        let backed_off = first.saturating_mul(1 << (self.liveness.attempts / 2).min(16));
+        let searches = self.peer_id.is_some() && self.sender.awaits_peer();
+        let attempts =
+            (self.liveness.attempts).saturating_sub(u8::from(searches) * ROUTE_SEARCH_PROBES);
+        let backed_off = first.saturating_mul(1 << (attempts / 2).min(16));
         let since = self.liveness.checked_at.max(self.sender.last_sent);
         since + backed_off.min(config.watch_interval())
     }

@@ -14,6 +14,9 @@ use crate::{Fabric, GuaranteedResponse, Instant, WINDOW};
 /// bursts at once.
 const ACK_PACKETS: u32 = 256;
 const ACK_BURSTS: u32 = 4;
+/// A packet that opens or fills a gap is acknowledged at once, and so are this many after it,
+/// which is what the sender needs to prove a loss.
+const ACKS_AFTER_DISORDER: u8 = 3;
 /// What congestion control adds to a packet's UDP payload: the UDP header and 40 bytes.
 pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
 
@@ -134,6 +137,8 @@ pub(crate) struct Receiver {
     pub ack: PendingAck,
     /// It is in the list of PDCs that may have a delayed ACK.
     pub listed: bool,
+    /// Packets that are still to be acknowledged at once.
+    prompt_acks: u8,
     /// The last ACK pushed the sender back.
     pushing: bool,
 }
@@ -153,6 +158,7 @@ impl Receiver {
             received_bytes: 0,
             ack: PendingAck::default(),
             listed: false,
+            prompt_acks: 0,
             pushing: false,
         }
     }
@@ -206,6 +212,10 @@ impl Receiver {
     pub fn record(&mut self, psn: Psn, size: usize) {
         let (word, mask) = bit(psn);
         self.arrived[word] |= mask;
+        self.prompt_acks = match psn == self.end {
+            true => self.prompt_acks.saturating_sub(1),
+            false => ACKS_AFTER_DISORDER + 1,
+        };
         self.end = self.end.later(psn + 1);
         self.received_bytes += size as u64 + u64::from(NOMINAL_OVERHEAD);
         self.ack.packets += 1;
@@ -313,6 +323,7 @@ impl Receiver {
         // Riding with a reply costs less than leaving alone when the delay is up.
         let aging = ack.urgency == Urgency::Delayed && ack.due_at <= now + fabric.ack_delay / 4;
         if marked
+            || (self.prompt_acks > 0 && self.next != self.end)
             || flags.intersects(Flags::RETX | Flags::SYN)
             || ack.bytes > (ACK_BURSTS - 1) * fabric.burst + fabric.burst / 2
         {

@@ -52,6 +52,7 @@
 #define UET_CAPABILITIES_TSS 0x8u /* Reserved for transport security. */
 #define UET_CAPABILITIES_SEGMENTATION_OFFLOAD 0x10u /* Sends use UDP segmentation offload. */
 #define UET_CAPABILITIES_RECEIVE_OFFLOAD 0x20u /* Receives use UDP receive offload. */
+#define UET_CAPABILITIES_MEMORY_TOKENS 0x40u /* Memory can be exported and imported by token. */
 
 /* The state of a function. */
 #define UET_DEVICE_STATUS_READY 0x1u /* The admin queue is running. */
@@ -207,13 +208,14 @@ static_assert(offsetof(struct uet_counter_values, errors) == 8, "offset");
 /* Whose memory a segment lies in. */
 #define UET_MEMORY_TYPE_HOST 0x0u /* The host's. */
 #define UET_MEMORY_TYPE_ACCELERATOR 0x1u /* An accelerator's, which the CPU may be unable to touch. */
+#define UET_MEMORY_TYPE_IMPORTED 0x2u /* Another context's: `instance` is the handle of an import, and `address` an offset in it. */
 
 /* What a transmit descriptor asks for. */
 #define UET_TX_OPCODE_SEND 0x1u /* A message; on a datagram endpoint, one datagram. */
 #define UET_TX_OPCODE_TAGGED_SEND 0x2u /* A tagged message. */
 #define UET_TX_OPCODE_WRITE 0x3u /* An RMA write. */
 #define UET_TX_OPCODE_READ 0x4u /* An RMA read into the segments. */
-#define UET_TX_OPCODE_ATOMIC 0x5u /* An atomic on an array of elements. */
+#define UET_TX_OPCODE_ATOMIC 0x5u /* An atomic on an array of elements, no longer than an inline payload can be. */
 #define UET_TX_OPCODE_FETCH_ATOMIC 0x6u /* An atomic on one element that returns the old value. The body is inline: the operand (for READ too, which ignores it), then the compare value if the operation takes one. */
 
 /* Options of a transmit descriptor. */
@@ -403,6 +405,10 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_CREATE_REGION 0x16u /* Opens memory to peers. */
 #define UET_ADMIN_OPCODE_BIND_REGION_COUNTER 0x17u /* Sets the counter of a region. */
 #define UET_ADMIN_OPCODE_DESTROY_REGION 0x18u /* Revokes a region. Once this is answered, the device no longer touches its memory. */
+#define UET_ADMIN_OPCODE_EXPORT_MEMORY 0x19u /* Makes a random token for host memory, which any context of the device can import. */
+#define UET_ADMIN_OPCODE_REVOKE_MEMORY 0x1au /* Ends a token. Once this is answered, the device touches its memory for no importer. */
+#define UET_ADMIN_OPCODE_IMPORT_MEMORY 0x1bu /* Gives the context a handle for a token's memory, to name in IMPORTED segments. */
+#define UET_ADMIN_OPCODE_RELEASE_MEMORY 0x1cu /* Gives up an import. Operations and regions that still name it fault. */
 
 /* The service that an endpoint gives. */
 #define UET_ENDPOINT_KIND_RELIABLE 0x0u /* Reliable messages, RMA and atomics. */
@@ -418,11 +424,17 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ENDPOINT_FLAGS_ORDER_SENDS 0x2u /* Sends to one peer are matched in the order posted. */
 #define UET_ENDPOINT_FLAGS_ORDER_RMA 0x4u /* RMA and atomics to one peer take effect in the order posted. */
 #define UET_ENDPOINT_FLAGS_ORDER_ALL 0x8u /* Sends are ordered with RMA and atomics too. Implies the other two. */
-#define UET_ENDPOINT_FLAGS_OWN_JOBS_ONLY 0x10u /* Under absolute addressing, admit only the endpoint's own jobs. */
+#define UET_ENDPOINT_FLAGS_OWN_JOBS_ONLY 0x10u /* Under absolute addressing, take messages only from the endpoint's own jobs. */
 
 /* What peers may do. */
 #define UET_ACCESS_REMOTE_READ 0x1u /* RMA reads, and atomics that fetch. */
 #define UET_ACCESS_REMOTE_WRITE 0x2u /* RMA writes, and atomics that change memory. */
+
+/* What the holder of a token may do with its memory. */
+#define UET_TOKEN_RIGHTS_SOURCE 0x1u /* Send or write from it. */
+#define UET_TOKEN_RIGHTS_DESTINATION 0x2u /* Receive or read into it. */
+#define UET_TOKEN_RIGHTS_REMOTE_READ 0x4u /* Open it to peers with REMOTE_READ. */
+#define UET_TOKEN_RIGHTS_REMOTE_WRITE 0x8u /* Open it to peers with REMOTE_WRITE. */
 
 /* Which jobs a region admits, of those that reach its endpoint. */
 #define UET_JOB_SCOPE_ANY 0x0u /* All of them. */
@@ -440,12 +452,12 @@ struct uet_reply {
 	uint32_t handle; /* The new object. */
 	uint16_t doorbells[2]; /* For an endpoint: transmit, receive. For a completion queue: entries read, arm. For a counter: unused, arm. Each starts at 0. */
 	struct uet_endpoint_address address; /* A new endpoint's address. */
-	uint64_t reserved[2];
+	uint64_t data[2]; /* For an export: its token. For an import: its length in bytes, then 0. */
 };
 static_assert(sizeof(struct uet_reply) == 48, "size");
 static_assert(offsetof(struct uet_reply, doorbells) == 4, "offset");
 static_assert(offsetof(struct uet_reply, address) == 8, "offset");
-static_assert(offsetof(struct uet_reply, reserved) == 32, "offset");
+static_assert(offsetof(struct uet_reply, data) == 32, "offset");
 
 /* One command and its answer. */
 struct uet_admin_slot {
@@ -707,6 +719,40 @@ struct uet_destroy_region {
 };
 static_assert(sizeof(struct uet_destroy_region) == 4, "size");
 
+/* Makes a random token for host memory, which any context of the device can import. */
+struct uet_export_memory {
+	uint8_t rights;
+	uint8_t segment_count;
+	uint16_t reserved[3];
+	struct uet_segment segments[4];
+};
+static_assert(sizeof(struct uet_export_memory) == 104, "size");
+static_assert(offsetof(struct uet_export_memory, segment_count) == 1, "offset");
+static_assert(offsetof(struct uet_export_memory, reserved) == 2, "offset");
+static_assert(offsetof(struct uet_export_memory, segments) == 8, "offset");
+
+/* Ends a token. Once this is answered, the device touches its memory for no importer. */
+struct uet_revoke_memory {
+	uint32_t export;
+};
+static_assert(sizeof(struct uet_revoke_memory) == 4, "size");
+
+/* Gives the context a handle for a token's memory, to name in IMPORTED segments. */
+struct uet_import_memory {
+	uint64_t token[2];
+	uint8_t rights; /* No more than the token has. */
+	uint8_t reserved[7];
+};
+static_assert(sizeof(struct uet_import_memory) == 24, "size");
+static_assert(offsetof(struct uet_import_memory, rights) == 16, "offset");
+static_assert(offsetof(struct uet_import_memory, reserved) == 17, "offset");
+
+/* Gives up an import. Operations and regions that still name it fault. */
+struct uet_release_memory {
+	uint32_t import;
+};
+static_assert(sizeof(struct uet_release_memory) == 4, "size");
+
 /* ---- Atomics ---- */
 
 #define UET_MAX_ELEMENT 0x20u /* The largest element. */
@@ -768,12 +814,14 @@ static_assert(sizeof(struct uet_destroy_region) == 4, "size");
 #define UET_STATUS_BUSY 0x7u /* other objects still use this one */
 #define UET_STATUS_LIMIT 0x8u /* a limit of the device or of this client has been reached */
 #define UET_STATUS_UNSUPPORTED 0x9u /* the device does not offer this feature */
-#define UET_STATUS_JOB_DENIED 0xau /* the job ID has not been granted to this process */
+#define UET_STATUS_JOB_DENIED 0xau /* the job ID has not been granted to this process, or has been taken back */
 #define UET_STATUS_KEY_IN_USE 0xbu /* another region already has this key */
 #define UET_STATUS_KEY_REJECTED 0xcu /* the key has reserved bits set, or bits that forbid this use */
 #define UET_STATUS_ADDRESS_IN_USE 0xdu /* the port, or the PIDonFEP and index, are in use */
 #define UET_STATUS_ADDRESS_UNAVAILABLE 0xeu /* the device cannot use that local address */
 #define UET_STATUS_DEVICE_FAILED 0xfu /* the device has stopped or gone away */
+#define UET_STATUS_BAD_TOKEN 0x10u /* the token is not one of this NIC's, or has been revoked, or its owner has gone */
+#define UET_STATUS_TOKEN_RIGHTS 0x11u /* the token does not give these rights */
 #define UET_STATUS_CANCELLED 0x20u /* the operation was cancelled */
 #define UET_STATUS_TRUNCATED 0x21u /* the message is longer than the receive buffer */
 #define UET_STATUS_NO_MESSAGE 0x22u /* no matching message has arrived */
@@ -783,7 +831,7 @@ static_assert(sizeof(struct uet_destroy_region) == 4, "size");
 #define UET_STATUS_UNREACHABLE 0x26u /* there is no route to the peer */
 #define UET_STATUS_PEER_RESET 0x27u /* the peer closed or restarted, and may or may not have run the operation */
 #define UET_STATUS_PATH_MTU 0x28u /* the packet is larger than the path MTU */
-#define UET_STATUS_LOCAL_FAULT 0x29u /* a local buffer is unmapped or protected */
+#define UET_STATUS_LOCAL_FAULT 0x29u /* a local buffer is unmapped or protected, or its token has ended */
 #define UET_STATUS_SENDER_ABORTED 0x2au /* the sender gave the message up */
 #define UET_STATUS_BAD_PEER 0x2bu /* the address vector has no such entry */
 #define UET_STATUS_PROTECTION_MISMATCH 0x2cu /* the peer has another protection setting: only one end puts a CRC on its packets */
@@ -792,7 +840,7 @@ static_assert(sizeof(struct uet_destroy_region) == 4, "size");
 #define UET_REFUSAL_NO_MATCH 0x5u /* the target no longer holds the message */
 #define UET_REFUSAL_UNSUPPORTED_OP 0x6u /* the target does not support the operation */
 #define UET_REFUSAL_UNSUPPORTED_SIZE 0x7u /* the target does not support the size */
-#define UET_REFUSAL_AT_INVALID 0x8u /* the target's memory is unmapped or protected */
+#define UET_REFUSAL_AT_INVALID 0x8u /* the target's memory is unmapped or protected, or its token has ended */
 #define UET_REFUSAL_AMO_UNSUPPORTED_OP 0xfu /* the target does not support the atomic operation */
 #define UET_REFUSAL_AMO_UNSUPPORTED_DT 0x10u /* the target does not support the atomic datatype */
 #define UET_REFUSAL_AMO_UNSUPPORTED_SIZE 0x11u /* the atomic's length is not a whole number of elements */

@@ -135,6 +135,7 @@ impl Initiator {
     fn forget_if_unused(&mut self, key: FlowKey) {
         if self.flows[key].is_unused() {
             self.flows_by_name.remove(&self.flows.remove(key).name);
+            self.close_estates();
         }
     }
 

@@ -55,6 +55,24 @@ impl Initiator {
         });
     }
 
+    /// Stops the clock for estates whose flows have all ended.
+    pub(super) fn close_estates(&mut self) {
+        while let Some(estate) = self.orphans.estates.front_mut() {
+            let deadline = estate.deadline;
+            let has_ended = |key: &mut FlowKey| {
+                self.flows
+                    .get(*key)
+                    .is_none_or(|flow| flow.expires != deadline)
+            };
+            while estate.flows.pop_if(has_ended).is_some() {}
+            if !estate.flows.is_empty() {
+                return;
+            }
+            self.orphans.bytes -= estate.bytes;
+            self.orphans.estates.pop_front();
+        }
+    }
+
     #[inline]
     pub fn orphan_deadline(&self) -> Instant {
         match self.orphans.estates.front() {

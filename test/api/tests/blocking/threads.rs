@@ -20,10 +20,22 @@ const THREADS: u64 = 4;
 /// Checked sends, writes and reads under a tag and a key of this thread's own.
 fn exchange(a: &Node, b: &Node, thread: u64, rounds: u64) {
     for round in 0..rounds {
-        let (len, seed) = (FEW_SIZES[(round % 11 / 5) as usize], thread << 32 | (round + 1));
-        let (source, [sink, target, fetched]) = (Buffer::patterned(len, seed), [(); 3].map(|()| Buffer::new(len)));
+        let (len, seed) = (
+            FEW_SIZES[(round % 11 / 5) as usize],
+            thread << 32 | (round + 1),
+        );
+        let (source, [sink, target, fetched]) = (
+            Buffer::patterned(len, seed),
+            [(); 3].map(|()| Buffer::new(len)),
+        );
         let _region = b.expose(&target, thread);
-        for op in [a.send(&source).tag(thread), b.recv(&sink).tag(thread), a.write(&source, thread)].map(Request::post) {
+        for op in [
+            a.send(&source).tag(thread),
+            b.recv(&sink).tag(thread),
+            a.write(&source, thread),
+        ]
+        .map(Request::post)
+        {
             op.done();
         }
         a.read(&fetched, thread).done();
@@ -45,7 +57,8 @@ fn threads_share_every_object() {
         }
         scope.spawn(|| {
             for threshold in (1..=THREADS * ROUNDS).step_by(7) {
-                sent.wait(threshold, wait::DEADLINE.as_millis() as i32).unwrap();
+                sent.wait(threshold, wait::DEADLINE.as_millis() as i32)
+                    .unwrap();
             }
         });
         for _ in 0..30 {
@@ -63,12 +76,19 @@ fn threads_that_sleep_on_one_queue_get_each_entry_once() {
     let (a, b) = pair_with(&Setup::with(|setup| {
         (setup.threading, setup.cq.wait, setup.cq.pumped) = (FI_THREAD_SAFE, FI_WAIT_UNSPEC, false);
     }));
-    let (seen, stop, word) = (Mutex::new(HashSet::new()), AtomicBool::new(false), number(0));
+    let (seen, stop, word) = (
+        Mutex::new(HashSet::new()),
+        AtomicBool::new(false),
+        number(0),
+    );
     let _region = b.expose(&word, KEY);
     let read = || {
         while !stop.load(Ordering::SeqCst) {
             for entry in b.cq.sread(-1).unwrap_or_default() {
-                assert!(seen.lock().unwrap().insert(entry.data), "an entry came twice");
+                assert!(
+                    seen.lock().unwrap().insert(entry.data),
+                    "an entry came twice"
+                );
             }
         }
     };
@@ -77,7 +97,9 @@ fn threads_that_sleep_on_one_queue_get_each_entry_once() {
         for serial in 1..=COUNT {
             a.write(&word, KEY).data(serial).done();
             if serial % 5 == 0 {
-                wait::until("a reader to wake", || seen.lock().unwrap().len() as u64 == serial);
+                wait::until("a reader to wake", || {
+                    seen.lock().unwrap().len() as u64 == serial
+                });
             }
         }
         stop.store(true, Ordering::SeqCst);
@@ -89,8 +111,17 @@ fn threads_that_sleep_on_one_queue_get_each_entry_once() {
 }
 
 fn each_model_allows_what_it_promises() {
-    for threading in [FI_THREAD_SAFE, FI_THREAD_FID, FI_THREAD_ENDPOINT, FI_THREAD_COMPLETION, FI_THREAD_DOMAIN] {
-        let setup = Setup { threading, ..Setup::default() };
+    for threading in [
+        FI_THREAD_SAFE,
+        FI_THREAD_FID,
+        FI_THREAD_ENDPOINT,
+        FI_THREAD_COMPLETION,
+        FI_THREAD_DOMAIN,
+    ] {
+        let setup = Setup {
+            threading,
+            ..Setup::default()
+        };
         let shared = [Domain::open(&setup), Domain::open(&setup)];
         assert_eq!(shared[0].info().domain().threading, threading);
         // Each thread has its own endpoints and queues, and its own domains only where it must.

@@ -54,7 +54,10 @@ fn every_wait_sleeps_until_its_timeout() {
             let (start, cpu_time) = (Instant::now(), usage::cpu_time());
             assert_eq!(wait(250), Some(error));
             assert!(start.elapsed() >= Duration::from_millis(250));
-            assert!(usage::cpu_time() - cpu_time < Duration::from_millis(25), "it spun");
+            assert!(
+                usage::cpu_time() - cpu_time < Duration::from_millis(25),
+                "it spun"
+            );
         }
     }
     let node = Node::open(&sleepy(FI_WAIT_NONE));
@@ -71,7 +74,11 @@ fn rally(node: &Node, serves: bool, next: impl Fn() -> Vec<Completion>) {
             let mut left: Vec<_> = ops.iter().map(|op| op.context).collect();
             while !left.is_empty() {
                 for entry in bounded(wait::DEADLINE / 2, &next) {
-                    left.remove(left.iter().position(|context| *context == entry.context).unwrap());
+                    left.remove(
+                        left.iter()
+                            .position(|context| *context == entry.context)
+                            .unwrap(),
+                    );
                 }
             }
         };
@@ -95,7 +102,11 @@ fn a_blocking_read_wakes_for_each_entry() {
     let node = Node::across(&other, &sleepy(FI_WAIT_UNSPEC));
     rally(&node, true, || {
         let entries = node.cq.sread_from(FOREVER).unwrap();
-        assert!(entries.iter().all(|entry| entry.flags & FI_RECV == 0 || entry.source == node.peer()));
+        assert!(
+            entries
+                .iter()
+                .all(|entry| entry.flags & FI_RECV == 0 || entry.source == node.peer())
+        );
         entries
     });
     other.finish();
@@ -132,9 +143,18 @@ fn a_counter_wait_wakes_at_its_threshold_or_an_error() {
     let send = |count| (0..count).for_each(|value| _ = a.send(&number(value)).done());
     assert_eq!(woken_by(|| send(3), || received.wait(3, FOREVER)), Ok(()));
     assert_eq!((received.read(), received.wait(2, 0)), ((3, 0), Ok(())));
-    assert_eq!(woken_by(|| send(1), || received.wait(4, FOREVER)), Err(FI_EAVAIL));
-    assert_eq!(woken_by(|| received.add(7).unwrap(), || received.wait(10, -1)), Ok(()));
-    assert_eq!(receives.map(|receive| receive.wait().err), [0, 0, 0, FI_ETRUNC]);
+    assert_eq!(
+        woken_by(|| send(1), || received.wait(4, FOREVER)),
+        Err(FI_EAVAIL)
+    );
+    assert_eq!(
+        woken_by(|| received.add(7).unwrap(), || received.wait(10, -1)),
+        Ok(())
+    );
+    assert_eq!(
+        receives.map(|receive| receive.wait().err),
+        [0, 0, 0, FI_ETRUNC]
+    );
 }
 
 /// Sleeps in `poll` as an event loop does, until `attempt` has a value.
@@ -155,7 +175,9 @@ fn event_loop<T, U>(node: &Node, object: &Handle<U>, attempt: impl Fn() -> Optio
 fn a_queues_descriptor_loses_no_wake_up() {
     fn play(channel: &Channel, serves: bool) {
         let node = Node::across(channel, &sleepy(FI_WAIT_FD));
-        rally(&node, serves, || event_loop(&node, &node.cq, || node.cq.read(8).ok()));
+        rally(&node, serves, || {
+            event_loop(&node, &node.cq, || node.cq.read(8).ok())
+        });
         assert_eq!(node.domain.try_wait(&node.cq), Ok(()));
         assert!(!readable(node.cq.wait_fd().unwrap(), 20));
     }
@@ -168,11 +190,17 @@ fn a_counters_descriptor_wakes_for_a_peers_write() {
     let (a, b) = pair_with(&sleepy(FI_WAIT_NONE));
     let writes = Counter::open(&b.domain, FI_CNTR_EVENTS_COMP, FI_WAIT_FD).unwrap();
     let target = Buffer::new(MIB);
-    let region = b.domain.register(&target).key(KEY).counted_by(&writes, FI_REMOTE_WRITE);
+    let region = b
+        .domain
+        .register(&target)
+        .key(KEY)
+        .counted_by(&writes, FI_REMOTE_WRITE);
     let _region = region.open_on(&b).unwrap();
     for count in 1..=3 {
         let write = || _ = a.write(&Buffer::patterned(MIB, count), KEY).done();
-        woken_by(write, || event_loop(&b, &writes, || (writes.read().0 == count).then_some(())));
+        woken_by(write, || {
+            event_loop(&b, &writes, || (writes.read().0 == count).then_some(()))
+        });
         target.assert_pattern(count);
     }
 }
@@ -183,12 +211,24 @@ fn an_event_queue_carries_events() {
     let eq = Eq::open(&node.domain, 16, FI_WAIT_FD).unwrap();
     node.bind(&eq, 0).unwrap();
     node.enable().unwrap();
-    assert_eq!((eq.read(0), eq.read_error()), (Err(FI_EAGAIN), Err(FI_EAGAIN)));
+    assert_eq!(
+        (eq.read(0), eq.read_error()),
+        (Err(FI_EAGAIN), Err(FI_EAGAIN))
+    );
     (1..=16).for_each(|data| eq.notify(data).unwrap());
     assert_eq!(node.domain.try_wait(&eq), Err(FI_EAGAIN));
     assert_eq!(eq.read(FI_PEEK), Ok(1));
     (1..=16).for_each(|data| assert_eq!(eq.read(0), Ok(data)));
-    assert_eq!(woken_by(|| eq.notify(17).unwrap(), || eq.sread(FOREVER)), Ok(17));
-    assert_eq!(woken_by(|| eq.notify(18).unwrap(), || event_loop(&node, &eq, || eq.read(0).ok())), 18);
+    assert_eq!(
+        woken_by(|| eq.notify(17).unwrap(), || eq.sread(FOREVER)),
+        Ok(17)
+    );
+    assert_eq!(
+        woken_by(
+            || eq.notify(18).unwrap(),
+            || event_loop(&node, &eq, || eq.read(0).ok())
+        ),
+        18
+    );
     assert_eq!(eq.close(), Err(FI_EBUSY));
 }

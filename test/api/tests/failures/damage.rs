@@ -43,12 +43,21 @@ fn every_size_passes_with_a_crc() {
     receive.done();
     sink.assert_pattern(3);
     use_every_operation(&a, &b);
-    assert_eq!([&a, &b].map(|node| node.domain.statistic("drop_crc")), [0, 0]);
+    assert_eq!(
+        [&a, &b].map(|node| node.domain.statistic("drop_crc")),
+        [0, 0]
+    );
 }
 
 fn the_crc_catches_what_the_checksum_misses() {
     let (relay, mut rng) = (Relay::jumbo(), random());
-    relay.set(move |_| if rng.u8(..10) == 0 { Fate::Corrupt } else { Fate::Deliver });
+    relay.set(move |_| {
+        if rng.u8(..10) == 0 {
+            Fate::Corrupt
+        } else {
+            Fate::Deliver
+        }
+    });
     let (a, b) = pair();
     use_every_operation(&a, &b);
     assert!(a.domain.statistic("drop_crc") > 0 && b.domain.statistic("drop_crc") > 0);
@@ -63,7 +72,10 @@ fn the_capability_bit_follows_the_setting() {
     for (value, has_crc) in [("", false), ("crc", true), ("none", false)] {
         process::set_env(PROTECTION, value);
         let _node = Node::open(&Setup::default());
-        assert_eq!(Capabilities(usage::register(CAPABILITIES)).contains(Capabilities::CRC), has_crc);
+        assert_eq!(
+            Capabilities(usage::register(CAPABILITIES)).contains(Capabilities::CRC),
+            has_crc
+        );
     }
 }
 
@@ -75,7 +87,12 @@ fn peers_that_disagree_name_the_setting_and_change_nothing() {
         // A first packet does not state its length, so four bytes more could pass for payload.
         for len in [8, 1028, 2052, 8196, 20_000, MIB] {
             let source = Buffer::patterned(len, 1);
-            for request in [a.write(&source, KEY), a.send(&source), a.read(&source, KEY), a.add(1, KEY)] {
+            for request in [
+                a.write(&source, KEY),
+                a.send(&source),
+                a.read(&source, KEY),
+                a.add(1, KEY),
+            ] {
                 let (entry, log) = process::logged(|| request.fails(libc::EPROTO));
                 assert!(entry.sentence.contains("protection setting"), "{entry:?}");
                 assert!(log.contains("protection setting"), "{log}");
@@ -132,16 +149,29 @@ fn survivors(faults: &str) -> Vec<u64> {
         wait::until("a datagram", || b.domain.statistic("rx_packets") > value);
     }
     wait::settle();
-    receives.iter().for_each(|receive| b.cancel(receive).unwrap());
-    let arrived = receives.iter().zip(&sinks).filter(|(receive, _)| receive.wait().err == 0);
+    receives
+        .iter()
+        .for_each(|receive| b.cancel(receive).unwrap());
+    let arrived = receives
+        .iter()
+        .zip(&sinks)
+        .filter(|(receive, _)| receive.wait().err == 0);
     arrived.map(|(_, sink)| sink.word()).collect()
 }
 
 fn each_fault_hits_its_share_of_packets() {
-    for (protection, faults) in [("none", "drop=0.2"), ("none", "corrupt=0.2"), ("crc", "corrupt=0.2")] {
+    for (protection, faults) in [
+        ("none", "drop=0.2"),
+        ("none", "corrupt=0.2"),
+        ("crc", "corrupt=0.2"),
+    ] {
         process::set_env(PROTECTION, protection);
         let values = survivors(faults);
-        assert!((750..850).contains(&values.len()), "{faults}: {}", values.len());
+        assert!(
+            (750..850).contains(&values.len()),
+            "{faults}: {}",
+            values.len()
+        );
         assert!(values.is_sorted_by(|a, b| a < b) && values.iter().all(|&value| value < DATAGRAMS));
     }
     assert!((1150..1250).contains(&survivors("duplicate=20%").len()));
@@ -152,7 +182,8 @@ fn each_fault_hits_its_share_of_packets() {
 }
 
 fn the_seed_picks_the_packets() {
-    let [first, again, other] = ["seed=1", "seed=1", "seed=2"].map(|seed| survivors(&format!("drop=50%,{seed}")));
+    let [first, again, other] =
+        ["seed=1", "seed=1", "seed=2"].map(|seed| survivors(&format!("drop=50%,{seed}")));
     assert_eq!(first, again);
     assert_ne!(first, other);
 }
@@ -160,13 +191,20 @@ fn the_seed_picks_the_packets() {
 fn bad_faults_are_explained() {
     for (name, value, words) in [
         (FAULTS, "drop=5", "drop must be a chance from 0 to 1"),
-        (FAULTS, "loss=5%", "'loss' is not one of drop, duplicate, reorder, corrupt, seed"),
+        (
+            FAULTS,
+            "loss=5%",
+            "'loss' is not one of drop, duplicate, reorder, corrupt, seed",
+        ),
         (PROTECTION, "sha", "none, crc"),
         ("FI_UET_DSCP", "trimmed=64", "0 to 63"),
     ] {
         process::set_env(name, value);
         let (answer, log) = process::logged(|| Setup::default().info());
-        assert!(answer.is_err() && log.contains(&format!("{name}={value}")) && log.contains(words), "{log}");
+        assert!(
+            answer.is_err() && log.contains(&format!("{name}={value}")) && log.contains(words),
+            "{log}"
+        );
         process::set_env(name, "");
     }
 }
@@ -188,8 +226,12 @@ fn trimmed_packets_are_asked_for_again() {
         let (a, b) = pair_set_to(&Setup::default(), PROTECTION, [protection; 2]);
         use_every_operation(&a, &b);
         for node in [&a, &b] {
-            let [nacks, malformed, crc] = ["tx_nacks", "drop_malformed", "drop_crc"].map(|name| node.domain.statistic(name));
-            assert!(nacks >= 20 && malformed == 0 && crc == 0, "{nacks} {malformed} {crc}");
+            let [nacks, malformed, crc] =
+                ["tx_nacks", "drop_malformed", "drop_crc"].map(|name| node.domain.statistic(name));
+            assert!(
+                nacks >= 20 && malformed == 0 && crc == 0,
+                "{nacks} {malformed} {crc}"
+            );
         }
     }
 }

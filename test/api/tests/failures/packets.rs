@@ -35,7 +35,11 @@ impl RawPeer {
         let target = node.name().fep();
         let socket = UdpSocket::bind((target.ip(), 0)).unwrap();
         socket.set_nonblocking(true).unwrap();
-        Self { socket, target, last_pdc: 0 }
+        Self {
+            socket,
+            target,
+            last_pdc: 0,
+        }
     }
 
     fn packet(&mut self, next: NextHeader, ses: &[u8], payload: &[u8]) -> Vec<u8> {
@@ -65,15 +69,23 @@ impl RawPeer {
         let mut space = [0; 9000];
         wait::value("an acknowledgement", || {
             let len = self.socket.recv(&mut space).ok()?;
-            let (pds::Header::Ack(ack, ..), rest) = pds::Header::parse(&space[..len]).unwrap() else {
+            let (pds::Header::Ack(ack, ..), rest) = pds::Header::parse(&space[..len]).unwrap()
+            else {
                 return None;
             };
-            let code = match ses::Header::parse(ack.prologue.next_header(), rest).unwrap().0 {
+            let code = match ses::Header::parse(ack.prologue.next_header(), rest)
+                .unwrap()
+                .0
+            {
                 ses::Header::Response(response) => response.start.return_code(),
                 ses::Header::None => ReturnCode::OK,
                 other => panic!("{other:?}"),
             };
-            (ack.dpdcid.get() == self.last_pdc).then_some(if code.is_success() { ReturnCode::OK } else { code })
+            (ack.dpdcid.get() == self.last_pdc).then_some(if code.is_success() {
+                ReturnCode::OK
+            } else {
+                code
+            })
         })
     }
 
@@ -98,10 +110,18 @@ fn write_to(node: &Node) -> StandardRequest {
         pid_on_fep: name.pid().into(),
         resource_index: name.index().into(),
     };
-    StandardRequest { start, match_bits: KEY.into(), request_length: 8.into(), ..Default::default() }
+    StandardRequest {
+        start,
+        match_bits: KEY.into(),
+        request_length: 8.into(),
+        ..Default::default()
+    }
 }
 
-fn changed(mut request: StandardRequest, change: impl FnOnce(&mut StandardRequest)) -> StandardRequest {
+fn changed(
+    mut request: StandardRequest,
+    change: impl FnOnce(&mut StandardRequest),
+) -> StandardRequest {
     change(&mut request);
     request
 }
@@ -112,23 +132,60 @@ fn in_the_job() -> Setup {
 
 fn each_wrong_request_gets_its_return_code() {
     for absolute in [false, true] {
-        let node = Node::open(&Setup { absolute: Some(absolute), ..in_the_job() });
+        let node = Node::open(&Setup {
+            absolute: Some(absolute),
+            ..in_the_job()
+        });
         // With a neighbour in the other mode, only the index is wrong in a request of that mode.
-        let _neighbour = Node::open_in(&node.domain, &Setup::with(|setup| setup.absolute = Some(!absolute)));
+        let _neighbour = Node::open_in(
+            &node.domain,
+            &Setup::with(|setup| setup.absolute = Some(!absolute)),
+        );
         let (mut peer, good, target) = (RawPeer::new(&node), write_to(&node), Buffer::new(8));
         let read_only = node.domain.register(&target).key(1).access(FI_REMOTE_READ);
         let regions = [node.expose(&target, KEY), read_only.open_on(&node).unwrap()];
-        let other_job = if absolute { ReturnCode::BAD_MKEY } else { ReturnCode::BAD_JOB_ID };
+        let other_job = if absolute {
+            ReturnCode::BAD_MKEY
+        } else {
+            ReturnCode::BAD_JOB_ID
+        };
         let cases = [
-            (changed(good, |bad| bad.start.flags ^= RequestFlags::RELATIVE.bits()), ReturnCode::BAD_INDEX),
-            (changed(good, |bad| bad.start.job_id = U24::new(JOB + 1)), other_job),
-            (changed(good, |bad| bad.start.pid_on_fep = 0xFFF.into()), ReturnCode::BAD_PID),
-            (changed(good, |bad| bad.start.resource_index = 0xFFF.into()), ReturnCode::BAD_INDEX),
-            (changed(good, |bad| bad.match_bits = 2.into()), ReturnCode::BAD_MKEY),
-            (changed(good, |bad| bad.match_bits = 1.into()), ReturnCode::OP_VIOLATION),
-            (changed(good, |bad| bad.buffer_offset = 1.into()), ReturnCode::BAD_ADDR),
-            (changed(good, |bad| bad.buffer_offset = (u64::MAX - 3).into()), ReturnCode::BAD_ADDR),
-            (changed(good, |bad| bad.start.opcode = 0x30), ReturnCode::UNSUPPORTED_OP),
+            (
+                changed(good, |bad| bad.start.flags ^= RequestFlags::RELATIVE.bits()),
+                ReturnCode::BAD_INDEX,
+            ),
+            (
+                changed(good, |bad| bad.start.job_id = U24::new(JOB + 1)),
+                other_job,
+            ),
+            (
+                changed(good, |bad| bad.start.pid_on_fep = 0xFFF.into()),
+                ReturnCode::BAD_PID,
+            ),
+            (
+                changed(good, |bad| bad.start.resource_index = 0xFFF.into()),
+                ReturnCode::BAD_INDEX,
+            ),
+            (
+                changed(good, |bad| bad.match_bits = 2.into()),
+                ReturnCode::BAD_MKEY,
+            ),
+            (
+                changed(good, |bad| bad.match_bits = 1.into()),
+                ReturnCode::OP_VIOLATION,
+            ),
+            (
+                changed(good, |bad| bad.buffer_offset = 1.into()),
+                ReturnCode::BAD_ADDR,
+            ),
+            (
+                changed(good, |bad| bad.buffer_offset = (u64::MAX - 3).into()),
+                ReturnCode::BAD_ADDR,
+            ),
+            (
+                changed(good, |bad| bad.start.opcode = 0x30),
+                ReturnCode::UNSUPPORTED_OP,
+            ),
         ];
         for (request, code) in &cases {
             let before = node.domain.statistic("refusals");
@@ -164,15 +221,23 @@ fn rudi_runs_every_copy_but_only_where_the_key_allows() {
     let (peer, target, mut space) = (RawPeer::new(&node), Buffer::new(8), [0; 100]);
     let _regions = [node.expose(&target, KEY), node.expose(&target, SAFE)];
     let mut ask = |opcode: Opcode, key: u64| {
-        let request = changed(write_to(&node), |request| (request.start.opcode, request.match_bits) = (opcode.0, key.into()));
+        let request = changed(write_to(&node), |request| {
+            (request.start.opcode, request.match_bits) = (opcode.0, key.into())
+        });
         // Type 4 with a standard request, and packet id 0x01020304.
         peer.send(&[&[0x21, 0x80, 0, 0, 1, 2, 3, 4], request.as_bytes(), &VALUE].concat());
         let len = wait::value("a response", || peer.socket.recv(&mut space).ok());
-        assert_eq!((len, &space[..8]), (20, &[0x2A, 0x00, 0, 0, 1, 2, 3, 4][..]));
+        assert_eq!(
+            (len, &space[..8]),
+            (20, &[0x2A, 0x00, 0, 0, 1, 2, 3, 4][..])
+        );
         ReturnCode(space[9])
     };
     assert_eq!(ask(Opcode::WRITE, KEY), ReturnCode::OP_VIOLATION);
-    assert_eq!(ask(Opcode::WRITE, KEY | FI_UET_KEY_IDEMPOTENT_SAFE), ReturnCode::BAD_MKEY);
+    assert_eq!(
+        ask(Opcode::WRITE, KEY | FI_UET_KEY_IDEMPOTENT_SAFE),
+        ReturnCode::BAD_MKEY
+    );
     assert_eq!(ask(Opcode::SEND, SAFE), ReturnCode::UNSUPPORTED_OP);
     for _ in 0..2 {
         target.assert_zero();
@@ -196,8 +261,14 @@ fn an_optimized_key_travels_as_the_index() {
     assert_eq!(peer.ask(&request(0xABD)), ReturnCode::BAD_MKEY);
 
     // The small header works exactly if the address offers it. Its length is in the message id.
-    let start = RequestStart { message_id: 8.into(), ..request(0xABC).start };
-    let small = ses::SmallRequest { start, ..Default::default() };
+    let start = RequestStart {
+        message_id: 8.into(),
+        ..request(0xABC).start
+    };
+    let small = ses::SmallRequest {
+        start,
+        ..Default::default()
+    };
     let packet = peer.packet(NextHeader::SMALL_REQUEST, small.as_bytes(), &[1; 8]);
     let (code, byte) = match node.name().offers_small_headers() {
         true => (ReturnCode::OK, 1),
@@ -215,7 +286,9 @@ fn a_malformed_packet_is_counted_and_dropped() {
     let (mut peer, good, target) = (RawPeer::new(&b), write_to(&b), Buffer::new(64));
     let _region = b.expose(&target, KEY);
     // Cut at every byte of the headers, and of the payload that they announce.
-    let mut packets: Vec<_> = (1..12 + 44 + 8).map(|len| peer.standard(&good, &VALUE)[..len].to_vec()).collect();
+    let mut packets: Vec<_> = (1..12 + 44 + 8)
+        .map(|len| peer.standard(&good, &VALUE)[..len].to_vec())
+        .collect();
     packets.extend([
         vec![0; 64],
         vec![0xFF; 64],
@@ -223,14 +296,19 @@ fn a_malformed_packet_is_counted_and_dropped() {
         peer.standard(&good, &[1; 9]),
         peer.standard(&changed(good, |bad| bad.start.flags |= 0x80), &VALUE),
         peer.standard(&changed(good, |bad| bad.set_position(4, 8)), &VALUE),
-        peer.standard(&changed(good, |bad| bad.set_position(u32::MAX - 3, 8)), &VALUE),
+        peer.standard(
+            &changed(good, |bad| bad.set_position(u32::MAX - 3, 8)),
+            &VALUE,
+        ),
     ]);
     let mut nameless = peer.standard(&good, &VALUE);
     nameless[8..10].fill(0);
     for packet in packets.iter().chain([&nameless]) {
         let before = b.domain.statistic("drop_malformed");
         peer.send(packet);
-        wait::until(&format!("{packet:02x?} to be counted"), || b.domain.statistic("drop_malformed") > before);
+        wait::until(&format!("{packet:02x?} to be counted"), || {
+            b.domain.statistic("drop_malformed") > before
+        });
         target.assert_zero();
     }
     a.assert_works_with(&b);
@@ -242,22 +320,29 @@ fn a_flood_of_syns_stays_under_its_cap() {
     a.assert_works_with(&b);
     // Each is the first part of a write that is refused, so it leaves a message and a response.
     let request = changed(write_to(&b), |request| {
-        (request.start.flags, request.request_length) = (request.start.flags & !RequestFlags::EOM.bits(), 16.into())
+        (request.start.flags, request.request_length) =
+            (request.start.flags & !RequestFlags::EOM.bits(), 16.into())
     });
     let before = usage::resident();
-    for mut peer in [(); 4].map(|()| RawPeer::new(&b)) {
+    let mut peers = [(); 4].map(|()| RawPeer::new(&b));
+    for peer in &mut peers {
         for _ in 0..250 {
             let goal = b.domain.statistic("rx_packets") + 100;
             for _ in 0..100 {
                 let packet = peer.standard(&request, &VALUE);
                 peer.send(&packet);
             }
-            wait::until("the syns to be read", || b.domain.statistic("rx_packets") >= goal);
+            wait::until("the syns to be read", || {
+                b.domain.statistic("rx_packets") >= goal
+            });
         }
         assert!(b.domain.statistic("pdcs_open") <= MOST_PDCS + 1);
-        assert!(usage::resident() - before < 64 * MIB, "memory grew by {} bytes", usage::resident() - before);
+        assert!(
+            usage::resident() - before < 64 * MIB,
+            "memory grew by {} bytes",
+            usage::resident() - before
+        );
     }
-    println!("memory grew by {} bytes", usage::resident() - before);
     assert!(b.domain.statistic("pdcs_open") >= MOST_PDCS && b.domain.statistic("tx_nacks") > 0);
     a.assert_works_with(&b);
 }
@@ -268,11 +353,15 @@ fn noise_harms_nothing() {
     let _region = b.expose(&space.slice(PAGE, PAGE), KEY);
     for _ in 0..400 {
         for _ in 0..25 {
-            let request = changed(write_to(&b), |request| request.start.opcode = random.u8(..16));
-            let mut packet = peer.standard(&request, &pattern(1, 0, [0, 8, 12, 44][random.usize(..4)]));
+            let request = changed(write_to(&b), |request| {
+                request.start.opcode = random.u8(..16)
+            });
+            let mut packet =
+                peer.standard(&request, &pattern(1, 0, [0, 8, 12, 44][random.usize(..4)]));
             for _ in 0..random.u8(..4) {
                 let at = random.usize(..packet.len());
-                packet[at] = [0, 0xFF, random.u8(..), packet[at] ^ 1 << random.u8(..8)][random.usize(..4)];
+                packet[at] =
+                    [0, 0xFF, random.u8(..), packet[at] ^ 1 << random.u8(..8)][random.usize(..4)];
             }
             peer.send(&packet);
         }

@@ -35,7 +35,10 @@ fn packets_follow_the_mtu_and_are_never_fragmented() {
         let ((a, b), longest) = (pair(), watch(relay, Packet::size));
         move_a_mebibyte(&a, &b);
         let longest = longest.load(Ordering::SeqCst);
-        assert!((payload..=mtu).contains(&longest), "{longest} bytes at MTU {mtu}");
+        assert!(
+            (payload..=mtu).contains(&longest),
+            "{longest} bytes at MTU {mtu}"
+        );
     }
     assert_eq!(relay.fragments(), 0);
 }
@@ -141,11 +144,19 @@ fn no_packet_holds_a_page_address() {
     let backward: Vec<_> = forward.iter().rev().copied().collect();
     let leaks = watch(relay, move |packet| {
         let headers = &packet.payload()[..packet.payload().len().min(128)];
-        headers.windows(5).filter(|bytes| **bytes == forward || **bytes == backward).count()
+        headers
+            .windows(5)
+            .filter(|bytes| **bytes == forward || **bytes == backward)
+            .count()
     });
     let _region = b.expose(&sink, KEY);
-    let (sent, received) = Arrival::Unexpected.post(a.send(&source).tag(1), &b, b.recv(&sink).tag(1));
-    let accesses = [a.write(&source, KEY), a.read(&source, KEY), a.add(0, KEY).fetch(&source.slice(0, 8))];
+    let (sent, received) =
+        Arrival::Unexpected.post(a.send(&source).tag(1), &b, b.recv(&sink).tag(1));
+    let accesses = [
+        a.write(&source, KEY),
+        a.read(&source, KEY),
+        a.add(0, KEY).fetch(&source.slice(0, 8)),
+    ];
     for op in accesses.map(Request::post).iter().chain([&sent, &received]) {
         op.done();
     }

@@ -26,10 +26,18 @@ const PROMPT: Duration = Duration::from_secs(12);
 /// One operation of each kind and size.
 fn assorted(node: &Node, peer: u64) -> Vec<Op> {
     let sized = FEW_SIZES.into_iter().map(Buffer::new).flat_map(|buffer| {
-        [node.send(&buffer), node.send(&buffer).tag(1), node.write(&buffer, KEY), node.read(&buffer, KEY)]
+        [
+            node.send(&buffer),
+            node.send(&buffer).tag(1),
+            node.write(&buffer, KEY),
+            node.read(&buffer, KEY),
+        ]
     });
     let atomics = [node.add(1, KEY), node.add(1, KEY).fetch(&number(0))];
-    sized.chain(atomics).map(|request| request.to(peer).post()).collect()
+    sized
+        .chain(atomics)
+        .map(|request| request.to(peer).post())
+        .collect()
 }
 
 fn a_killed_peer_fails_its_operations_at_once() {
@@ -66,11 +74,18 @@ fn a_silent_peer_fails_within_the_timeout_and_holds_up_no_other() {
     ops.extend((0..100_000).map_while(|_| a.write(&word, KEY).to(silent).try_post().ok()));
     assert!(ops.len() < 100_000, "there is no back-pressure");
     FEW_SIZES.into_iter().for_each(|len| a.deliver(&c, len));
-    assert!(ops[0].poll().is_none(), "the other peer had to wait for the timeout");
+    assert!(
+        ops[0].poll().is_none(),
+        "the other peer had to wait for the timeout"
+    );
     for op in ops {
         op.fails(FI_ETIMEDOUT);
     }
-    assert!((Duration::from_secs(2)..PROMPT).contains(&start.elapsed()), "{:?}", start.elapsed());
+    assert!(
+        (Duration::from_secs(2)..PROMPT).contains(&start.elapsed()),
+        "{:?}",
+        start.elapsed()
+    );
 
     relay.heal();
     a.deliver_at(silent, &b, MIB);
@@ -86,7 +101,10 @@ fn a_receive_fails_when_its_sender_dies_midway() {
         let sender = Process::spawn(|parent| {
             let node = Node::across(parent, &Setup::default());
             parent.reached("go");
-            node.send(&Buffer::tiled(&pattern(1, 0, MIB), LEN)).tag(1).post().wait();
+            node.send(&Buffer::tiled(&pattern(1, 0, MIB), LEN))
+                .tag(1)
+                .post()
+                .wait();
         });
         node.meet_across(&sender);
         let sink = Buffer::new(LEN);
@@ -109,14 +127,25 @@ fn a_cancelled_send_to_a_silent_peer_ends_once() {
     let sends = FEW_SIZES.map(|len| a.send(&Buffer::new(len)).tag(1).post());
     sends.iter().for_each(|send| _ = a.cancel(send));
     for send in sends {
-        assert!(matches!(bounded(PROMPT, || send.wait().err), FI_ECANCELED | FI_ETIMEDOUT));
+        assert!(matches!(
+            bounded(PROMPT, || send.wait().err),
+            FI_ECANCELED | FI_ETIMEDOUT
+        ));
     }
     a.cq.assert_quiet();
 }
 
 fn a_send_may_wait_for_its_receive_longer_than_the_timeout() {
     let (a, b) = pair();
-    let sends = [(MIB, 0), (8, FI_MATCH_COMPLETE)].map(|(len, flags)| (len, a.send(&Buffer::patterned(len, 1)).tag(len as u64).flags(flags).post()));
+    let sends = [(MIB, 0), (8, FI_MATCH_COMPLETE)].map(|(len, flags)| {
+        (
+            len,
+            a.send(&Buffer::patterned(len, 1))
+                .tag(len as u64)
+                .flags(flags)
+                .post(),
+        )
+    });
     std::thread::sleep(Duration::from_secs(3));
     for (len, send) in sends {
         assert!(send.poll().is_none());
@@ -131,11 +160,24 @@ fn a_peer_stopped_for_ten_seconds_loses_nothing() {
     const LEN: usize = 8 * MIB;
     /// Both sides have sends, writes and atomics in flight when one of them stops.
     fn exchange(channel: &Channel, pause: impl FnOnce()) {
-        let (source, [sink, target], total) = (Buffer::patterned(LEN, 1), [(); 2].map(|()| Buffer::new(LEN)), number(0));
-        let nodes = [0, Setup::ORDERED].map(|order| Node::open(&Setup { order, ..Setup::default() }));
+        let (source, [sink, target], total) = (
+            Buffer::patterned(LEN, 1),
+            [(); 2].map(|()| Buffer::new(LEN)),
+            number(0),
+        );
+        let nodes = [0, Setup::ORDERED].map(|order| {
+            Node::open(&Setup {
+                order,
+                ..Setup::default()
+            })
+        });
         let _regions = [nodes[0].expose(&target, KEY), nodes[1].expose(&total, KEY)];
         nodes.iter().for_each(|node| _ = node.meet_across(channel));
-        let mut ops = vec![nodes[1].recv(&sink).post(), nodes[1].send(&source).post(), nodes[0].write(&source, KEY).post()];
+        let mut ops = vec![
+            nodes[1].recv(&sink).post(),
+            nodes[1].send(&source).post(),
+            nodes[0].write(&source, KEY).post(),
+        ];
         pause();
         ops.extend((0..100).map(|_| nodes[1].add(1, KEY).post()));
         ops.iter().for_each(|op| _ = op.done());
@@ -170,7 +212,9 @@ fn an_absent_peer_works_once_it_starts() {
     let (setup, a) = (fixed(), Node::open(&Setup::default()));
     let peer = a.av.insert_service("127.0.0.1", "47930").unwrap();
     for _ in 0..2 {
-        bounded(PROMPT, || a.send(&number(1)).to(peer).post().fails_somehow());
+        bounded(PROMPT, || {
+            a.send(&number(1)).to(peer).post().fails_somehow()
+        });
         let b = Node::open(&setup);
         a.deliver_at(peer, &b, 50_000);
         b.recv(&number(0)).post().assert_pending();
@@ -189,7 +233,10 @@ fn echo_at_fixed_address(parent: &Channel) {
 
 fn a_restarted_peer_works_and_old_packets_deliver_nothing() {
     let relay = Relay::jumbo();
-    let (a, first) = (Node::open(&Setup::default()), Process::spawn(echo_at_fixed_address));
+    let (a, first) = (
+        Node::open(&Setup::default()),
+        Process::spawn(echo_at_fixed_address),
+    );
     a.meet_across(&first);
     let recorded = Arc::new(Mutex::new(Vec::new()));
     let tape = recorded.clone();
@@ -209,7 +256,10 @@ fn a_restarted_peer_works_and_old_packets_deliver_nothing() {
 
     let second = Process::spawn(echo_at_fixed_address);
     second.send(&a.name().0);
-    assert_eq!(Address(second.receive()), a.av.lookup(a.peer(), 64).unwrap().0);
+    assert_eq!(
+        Address(second.receive()),
+        a.av.lookup(a.peer(), 64).unwrap().0
+    );
     // The first send finds the old PDC gone. It may fail, and then it was not delivered.
     if a.send(&number(100)).post().wait().err == 0 {
         assert_eq!(second.receive_number(), 100);
@@ -230,9 +280,14 @@ fn a_restarted_sender_works() {
     let node = Node::open(&Setup::default());
     for _ in 0..3 {
         let sender = Process::spawn(|parent| {
-            let node = Node::across(parent, &Setup::with(|setup| setup.service = Some("47930".into())));
+            let node = Node::across(
+                parent,
+                &Setup::with(|setup| setup.service = Some("47930".into())),
+            );
             let name = u64::from(std::process::id());
-            FEW_SIZES.into_iter().for_each(|len| _ = node.send(&Buffer::patterned(len, name)).done());
+            FEW_SIZES
+                .into_iter()
+                .for_each(|len| _ = node.send(&Buffer::patterned(len, name)).done());
             parent.receive_away();
         });
         node.meet_across(&sender);
@@ -285,10 +340,19 @@ fn short_lived_clients_leave_nothing_behind() {
             node.av.remove(client).unwrap();
             nursery.announce("next");
         }
-        wait::until("the clients' PDCs to close", || node.domain.statistic("pdcs_open") == 0);
-        (usage::resident(), usage::descriptors().len(), usage::threads().len())
+        wait::until("the clients' PDCs to close", || {
+            node.domain.statistic("pdcs_open") == 0
+        });
+        (
+            usage::resident(),
+            usage::descriptors().len(),
+            usage::threads().len(),
+        )
     };
     let (half, all) = (serve(CLIENTS / 2), serve(CLIENTS / 2));
-    assert!(all.0 < half.0 + MIB && (all.1, all.2) == (half.1, half.2), "{half:?} became {all:?}");
+    assert!(
+        all.0 < half.0 + MIB && (all.1, all.2) == (half.1, half.2),
+        "{half:?} became {all:?}"
+    );
     nursery.finish();
 }

@@ -23,7 +23,9 @@ const MILLION: u64 = 1_000_000;
 const MEMORY_CAP: usize = 128 * MIB;
 
 fn a_million_unexpected_messages_hold_the_sender_back() {
-    let (a, b) = pair_with(&Setup::with(|setup| (setup.order, setup.selective) = (FI_ORDER_SAS, false)));
+    let (a, b) = pair_with(&Setup::with(|setup| {
+        (setup.order, setup.selective) = (FI_ORDER_SAS, false)
+    }));
     let (word, sinks) = (number(0), Buffer::new(500 * 8));
     let (_region, resident) = (b.expose(&sinks, KEY), usage::resident());
     let mut sent = 0u64;
@@ -50,10 +52,15 @@ fn a_million_unexpected_messages_hold_the_sender_back() {
     a.write(&number(1), KEY).done();
 
     for first in (0..MILLION).step_by(500) {
-        let receives: Vec<_> = sinks.chunks(8).map(|sink| b.recv(&sink).tag(7).post()).collect();
+        let receives: Vec<_> = sinks
+            .chunks(8)
+            .map(|sink| b.recv(&sink).tag(7).post())
+            .collect();
         send_some();
         for ((receive, sink), serial) in receives.iter().zip(sinks.chunks(8)).zip(first..) {
-            let entry = wait::value("a message", || receive.poll().or_else(|| send_some().and(None)));
+            let entry = wait::value("a message", || {
+                receive.poll().or_else(|| send_some().and(None))
+            });
             assert_eq!((entry.err, sink.word()), (0, serial));
         }
     }
@@ -69,7 +76,11 @@ fn a_million_reordered_packets_run_once_each() {
     a.meet(&b);
     let _region = b.expose(&total, KEY);
     let mut faults = Faults::new(2);
-    relay.set(move |_| Some(faults.fate()).filter(|fate| *fate != Fate::Drop).unwrap_or(Fate::Deliver));
+    relay.set(move |_| {
+        Some(faults.fate())
+            .filter(|fate| *fate != Fate::Drop)
+            .unwrap_or(Fate::Deliver)
+    });
     let add_up_to = |count: u64| {
         for _ in done.read().0..count {
             a.atomic(FI_SUM, FI_UINT64, &one, KEY).inject().post();
@@ -82,16 +93,27 @@ fn a_million_reordered_packets_run_once_each() {
     let (early, late) = (add_up_to(MILLION / 10), add_up_to(MILLION));
     assert!(late < early + 4 * MIB, "{early} bytes became {late}");
     assert!(relay.packets() > MILLION && b.domain.statistic("drop_duplicate") > MILLION / 100);
-    assert!(b.domain.statistic("tx_acks") < MILLION / 2, "acknowledgements were not coalesced");
+    let acks = b.domain.statistic("tx_acks");
+    assert!(
+        acks < MILLION / 2,
+        "{acks} acknowledgements were not coalesced"
+    );
 }
 
 fn ten_thousand_active_peers_are_cheap() {
     const PEERS: usize = 10_000;
     let (node, word) = (Node::open(&Setup::default()), number(0));
-    let (mut crowd, before) = (Crowd::new(&node, PEERS), (usage::resident(), usage::descriptors().len()));
-    let peers: Vec<_> = (0..PEERS).map(|member| node.av.insert(&crowd.address(member))).collect();
+    let (mut crowd, before) = (
+        Crowd::new(&node, PEERS),
+        (usage::resident(), usage::descriptors().len()),
+    );
+    let peers: Vec<_> = (0..PEERS)
+        .map(|member| node.av.insert(&crowd.address(member)))
+        .collect();
     for _ in 0..2 {
-        peers.chunks(50).for_each(|some| _ = crowd.exchange(&node, some, &word));
+        peers
+            .chunks(50)
+            .for_each(|some| _ = crowd.exchange(&node, some, &word));
     }
     let each = (usage::resident() - before.0) / PEERS;
     assert!(each <= 4 * KIB, "{each} bytes a peer");
@@ -106,7 +128,10 @@ fn posted_receives_are_bounded() {
     let post = |tag| wait::within(wait::SETTLE, || b.recv(&sink).tag(tag).try_post().ok());
     let receives: Vec<_> = (0..4 * MILLION).map_while(post).collect();
     let count = receives.len();
-    assert!((b.domain.info().rx().size..4 * MILLION as usize).contains(&count), "{count} receives");
+    assert!(
+        (b.domain.info().rx().size..4 * MILLION as usize).contains(&count),
+        "{count} receives"
+    );
     assert!(usage::resident() - resident < 4 * MEMORY_CAP);
     // Matches make room, both for the receives that still wait in the ring and for a cancel.
     let (last, serial) = (count - 1, number(0));
@@ -125,7 +150,9 @@ fn a_long_unexpected_message_keeps_only_its_header() {
     let (a, b) = pair();
     let (source, sink) = (Buffer::patterned(MIB, 1), Buffer::new(MIB));
     let before = b.domain.statistic("unexpected_bytes");
-    let sends: Vec<_> = (0..COUNT).map(|tag| send_early(a.send(&source).tag(tag), &b)).collect();
+    let sends: Vec<_> = (0..COUNT)
+        .map(|tag| send_early(a.send(&source).tag(tag), &b))
+        .collect();
     assert!(!is_embedded() || b.domain.statistic("unexpected_bytes") - before < COUNT * KIB as u64);
     // They wait outside the ring, and hold up nothing behind them.
     a.assert_works_with(&b);
@@ -141,14 +168,20 @@ fn no_packet_passes_the_peers_window() {
     const LEN: usize = 4 * MIB;
     let relay = Relay::start(1280, false);
     let (a, b) = pair();
-    let (overrun, widest) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU32::new(0)));
+    let (overrun, widest) = (
+        Arc::new(AtomicBool::new(false)),
+        Arc::new(AtomicU32::new(0)),
+    );
     let (seen_overrun, seen_widest) = (overrun.clone(), widest.clone());
     // For each PDC, the newest cumulative PSN and window that its target has sent.
     let mut windows = HashMap::new();
     let mut stalled = 0;
     relay.set(move |packet| match Header::parse(packet.payload()) {
         Ok((Header::Ack(ack, Some(sack), _), _)) => {
-            windows.insert(ack.dpdcid.get(), (ack.cack_psn(), u32::from(sack.mpr) * MPR_UNIT));
+            windows.insert(
+                ack.dpdcid.get(),
+                (ack.cack_psn(), u32::from(sack.mpr) * MPR_UNIT),
+            );
             Fate::Delay(Duration::from_millis(2))
         }
         Ok((Header::Request(request, _), _)) => {
@@ -160,7 +193,11 @@ fn no_packet_passes_the_peers_window() {
             widest.fetch_max(ahead, Ordering::SeqCst);
             // Keeping the oldest packet back for a while lets the sender run up to the edge.
             stalled += u32::from(ahead == 1);
-            if ahead == 1 && stalled < 6 { Fate::Drop } else { Fate::Deliver }
+            if ahead == 1 && stalled < 6 {
+                Fate::Drop
+            } else {
+                Fate::Deliver
+            }
         }
         _ => Fate::Deliver,
     });
@@ -170,6 +207,9 @@ fn no_packet_passes_the_peers_window() {
     a.send(&sources[0]).parts(&sources).done();
     receive.done();
     gathered(&sinks).assert_pattern(1);
-    assert!(seen_widest.load(Ordering::SeqCst) > 16, "the test never filled the path");
+    assert!(
+        seen_widest.load(Ordering::SeqCst) > 16,
+        "the test never filled the path"
+    );
     assert!(!seen_overrun.load(Ordering::SeqCst));
 }

@@ -18,7 +18,14 @@ const CLOSING: Duration = Duration::from_secs(10);
 
 #[track_caller]
 fn close_all(node: &Node) {
-    let outcomes = bounded(CLOSING, || [node.close(), node.cq.close(), node.av.close(), node.domain.close()]);
+    let outcomes = bounded(CLOSING, || {
+        [
+            node.close(),
+            node.cq.close(),
+            node.av.close(),
+            node.domain.close(),
+        ]
+    });
     assert_eq!(outcomes, [Ok(()); 4]);
 }
 
@@ -43,7 +50,9 @@ fn a_peer_that_closes_still_acknowledges() {
     wait::settle();
     // One acknowledgement is lost; the message was delivered, so its send must not fail.
     let (port, mut spared) = (a.name().port(), false);
-    relay.drop_if(move |packet| packet.destination_port() == port && !std::mem::replace(&mut spared, true));
+    relay.drop_if(move |packet| {
+        packet.destination_port() == port && !std::mem::replace(&mut spared, true)
+    });
     let send = a.send(&number(1)).post();
     b.recv(&number(0)).done();
     close_all(&b);
@@ -57,7 +66,10 @@ fn an_inject_just_before_closing_arrives() {
         a.learn(&b.name());
         let tags = round * 20 + 1..=round * 20 + 20;
         for tag in tags.clone() {
-            a.send(&Buffer::patterned(INJECT_SIZE, tag)).tag(tag).inject().post();
+            a.send(&Buffer::patterned(INJECT_SIZE, tag))
+                .tag(tag)
+                .inject()
+                .post();
         }
         close_all(&a);
         for tag in tags {
@@ -93,11 +105,22 @@ fn a_closed_endpoint_touches_no_buffer() {
     let (a, survivor) = pair();
     let doomed = Node::open_in(&survivor.domain, &Setup::default());
     let (address, _) = a.meet(&doomed);
-    let (source, [incoming, fetched]) = (Buffer::patterned(LEN, 1), [(); 2].map(|()| Buffer::new(LEN)));
+    let (source, [incoming, fetched]) = (
+        Buffer::patterned(LEN, 1),
+        [(); 2].map(|()| Buffer::new(LEN)),
+    );
     let _region = a.expose(&source, KEY);
     let outgoing = Buffer::patterned(LEN, 2);
-    let ops = [doomed.recv(&incoming), doomed.read(&fetched, KEY), doomed.send(&outgoing).tag(2)].map(Request::post);
-    let (send, receive) = (a.send(&source).to(address).post(), a.recv(&Buffer::new(LEN)).tag(2).post());
+    let ops = [
+        doomed.recv(&incoming),
+        doomed.read(&fetched, KEY),
+        doomed.send(&outgoing).tag(2),
+    ]
+    .map(Request::post);
+    let (send, receive) = (
+        a.send(&source).to(address).post(),
+        a.recv(&Buffer::new(LEN)).tag(2).post(),
+    );
     wait::until("the transfers to start", || incoming.word() != 0);
     assert!(ops[0].poll().is_none());
     doomed.close().unwrap();

@@ -14,7 +14,10 @@ tests! {
 }
 
 fn setup() -> Setup {
-    Setup { mr_mode: FI_MR_ENDPOINT | FI_MR_HMEM, ..Setup::with_caps(FI_HMEM) }
+    Setup {
+        mr_mode: FI_MR_ENDPOINT | FI_MR_HMEM,
+        ..Setup::with_caps(FI_HMEM)
+    }
 }
 
 fn accelerated_pair() -> (Node, Node) {
@@ -31,7 +34,11 @@ fn accelerated_pair() -> (Node, Node) {
 fn on_device(node: &Node, key: u64, len: usize, seed: u64) -> (DeviceMemory, Region) {
     let memory = DeviceMemory::new(len, seed);
     let access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-    let registration = node.domain.register(&memory.pointer).iface(FI_HMEM_CUDA).access(access);
+    let registration = node
+        .domain
+        .register(&memory.pointer)
+        .iface(FI_HMEM_CUDA)
+        .access(access);
     (memory, registration.key(key).open_on(node).unwrap())
 }
 
@@ -41,14 +48,20 @@ fn messages_are_staged_in_both_directions() {
     let (a, b) = accelerated_pair();
     for (len, seed) in LENS.into_iter().zip(1..) {
         for (arrival, form) in ARRIVALS.into_iter().zip([Form::Plain, Form::Msg]) {
-            let ((source, from), (sink, into)) = (on_device(&a, 1, len, seed), on_device(&b, 1, len + 9, 0));
+            let ((source, from), (sink, into)) =
+                (on_device(&a, 1, len, seed), on_device(&b, 1, len + 9, 0));
             let pieces = |whole: &Buffer| match form {
                 Form::Plain => vec![whole.clone()],
                 _ => whole.chunks(whole.size().div_ceil(3)).collect(),
             };
-            let send = as_call(a.send(&source.pointer), (form, None), &pieces(&source.pointer));
+            let send = as_call(
+                a.send(&source.pointer),
+                (form, None),
+                &pieces(&source.pointer),
+            );
             let receive = as_call(b.recv(&sink.pointer), (form, None), &pieces(&sink.pointer));
-            let (sent, received) = arrival.post(send.described_by(&from), &b, receive.described_by(&into));
+            let (sent, received) =
+                arrival.post(send.described_by(&from), &b, receive.described_by(&into));
             assert_eq!(received.done().len, len);
             sent.done();
             sink.contents.slice(0, len).assert_pattern(seed);
@@ -57,7 +70,11 @@ fn messages_are_staged_in_both_directions() {
     }
     // FI_INJECT has to copy from the device at once, and host buffers need no descriptor.
     let ((source, from), sink) = (on_device(&a, 1, 100, 7), Buffer::new(100));
-    let sent = a.send(&source.pointer).described_by(&from).flags(FI_INJECT).post();
+    let sent = a
+        .send(&source.pointer)
+        .described_by(&from)
+        .flags(FI_INJECT)
+        .post();
     source.contents.fill(0);
     b.recv(&sink).done();
     sent.done();
@@ -67,14 +84,23 @@ fn messages_are_staged_in_both_directions() {
 fn rma_is_staged_at_both_ends() {
     let (a, b) = accelerated_pair();
     for (len, seed) in LENS.into_iter().zip(1..) {
-        let ((local, region), (remote, _region)) = (on_device(&a, 1, len, seed), on_device(&b, KEY, len + 5, 0));
-        a.write(&local.pointer, KEY).at(5).described_by(&region).done();
+        let ((local, region), (remote, _region)) =
+            (on_device(&a, 1, len, seed), on_device(&b, KEY, len + 5, 0));
+        a.write(&local.pointer, KEY)
+            .at(5)
+            .described_by(&region)
+            .done();
         remote.contents.slice(0, 5).assert_zero();
         remote.contents.tail(5).assert_pattern(seed);
         remote.contents.tail(5).fill(seed + 10);
-        a.read(&local.pointer, KEY).at(5).described_by(&region).done();
+        a.read(&local.pointer, KEY)
+            .at(5)
+            .described_by(&region)
+            .done();
         local.contents.assert_pattern(seed + 10);
-        a.write(&number(1), KEY).at(len as u64).refused(Refusal::BAD_ADDR);
+        a.write(&number(1), KEY)
+            .at(len as u64)
+            .refused(Refusal::BAD_ADDR);
     }
 }
 
@@ -82,10 +108,16 @@ fn atomics_are_staged() {
     let (a, b) = accelerated_pair();
     let ((local, region), (remote, _region)) = (on_device(&a, 1, 16, 0), on_device(&b, KEY, 8, 0));
     local.contents.set(&5u64.to_ne_bytes());
-    let add = || a.atomic(FI_SUM, FI_UINT64, &local.pointer.slice(0, 8), KEY).described_by(&region);
+    let add = || {
+        a.atomic(FI_SUM, FI_UINT64, &local.pointer.slice(0, 8), KEY)
+            .described_by(&region)
+    };
     add().done();
     add().fetch(&local.pointer.tail(8)).done();
-    assert_eq!((remote.contents.word(), local.contents.tail(8).word()), (10, 5));
+    assert_eq!(
+        (remote.contents.word(), local.contents.tail(8).word()),
+        (10, 5)
+    );
 }
 
 fn a_failed_copy_fails_its_operation() {
@@ -96,8 +128,15 @@ fn a_failed_copy_fails_its_operation() {
         hmem::set_broken(true);
         b.write(&host, KEY).post().fails_somehow();
         b.read(&host, KEY).post().fails_somehow();
-        a.read(&memory.pointer, KEY).described_by(&region).post().fails_somehow();
-        if let Ok(write) = a.write(&memory.pointer, KEY).described_by(&region).try_post() {
+        a.read(&memory.pointer, KEY)
+            .described_by(&region)
+            .post()
+            .fails_somehow();
+        if let Ok(write) = a
+            .write(&memory.pointer, KEY)
+            .described_by(&region)
+            .try_post()
+        {
             write.fails_somehow();
         }
         let receive = a.recv(&memory.pointer).described_by(&region).post();
@@ -112,9 +151,21 @@ fn a_failed_copy_fails_its_operation() {
 
 fn bad_overrides_are_turned_down() {
     let domain = Domain::open(&setup());
-    assert_eq!(domain.try_override_copies(c"no_such_ops", true), Err(FI_ENOSYS));
-    assert_eq!(domain.try_override_copies(c"hmem_override_ops", false), Err(FI_EINVAL));
+    assert_eq!(
+        domain.try_override_copies(c"no_such_ops", true),
+        Err(FI_ENOSYS)
+    );
+    assert_eq!(
+        domain.try_override_copies(c"hmem_override_ops", false),
+        Err(FI_EINVAL)
+    );
     // With no callbacks, nothing can reach this kind of memory.
     let memory = DeviceMemory::new(8, 0);
-    assert!(domain.register(&memory.pointer).iface(FI_HMEM_ZE).open().is_err());
+    assert!(
+        domain
+            .register(&memory.pointer)
+            .iface(FI_HMEM_ZE)
+            .open()
+            .is_err()
+    );
 }

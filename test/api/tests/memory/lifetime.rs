@@ -33,7 +33,8 @@ fn assert_current(owner: &Node, peer: &Node, (region, memory): (&Region, &Buffer
     receive.done();
     peer.read(&sinks[1], KEY).done();
     sinks.iter().for_each(|sink| sink.assert_pattern(seed));
-    peer.write(&Buffer::patterned(memory.size(), seed + 1), KEY).done();
+    peer.write(&Buffer::patterned(memory.size(), seed + 1), KEY)
+        .done();
     memory.assert_pattern(seed + 1);
 }
 
@@ -75,7 +76,8 @@ fn freed_and_reallocated_memory_sends_its_new_bytes() {
     // First a mapping of its own, then the trimmed heap, then a thread's trimmed arena.
     for threshold in [128 * KIB, 16 * MIB] {
         // SAFETY: it only tunes the allocator.
-        assert_eq!(unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, threshold as i32) }, 1);
+        let tuned = unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, threshold as i32) };
+        assert_eq!(tuned, 1);
         reallocate_under_a_registration(&a, &b);
     }
     std::thread::scope(|scope| drop(scope.spawn(|| reallocate_under_a_registration(&a, &b))));
@@ -102,13 +104,20 @@ fn an_access_to_missing_memory_fails_at_the_initiator() {
     const LEN: usize = 64 * PAGE;
     let (a, b) = pair();
     let (memory, local, old) = (Buffer::patterned(LEN, 1), Buffer::new(LEN), number(0));
-    let (_region, hole, at) = (b.expose(&memory, KEY), memory.slice(40 * PAGE, PAGE), 40 * PAGE as u64);
+    let (_region, hole, at) = (
+        b.expose(&memory, KEY),
+        memory.slice(40 * PAGE, PAGE),
+        40 * PAGE as u64,
+    );
     let removals: [fn(&Buffer); 2] = [Buffer::unmap, |pages| pages.protect(libc::PROT_NONE)];
     for remove in removals {
         remove(&hole);
         for (at, len) in [(at, 8), (at - 4, 8), (at - 10_000, 20_000), (0, LEN)] {
             a.read(&local.slice(0, len), KEY).at(at).fails(FI_EFAULT);
-            a.write(&local.slice(0, len), KEY).at(at).data(DATA).fails(FI_EFAULT);
+            a.write(&local.slice(0, len), KEY)
+                .at(at)
+                .data(DATA)
+                .fails(FI_EFAULT);
         }
         a.add(1, KEY).at(at).fails(FI_EFAULT);
         a.add(1, KEY).at(at).fetch(&old).fails(FI_EFAULT);
@@ -130,7 +139,9 @@ fn a_change_to_read_only_memory_fails_at_the_initiator() {
     a.write(&number(1), KEY).fails(FI_EFAULT);
     a.add(1, KEY).fails(FI_EFAULT);
     a.add(1, KEY).fetch(&number(0)).fails(FI_EFAULT);
-    a.atomic(FI_ATOMIC_READ, FI_UINT64, &number(0), KEY).fetch(&local.slice(0, 8)).done();
+    a.atomic(FI_ATOMIC_READ, FI_UINT64, &number(0), KEY)
+        .fetch(&local.slice(0, 8))
+        .done();
     a.read(&local, KEY).done();
     local.assert_pattern(1);
     memory.assert_pattern(1);
@@ -143,7 +154,10 @@ fn unmapping_during_a_transfer_spares_the_target() {
         parent.announce("ready");
         // The standby thread serves the accesses while this one pulls the pages away.
         while !parent.has_message() {
-            for change in [|pages: &Buffer| pages.protect(libc::PROT_NONE), Buffer::map_again] {
+            for change in [
+                |pages: &Buffer| pages.protect(libc::PROT_NONE),
+                Buffer::map_again,
+            ] {
                 change(&memory);
                 std::thread::sleep(Duration::from_micros(700));
             }
@@ -153,7 +167,13 @@ fn unmapping_during_a_transfer_spares_the_target() {
     target.reached("ready");
     let mut faults = 0;
     wait::until("many faults", || {
-        for op in [node.write(&local, KEY), node.read(&local, KEY), node.add(1, KEY)].map(Request::post) {
+        for op in [
+            node.write(&local, KEY),
+            node.read(&local, KEY),
+            node.add(1, KEY),
+        ]
+        .map(Request::post)
+        {
             let err = op.wait().err;
             assert!(matches!(err, 0 | FI_EFAULT), "error {err}");
             faults += u32::from(err != 0);
@@ -167,7 +187,10 @@ fn unmapping_during_a_transfer_spares_the_target() {
 fn closing_a_region_stops_an_incoming_write() {
     const LEN: usize = 64 * MIB;
     let writer = Process::spawn(|parent| {
-        let (node, source) = (Node::across(parent, &Setup::default()), Buffer::patterned(LEN, 1));
+        let (node, source) = (
+            Node::across(parent, &Setup::default()),
+            Buffer::patterned(LEN, 1),
+        );
         parent.reached("open");
         node.write(&source, KEY).refused(Refusal::BAD_MKEY);
         node.send(&number(1)).done();
@@ -200,15 +223,23 @@ fn closing_a_region_stops_an_outgoing_read() {
     region.close().unwrap();
     // From the end, so that the read is overtaken even if it goes on.
     let secret = vec![0xEE; MIB];
-    (0..LEN / MIB).rev().for_each(|index| memory.tail(index * MIB).set(&secret));
+    (0..LEN / MIB)
+        .rev()
+        .for_each(|index| memory.tail(index * MIB).set(&secret));
     read.fails(FI_EACCES);
-    assert!(sink.chunks(KIB).all(|piece| piece.word() != 0xEEEE_EEEE_EEEE_EEEE));
+    assert!(
+        sink.chunks(KIB)
+            .all(|piece| piece.word() != 0xEEEE_EEEE_EEEE_EEEE)
+    );
     a.assert_works_with(&b);
 }
 
 fn closing_a_region_leaves_local_operations_alone() {
     let (a, b) = pair();
-    let (source, sinks) = (Buffer::patterned(MIB, 1), [Buffer::new(MIB), Buffer::new(MIB)]);
+    let (source, sinks) = (
+        Buffer::patterned(MIB, 1),
+        [Buffer::new(MIB), Buffer::new(MIB)],
+    );
     let regions = [a.expose(&source, KEY), b.expose(&sinks[0], KEY)];
     let early_receive = b.recv(&sinks[0]).tag(1).described_by(&regions[1]).post();
     let early_send = send_early(a.send(&source).tag(2).described_by(&regions[0]), &b);
@@ -225,7 +256,10 @@ fn a_fork_leaves_transfers_with_the_parent() {
     let peer = Process::spawn(|parent| {
         let (node, sink) = (Node::across(parent, &Setup::default()), Buffer::new(LEN));
         parent.reached("open");
-        let ops = [node.recv(&sink).post(), node.write(&Buffer::patterned(LEN, 2), KEY).post()];
+        let ops = [
+            node.recv(&sink).post(),
+            node.write(&Buffer::patterned(LEN, 2), KEY).post(),
+        ];
         ops.iter().for_each(|op| drop(op.done()));
         sink.assert_pattern(1);
         parent.announce("first done");
@@ -233,7 +267,11 @@ fn a_fork_leaves_transfers_with_the_parent() {
         node.read(&sink, KEY).done();
         sink.assert_pattern(3);
     });
-    let (node, outgoing, incoming) = (Node::across(&peer, &Setup::default()), Buffer::patterned(LEN, 1), Buffer::new(LEN));
+    let (node, outgoing, incoming) = (
+        Node::across(&peer, &Setup::default()),
+        Buffer::patterned(LEN, 1),
+        Buffer::new(LEN),
+    );
     let regions = [node.expose(&incoming, KEY), node.expose(&outgoing, 1)];
     let send = node.send(&outgoing).described_by(&regions[1]).post();
     peer.announce("open");
@@ -250,7 +288,10 @@ fn a_fork_leaves_transfers_with_the_parent() {
     peer.signal(libc::SIGCONT);
     // SAFETY: the command is a C string.
     assert_eq!(unsafe { libc::system(c"exit 3".as_ptr()) }, 3 << 8);
-    assert!(Command::new("true").status().unwrap().success(), "posix_spawn");
+    assert!(
+        Command::new("true").status().unwrap().success(),
+        "posix_spawn"
+    );
     child.reached("scribbled");
     send.done();
     peer.reached("first done");
@@ -287,9 +328,21 @@ fn a_forked_child_gets_errors_and_can_start_afresh() {
             Cq::open(&a.domain, setup.cq).err(),
             Node::bare_endpoint(&a.domain, &a.domain.info()).err(),
         ];
-        assert!(errors.iter().all(|error| error.is_some_and(|error| error != FI_EAGAIN)), "{errors:?}");
+        assert!(
+            errors
+                .iter()
+                .all(|error| error.is_some_and(|error| error != FI_EAGAIN)),
+            "{errors:?}"
+        );
         // Whatever these return, they must not reach the parent's objects.
-        let _ = (counter.read(), region.close(), a.close(), a.cq.close(), a.av.close(), a.domain.close());
+        let _ = (
+            counter.read(),
+            region.close(),
+            a.close(),
+            a.cq.close(),
+            a.av.close(),
+            a.domain.close(),
+        );
         Node::across(parent, &setup).send(&number(7)).done();
     });
     a.meet_across(&child);
@@ -314,9 +367,15 @@ fn a_forked_child_holds_nothing_of_the_device() {
     let (before, mappings) = (usage::descriptors(), shared_mappings());
     let (a, b) = pair_with(&setup);
     a.deliver(&b, MIB);
-    let held: Vec<_> = usage::descriptors().into_iter().filter(|name| !before.contains(name)).collect();
+    let held: Vec<_> = usage::descriptors()
+        .into_iter()
+        .filter(|name| !before.contains(name))
+        .collect();
     let child = Process::fork(|parent| {
-        let inherited: Vec<_> = usage::descriptors().into_iter().filter(|name| held.contains(name)).collect();
+        let inherited: Vec<_> = usage::descriptors()
+            .into_iter()
+            .filter(|name| held.contains(name))
+            .collect();
         assert_eq!((inherited, shared_mappings()), (Vec::new(), mappings));
         parent.announce("checked");
         parent.reached("stop");
@@ -337,7 +396,10 @@ fn exec_inherits_nothing() {
     };
     let before = descriptors_after_exec();
     let (a, b) = pair_with(&Setup::with(|setup| setup.cq.wait = FI_WAIT_FD));
-    let _waiters = (Counter::open(&a.domain, FI_CNTR_EVENTS_COMP, FI_WAIT_FD), Eq::open(&a.domain, 0, FI_WAIT_FD));
+    let _waiters = (
+        Counter::open(&a.domain, FI_CNTR_EVENTS_COMP, FI_WAIT_FD),
+        Eq::open(&a.domain, 0, FI_WAIT_FD),
+    );
     a.deliver(&b, MIB);
     assert_eq!(descriptors_after_exec(), before);
 }
@@ -354,9 +416,13 @@ fn dropping_root_breaks_nothing() {
     let region = a.expose(&memory, KEY);
     assert_current(&a, &b, (&region, &memory), 1);
     // SAFETY: the calls touch no memory.
-    assert_eq!(unsafe { (libc::setgid(NOBODY), libc::setuid(NOBODY), libc::setuid(0)) }, (0, 0, -1));
+    let results = unsafe { (libc::setgid(NOBODY), libc::setuid(NOBODY), libc::setuid(0)) };
+    assert_eq!(results, (0, 0, -1));
     for thread in usage::threads() {
-        assert!(usage::field(&format!("{thread}/status"), "Uid").starts_with("65534"), "a thread kept root");
+        assert!(
+            usage::field(&format!("{thread}/status"), "Uid").starts_with("65534"),
+            "a thread kept root"
+        );
     }
     assert_current(&a, &b, (&region, &memory), 3);
 

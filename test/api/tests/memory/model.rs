@@ -11,7 +11,13 @@ tests! {
 
 /// All regions are parts of one arena, so every byte outside a region is a guard byte.
 const ARENA: usize = 24 * KIB;
-const KEYS: [u64; 5] = [0, 1, 1 << 32 | 1, (1 << 48) - 1, 2 | FI_UET_KEY_IDEMPOTENT_SAFE];
+const KEYS: [u64; 5] = [
+    0,
+    1,
+    1 << 32 | 1,
+    (1 << 48) - 1,
+    2 | FI_UET_KEY_IDEMPOTENT_SAFE,
+];
 /// `None` is the job of a process that names none.
 type Job = Option<u32>;
 const JOBS: [Job; 4] = [None, Some(0), Some(1), Some(0x80_0001)];
@@ -49,7 +55,13 @@ impl ModelDomain {
     fn open(setup: Setup) -> Self {
         let domain = Domain::open(&setup);
         let cq = Cq::open(&domain, setup.cq).unwrap();
-        Self { regions: Vec::new(), endpoints: Vec::new(), cq, domain, setup }
+        Self {
+            regions: Vec::new(),
+            endpoints: Vec::new(),
+            cq,
+            domain,
+            setup,
+        }
     }
 
     /// Whether `region` admits `job`, which has reached `endpoint`.
@@ -60,11 +72,16 @@ impl ModelDomain {
 
     /// Whether a new region's name is taken.
     fn clashes(&self, endpoint: &ModelEndpoint, key: u64, job: Job) -> bool {
-        self.regions.iter().filter(|old| old.key == key).any(|old| match old.endpoint {
-            None => true,
-            Some(id) if id != endpoint.id => false,
-            Some(_) => endpoint.absolute || job.is_none() || old.job.is_none() || old.job == job,
-        })
+        self.regions
+            .iter()
+            .filter(|old| old.key == key)
+            .any(|old| match old.endpoint {
+                None => true,
+                Some(id) if id != endpoint.id => false,
+                Some(_) => {
+                    endpoint.absolute || job.is_none() || old.job.is_none() || old.job == job
+                }
+            })
     }
 }
 
@@ -87,13 +104,22 @@ struct Access {
 }
 
 /// The arena's bytes that an access touches, or the codes that may refuse it.
-fn decide(domain: &ModelDomain, endpoint: &ModelEndpoint, access: &Access) -> Result<Vec<usize>, Vec<Refusal>> {
+fn decide(
+    domain: &ModelDomain,
+    endpoint: &ModelEndpoint,
+    access: &Access,
+) -> Result<Vec<usize>, Vec<Refusal>> {
     let job = JOBS[access.initiator];
     if access.wrong_mode || !(endpoint.absolute || endpoint.jobs.contains(&job)) {
         return Err(UNSEEN_ENDPOINT.to_vec());
     }
-    let named = |region: &&ModelRegion| region.key == access.key && domain.admits(endpoint, region, job);
-    let region = domain.regions.iter().find(named).ok_or(vec![Refusal::BAD_MKEY])?;
+    let named =
+        |region: &&ModelRegion| region.key == access.key && domain.admits(endpoint, region, job);
+    let region = domain
+        .regions
+        .iter()
+        .find(named)
+        .ok_or(vec![Refusal::BAD_MKEY])?;
     let needs = match access.kind {
         Kind::Write | Kind::Add => FI_REMOTE_WRITE,
         Kind::Read => FI_REMOTE_READ,
@@ -127,7 +153,10 @@ impl World {
     fn new(targets: Vec<Setup>) -> Self {
         let home = ModelDomain::open(Setup::default());
         let initiator = |endpoint_job| {
-            let setup = Setup { endpoint_job, ..Setup::default() };
+            let setup = Setup {
+                endpoint_job,
+                ..Setup::default()
+            };
             Node::with_queues(&home.domain, &setup, &home.cq, &home.cq).enabled()
         };
         Self {
@@ -155,7 +184,10 @@ impl World {
     fn open_endpoint(&mut self, index: usize) {
         let (absolute, own_job) = (self.random.bool(), self.pick(&JOBS));
         let domain = &mut self.domains[index];
-        let mut setup = Setup { absolute: Some(absolute), ..domain.setup.clone() };
+        let mut setup = Setup {
+            absolute: Some(absolute),
+            ..domain.setup.clone()
+        };
         let jobs = if setup.av_jobs.is_empty() {
             setup.endpoint_job = own_job.filter(|_| !absolute);
             vec![setup.endpoint_job.or(setup.job)]
@@ -166,9 +198,19 @@ impl World {
         };
         let node = Node::with_queues(&domain.domain, &setup, &domain.cq, &domain.cq).enabled();
         let names = [node.name(), node.name().with_other_mode()];
-        let addresses = self.initiators.iter().map(|from| names.each_ref().map(|name| from.av.insert(name))).collect();
+        let addresses = self
+            .initiators
+            .iter()
+            .map(|from| names.each_ref().map(|name| from.av.insert(name)))
+            .collect();
         let (id, absolute) = (self.random.u64(..), names[0].is_absolute());
-        domain.endpoints.push(ModelEndpoint { node, id, absolute, jobs, addresses });
+        domain.endpoints.push(ModelEndpoint {
+            node,
+            id,
+            absolute,
+            jobs,
+            addresses,
+        });
     }
 
     fn close_endpoint(&mut self, index: usize, which: usize) {
@@ -181,16 +223,26 @@ impl World {
         domain.regions.retain(|region| !bound(region));
         endpoint.node.close().unwrap();
         for (initiator, addresses) in self.initiators.iter().zip(&endpoint.addresses) {
-            initiator.write(&self.source.slice(0, 1), 0).to(addresses[0]).fails(FI_EACCES);
-            addresses.iter().for_each(|address| initiator.av.remove(*address).unwrap());
+            initiator
+                .write(&self.source.slice(0, 1), 0)
+                .to(addresses[0])
+                .fails(FI_EACCES);
+            addresses
+                .iter()
+                .for_each(|address| initiator.av.remove(*address).unwrap());
         }
     }
 
     /// One to three parts that do not overlap, in any order.
     fn parts(&mut self) -> Vec<std::ops::Range<usize>> {
-        let mut cuts: Vec<_> = (0..2 * self.random.usize(1..=3)).map(|_| self.random.usize(..=ARENA)).collect();
+        let mut cuts: Vec<_> = (0..2 * self.random.usize(1..=3))
+            .map(|_| self.random.usize(..=ARENA))
+            .collect();
         cuts.sort_unstable();
-        let mut parts: Vec<_> = cuts.chunks(2).map(|cut| cut[0]..cut[0] + self.length(cut[1] - cut[0])).collect();
+        let mut parts: Vec<_> = cuts
+            .chunks(2)
+            .map(|cut| cut[0]..cut[0] + self.length(cut[1] - cut[0]))
+            .collect();
         self.random.shuffle(&mut parts);
         parts
     }
@@ -201,9 +253,20 @@ impl World {
         let rights = self.pick(&[FI_REMOTE_READ, FI_REMOTE_WRITE, both, both]);
         let domain = &mut self.domains[index];
         let (endpoint, per_endpoint) = (&domain.endpoints[which], domain.setup.mr_mode != 0);
-        let job = any_job.filter(|_| !per_endpoint || endpoint.absolute || endpoint.jobs.contains(&any_job));
-        let buffers: Vec<_> = parts.iter().map(|part| self.arena.slice(part.start, part.len())).collect();
-        let (registration, av) = (domain.domain.register_parts(&buffers).key(key).access(rights), &endpoint.node.av);
+        let job = any_job
+            .filter(|_| !per_endpoint || endpoint.absolute || endpoint.jobs.contains(&any_job));
+        let buffers: Vec<_> = parts
+            .iter()
+            .map(|part| self.arena.slice(part.start, part.len()))
+            .collect();
+        let (registration, av) = (
+            domain
+                .domain
+                .register_parts(&buffers)
+                .key(key)
+                .access(rights),
+            &endpoint.node.av,
+        );
         let registration = match (job, domain.setup.av_jobs.is_empty()) {
             (None, true) => registration,
             (Some(job), true) => registration.job(job),
@@ -211,21 +274,46 @@ impl World {
             (Some(job), false) => registration.jobs_of(av, av.job(job)).flags(FI_AUTH_KEY),
         };
         let opened = registration.open_on(&endpoint.node);
-        assert_eq!(opened.as_ref().err(), domain.clashes(endpoint, key, job).then_some(&FI_ENOKEY));
+        assert_eq!(
+            opened.as_ref().err(),
+            domain.clashes(endpoint, key, job).then_some(&FI_ENOKEY)
+        );
         let endpoint = per_endpoint.then_some(endpoint.id);
-        domain.regions.extend(opened.map(|_region| ModelRegion { _region, endpoint, key, job, rights, parts }));
+        domain.regions.extend(opened.map(|_region| ModelRegion {
+            _region,
+            endpoint,
+            key,
+            job,
+            rights,
+            parts,
+        }));
     }
 
     fn random_access(&mut self, index: usize, which: usize) -> Access {
-        let (any_key, kind) = (self.pick(&KEYS), self.pick(&[Kind::Write, Kind::Read, Kind::Add, Kind::FetchAdd]));
+        let (any_key, kind) = (
+            self.pick(&KEYS),
+            self.pick(&[Kind::Write, Kind::Read, Kind::Add, Kind::FetchAdd]),
+        );
         let domain = &self.domains[index];
         let (endpoint, own) = (&domain.endpoints[which], self.random.u8(..4) != 0);
         let fits = |at: &usize| !own || endpoint.absolute || endpoint.jobs.contains(&JOBS[*at]);
-        let initiator = self.random.choice((0..JOBS.len()).filter(fits).collect::<Vec<_>>()).unwrap();
-        let reachable: Vec<_> = domain.regions.iter().filter(|region| domain.admits(endpoint, region, JOBS[initiator])).collect();
-        let aimed_at = self.random.choice(reachable).filter(|_| self.random.u8(..4) != 0);
+        let initiator = self
+            .random
+            .choice((0..JOBS.len()).filter(fits).collect::<Vec<_>>())
+            .unwrap();
+        let reachable: Vec<_> = domain
+            .regions
+            .iter()
+            .filter(|region| domain.admits(endpoint, region, JOBS[initiator]))
+            .collect();
+        let aimed_at = self
+            .random
+            .choice(reachable)
+            .filter(|_| self.random.u8(..4) != 0);
         let key = aimed_at.map_or(any_key, |region| region.key);
-        let size = aimed_at.map_or(100, |region| region.parts.iter().map(ExactSizeIterator::len).sum());
+        let size = aimed_at.map_or(100, |region| {
+            region.parts.iter().map(ExactSizeIterator::len).sum()
+        });
         let len = match kind {
             Kind::Write | Kind::Read => self.length((size + 1).min(ARENA)),
             Kind::Add => 1 + self.length(size.min(63)),
@@ -233,9 +321,30 @@ impl World {
         };
         let last = (size as u64).wrapping_sub(len as u64);
         let inside = self.random.u64(..=last.min(size as u64));
-        let far = self.pick(&[1 << 32 | inside, 1 << 63 | inside, (len as u64).wrapping_neg(), u64::MAX - inside]);
-        let at = self.pick(&[0, inside, inside, inside, inside, last, last.wrapping_add(1), far]);
-        Access { initiator, wrong_mode: self.random.u8(..16) == 0, key, kind, at, len }
+        let far = self.pick(&[
+            1 << 32 | inside,
+            1 << 63 | inside,
+            (len as u64).wrapping_neg(),
+            u64::MAX - inside,
+        ]);
+        let at = self.pick(&[
+            0,
+            inside,
+            inside,
+            inside,
+            inside,
+            last,
+            last.wrapping_add(1),
+            far,
+        ]);
+        Access {
+            initiator,
+            wrong_mode: self.random.u8(..16) == 0,
+            key,
+            kind,
+            at,
+            len,
+        }
     }
 
     fn access(&mut self, index: usize, which: usize) {
@@ -249,7 +358,9 @@ impl World {
             Kind::Write => node.write(&source, access.key),
             Kind::Read => node.read(&sink, access.key),
             Kind::Add => node.atomic(FI_SUM, FI_UINT8, &source, access.key),
-            Kind::FetchAdd => node.atomic(FI_SUM, FI_UINT8, &source, access.key).fetch(&sink),
+            Kind::FetchAdd => node
+                .atomic(FI_SUM, FI_UINT8, &source, access.key)
+                .fetch(&sink),
         };
         let address = endpoint.addresses[access.initiator][usize::from(access.wrong_mode)];
         let entry = request.to(address).at(access.at).post().wait();
@@ -258,7 +369,9 @@ impl World {
         match decide(domain, endpoint, &access) {
             Ok(places) => {
                 assert_eq!(entry.err, 0, "{access:?} was refused: {entry:?}");
-                for ((place, operand), returned) in places.into_iter().zip(operands).zip(&mut returned) {
+                for ((place, operand), returned) in
+                    places.into_iter().zip(operands).zip(&mut returned)
+                {
                     let old = self.expected[place];
                     (self.expected[place], *returned) = match access.kind {
                         Kind::Write => (operand, operand),
@@ -269,8 +382,12 @@ impl World {
                 }
             }
             Err(codes) => {
-                let right = entry.err == FI_EACCES && codes.contains(&Refusal(entry.prov_errno as u8));
-                assert!(right, "{access:?} should get one of {codes:?}, but got {entry:?}");
+                let right =
+                    entry.err == FI_EACCES && codes.contains(&Refusal(entry.prov_errno as u8));
+                assert!(
+                    right,
+                    "{access:?} should get one of {codes:?}, but got {entry:?}"
+                );
             }
         }
         sink.assert_bytes(&returned);
@@ -280,14 +397,21 @@ impl World {
 
     fn step(&mut self) {
         let index = self.random.usize(..self.domains.len());
-        let (endpoints, regions) = (self.domains[index].endpoints.len(), self.domains[index].regions.len());
+        let (endpoints, regions) = (
+            self.domains[index].endpoints.len(),
+            self.domains[index].regions.len(),
+        );
         if endpoints < 3 {
             return self.open_endpoint(index);
         }
         let which = self.random.usize(..endpoints);
         match self.random.u32(..1000) {
             0..3 => self.close_endpoint(index, which),
-            3..16 if regions > 0 => drop(self.domains[index].regions.swap_remove(self.random.usize(..regions))),
+            3..16 if regions > 0 => drop(
+                self.domains[index]
+                    .regions
+                    .swap_remove(self.random.usize(..regions)),
+            ),
             16..120 => self.register(index, which),
             _ => self.access(index, which),
         }
@@ -298,19 +422,46 @@ impl World {
             self.step();
         }
         // The walk must not have spent itself on one kind of answer.
-        let common = [0, Refusal::BAD_INDEX.0, Refusal::BAD_MKEY.0, Refusal::BAD_ADDR.0, Refusal::OP_VIOLATION.0];
-        let share = |code: u8| self.outcomes.get(&code.into()).map_or(0, |count| count * 100 / decisions);
-        assert!(share(0) >= 15 && common.into_iter().all(|code| share(code) >= 2), "{:?}", self.outcomes);
+        let common = [
+            0,
+            Refusal::BAD_INDEX.0,
+            Refusal::BAD_MKEY.0,
+            Refusal::BAD_ADDR.0,
+            Refusal::OP_VIOLATION.0,
+        ];
+        let share = |code: u8| {
+            self.outcomes
+                .get(&code.into())
+                .map_or(0, |count| count * 100 / decisions)
+        };
+        assert!(
+            share(0) >= 15 && common.into_iter().all(|code| share(code) >= 2),
+            "{:?}",
+            self.outcomes
+        );
     }
 }
 
 fn every_decision_is_the_models() {
-    let kinds = [(FI_MR_ENDPOINT, None), (FI_MR_ENDPOINT, JOBS[2]), (0, None), (0, JOBS[1])];
-    let targets = kinds.map(|(mr_mode, job)| Setup { mr_mode, job, ..Setup::default() });
+    let kinds = [
+        (FI_MR_ENDPOINT, None),
+        (FI_MR_ENDPOINT, JOBS[2]),
+        (0, None),
+        (0, JOBS[1]),
+    ];
+    let targets = kinds.map(|(mr_mode, job)| Setup {
+        mr_mode,
+        job,
+        ..Setup::default()
+    });
     World::new(targets.into()).run(100_000);
 }
 
 fn every_decision_is_the_models_with_several_jobs_per_endpoint() {
     let av_jobs = JOBS.into_iter().flatten().collect();
-    World::new(vec![Setup { av_jobs, ..Setup::default() }]).run(20_000);
+    World::new(vec![Setup {
+        av_jobs,
+        ..Setup::default()
+    }])
+    .run(20_000);
 }

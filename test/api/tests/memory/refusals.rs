@@ -22,10 +22,18 @@ fn refuse_all(a: &Node, b: &Node, (key, at, len): (u64, u64, usize), code: Refus
     let (source, sink) = (Buffer::patterned(len, 9), Buffer::patterned(len, 8));
     let before = b.domain.statistic("refusals");
     let entry = a.write(&source, key).at(at).data(DATA).refused(code);
-    assert_eq!((entry.flags, entry.sentence.as_str()), (FI_RMA | FI_WRITE, code.meaning()));
-    assert_eq!(a.read(&sink, key).at(at).refused(code).flags, FI_RMA | FI_READ);
+    assert_eq!(
+        (entry.flags, entry.sentence.as_str()),
+        (FI_RMA | FI_WRITE, code.meaning())
+    );
+    assert_eq!(
+        a.read(&sink, key).at(at).refused(code).flags,
+        FI_RMA | FI_READ
+    );
     if len <= 8 {
-        a.atomic(FI_SUM, FI_UINT8, &source, key).at(at).refused(code);
+        a.atomic(FI_SUM, FI_UINT8, &source, key)
+            .at(at)
+            .refused(code);
     }
     if len == 8 && at % 8 == 0 {
         a.add(1, key).at(at).fetch(&sink).refused(code);
@@ -38,7 +46,14 @@ fn a_wrong_key_is_refused() {
     let (a, b) = pair();
     let target = Buffer::patterned(LEN, 1);
     let _region = b.expose(&target, KEY);
-    for key in [0, KEY + 1, KEY | 1 << 32, KEY | 1 << 47, KEY | 1 << 48, KEY | 1 << 56] {
+    for key in [
+        0,
+        KEY + 1,
+        KEY | 1 << 32,
+        KEY | 1 << 47,
+        KEY | 1 << 48,
+        KEY | 1 << 56,
+    ] {
         for len in FEW_SIZES {
             refuse_all(&a, &b, (key, 0, len), Refusal::BAD_MKEY);
         }
@@ -56,13 +71,25 @@ fn a_wrong_range_is_refused() {
     let _region = b.expose(&space.slice(LEN, LEN), KEY);
     for len in FEW_SIZES {
         let (size, end) = (len as u64, LEN as u64);
-        for at in [end - size + 1, end, 1 << 32, 1 << 63, size.wrapping_neg(), u64::MAX] {
+        for at in [
+            end - size + 1,
+            end,
+            1 << 32,
+            1 << 63,
+            size.wrapping_neg(),
+            u64::MAX,
+        ] {
             refuse_all(&a, &b, (KEY, at, len), Refusal::BAD_ADDR);
         }
     }
     refuse_all(&a, &b, (KEY, 0, LEN + 1), Refusal::BAD_ADDR);
     // The region's own address means nothing to a peer.
-    refuse_all(&a, &b, (KEY, (space.address() + LEN) as u64, 8), Refusal::BAD_ADDR);
+    refuse_all(
+        &a,
+        &b,
+        (KEY, (space.address() + LEN) as u64, 8),
+        Refusal::BAD_ADDR,
+    );
     space.assert_pattern(1);
     a.assert_works_with(&b);
 }
@@ -77,24 +104,48 @@ fn assert_rights(a: &Node, target: &Buffer, rights: u64) {
     let sink = Buffer::new(target.size());
     attempt(FI_REMOTE_READ, a.read(&sink, KEY));
     sink.assert_pattern(u64::from(rights & FI_REMOTE_READ != 0));
-    attempt(FI_REMOTE_READ, a.atomic(FI_ATOMIC_READ, FI_UINT64, &number(0), KEY).fetch(&number(0)));
-    attempt(FI_REMOTE_READ | FI_REMOTE_WRITE, a.add(0, KEY).fetch(&number(0)));
+    attempt(
+        FI_REMOTE_READ,
+        a.atomic(FI_ATOMIC_READ, FI_UINT64, &number(0), KEY)
+            .fetch(&number(0)),
+    );
+    attempt(
+        FI_REMOTE_READ | FI_REMOTE_WRITE,
+        a.add(0, KEY).fetch(&number(0)),
+    );
     attempt(FI_REMOTE_WRITE, a.add(1, KEY));
-    attempt(FI_REMOTE_WRITE, a.write(&Buffer::patterned(target.size(), 2), KEY));
+    attempt(
+        FI_REMOTE_WRITE,
+        a.write(&Buffer::patterned(target.size(), 2), KEY),
+    );
     target.assert_pattern(if rights & FI_REMOTE_WRITE != 0 { 2 } else { 1 });
 }
 
-const RIGHTS: [u64; 3] = [FI_REMOTE_READ, FI_REMOTE_WRITE, FI_REMOTE_READ | FI_REMOTE_WRITE];
+const RIGHTS: [u64; 3] = [
+    FI_REMOTE_READ,
+    FI_REMOTE_WRITE,
+    FI_REMOTE_READ | FI_REMOTE_WRITE,
+];
 
 fn each_right_of_a_region_is_enforced() {
     let (a, b) = pair();
     for rights in RIGHTS {
         let target = Buffer::patterned(50_000, 1);
-        let _region = b.domain.register(&target).key(KEY).access(rights).open_on(&b).unwrap();
+        let _region = b
+            .domain
+            .register(&target)
+            .key(KEY)
+            .access(rights)
+            .open_on(&b)
+            .unwrap();
         assert_rights(&a, &target, rights);
     }
     let target = Buffer::patterned(8, 1);
-    let local = b.domain.register(&target).key(KEY).access(FI_SEND | FI_RECV | FI_READ | FI_WRITE);
+    let local = b
+        .domain
+        .register(&target)
+        .key(KEY)
+        .access(FI_SEND | FI_RECV | FI_READ | FI_WRITE);
     let _region = local.open_on(&b).unwrap();
     refuse_all(&a, &b, (KEY, 0, 8), Refusal::BAD_MKEY);
     target.assert_pattern(1);
@@ -103,7 +154,9 @@ fn each_right_of_a_region_is_enforced() {
 fn each_right_of_an_endpoint_is_enforced() {
     for rights in RIGHTS {
         let a = Node::open(&Setup::default());
-        let b = Node::open(&Setup::with(|setup| setup.caps = FI_RMA | FI_ATOMIC | rights));
+        let b = Node::open(&Setup::with(|setup| {
+            setup.caps = FI_RMA | FI_ATOMIC | rights
+        }));
         a.meet(&b);
         let target = Buffer::patterned(50_000, 1);
         let _region = b.expose(&target, KEY);
@@ -118,11 +171,17 @@ fn another_job_is_refused() {
     owner.meet(&stranger);
     let (target, sink) = (Buffer::patterned(LEN, 1), Buffer::new(LEN));
     let _region = owner.expose(&target, KEY);
-    let receives = [owner.recv(&sink).post(), owner.recv(&sink).tag(0).ignore(u64::MAX).post()];
+    let receives = [
+        owner.recv(&sink).post(),
+        owner.recv(&sink).tag(0).ignore(u64::MAX).post(),
+    ];
     for len in FEW_SIZES {
         refuse_all(&stranger, &owner, (KEY, 0, len), Refusal::BAD_JOB_ID);
         for tag in TAGS {
-            stranger.send(&Buffer::patterned(len, 2)).tag_if(tag).refused(Refusal::BAD_JOB_ID);
+            stranger
+                .send(&Buffer::patterned(len, 2))
+                .tag_if(tag)
+                .refused(Refusal::BAD_JOB_ID);
         }
     }
     sink.assert_zero();
@@ -164,7 +223,14 @@ fn a_refusal_spares_its_neighbours() {
     for (index, part) in source.chunks(2500).enumerate() {
         let (at, wrong) = (index as u64 * 2500, Buffer::patterned(1 + index * 211, 2));
         good.push(a.write(&part, KEY).at(at).post());
-        bad.push(if index % 2 == 0 { a.write(&wrong, 1) } else { a.read(&wrong, 1) }.post());
+        bad.push(
+            if index % 2 == 0 {
+                a.write(&wrong, 1)
+            } else {
+                a.read(&wrong, 1)
+            }
+            .post(),
+        );
     }
     for (good, bad) in good.iter().zip(&bad) {
         good.done();

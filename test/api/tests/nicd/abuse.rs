@@ -21,25 +21,48 @@ tests! {
 /// Changes a few bytes to small values, so that most of what they lie in still passes the checks.
 fn mutate(random: &mut fastrand::Rng, memory: &Buffer, count: usize) {
     for _ in 0..count {
-        let byte = if random.bool() { random.u8(..8) } else { random.u8(..) };
+        let byte = if random.bool() {
+            random.u8(..8)
+        } else {
+            random.u8(..)
+        };
         memory.tail(random.usize(..memory.size())).set(&[byte]);
     }
 }
 
 fn write_garbage(seed: u64, parent: &Channel) {
     let random = &mut fastrand::Rng::with_seed(seed);
-    let (rogue, node) = Rogue::open(&Setup::with(|setup| (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_FD, false)));
-    let memory = Buffer::new(64 * KIB);
-    let objects = (node.expose(&memory, KEY), Counter::new(&node.domain), node.learn(&node.name()));
-    let requests = [8, 20_000, 64 * KIB].map(|len| memory.slice(0, len)).map(|buffer| {
-        [node.recv(&buffer), node.send(&buffer), node.write(&buffer, KEY), node.read(&buffer, KEY), node.add(1, KEY)]
-    });
-    let ops: Vec<_> = requests.into_iter().flatten().map(|request| request.flags(FI_MORE).post()).collect();
+    let (rogue, node) = Rogue::open(&Setup::with(|setup| {
+        (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_FD, false)
+    }));
+    // The address vector is not among these, so packets go to this NIC only.
+    let (rings, memory) = (rogue.rings(), Buffer::new(64 * KIB));
+    let objects = (
+        node.expose(&memory, KEY),
+        Counter::new(&node.domain),
+        node.learn(&node.name()),
+    );
+    let requests = [8, 20_000, 64 * KIB]
+        .map(|len| memory.slice(0, len))
+        .map(|buffer| {
+            [
+                node.recv(&buffer),
+                node.send(&buffer),
+                node.write(&buffer, KEY),
+                node.read(&buffer, KEY),
+                node.add(1, KEY),
+            ]
+        });
+    let ops: Vec<_> = requests
+        .into_iter()
+        .flatten()
+        .map(|request| request.flags(FI_MORE).post())
+        .collect();
     let doorbells = rogue.bar.slice(PAGE, PAGE);
     match seed % 4 {
-        // Real descriptors, slightly wrong. The address vector stays, so packets go to this NIC only.
+        // Real descriptors, slightly wrong.
         0 | 1 => {
-            for ring in rogue.rings.iter().filter(|ring| ring.size() % (2 * PAGE) != 0) {
+            for ring in rings.iter().filter(|ring| ring.size() % (2 * PAGE) != 0) {
                 mutate(random, &ring.slice(0, 2 * KIB), 12);
             }
             let _ = (node.recv(&memory).try_post(), node.send(&memory).try_post());
@@ -58,7 +81,12 @@ fn write_garbage(seed: u64, parent: &Channel) {
             }
         }
         _ => {
-            for memory in [&doorbells.slice(0, 64), &doorbells, &rogue.admin_queue, &rogue.bar] {
+            for memory in [
+                &doorbells.slice(0, 64),
+                &doorbells,
+                &rogue.admin_queue,
+                &rogue.bar,
+            ] {
                 mutate(random, memory, memory.size() / 8);
                 rogue.wake_nic();
             }
@@ -91,7 +119,8 @@ fn garbage_on_the_socket_harms_only_its_writer() {
     let (before, bystander) = (Holdings::of(&daemon), Bystander::start());
     let vandal = run_as(ALICE, |parent| {
         let connect = || {
-            let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
+            let socket =
+                rustix::net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
             rustix::net::connect(&socket, &SocketAddrUnix::new(&*daemon.socket).unwrap()).unwrap();
             File::from(socket)
         };
@@ -102,14 +131,25 @@ fn garbage_on_the_socket_harms_only_its_writer() {
         for mut connection in [unattached, File::from(rogue::connection())] {
             for _ in 0..2000 {
                 let value = random.u64(..) >> random.u32(..64);
-                let request = [random.u64(..12) | random.u64(..) << 32, value].map(u64::to_ne_bytes).concat();
-                let len = if random.bool() { 16 } else { random.usize(1..1000) };
+                let request = [random.u64(..12) | random.u64(..) << 32, value]
+                    .map(u64::to_ne_bytes)
+                    .concat();
+                let len = if random.bool() {
+                    16
+                } else {
+                    random.usize(1..1000)
+                };
                 connection.write_all(&request.repeat(64)[..len]).unwrap();
                 assert!(connection.read(&mut answer).unwrap() > 0);
             }
         }
         // Requests whose answers nobody reads, until the daemon takes no more.
-        rustix::net::sockopt::set_socket_timeout(&deaf, rustix::net::sockopt::Timeout::Send, Some(5 * wait::SETTLE)).unwrap();
+        rustix::net::sockopt::set_socket_timeout(
+            &deaf,
+            rustix::net::sockopt::Timeout::Send,
+            Some(5 * wait::SETTLE),
+        )
+        .unwrap();
         assert!((0..100_000).any(|_| deaf.write(&[0; 16]).is_err()));
         parent.announce("done");
         parent.receive_away();
@@ -130,7 +170,10 @@ fn a_stopped_client_that_is_flooded_harms_no_other() {
     let (peer, message, word) = (meet_server(&node, &victim), Buffer::new(8 * KIB), number(0));
     victim.stop();
     // Messages fill its buffer space, and writes with remote data its completion queue.
-    let floods = [node.send(&message).inject(), node.write(&word, KEY).data(1).inject()];
+    let floods = [
+        node.send(&message).inject(),
+        node.write(&word, KEY).data(1).inject(),
+    ];
     for flood in floods.map(|request| request.to(peer)) {
         let mut accepted = 0;
         while wait::within(5 * wait::SETTLE, || flood.try_post().ok()).is_some() {
@@ -143,7 +186,9 @@ fn a_stopped_client_that_is_flooded_harms_no_other() {
     assert!(status(&daemon, "RssAnon") * KIB < 64 * MIB);
     victim.kill();
     before.come_back(&daemon);
-    wait::until("its messages to go", || node.domain.statistic("unexpected_bytes") == 0);
+    wait::until("its messages to go", || {
+        node.domain.statistic("unexpected_bytes") == 0
+    });
     node.close().unwrap();
     assert!(node.cq.drain().iter().all(|entry| entry.err != 0));
 }
@@ -152,8 +197,15 @@ fn what_a_dead_flooder_had_queued_is_given_up() {
     let _daemon = Daemon::start(&["--max-buffered", "1M", "--timeout", "1"]);
     let node = Node::open(&Setup::default());
     let flooder = run_as(ALICE, |parent| {
-        let (node, message) = (Node::across(parent, &Setup::default()), Buffer::new(8 * KIB));
-        while wait::within(5 * wait::SETTLE, || node.send(&message).inject().try_post().ok()).is_some() {}
+        let (node, message) = (
+            Node::across(parent, &Setup::default()),
+            Buffer::new(8 * KIB),
+        );
+        while wait::within(5 * wait::SETTLE, || {
+            node.send(&message).inject().try_post().ok()
+        })
+        .is_some()
+        {}
         parent.announce("held back");
         parent.receive_away();
     });
@@ -162,5 +214,7 @@ fn what_a_dead_flooder_had_queued_is_given_up() {
     assert!(node.domain.statistic("pdcs_open") > 0);
     flooder.kill();
     // The receiver never makes room, and the NIC must not try for ever.
-    wait::until("the NIC to give up", || node.domain.statistic("pdc_failures") > 0);
+    wait::until("the NIC to give up", || {
+        node.domain.statistic("pdc_failures") > 0
+    });
 }

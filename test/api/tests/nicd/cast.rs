@@ -1,6 +1,7 @@
 //! The users, jobs and clients that the tests have in common.
 
 use std::fs;
+use std::path::PathBuf;
 
 use uet_api_tests::prelude::*;
 
@@ -90,8 +91,11 @@ impl Bystander {
     }
 }
 
-/// What the daemon holds of the kernel's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// One for each entropy value and each busy route, and one to ask for routes. They belong to no client.
+const MAX_UDP_SOCKETS: usize = 8 + 16 + 1;
+
+/// What the daemon holds of the kernel's for its clients.
+#[derive(Clone, Copy, Debug)]
 pub struct Holdings {
     descriptors: usize,
     threads: usize,
@@ -101,23 +105,49 @@ pub struct Holdings {
 impl Holdings {
     pub fn of(daemon: &Daemon) -> Self {
         let path = |name| format!("/proc/{}/{name}", daemon.pid());
-        let entries = |name| fs::read_dir(path(name)).unwrap().count();
+        let udp = fs::read_to_string(path("net/udp")).unwrap();
+        let inodes = udp
+            .lines()
+            .filter_map(|line| line.split_whitespace().nth(9));
+        let udp: Vec<_> = inodes
+            .map(|inode| PathBuf::from(format!("socket:[{inode}]")))
+            .collect();
+        let targets = fs::read_dir(path("fd"))
+            .unwrap()
+            .flatten()
+            .filter_map(|entry| fs::read_link(entry.path()).ok());
+        let (sockets, others): (Vec<_>, Vec<_>) = targets.partition(|target| udp.contains(target));
+        assert!(
+            sockets.len() <= MAX_UDP_SOCKETS,
+            "{} UDP sockets",
+            sockets.len()
+        );
         let shared_mappings = fs::read_to_string(path("maps"))
             .unwrap()
             .matches("memfd:")
             .count();
         Self {
-            descriptors: entries("fd"),
-            threads: entries("task"),
+            descriptors: others.len(),
+            threads: fs::read_dir(path("task")).unwrap().count(),
             shared_mappings,
         }
     }
 
-    /// Waits until the daemon holds this again.
+    /// Waits until the daemon holds no more than this.
     #[track_caller]
     pub fn come_back(self, daemon: &Daemon) {
-        wait::within(PROMPT, || (Self::of(daemon) == self).then_some(()));
-        assert_eq!(Self::of(daemon), self);
+        let is_level = || {
+            let now = Self::of(daemon);
+            (now.descriptors <= self.descriptors
+                && now.threads <= self.threads
+                && now.shared_mappings <= self.shared_mappings)
+                .then_some(())
+        };
+        assert!(
+            wait::within(PROMPT, is_level).is_some(),
+            "{self:?} became {:?}",
+            Self::of(daemon)
+        );
     }
 }
 

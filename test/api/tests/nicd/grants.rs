@@ -25,10 +25,19 @@ fn an_ungranted_process_gets_the_fallback_job_and_no_other() {
     let ways: [&dyn Fn() -> Option<i32>; 4] = [
         &|| try_domain(&in_job(RED)).err(),
         &|| Node::new(&plain.domain, &on_endpoint).enable().err(),
-        &|| service.domain.register(&number(0)).job(RED).open_on(&service).err(),
+        &|| {
+            service
+                .domain
+                .register(&number(0))
+                .job(RED)
+                .open_on(&service)
+                .err()
+        },
         &|| {
             process::set_env("FI_UET_JOB_ID", "1001");
-            Node::new(&Domain::open(&Setup::default()), &Setup::default()).enable().err()
+            Node::new(&Domain::open(&Setup::default()), &Setup::default())
+                .enable()
+                .err()
         },
     ];
     for ask in ways {
@@ -52,8 +61,14 @@ fn a_grant_to_a_user_is_that_users_alone() {
     let node = Node::open(&Setup::default());
     meet_server(&node, &alice);
     node.write(&number(1), KEY).fails(FI_EACCES);
-    run_as(BOB, |_| assert_eq!(try_domain(&in_job(RED)).err(), Some(FI_EACCES))).finish();
-    assert_eq!(daemon.job("list"), format!("job={RED} user={ALICE} clients=3\n"));
+    run_as(BOB, |_| {
+        assert_eq!(try_domain(&in_job(RED)).err(), Some(FI_EACCES))
+    })
+    .finish();
+    assert_eq!(
+        daemon.job("list"),
+        format!("job={RED} user={ALICE} clients=3\n")
+    );
     assert_eq!(process::printed(daemon.try_job(Some(BOB), "list")), "");
 }
 
@@ -75,7 +90,10 @@ fn a_grant_to_a_process_covers_its_descendants_while_it_lives() {
     root.reached("checked");
     run_as(ALICE, |_| assert!(!has_job(), "a sibling has the job")).finish();
     assert!(!has_job(), "the parent has the job");
-    assert_mentions(&daemon.job("list"), &format!("job={RED} pid={}", root.pid()));
+    assert_mentions(
+        &daemon.job("list"),
+        &format!("job={RED} pid={}", root.pid()),
+    );
     root.announce("stop");
     root.finish();
     assert_eq!(daemon.job("list"), "");
@@ -86,19 +104,30 @@ fn only_root_and_the_daemons_user_may_grant() {
     let daemon = Daemon::start(&[]);
     let grant = format!("add {RED} --user {ALICE}");
     process::printed(daemon.try_job(Some(daemon::OWNER), &grant));
-    for line in [&grant, "add 5 --pid 1", "run 5 -- true", &format!("remove {RED}")] {
+    for line in [
+        &grant,
+        "add 5 --pid 1",
+        "run 5 -- true",
+        &format!("remove {RED}"),
+    ] {
         let refusal = daemon.try_job(Some(ALICE), line);
         assert!(!refusal.status.success(), "{line}");
-        assert_mentions(&String::from_utf8_lossy(&refusal.stderr), "only root and uet-nicd's own user");
+        assert_mentions(
+            &String::from_utf8_lossy(&refusal.stderr),
+            "only root and uet-nicd's own user",
+        );
     }
-    assert_eq!(daemon.job("list"), format!("job={RED} user={ALICE} clients=0\n"));
+    assert_eq!(
+        daemon.job("list"),
+        format!("job={RED} user={ALICE} clients=0\n")
+    );
 }
 
 /// Waits for a message that never comes, and then expects to have lost [`RED`].
 fn await_cut_off(parent: &Channel) {
     let setup = Setup::with(|setup| (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_UNSPEC, false));
     let (node, memory) = (Node::across(parent, &setup), number(0));
-    let _region = node.expose(&memory, KEY);
+    let region = node.expose(&memory, KEY);
     let receive = node.recv(&number(0)).post();
     parent.announce("ready");
     assert_eq!(node.cq.sread(-1).err(), Some(FI_EAVAIL));
@@ -109,6 +138,12 @@ fn await_cut_off(parent: &Channel) {
     assert_eq!(try_domain(&in_job(RED)).err(), Some(FI_EACCES));
     parent.reached("check");
     assert_eq!(memory.word(), 1);
+    assert_eq!(node.cq.read(1).err(), Some(FI_EIO));
+    region
+        .close()
+        .and_then(|()| node.close())
+        .and_then(|()| node.cq.close())
+        .unwrap();
 }
 
 fn removing_a_grant_cuts_the_job_off_at_once() {
@@ -126,7 +161,12 @@ fn removing_a_grant_cuts_the_job_off_at_once() {
     alice.announce("check");
     alice.finish();
     bystander.finish();
-    assert!(!daemon.try_job(None, &format!("remove {RED}")).status.success());
+    assert!(
+        !daemon
+            .try_job(None, &format!("remove {RED}"))
+            .status
+            .success()
+    );
 }
 
 fn removing_one_users_grant_leaves_the_others() {

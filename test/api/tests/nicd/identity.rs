@@ -50,6 +50,7 @@ fn rights_outlast_setuid_and_do_not_grow() {
 fn exec_ends_the_attachment_even_if_the_connection_is_kept() {
     let daemon = Daemon::start(&[]);
     let node = Node::open(&Setup::default());
+    node.learn(&node.name());
     let before = Holdings::of(&daemon);
     for keeps_connection in [false, true] {
         let client = run_as(ALICE, |parent| {
@@ -71,7 +72,9 @@ fn exec_ends_the_attachment_even_if_the_connection_is_kept() {
         wait::until("exec", || fs::read_to_string(&name).unwrap() == "sleep\n");
         node.read(&sink, KEY).to(peer).post().fails_somehow();
         node.write(&sink, KEY).to(peer).post().fails_somehow();
-        wait::until("the endpoint to go", || node.send(&sink).to(peer).post().wait().err != 0);
+        wait::until("the endpoint to go", || {
+            node.send(&sink).to(peer).post().wait().err != 0
+        });
         before.come_back(&daemon);
     }
 }
@@ -82,7 +85,10 @@ fn a_forked_child_gets_nothing_even_if_it_keeps_the_connection() {
     run_as(ALICE, |_| {
         let unattached = usage::descriptors();
         let (a, b) = pair_with(&Setup::with(|setup| setup.cq.wait = FI_WAIT_FD));
-        let held: Vec<_> = usage::descriptors().into_iter().filter(|name| !unattached.contains(name)).collect();
+        let held: Vec<_> = usage::descriptors()
+            .into_iter()
+            .filter(|name| !unattached.contains(name))
+            .collect();
         Process::fork(|_| {
             assert!(rogue::mappings("uet-").is_empty());
             assert!(usage::descriptors().iter().all(|name| !held.contains(name)));
@@ -93,10 +99,15 @@ fn a_forked_child_gets_nothing_even_if_it_keeps_the_connection() {
         let connection = File::from(rogue::connection());
         Process::fork(|_| {
             // The request for a page of ring memory.
-            (&connection).write_all([2, 4096].map(u64::to_ne_bytes).as_flattened()).unwrap();
+            (&connection)
+                .write_all([2, 4096].map(u64::to_ne_bytes).as_flattened())
+                .unwrap();
             let mut answer = [0; 512];
             let len = (&connection).read(&mut answer).unwrap();
-            assert_mentions(&String::from_utf8_lossy(&answer[..len]), "belongs to the process that made it");
+            assert_mentions(
+                &String::from_utf8_lossy(&answer[..len]),
+                "belongs to the process that made it",
+            );
         })
         .finish();
         a.assert_works_with(&b);
@@ -113,7 +124,10 @@ fn a_process_that_cannot_reach_the_daemon_is_told_why() {
     };
     let daemon = Daemon::start(&[]);
     let folder = Path::new(&daemon.socket).parent().unwrap().to_owned();
-    for (mode, words) in [(0o700, "needs access to the socket"), (0o777, "anyone can write to")] {
+    for (mode, words) in [
+        (0o700, "needs access to the socket"),
+        (0o777, "anyone can write to"),
+    ] {
         let client = run_as(ALICE, |parent| {
             parent.announce("ready");
             parent.reached("changed");

@@ -44,7 +44,10 @@ fn two_jobs_have_one_address_and_one_key_and_never_meet() {
             node.write(&number(user.into()), KEY).done();
             node.send(&number(user.into())).done();
             let second = Setup::with(|setup| setup.service = Some("17".into()));
-            assert_eq!(Node::new(&Domain::open(&second), &second).enable(), Err(FI_EADDRINUSE));
+            assert_eq!(
+                Node::new(&Domain::open(&second), &second).enable(),
+                Err(FI_EADDRINUSE)
+            );
         })
         .finish();
     }
@@ -74,10 +77,16 @@ fn a_process_cannot_use_the_local_keys_of_another_in_its_job() {
     let alice = run_as(ALICE, |parent| {
         let domain = Domain::open(&Setup::default());
         memory.set(&SECRET.to_ne_bytes());
-        let region = domain.register(&memory).access(FI_SEND | FI_RECV).open().unwrap();
+        let region = domain
+            .register(&memory)
+            .access(FI_SEND | FI_RECV)
+            .open()
+            .unwrap();
         let token = domain.export(&region, FI_SEND | FI_RECV).unwrap();
         let (import, _) = domain.import(&token, FI_SEND | FI_RECV, 0).unwrap();
-        [region.descriptor(), import.descriptor()].into_iter().for_each(|desc| parent.send_number(desc as u64));
+        [region.descriptor(), import.descriptor()]
+            .into_iter()
+            .for_each(|desc| parent.send_number(desc as u64));
         parent.reached("check");
         assert_eq!(memory.word(), SECRET);
     });
@@ -88,7 +97,12 @@ fn a_process_cannot_use_the_local_keys_of_another_in_its_job() {
         node.learn(&node.name());
         node.write(&memory, KEY).with_descriptor(own).done();
         assert_eq!(sink.word(), 1);
-        assert_eq!(node.write(&offset(0, 8), KEY).with_descriptor(imported).rejection(), FI_EINVAL);
+        assert_eq!(
+            node.write(&offset(0, 8), KEY)
+                .with_descriptor(imported)
+                .rejection(),
+            FI_EINVAL
+        );
 
         let source = Buffer::patterned(MIB, 1);
         let receive = node.recv(&Buffer::new(MIB)).post();
@@ -100,7 +114,7 @@ fn a_process_cannot_use_the_local_keys_of_another_in_its_job() {
         );
         node.write(&memory, KEY).done();
         forged.fails(FI_EFAULT);
-        receive.fails_somehow();
+        receive.assert_pending();
     })
     .finish();
     alice.announce("check");
@@ -108,7 +122,10 @@ fn a_process_cannot_use_the_local_keys_of_another_in_its_job() {
 }
 
 fn inodes() -> Vec<u8> {
-    rogue::mappings("uet-").into_iter().flat_map(|(_, inode)| inode.to_ne_bytes()).collect()
+    rogue::mappings("uet-")
+        .into_iter()
+        .flat_map(|(_, inode)| inode.to_ne_bytes())
+        .collect()
 }
 
 fn a_process_cannot_use_the_rings_or_doorbells_of_another_in_its_job() {
@@ -129,7 +146,11 @@ fn a_process_cannot_use_the_rings_or_doorbells_of_another_in_its_job() {
     let hers = alice.receive();
     run_as(BOB, |_| {
         let (rogue, node) = Rogue::open(&Setup::default());
-        assert!(inodes().chunks(8).all(|his| hers.chunks(8).all(|inode| inode != his)));
+        assert!(
+            inodes()
+                .chunks(8)
+                .all(|his| hers.chunks(8).all(|inode| inode != his))
+        );
         assert!(std::fs::read_dir(format!("/proc/{}/fd", alice.pid())).is_err());
         // Handles count up from 1 over the whole NIC, and hers were made first.
         let (endpoint, region, counter) = (EndpointId(1), RegionId(1), CounterId(1));
@@ -138,13 +159,30 @@ fn a_process_cannot_use_the_rings_or_doorbells_of_another_in_its_job() {
             rogue.command(&DestroyEndpoint { endpoint }),
             rogue.command(&DestroyCq { cq: CqId(1) }),
             rogue.command(&DestroyCounter { counter }),
-            rogue.command(&UpdateCounter { counter, value: 1, ..Default::default() }),
-            rogue.command(&CreateRegion { endpoint, scope: JobScope::ENDPOINT, ..Default::default() }),
+            rogue.command(&UpdateCounter {
+                counter,
+                value: 1,
+                ..Default::default()
+            }),
+            rogue.command(&CreateRegion {
+                endpoint,
+                scope: JobScope::ENDPOINT,
+                ..Default::default()
+            }),
         ];
         assert_eq!(answers.map(Result::err), [Some(Status::BAD_HANDLE); 6]);
         // His own differ from hers in nothing but the owner.
-        assert!(rogue.command(&DestroyEndpoint { endpoint: EndpointId(2) }).is_ok());
-        rogue.bar.slice(PAGE, PAGE).set(&3u32.to_ne_bytes().repeat(PAGE / 4));
+        assert!(
+            rogue
+                .command(&DestroyEndpoint {
+                    endpoint: EndpointId(2)
+                })
+                .is_ok()
+        );
+        rogue
+            .bar
+            .slice(PAGE, PAGE)
+            .set(&3u32.to_ne_bytes().repeat(PAGE / 4));
         rogue.wake_nic();
         rogue::leave(node);
     })
@@ -164,21 +202,33 @@ fn a_job_written_by_hand_is_refused() {
         node.learn(&name);
         node.write(&number(1), KEY).refused(Refusal::BAD_PID);
         // A transmit descriptor takes its job from the address vector entry that it names.
-        let is_victim = |entry: &AvEntry| (entry.address.port, entry.address.pid) == (name.port(), name.pid());
+        let is_victim =
+            |entry: &AvEntry| (entry.address.port, entry.address.pid) == (name.port(), name.pid());
         rogue.edit(is_victim, |entry| entry.job = JobId(RED));
-        for request in [node.write(&number(1), KEY), node.read(&number(0), KEY), node.send(&number(1)).tag(0)] {
+        for request in [
+            node.write(&number(1), KEY),
+            node.read(&number(0), KEY),
+            node.send(&number(1)).tag(0),
+        ] {
             assert_mentions(&request.fails(FI_EACCES).sentence, "has not been granted");
         }
         let (job, endpoint) = (JobId(RED), EndpointId(2));
         let answers = [
             rogue.command(&HoldJob { job }),
             rogue.command(&AddEndpointJob { endpoint, job }),
-            rogue.command(&CreateRegion { job, scope: JobScope::ONE, ..Default::default() }),
+            rogue.command(&CreateRegion {
+                job,
+                scope: JobScope::ONE,
+                ..Default::default()
+            }),
         ];
         assert_eq!(answers.map(Result::err), [Some(Status::JOB_DENIED); 3]);
         assert!(rogue.command(&HoldJob { job: JobId(BLUE) }).is_ok());
         rogue::leave(node);
     })
     .finish();
-    assert_eq!((memory.word(), victim.peek(0).post().wait().err), (0, FI_ENOMSG));
+    assert_eq!(
+        (memory.word(), victim.peek(0).post().wait().err),
+        (0, FI_ENOMSG)
+    );
 }

@@ -20,7 +20,11 @@ tests! {
 fn two_thousand_killed_clients_leave_nothing_behind() {
     let daemon = Daemon::start(&[]);
     let (node, memory) = (Node::open(&Setup::default()), Buffer::new(64 * KIB));
-    let (_region, name, before) = (node.expose(&memory, KEY), node.name(), Holdings::of(&daemon));
+    let (_region, name, before) = (
+        node.expose(&memory, KEY),
+        node.name(),
+        Holdings::of(&daemon),
+    );
     let cycle = |round: u32| {
         let client = run_as([ALICE, BOB][round as usize % 2], |parent| {
             let node = Node::open(&Setup::with(|setup| setup.cq.wait = FI_WAIT_FD));
@@ -44,7 +48,10 @@ fn two_thousand_killed_clients_leave_nothing_behind() {
     let (warm, last) = (memory_after(0..200), memory_after(200..2200));
     eprintln!("{warm} bytes after 200 clients, {last} after 2,000 more, and {before:?}");
     // The NIC remembers each closed connection for a minute, in about 200 bytes.
-    assert!(last < warm + MIB, "the daemon grew from {warm} to {last} bytes");
+    assert!(
+        last < warm + MIB,
+        "the daemon grew from {warm} to {last} bytes"
+    );
     Bystander::start().finish();
 }
 
@@ -53,9 +60,15 @@ fn a_client_killed_midway_leaves_the_others_running() {
     let daemon = Daemon::start(&[]);
     let (node, other) = pair();
     let (before, bystander) = (Holdings::of(&daemon), Bystander::start());
-    let (source, sink) = (Buffer::tiled(&pattern(1, 0, MIB), LEN), Buffer::tiled(&[0; MIB], LEN));
+    let (source, sink) = (
+        Buffer::tiled(&pattern(1, 0, MIB), LEN),
+        Buffer::tiled(&[0; MIB], LEN),
+    );
     let victim = run_as(ALICE, |parent| {
-        let (node, memory) = (Node::across(parent, &Setup::default()), Buffer::tiled(&[0; MIB], LEN));
+        let (node, memory) = (
+            Node::across(parent, &Setup::default()),
+            Buffer::tiled(&[0; MIB], LEN),
+        );
         let _objects = (node.expose(&memory, KEY), node.send(&source).post());
         parent.announce("ready");
         wait::until("the write to start", || memory.word() != 0);
@@ -63,7 +76,11 @@ fn a_client_killed_midway_leaves_the_others_running() {
         parent.receive_away();
     });
     let peer = meet_server(&node, &victim);
-    let ops = [node.recv(&sink).post(), node.write(&source, KEY).to(peer).post(), node.send(&source).to(peer).post()];
+    let ops = [
+        node.recv(&sink).post(),
+        node.write(&source, KEY).to(peer).post(),
+        node.send(&source).to(peer).post(),
+    ];
     wait::until("the message to start", || sink.word() != 0);
     victim.reached("written to");
     victim.kill();
@@ -78,8 +95,14 @@ fn a_client_killed_midway_leaves_the_others_running() {
 /// Has operations of each kind pending, and expects one error for each after `wait` returns.
 fn outlive_the_daemon(parent: &Channel, wait: fn(&Node, &Counter)) {
     let setup = Setup::with(|setup| (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_FD, false));
-    let domain = Domain::open(&Setup { caps: setup.caps | FI_TRIGGER, ..setup.clone() });
-    let (node, counter) = (Node::open_in(&domain, &setup), Counter::open(&domain, FI_CNTR_EVENTS_COMP, FI_WAIT_UNSPEC).unwrap());
+    let domain = Domain::open(&Setup {
+        caps: setup.caps | FI_TRIGGER,
+        ..setup.clone()
+    });
+    let (node, counter) = (
+        Node::open_in(&domain, &setup),
+        Counter::open(&domain, FI_CNTR_EVENTS_COMP, FI_WAIT_UNSPEC).unwrap(),
+    );
     let (memory, _peer) = (Buffer::new(MIB), node.learn(&node.name()));
     let region = node.expose(&memory, KEY);
     let requests = [
@@ -103,7 +126,11 @@ fn outlive_the_daemon(parent: &Channel, wait: fn(&Node, &Counter)) {
     assert_eq!(node.send(&memory).rejection(), FI_EIO);
     assert!(Cq::open(&domain, setup.cq).is_err());
     // The other objects are closed as they are dropped, which must succeed too.
-    region.close().and_then(|()| node.close()).and_then(|()| node.cq.close()).unwrap();
+    region
+        .close()
+        .and_then(|()| node.close())
+        .and_then(|()| node.cq.close())
+        .unwrap();
 }
 
 /// Ends the daemon under clients that wait in every way there is.
@@ -122,16 +149,26 @@ fn end_under_clients(daemon: Daemon, signal: i32) -> std::process::ExitStatus {
     let clients = waits.map(|wait| run_as(ALICE, |parent| outlive_the_daemon(parent, wait)));
     clients.iter().for_each(|client| client.reached("waiting"));
     let streamer = run_as(BOB, |parent| {
-        let ((a, b), memory) = (pair_with(&Setup::with(|setup| setup.cq.pumped = false)), Buffer::new(16 * MIB));
+        let ((a, b), memory) = (
+            pair_with(&Setup::with(|setup| setup.cq.pumped = false)),
+            Buffer::new(16 * MIB),
+        );
         let _region = b.expose(&memory, KEY);
         parent.announce("streaming");
-        while a.write(&memory, KEY).try_post().is_ok_and(|write| write.wait().err == 0) {}
+        while a
+            .write(&memory, KEY)
+            .try_post()
+            .is_ok_and(|write| write.wait().err == 0)
+        {}
         crate::rogue::leave((a, b, _region));
     });
     streamer.reached("streaming");
     wait::settle();
     let (start, status) = (Instant::now(), daemon.end(signal));
-    clients.into_iter().chain([streamer]).for_each(Process::finish);
+    clients
+        .into_iter()
+        .chain([streamer])
+        .for_each(Process::finish);
     assert!(start.elapsed() < PROMPT, "{:?}", start.elapsed());
     status
 }
@@ -176,11 +213,18 @@ fn each_domain_has_its_own_pid_on_the_standard_port() {
     let (a, b) = pair();
     let sibling = Node::open_in(&a.domain, &Setup::default());
     let [a_name, b_name, sibling_name] = [&a, &b, &sibling].map(Node::name);
-    assert_eq!([a_name.fep(), b_name.fep()], ["127.0.0.1:4793".parse().unwrap(); 2]);
+    assert_eq!(
+        [a_name.fep(), b_name.fep()],
+        ["127.0.0.1:4793".parse().unwrap(); 2]
+    );
     assert!(a_name.pid() != b_name.pid() && a_name.pid() == sibling_name.pid());
 
     let server = Node::open(&Setup::with(|setup| setup.service = Some("47592".into())));
-    a.deliver_at(a.av.insert_service("127.0.0.1", "47592").unwrap(), &server, 100);
+    a.deliver_at(
+        a.av.insert_service("127.0.0.1", "47592").unwrap(),
+        &server,
+        100,
+    );
 }
 
 fn an_embedded_nic_talks_to_a_shared_one() {
@@ -191,7 +235,9 @@ fn an_embedded_nic_talks_to_a_shared_one() {
     assert!(shared.name().port() == 4793 && embedded.name().port() != 4793);
     shared.meet(&embedded);
     for (from, to) in [(&shared, &embedded), (&embedded, &shared)] {
-        [0, 8, 20_000, 4 * MIB].into_iter().for_each(|len| from.deliver(to, len));
+        [0, 8, 20_000, 4 * MIB]
+            .into_iter()
+            .for_each(|len| from.deliver(to, len));
         let (memory, sink, old) = (Buffer::new(MIB), Buffer::new(MIB), number(0));
         let _region = to.expose(&memory, KEY);
         from.write(&Buffer::patterned(MIB, 1), KEY).done();

@@ -29,7 +29,9 @@ fn exhaust<T>(words: &str, mut open: impl FnMut(u64) -> Outcome<T>) -> Vec<T> {
 fn endpoints_are_limited() {
     let _daemon = Daemon::start(&["--max-endpoints", "3"]);
     let domain = Domain::open(&Setup::default());
-    let endpoints = exhaust("--max-endpoints", |_| Node::bare_endpoint(&domain, &domain.info()));
+    let endpoints = exhaust("--max-endpoints", |_| {
+        Node::bare_endpoint(&domain, &domain.info())
+    });
     assert_eq!(endpoints.len(), 3);
     Bystander::start().finish();
 }
@@ -37,9 +39,13 @@ fn endpoints_are_limited() {
 fn regions_and_tokens_are_limited() {
     let _daemon = Daemon::start(&["--max-regions", "5"]);
     let node = Node::open(&Setup::default());
-    let regions = exhaust("--max-regions", |key| node.domain.register(&number(0)).key(key).open_on(&node));
+    let regions = exhaust("--max-regions", |key| {
+        node.domain.register(&number(0)).key(key).open_on(&node)
+    });
     let token = node.domain.export(&regions[0], FI_REMOTE_READ).unwrap();
-    let imports = exhaust("--max-regions", |key| node.domain.import(&token, FI_REMOTE_READ, key));
+    let imports = exhaust("--max-regions", |key| {
+        node.domain.import(&token, FI_REMOTE_READ, key)
+    });
     assert_eq!((regions.len(), imports.len()), (5, 4));
     let other = Node::open(&Setup::default());
     other.expose(&number(0), KEY);
@@ -47,30 +53,57 @@ fn regions_and_tokens_are_limited() {
 
 fn queue_memory_is_limited() {
     let _daemon = Daemon::start(&["--max-queue-memory", "16M"]);
-    let (domain, setup) = (Domain::open(&Setup::default()), CqSetup { size: 1 << 15, ..CqSetup::default() });
+    let (domain, setup) = (
+        Domain::open(&Setup::default()),
+        CqSetup {
+            size: 1 << 15,
+            ..CqSetup::default()
+        },
+    );
     let queues = exhaust("--max-queue-memory", |_| Cq::open(&domain, setup));
-    assert!((1..8).contains(&queues.len()), "{} queues of 2 MiB or more", queues.len());
+    assert!(
+        (1..8).contains(&queues.len()),
+        "{} queues of 2 MiB or more",
+        queues.len()
+    );
     Bystander::start().finish();
 }
 
 fn the_domains_of_a_user_are_limited() {
     let _daemon = Daemon::start(&["--max-clients", "4"]);
-    let info = Setup::default().info().unwrap();
+    let (info, bystander) = (Setup::default().info().unwrap(), Bystander::start());
     // A connection that has ended keeps its place for a moment, and fi_domain makes two.
     let open = |_| {
         let attempt = || Domain::with_info(info.clone());
-        wait::within(10 * wait::SETTLE, || attempt().ok().or_else(|| { std::thread::sleep(wait::SETTLE); None })).map_or_else(attempt, Ok)
+        wait::within(10 * wait::SETTLE, || {
+            attempt().ok().or_else(|| {
+                std::thread::sleep(wait::SETTLE);
+                None
+            })
+        })
+        .map_or_else(attempt, Ok)
     };
     let domains = exhaust("--max-clients", open);
     assert_eq!(domains.len(), 4);
-    Bystander::start().finish();
+    bystander.finish();
 }
 
 fn connections_are_limited() {
     let _daemon = Daemon::start(&["--max-connections", "4"]);
-    let (node, domain) = (Node::open(&Setup::default()), Domain::open(&Setup::default()));
+    let (node, domain) = (
+        Node::open(&Setup::default()),
+        Domain::open(&Setup::default()),
+    );
     let peers = [(); 5].map(|()| Node::open_in(&domain, &Setup::default()));
-    let errors = |node: &Node| peers.each_ref().map(|peer| node.send(&number(1)).to(node.learn(&peer.name())).post().wait().err);
+    let errors = |node: &Node| {
+        peers.each_ref().map(|peer| {
+            node.send(&number(1))
+                .to(node.learn(&peer.name()))
+                .post()
+                .wait()
+                .err
+        })
+    };
     assert_eq!(errors(&node), [0, 0, 0, 0, FI_ENOSPC]);
     Bystander::start().finish();
     let successor = Node::open_in(&node.domain, &Setup::default());
@@ -82,9 +115,16 @@ fn buffered_messages_are_limited_and_none_is_lost() {
     const COUNT: u64 = 500;
     const LEN: usize = 16 * KIB;
     let _daemon = Daemon::start(&["--max-buffered", "1M"]);
-    let (a, b) = pair_with(&Setup { order: Setup::ORDERED, ..Setup::default() });
-    let sends: Vec<_> = (0..COUNT).map(|seed| a.send(&Buffer::patterned(LEN, seed)).post()).collect();
-    wait::until("the receiver to hold the sender back", || b.domain.statistic("tx_nacks") > 0);
+    let (a, b) = pair_with(&Setup {
+        order: Setup::ORDERED,
+        ..Setup::default()
+    });
+    let sends: Vec<_> = (0..COUNT)
+        .map(|seed| a.send(&Buffer::patterned(LEN, seed)).post())
+        .collect();
+    wait::until("the receiver to hold the sender back", || {
+        b.domain.statistic("tx_nacks") > 0
+    });
     Bystander::start().finish();
     assert!(b.domain.statistic("unexpected_bytes") <= MIB as u64);
     sends.last().unwrap().assert_pending();

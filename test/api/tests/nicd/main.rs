@@ -2,19 +2,25 @@
 
 use std::process::ExitCode;
 
+mod abuse;
 mod cast;
+mod grants;
+mod identity;
+mod isolation;
+mod lifetime;
+mod limits;
 mod rogue;
+mod tokens;
 
-/// Declares the topics, and collects their tests.
-macro_rules! topics {
-    ($($topic:ident),+) => {
-        $(mod $topic;)+
-
-        fn main() -> ExitCode {
-            let topics = [$($topic::tests()),+];
-            uet_api_tests::runner::main(topics.into_iter().flatten().collect())
-        }
-    };
+fn main() -> ExitCode {
+    let topics = [
+        lifetime::tests(),
+        abuse::tests(),
+        limits::tests(),
+        grants::tests(),
+        identity::tests(),
+        isolation::tests(),
+        tokens::tests(),
+    ];
+    uet_api_tests::runner::main(topics.into_iter().flatten().collect())
 }
-
-topics!(lifetime, abuse, limits, grants, identity, isolation, tokens);

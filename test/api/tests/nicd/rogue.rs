@@ -54,7 +54,6 @@ pub struct Rogue {
     domain: Domain,
     /// The register page, then the doorbell page.
     pub bar: Buffer,
-    pub rings: Vec<Buffer>,
     pub admin_queue: Buffer,
 }
 
@@ -62,23 +61,27 @@ impl Rogue {
     /// The admin queue is known by its first command, so the domain must still be fresh.
     pub fn open(setup: &Setup) -> (Self, Node) {
         let domain = Domain::open(setup);
-        let rings = || mappings("uet-ring").into_iter().map(|(ring, _)| ring);
-        let admin_queue = rings()
+        let admin_queue = mappings("uet-ring")
+            .into_iter()
+            .map(|(ring, _)| ring)
             .find(|ring| load::<AdminSlot>(ring).opcode == AdminOpcode::CREATE_CONTEXT)
             .unwrap();
         let node = Node::open_in(&domain, setup);
-        let rings = rings()
-            .filter(|ring| ring.address() != admin_queue.address())
-            .collect();
         (
             Self {
                 domain,
                 bar: mappings("uet-registers").remove(0).0,
-                rings,
                 admin_queue,
             },
             node,
         )
+    }
+
+    /// Every ring and table but the admin queue.
+    pub fn rings(&self) -> Vec<Buffer> {
+        let all = mappings("uet-ring").into_iter().map(|(ring, _)| ring);
+        all.filter(|ring| ring.address() != self.admin_queue.address())
+            .collect()
     }
 
     pub fn read(&self, register: Register) -> u32 {
@@ -131,9 +134,9 @@ impl Rogue {
                 .find(|&at| T::read_from_prefix(&bytes[at..]).is_ok_and(|(value, _)| pick(&value)))
         };
         let place = self
-            .rings
-            .iter()
-            .find_map(|ring| Some(ring.tail(position(ring)?)))
+            .rings()
+            .into_iter()
+            .find_map(|ring| Some(ring.tail(position(&ring)?)))
             .expect("the entry to change");
         let mut value = load(&place);
         change(&mut value);

@@ -30,7 +30,9 @@ fn a_table_counts_up_and_looks_up() {
     let (a, b) = pair();
     let name = b.name();
     // Enough to make the table grow, and then the one that is real.
-    let mut names: Vec<_> = (1..3000).map(|step| name.with_index((name.index() + step) % 4096)).collect();
+    let mut names: Vec<_> = (1..3000)
+        .map(|step| name.with_index((name.index() + step) % 4096))
+        .collect();
     let c = Node::open(&Setup::default());
     names.push(c.name());
     let mut slots = vec![0; names.len()];
@@ -41,14 +43,27 @@ fn a_table_counts_up_and_looks_up() {
 
     let len = name.0.len();
     assert_eq!(a.av.lookup(0, 64), Ok((name.clone(), len)));
-    assert_eq!(a.av.lookup(3000, 5), Ok((Address(c.name().0[..5].to_vec()), len)));
+    assert_eq!(
+        a.av.lookup(3000, 5),
+        Ok((Address(c.name().0[..5].to_vec()), len))
+    );
     assert_eq!(a.av.lookup(3001, 64), Err(FI_EINVAL));
 
     let (text, needed) = a.av.printable(&name, 128);
     assert!(text.contains(&name.fep().to_string()), "{text}");
-    assert_eq!(a.av.printable(&name, 6), (text[..5].to_owned(), text.len() + 1));
+    assert_eq!(
+        a.av.printable(&name, 6),
+        (text[..5].to_owned(), text.len() + 1)
+    );
     assert_eq!(needed, text.len() + 1);
-    let mut parsed = Info::query(api(1, 17), Some(&text), None, 0, Some(&Setup::default().hints())).unwrap();
+    let mut parsed = Info::query(
+        api(1, 17),
+        Some(&text),
+        None,
+        0,
+        Some(&Setup::default().hints()),
+    )
+    .unwrap();
     assert_eq!(parsed[0].destination(), Some(name));
 }
 
@@ -110,7 +125,9 @@ fn a_million_addresses_are_cheap() {
     let mut slots = [0; 1000];
     // Nothing is ever sent to these.
     for pid in 1000..2000 {
-        let names: Vec<_> = (0..1000).map(|index| name.with_pid(pid).with_index(index)).collect();
+        let names: Vec<_> = (0..1000)
+            .map(|index| name.with_pid(pid).with_index(index))
+            .collect();
         assert_eq!(a.av.insert_into(&names, &mut slots, 0), Ok(1000));
     }
     let each = (usage::resident() - before.0) / 1_000_000;
@@ -129,23 +146,47 @@ fn a_node_and_service_name_an_endpoint() {
     let name = server.name();
     assert_eq!((name.port(), name.pid(), name.index()), (47930, 0, 0));
     let host = name.fep().ip().to_string();
-    let mut found = Info::query(api(1, 17), Some(&host), Some("47930"), 0, Some(&listening.hints())).unwrap();
+    let mut found = Info::query(
+        api(1, 17),
+        Some(&host),
+        Some("47930"),
+        0,
+        Some(&listening.hints()),
+    )
+    .unwrap();
     assert_eq!(found[0].destination(), Some(name));
-    client.deliver_at(client.av.insert_service(&host, "47930").unwrap(), &server, 50_000);
+    client.deliver_at(
+        client.av.insert_service(&host, "47930").unwrap(),
+        &server,
+        50_000,
+    );
     server.deliver_at(server.learn(&client.name()), &client, 50_000);
 
     let second = Domain::open(&listening);
-    assert_eq!(Node::bare_endpoint(&second, &second.info()).err(), Some(FI_EADDRINUSE));
+    assert_eq!(
+        Node::bare_endpoint(&second, &second.info()).err(),
+        Some(FI_EADDRINUSE)
+    );
     assert!(Info::query(api(1, 17), Some(&host), Some("65536"), 0, None).is_err());
 }
 
 fn socket_addresses_work() {
-    let exact = if Variant::current().ipv6 { FI_SOCKADDR_IN6 } else { FI_SOCKADDR_IN };
+    let exact = if Variant::current().ipv6 {
+        FI_SOCKADDR_IN6
+    } else {
+        FI_SOCKADDR_IN
+    };
     for addr_format in [FI_SOCKADDR, exact] {
-        let setup = Setup { addr_format, ..Setup::default() };
+        let setup = Setup {
+            addr_format,
+            ..Setup::default()
+        };
         let a = Node::open(&setup);
         assert_eq!(a.domain.info().raw().addr_format, exact);
-        assert_eq!(a.name().0.len(), if exact == FI_SOCKADDR_IN { 16 } else { 28 });
+        assert_eq!(
+            a.name().0.len(),
+            if exact == FI_SOCKADDR_IN { 16 } else { 28 }
+        );
         for b in [Node::open(&setup), Node::open_in(&a.domain, &setup)] {
             let (address, _) = a.meet(&b);
             a.deliver_at(address, &b, 50_000);
@@ -172,7 +213,11 @@ fn an_unknown_source_can_be_an_error_that_names_it() {
     for len in FEW_SIZES {
         let (client, sink) = (Node::open(&Setup::default()), Buffer::new(len));
         client.learn(&server.name());
-        let sent = client.send(&Buffer::patterned(len, 1)).tag(9).data(DATA).post();
+        let sent = client
+            .send(&Buffer::patterned(len, 1))
+            .tag(9)
+            .data(DATA)
+            .post();
         let entry = server.recv(&sink).tag(9).fails(FI_EADDRNOTAVAIL);
         assert_eq!((entry.len, entry.tag, entry.data), (len, 9, DATA));
         sink.assert_pattern(1);

@@ -19,7 +19,12 @@ tests! {
 /// Makes a system call fail with `errno` in this thread and its future ones. With `level`, only
 /// where its second argument has that value.
 fn forbid(call: libc::c_long, level: Option<i32>, errno: i32) {
-    let step = |code: u32, k: u32, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let step = |code: u32, k: u32, jf| sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
     let load = |offset: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0);
     let unless_equal_skip = |value: u32, steps| step(libc::BPF_JMP | libc::BPF_JEQ, value, steps);
     let mut steps = [
@@ -30,11 +35,18 @@ fn forbid(call: libc::c_long, level: Option<i32>, errno: i32) {
         step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | errno as u32, 0),
         step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
     ];
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    let program = libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr(),
+    };
     // SAFETY: the program outlives the calls.
     let installed = unsafe {
         libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
-            && libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &raw const program) == 0
+            && libc::prctl(
+                libc::PR_SET_SECCOMP,
+                libc::SECCOMP_MODE_FILTER,
+                &raw const program,
+            ) == 0
     };
     if !installed {
         skip("the kernel takes no seccomp filter");
@@ -49,13 +61,21 @@ fn regions_work_where_process_vm_calls_are_forbidden() {
         let (a, b) = pair();
         use_every_operation(&a, &b);
         reach_into_a_hole(&a, &b);
-        assert!(usage::descriptors().iter().any(|name| name.contains("uet-copies")));
+        assert!(
+            usage::descriptors()
+                .iter()
+                .any(|name| name.contains("uet-copies"))
+        );
     }
 }
 
 fn offloads() -> [bool; 2] {
     let capabilities = Capabilities(usage::register(CAPABILITIES));
-    [Capabilities::SEGMENTATION_OFFLOAD, Capabilities::RECEIVE_OFFLOAD].map(|bit| capabilities.contains(bit))
+    [
+        Capabilities::SEGMENTATION_OFFLOAD,
+        Capabilities::RECEIVE_OFFLOAD,
+    ]
+    .map(|bit| capabilities.contains(bit))
 }
 
 fn a_kernel_without_udp_offloads_works() {
@@ -66,7 +86,9 @@ fn a_kernel_without_udp_offloads_works() {
     use_every_operation(&a, &b);
     assert_eq!(offloads(), [false, false]);
     for (packets, batches) in [("tx_packets", "tx_batches"), ("rx_packets", "rx_batches")] {
-        wait::until("the counts to agree", || a.domain.statistic(packets) == a.domain.statistic(batches));
+        wait::until("the counts to agree", || {
+            a.domain.statistic(packets) == a.domain.statistic(batches)
+        });
     }
 }
 
@@ -80,7 +102,15 @@ fn a_route_that_refuses_segmented_sends_works() {
     let on = 1;
     for fd in 3..1024 {
         // SAFETY: the value is valid for its size, and anything but a socket refuses the call.
-        unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_NO_CHECK, (&raw const on).cast(), 4) };
+        unsafe {
+            libc::setsockopt(
+                fd,
+                libc::SOL_SOCKET,
+                libc::SO_NO_CHECK,
+                (&raw const on).cast(),
+                4,
+            )
+        };
     }
     use_every_operation(&node, &node);
     assert_eq!(node.domain.statistic("drop_tx"), 0);
@@ -99,7 +129,11 @@ fn the_link_bit_follows_the_interface() {
     let _node = Node::open(&Setup::default());
     let is_up = || DeviceStatus(usage::register(STATUS)).contains(DeviceStatus::LINK_UP);
     assert!(is_up());
-    for (change, up) in [("set far0 down", false), ("set far0 up", true), ("delete near0", false)] {
+    for (change, up) in [
+        ("set far0 down", false),
+        ("set far0 up", true),
+        ("delete near0", false),
+    ] {
         network::ip(&format!("link {change}"));
         wait::until(change, || is_up() == up);
     }
@@ -124,6 +158,8 @@ fn exit_from_a_signal_handler_ends_the_process() {
     });
     children.iter().for_each(|child| child.reached("polling"));
     wait::settle();
-    children.iter().for_each(|child| child.signal(libc::SIGTERM));
+    children
+        .iter()
+        .for_each(|child| child.signal(libc::SIGTERM));
     children.into_iter().for_each(Process::finish);
 }

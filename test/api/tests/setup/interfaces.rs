@@ -27,7 +27,9 @@ fn make_links() {
          link set uplink0 up
          route add default via 198.51.100.254",
     );
-    ["docker0", "uplink0"].into_iter().for_each(network::wait_for_link);
+    ["docker0", "uplink0"]
+        .into_iter()
+        .for_each(network::wait_for_link);
     network::use_interface("");
 }
 
@@ -50,7 +52,11 @@ fn the_routed_link_comes_first() {
     assert_eq!(domains(toward("172.17.0.9")), ["docker0"]);
     assert_eq!(domains(toward("127.0.0.1")), ["lo"]);
 
-    for (choice, name) in [("docker0", "docker0"), ("172.17.0.1", "docker0"), ("lo", "lo")] {
+    for (choice, name) in [
+        ("docker0", "docker0"),
+        ("172.17.0.1", "docker0"),
+        ("lo", "lo"),
+    ] {
         network::use_interface(choice);
         assert_eq!(domains(survey.matches()), [name]);
     }
@@ -70,8 +76,14 @@ fn the_nic_is_described_truthfully() {
     // A copy must own its own description.
     let mut info = Setup::default().info().unwrap().clone();
     let (name, address, link, bus) = info.nic();
-    assert_eq!((name.as_str(), link.mtu, link.state), ("uplink0", 4321, FI_LINK_UP));
-    assert!(["02:00:00:00:47:93", "198.51.100.1"].contains(&address.as_str()), "{address}");
+    assert_eq!(
+        (name.as_str(), link.mtu, link.state),
+        ("uplink0", 4321, FI_LINK_UP)
+    );
+    assert!(
+        ["02:00:00:00:47:93", "198.51.100.1"].contains(&address.as_str()),
+        "{address}"
+    );
     assert_eq!((link.speed, bus.bus_type), (10_000_000_000, FI_BUS_UNKNOWN));
 }
 
@@ -80,7 +92,16 @@ fn an_unroutable_peer_gives_an_error() {
     network::require_private();
     let (a, b) = pair();
     let hints = Setup::default().hints();
-    assert!(Info::query(api(1, 17), Some("203.0.113.9"), Some("4793"), 0, Some(&hints)).is_err());
+    assert!(
+        Info::query(
+            api(1, 17),
+            Some("203.0.113.9"),
+            Some("4793"),
+            0,
+            Some(&hints)
+        )
+        .is_err()
+    );
     let nowhere = a.av.insert(&b.name().with_ipv4([203, 0, 113, 9]));
     for len in FEW_SIZES {
         a.send(&Buffer::new(len)).to(nowhere).fails(FI_EHOSTUNREACH);

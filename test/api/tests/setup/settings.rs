@@ -22,7 +22,11 @@ fn a_bad_setting_is_named_with_the_accepted_values() {
         ("FI_UET_JOB_ID", &["16777216", "-1", "red"], "16777215"),
         ("FI_UET_ADDRESSING", &["sideways"], "absolute"),
         ("FI_UET_MR_SCOPE", &["global"], "domain"),
-        ("FI_UET_TIMEOUT", &["0", "-3", "soon", "nan", "1e99"], "seconds"),
+        (
+            "FI_UET_TIMEOUT",
+            &["0", "-3", "soon", "nan", "1e99"],
+            "seconds",
+        ),
         ("FI_UET_STATS", &["/no/such/folder/file"], "stderr"),
     ] {
         if name == "FI_UET_IFACE" && !is_embedded() {
@@ -35,7 +39,10 @@ fn a_bad_setting_is_named_with_the_accepted_values() {
             assert!(answer.is_err(), "{name}={value} was accepted");
             let setting = format!("{name}={value}");
             let mut explanations = log.lines().filter_map(|line| line.split_once(&setting));
-            assert!(explanations.any(|(_, rest)| rest.contains(accepted)), "{setting}:\n{log}");
+            assert!(
+                explanations.any(|(_, rest)| rest.contains(accepted)),
+                "{setting}:\n{log}"
+            );
         }
         process::set_env(name, &before);
     }
@@ -48,13 +55,19 @@ fn the_counts_are_written_when_asked() {
         a.deliver(&b, MIB);
     });
     let count = |line: &str, name| -> usize {
-        let value = line.split_whitespace().find_map(|field| field.strip_prefix(name));
+        let value = line
+            .split_whitespace()
+            .find_map(|field| field.strip_prefix(name));
         value.expect(line).parse().unwrap()
     };
     let lines: Vec<_> = printed.lines().collect();
     assert_eq!(lines.len(), 2, "{printed}");
     for name in ["tx_bytes=", "rx_bytes="] {
-        assert_eq!(lines.iter().filter(|line| count(line, name) > MIB).count(), 1, "{printed}");
+        assert_eq!(
+            lines.iter().filter(|line| count(line, name) > MIB).count(),
+            1,
+            "{printed}"
+        );
     }
 }
 
@@ -77,7 +90,9 @@ fn no_signal_handler_is_installed_and_no_signal_taken() {
         HANDLED.store(true, Ordering::SeqCst);
     }
     // The C library keeps two real-time signals for its own threads.
-    let mask = |name| u64::from_str_radix(&usage::field("/proc/self/status", name), 16).unwrap() & !(3 << 31);
+    let mask = |name| {
+        u64::from_str_radix(&usage::field("/proc/self/status", name), 16).unwrap() & !(3 << 31)
+    };
     let dispositions = || ["SigCgt", "SigIgn", "SigBlk"].map(mask);
     library::version();
     let before = dispositions();
@@ -114,13 +129,22 @@ fn fi_getinfo_starts_nothing_and_closing_leaves_nothing() {
     let resident = usage::resident();
     (0..40).for_each(cycle);
     wait::away_until("threads and descriptors to go", || holdings() == before);
-    assert!(usage::resident() < resident + 2 * MIB, "{} bytes became {}", resident, usage::resident());
+    assert!(
+        usage::resident() < resident + 2 * MIB,
+        "{} bytes became {}",
+        resident,
+        usage::resident()
+    );
 }
 
 fn an_idle_process_uses_no_processor_time() {
     let wakeups = || -> u64 {
-        let switches = |thread| usage::field(&format!("{thread}/status"), "voluntary_ctxt_switches");
-        usage::threads().into_iter().map(|thread| switches(thread).parse::<u64>().unwrap()).sum()
+        let switches =
+            |thread| usage::field(&format!("{thread}/status"), "voluntary_ctxt_switches");
+        usage::threads()
+            .into_iter()
+            .map(|thread| switches(thread).parse::<u64>().unwrap())
+            .sum()
     };
     let (a, b) = pair();
     a.assert_works_with(&b);
@@ -129,5 +153,8 @@ fn an_idle_process_uses_no_processor_time() {
     let before = (usage::cpu_time(), wakeups());
     std::thread::sleep(Duration::from_secs(1));
     let (time, wakeups) = (usage::cpu_time() - before.0, wakeups() - before.1);
-    assert!(time < Duration::from_millis(20) && wakeups < 20, "{time:?} in {wakeups} wake-ups");
+    assert!(
+        time < Duration::from_millis(20) && wakeups < 20,
+        "{time:?} in {wakeups} wake-ups"
+    );
 }

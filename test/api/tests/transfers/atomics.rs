@@ -25,15 +25,25 @@ enum Value {
 }
 
 fn is_complex(datatype: u32) -> bool {
-    matches!(datatype, FI_FLOAT_COMPLEX | FI_DOUBLE_COMPLEX | FI_LONG_DOUBLE_COMPLEX)
+    matches!(
+        datatype,
+        FI_FLOAT_COMPLEX | FI_DOUBLE_COMPLEX | FI_LONG_DOUBLE_COMPLEX
+    )
 }
 
 fn is_signed(datatype: u32) -> bool {
-    matches!(datatype, FI_INT8 | FI_INT16 | FI_INT32 | FI_INT64 | FI_INT128)
+    matches!(
+        datatype,
+        FI_INT8 | FI_INT16 | FI_INT32 | FI_INT64 | FI_INT128
+    )
 }
 
 fn is_integer(datatype: u32) -> bool {
-    is_signed(datatype) || matches!(datatype, FI_UINT8 | FI_UINT16 | FI_UINT32 | FI_UINT64 | FI_UINT128)
+    is_signed(datatype)
+        || matches!(
+            datatype,
+            FI_UINT8 | FI_UINT16 | FI_UINT32 | FI_UINT64 | FI_UINT128
+        )
 }
 
 /// The C `long double` of a value that is zero or normal: x87's format, or else binary128.
@@ -52,7 +62,14 @@ fn long_double(value: f64) -> [u8; 16] {
 impl Value {
     fn random(datatype: u32, random: &mut fastrand::Rng) -> Self {
         let unused = 128 - 8 * element_size(datatype).min(16);
-        let bits = [0, 1 << unused, u128::MAX, 1 << 127, random.u128(..), random.u128(..)][random.usize(..6)];
+        let bits = [
+            0,
+            1 << unused,
+            u128::MAX,
+            1 << 127,
+            random.u128(..),
+            random.u128(..),
+        ][random.usize(..6)];
         let mut half = || f64::from(random.i8(-8..=8) * i8::from(random.u8(..4) != 0)) / 2.0;
         match datatype {
             _ if is_signed(datatype) => Self::Signed(bits as i128 >> unused),
@@ -86,7 +103,10 @@ impl Value {
     }
 
     fn is_true(self) -> bool {
-        !matches!(self, Self::Signed(0) | Self::Unsigned(0) | Self::Float(0.0, 0.0))
+        !matches!(
+            self,
+            Self::Signed(0) | Self::Unsigned(0) | Self::Float(0.0, 0.0)
+        )
     }
 }
 
@@ -97,11 +117,15 @@ fn model(op: u32, datatype: u32, target: Value, operand: Value, compare: Value) 
         Value::Float(..) => Value::Float(f64::from(u8::from(value)), 0.0),
         _ => Value::Unsigned(value.into()),
     };
-    let integer = |combine: &dyn Fn(u128, u128) -> u128| Value::Unsigned(combine(target.bits(), operand.bits()));
+    let integer = |combine: &dyn Fn(u128, u128) -> u128| {
+        Value::Unsigned(combine(target.bits(), operand.bits()))
+    };
     match (op, target, operand) {
         (FI_SUM, Value::Float(a, b), Value::Float(c, d)) => Value::Float(a + c, b + d),
         (FI_DIFF, Value::Float(a, b), Value::Float(c, d)) => Value::Float(a - c, b - d),
-        (FI_PROD, Value::Float(a, b), Value::Float(c, d)) if is_complex(datatype) => Value::Float(a * c - b * d, a * d + b * c),
+        (FI_PROD, Value::Float(a, b), Value::Float(c, d)) if is_complex(datatype) => {
+            Value::Float(a * c - b * d, a * d + b * c)
+        }
         (FI_PROD, Value::Float(a, _), Value::Float(c, _)) => Value::Float(a * c, 0.0),
         (FI_SUM, ..) => integer(&u128::wrapping_add),
         (FI_DIFF, ..) => integer(&u128::wrapping_sub),
@@ -130,7 +154,9 @@ fn exists(op: u32, datatype: u32, family: u64) -> bool {
     let compares = (FI_CSWAP..=FI_MSWAP).contains(&op);
     let fits_type = match op {
         FI_BOR | FI_BAND | FI_BXOR | FI_MSWAP => is_integer(datatype),
-        FI_MIN | FI_MAX | FI_CSWAP_LE | FI_CSWAP_LT | FI_CSWAP_GE | FI_CSWAP_GT => !is_complex(datatype),
+        FI_MIN | FI_MAX | FI_CSWAP_LE | FI_CSWAP_LT | FI_CSWAP_GE | FI_CSWAP_GT => {
+            !is_complex(datatype)
+        }
         _ => true,
     };
     fits_type
@@ -142,34 +168,71 @@ fn exists(op: u32, datatype: u32, family: u64) -> bool {
 }
 
 /// Tries one combination on random elements, and checks that `*valid` tells the truth about it.
-fn check(a: &Node, memory: &Buffer, (op, datatype, family): (u32, u32, u64), random: &mut fastrand::Rng) {
+fn check(
+    a: &Node,
+    memory: &Buffer,
+    (op, datatype, family): (u32, u32, u64),
+    random: &mut fastrand::Rng,
+) {
     let case = format!("op {op}, datatype {datatype}, family {family:#x}");
     let (limit, size) = (a.atomic_limit(datatype, op, family), element_size(datatype));
     assert_eq!(limit.is_ok(), exists(op, datatype, family), "{case}");
-    assert_eq!(a.domain.query_atomic(datatype, op, family), limit.map(|count| (count, size)), "{case}");
+    assert_eq!(
+        a.domain.query_atomic(datatype, op, family),
+        limit.map(|count| (count, size)),
+        "{case}"
+    );
     let count = limit.unwrap_or(1).min(24);
     for _ in 0..24 / count {
-        let mut values = || (0..count).map(|_| Value::random(datatype, random)).collect::<Vec<_>>();
+        let mut values = || {
+            (0..count)
+                .map(|_| Value::random(datatype, random))
+                .collect::<Vec<_>>()
+        };
         let (targets, operands, others) = (values(), values(), values());
-        let compares = if random.u8(..3) == 0 { &targets } else { &others };
-        let encode = |values: &[Value]| values.iter().flat_map(|value| value.encode(datatype)).collect::<Vec<_>>();
+        let compares = if random.u8(..3) == 0 {
+            &targets
+        } else {
+            &others
+        };
+        let encode = |values: &[Value]| {
+            values
+                .iter()
+                .flat_map(|value| value.encode(datatype))
+                .collect::<Vec<_>>()
+        };
         let (target, old) = (memory.slice(32, count * size), Buffer::new(count * size));
         memory.fill(0);
         target.set(&encode(&targets));
-        let request = a.atomic(op, datatype, &Buffer::of(&encode(&operands)), KEY).at(32);
+        let request = a
+            .atomic(op, datatype, &Buffer::of(&encode(&operands)), KEY)
+            .at(32);
         let request = match family {
             FI_COMPARE_ATOMIC => request.fetch(&old).compare(&Buffer::of(&encode(compares))),
             FI_FETCH_ATOMIC => request.fetch(&old),
             _ => request,
         };
         if let Err(error) = limit {
-            return assert_eq!((error, request.rejection()), (FI_EOPNOTSUPP, FI_EOPNOTSUPP), "{case}");
+            return assert_eq!(
+                (error, request.rejection()),
+                (FI_EOPNOTSUPP, FI_EOPNOTSUPP),
+                "{case}"
+            );
         }
         let direction = if family == 0 { FI_WRITE } else { FI_READ };
         assert_eq!(request.done().flags, FI_ATOMIC | direction, "{case}");
-        let results: Vec<_> = (0..count).map(|at| model(op, datatype, targets[at], operands[at], compares[at])).collect();
-        assert_eq!(target.bytes(), encode(&results), "{case}: {targets:?} {operands:?} {compares:?}");
-        assert!(family == 0 || old.bytes() == encode(&targets), "{case}: the old value is wrong");
+        let results: Vec<_> = (0..count)
+            .map(|at| model(op, datatype, targets[at], operands[at], compares[at]))
+            .collect();
+        assert_eq!(
+            target.bytes(),
+            encode(&results),
+            "{case}: {targets:?} {operands:?} {compares:?}"
+        );
+        assert!(
+            family == 0 || old.bytes() == encode(&targets),
+            "{case}: the old value is wrong"
+        );
         memory.slice(0, 32).assert_zero();
         memory.tail(32 + count * size).assert_zero();
     }
@@ -205,10 +268,20 @@ fn every_call_form_is_atomic() {
     let (a, b) = pair_with(&Setup::with_caps(FI_FENCE));
     let (target, old) = (Buffer::new(100), number(0));
     let _region = b.expose(&target, KEY);
-    for call @ (form, data) in [(Form::Plain, None), (Form::Vector, None), (Form::Msg, Some(DATA)), (Form::Inject, None)] {
+    for call @ (form, data) in [
+        (Form::Plain, None),
+        (Form::Vector, None),
+        (Form::Msg, Some(DATA)),
+        (Form::Inject, None),
+    ] {
         let operands = buffers_for(form, 100, 7, 1);
         target.fill(0);
-        let op = as_call(a.atomic(FI_SUM, FI_UINT8, &operands[0], KEY), call, &operands).post();
+        let op = as_call(
+            a.atomic(FI_SUM, FI_UINT8, &operands[0], KEY),
+            call,
+            &operands,
+        )
+        .post();
         match form {
             Form::Inject => a.read(&old, KEY).flags(FI_FENCE).done(),
             _ => op.done(),
@@ -216,14 +289,21 @@ fn every_call_form_is_atomic() {
         target.assert_pattern(1);
         if data.is_some() {
             let entry = b.cq.next_remote();
-            assert_eq!((entry.flags, entry.data), (FI_ATOMIC | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, DATA));
+            assert_eq!(
+                (entry.flags, entry.data),
+                (FI_ATOMIC | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, DATA)
+            );
         }
     }
     for form in RECEIVE_FORMS {
         target.set(&40u64.to_ne_bytes());
         a.add(2, KEY).fetch(&old).form(form).done();
         assert_eq!((old.word(), target.word()), (40, 42));
-        a.atomic(FI_CSWAP, FI_UINT64, &number(9), KEY).compare(&number(42)).fetch(&old).form(form).done();
+        a.atomic(FI_CSWAP, FI_UINT64, &number(9), KEY)
+            .compare(&number(42))
+            .fetch(&old)
+            .form(form)
+            .done();
         assert_eq!((old.word(), target.word()), (42, 9));
     }
 }
@@ -237,12 +317,22 @@ fn the_longest_array_is_served() {
         let target = Buffer::new(tried);
         let _region = b.expose(&target, KEY);
         // A packet that ran twice would undo itself.
-        a.atomic(FI_BXOR, datatype, &Buffer::patterned(tried, 1), KEY).done();
+        a.atomic(FI_BXOR, datatype, &Buffer::patterned(tried, 1), KEY)
+            .done();
         target.assert_pattern(1);
-        assert_eq!(a.atomic(FI_BXOR, datatype, &Buffer::new(len + size), KEY).rejection(), FI_EMSGSIZE);
+        assert_eq!(
+            a.atomic(FI_BXOR, datatype, &Buffer::new(len + size), KEY)
+                .rejection(),
+            FI_EMSGSIZE
+        );
 
         let len = (a.atomic_limit(datatype, FI_BXOR, FI_FETCH_ATOMIC).unwrap() + 1) * size;
-        assert_eq!(a.atomic(FI_BXOR, datatype, &Buffer::new(len), KEY).fetch(&Buffer::new(len)).rejection(), FI_EMSGSIZE);
+        assert_eq!(
+            a.atomic(FI_BXOR, datatype, &Buffer::new(len), KEY)
+                .fetch(&Buffer::new(len))
+                .rejection(),
+            FI_EMSGSIZE
+        );
     }
 }
 
@@ -251,7 +341,9 @@ fn contending_atomics_run_exactly_once() {
     let (target, words) = (Node::open(&Setup::default()), Buffer::new(16));
     let _region = target.expose(&words, KEY);
     let initiators = [(); 3].map(|()| Node::open(&Setup::default()));
-    initiators.iter().for_each(|node| _ = node.learn(&target.name()));
+    initiators
+        .iter()
+        .for_each(|node| _ = node.learn(&target.name()));
     let (tickets, one) = (Buffer::new(3 * EACH * 8), number(1));
     let mut ops = Vec::new();
     for (ticket, node) in tickets.chunks(8).zip(initiators.iter().cycle()) {
@@ -274,7 +366,10 @@ fn ordered_atomics_run_in_order() {
     let (target, olds) = (number(0), Buffer::new(500 * 8));
     let _region = b.expose(&target, KEY);
     let step = |(old, value): (Buffer, u64)| {
-        a.atomic(FI_CSWAP, FI_UINT64, &number(value + 1), KEY).compare(&number(value)).fetch(&old).post()
+        a.atomic(FI_CSWAP, FI_UINT64, &number(value + 1), KEY)
+            .compare(&number(value))
+            .fetch(&old)
+            .post()
     };
     let ops: Vec<_> = olds.chunks(8).zip(0..).map(step).collect();
     for ((op, old), value) in ops.iter().zip(olds.chunks(8)).zip(0..) {
@@ -289,6 +384,12 @@ fn a_misaligned_atomic_is_done_or_refused_whole() {
     let target = Buffer::new(2 * PAGE);
     let _region = b.expose(&target, KEY);
     let entry = a.add(u64::MAX, KEY).at(PAGE as u64 - 3).post().wait();
-    assert!(entry.err == 0 || entry.prov_errno == i32::from(Refusal::AMO_UNALIGNED.0), "{entry:?}");
-    assert_eq!(target.tail(PAGE - 3).word(), if entry.err == 0 { u64::MAX } else { 0 });
+    assert!(
+        entry.err == 0 || entry.prov_errno == i32::from(Refusal::AMO_UNALIGNED.0),
+        "{entry:?}"
+    );
+    assert_eq!(
+        target.tail(PAGE - 3).word(),
+        if entry.err == 0 { u64::MAX } else { 0 }
+    );
 }

@@ -20,18 +20,34 @@ tests! {
 }
 
 fn every_format_has_its_fields() {
-    let formats = [FI_CQ_FORMAT_CONTEXT, FI_CQ_FORMAT_MSG, FI_CQ_FORMAT_DATA, FI_CQ_FORMAT_TAGGED];
-    for (format, fields) in formats.into_iter().zip([0, 2, 3, 4]).chain([(FI_CQ_FORMAT_UNSPEC, 0)]) {
+    let formats = [
+        FI_CQ_FORMAT_CONTEXT,
+        FI_CQ_FORMAT_MSG,
+        FI_CQ_FORMAT_DATA,
+        FI_CQ_FORMAT_TAGGED,
+    ];
+    for (format, fields) in formats
+        .into_iter()
+        .zip([0, 2, 3, 4])
+        .chain([(FI_CQ_FORMAT_UNSPEC, 0)])
+    {
         let (a, b) = pair_with(&Setup::with(|setup| setup.cq.format = format));
         let sink = Buffer::new(40 * 100);
         // Many at once, so that one read returns several entries.
         let parts = || sink.chunks(100).zip(1..);
-        let send = |(_, tag)| a.send(&Buffer::patterned(100, tag)).tag(tag).data(DATA).post();
+        let send = |(_, tag)| {
+            a.send(&Buffer::patterned(100, tag))
+                .tag(tag)
+                .data(DATA)
+                .post()
+        };
         let sends: Vec<_> = parts().map(send).collect();
         for send in sends {
             send.done();
         }
-        let receives: Vec<_> = parts().map(|(part, tag)| b.recv(&part).tag(tag).post()).collect();
+        let receives: Vec<_> = parts()
+            .map(|(part, tag)| b.recv(&part).tag(tag).post())
+            .collect();
         for (receive, (part, tag)) in receives.iter().zip(parts()) {
             let entry = receive.done();
             let found = [entry.flags, entry.len as u64, entry.data, entry.tag];
@@ -76,7 +92,10 @@ fn transmits_and_receives_can_have_their_own_queues() {
     let setup = Setup::default();
     let domain = Domain::open(&setup);
     let [tx, rx] = [(); 2].map(|()| Cq::open(&domain, setup.cq).unwrap());
-    let (a, b) = (Node::with_queues(&domain, &setup, &tx, &rx).enabled(), Node::open(&setup));
+    let (a, b) = (
+        Node::with_queues(&domain, &setup, &tx, &rx).enabled(),
+        Node::open(&setup),
+    );
     a.meet(&b);
     a.assert_works_with(&b);
     let _region = a.expose(&Buffer::new(8), KEY);
@@ -98,7 +117,10 @@ fn endpoints_can_share_a_queue() {
         let (source, address) = node.meet(&peer);
         let receive = node.recv(&Buffer::new(8)).post();
         peer.send(&number(1)).to(address).done();
-        assert_eq!((receive.done().source, source), (u64::from(padding), u64::from(padding)));
+        assert_eq!(
+            (receive.done().source, source),
+            (u64::from(padding), u64::from(padding))
+        );
         node.deliver(&peer, 50_000);
     }
 }
@@ -115,9 +137,17 @@ fn selective_completion_reports_only_what_asks() {
     for len in FEW_SIZES {
         for (form, flags) in [(Form::Plain, 0), (Form::Msg, 0), (Form::Msg, FI_COMPLETION)] {
             rounds += 1;
-            let (source, sink, fetched) = (Buffer::patterned(len, rounds), Buffer::new(len), Buffer::new(len));
+            let (source, sink, fetched) = (
+                Buffer::patterned(len, rounds),
+                Buffer::new(len),
+                Buffer::new(len),
+            );
             let post = |request: Request| request.flags(flags).form(form).post();
-            let mut ops = vec![post(b.recv(&sink).tag(1)), post(a.send(&source).tag(1)), post(a.write(&source, KEY))];
+            let mut ops = vec![
+                post(b.recv(&sink).tag(1)),
+                post(a.send(&source).tag(1)),
+                post(a.write(&source, KEY)),
+            ];
             transmitted.reaches(3 * rounds - 1, 0);
             ops.push(post(a.read(&fetched, KEY)));
             transmitted.reaches(3 * rounds, 0);
@@ -173,7 +203,9 @@ fn an_alias_has_its_own_op_flags() {
 
 fn a_small_queue_never_overruns() {
     const COUNT: usize = 1000;
-    let (a, b) = pair_with(&Setup::with(|setup| (setup.cq.size, setup.cq.pumped) = (8, false)));
+    let (a, b) = pair_with(&Setup::with(|setup| {
+        (setup.cq.size, setup.cq.pumped) = (8, false)
+    }));
     let (source, sink) = (Buffer::patterned(COUNT * 64, 1), Buffer::new(COUNT * 64));
     let _region = b.expose(&Buffer::new(8), KEY);
     let read_both = || a.cq.collect() | b.cq.collect();
@@ -191,7 +223,10 @@ fn a_small_queue_never_overruns() {
     // Both NICs now have far more to report than their queues hold.
     std::thread::sleep(wait::SETTLE);
     for op in ops {
-        assert_eq!(wait::value("an entry", || Some(read_both()).and(op.poll())).err, 0);
+        assert_eq!(
+            wait::value("an entry", || Some(read_both()).and(op.poll())).err,
+            0
+        );
     }
     let mut written: Vec<_> = (0..COUNT).map(|_| b.cq.next_remote().data).collect();
     written.sort_unstable();
@@ -202,7 +237,10 @@ fn a_small_queue_never_overruns() {
 fn a_delivered_write_is_visible_to_its_target() {
     const ROUNDS: u64 = 30;
     let target = Process::spawn(|parent| {
-        let (node, memory) = (Node::across(parent, &Setup::default()), Buffer::new(300_001));
+        let (node, memory) = (
+            Node::across(parent, &Setup::default()),
+            Buffer::new(300_001),
+        );
         let _region = node.expose(&memory, KEY);
         for seed in 1..=ROUNDS {
             parent.announce("ready");
@@ -215,7 +253,9 @@ fn a_delivered_write_is_visible_to_its_target() {
     for seed in 1..=ROUNDS {
         let choice = seed as usize % FEW_SIZES.len();
         target.reached("ready");
-        node.write(&Buffer::patterned(FEW_SIZES[choice], seed), KEY).flags(FI_DELIVERY_COMPLETE).done();
+        node.write(&Buffer::patterned(FEW_SIZES[choice], seed), KEY)
+            .flags(FI_DELIVERY_COMPLETE)
+            .done();
         target.send(&vec![0; choice]);
     }
     target.finish();
@@ -224,7 +264,11 @@ fn a_delivered_write_is_visible_to_its_target() {
 fn each_completion_level_keeps_its_promise() {
     let (a, b) = pair();
     for len in FEW_SIZES {
-        for level in [FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE] {
+        for level in [
+            FI_INJECT_COMPLETE,
+            FI_TRANSMIT_COMPLETE,
+            FI_DELIVERY_COMPLETE,
+        ] {
             let (source, sink) = (Buffer::patterned(len, level), Buffer::new(len));
             let receive = b.recv(&sink).tag(1).post();
             a.send(&source).tag(1).flags(level).done();
@@ -235,7 +279,11 @@ fn each_completion_level_keeps_its_promise() {
             receive.done();
             sink.assert_pattern(level);
         }
-        let sent = a.send(&Buffer::patterned(len, 1)).tag(1).flags(FI_MATCH_COMPLETE).post();
+        let sent = a
+            .send(&Buffer::patterned(len, 1))
+            .tag(1)
+            .flags(FI_MATCH_COMPLETE)
+            .post();
         b.await_unexpected(1);
         sent.assert_pending();
         let sink = Buffer::new(len);
@@ -251,9 +299,21 @@ fn only_inject_completion_comes_before_delivery() {
     let _region = b.expose(&Buffer::new(8), KEY);
     relay.drop_if(|_| true);
     let levels = [FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE];
-    let requests = |level| [a.send(&number(1)).flags(level), a.write(&number(1), KEY).flags(level)];
-    let held: Vec<_> = levels.into_iter().flat_map(requests).map(Request::post).collect();
-    a.send(&number(2)).tag(2).flags(FI_INJECT | FI_INJECT_COMPLETE).done();
+    let requests = |level| {
+        [
+            a.send(&number(1)).flags(level),
+            a.write(&number(1), KEY).flags(level),
+        ]
+    };
+    let held: Vec<_> = levels
+        .into_iter()
+        .flat_map(requests)
+        .map(Request::post)
+        .collect();
+    a.send(&number(2))
+        .tag(2)
+        .flags(FI_INJECT | FI_INJECT_COMPLETE)
+        .done();
     a.cq.assert_quiet();
     relay.heal();
     for op in held {
@@ -271,14 +331,19 @@ fn a_fence_waits_for_earlier_operations() {
     let _region = b.expose(&target, KEY);
     for seed in (1..30).step_by(3) {
         let (notice, sink) = (b.recv(&Buffer::new(8)).post(), Buffer::new(LEN));
-        let first = [a.write(&Buffer::patterned(LEN, seed), KEY).post(), a.send(&number(0)).flags(FI_FENCE).post()];
+        let first = [
+            a.write(&Buffer::patterned(LEN, seed), KEY).post(),
+            a.send(&number(0)).flags(FI_FENCE).post(),
+        ];
         notice.done();
         target.assert_pattern(seed);
 
         let second = [
             a.write(&Buffer::patterned(LEN, seed + 1), KEY).post(),
             a.read(&sink, KEY).flags(FI_FENCE).post(),
-            a.write(&Buffer::patterned(LEN, seed + 2), KEY).flags(FI_FENCE).post(),
+            a.write(&Buffer::patterned(LEN, seed + 2), KEY)
+                .flags(FI_FENCE)
+                .post(),
         ];
         for op in first.iter().chain(&second) {
             op.done();

@@ -17,7 +17,14 @@ tests! {
     deferred_work_can_be_cancelled,
 }
 
-const EVENTS: [u64; 6] = [FI_SEND, FI_RECV, FI_READ, FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE];
+const EVENTS: [u64; 6] = [
+    FI_SEND,
+    FI_RECV,
+    FI_READ,
+    FI_WRITE,
+    FI_REMOTE_READ,
+    FI_REMOTE_WRITE,
+];
 
 /// Two nodes, each with a counter for every one of `EVENTS`.
 fn counted_pair() -> [(Node, [Counter; 6]); 2] {
@@ -44,7 +51,8 @@ fn each_counter_counts_its_own_kind() {
     for len in FEW_SIZES {
         let (source, sink) = (Buffer::new(len), Buffer::new(len));
         for (arrival, tag) in situations() {
-            let (sent, received) = arrival.post(a.send(&source).tag_if(tag), &b, b.recv(&sink).tag_if(tag));
+            let (sent, received) =
+                arrival.post(a.send(&source).tag_if(tag), &b, b.recv(&sink).tag_if(tag));
             sent.done();
             received.done();
         }
@@ -57,7 +65,9 @@ fn each_counter_counts_its_own_kind() {
     b.recv(&Buffer::new(8)).done();
     reach(&of_a, [13, 0, 3, 5, 0, 0], [0; 6]);
     reach(&of_b, [0, 13, 0, 0, 3, 5], [0; 6]);
-    a.atomic(FI_ATOMIC_READ, FI_UINT64, &number(0), KEY).fetch(&Buffer::new(8)).done();
+    a.atomic(FI_ATOMIC_READ, FI_UINT64, &number(0), KEY)
+        .fetch(&Buffer::new(8))
+        .done();
     reach(&of_a, [13, 0, 4, 5, 0, 0], [0; 6]);
     reach(&of_b, [0, 13, 0, 0, 4, 5], [0; 6]);
 }
@@ -102,9 +112,18 @@ fn a_trigger_holds_an_operation_back() {
     let (a, b) = pair_with(&Setup::with_caps(FI_TRIGGER));
     let (gate, target) = (Counter::new(&a.domain), Buffer::new(50_008));
     let _region = b.expose(&target, KEY);
-    let (source, received, fetched) = (Buffer::new(50_000), Buffer::new(50_000), Buffer::new(50_000));
+    let (source, received, fetched) = (
+        Buffer::new(50_000),
+        Buffer::new(50_000),
+        Buffer::new(50_000),
+    );
     let receive = b.recv(&received).tag(1).post();
-    let first = [a.send(&source).tag(1), a.write(&source, KEY).at(8), a.add(7, KEY)].map(|request| request.when(&gate, 2).post());
+    let first = [
+        a.send(&source).tag(1),
+        a.write(&source, KEY).at(8),
+        a.add(7, KEY),
+    ]
+    .map(|request| request.when(&gate, 2).post());
     let read = a.read(&fetched, KEY).at(8).when(&gate, 3).post();
     gate.add(1).unwrap();
     a.cq.assert_quiet();
@@ -146,7 +165,11 @@ fn a_peers_write_triggers_a_reply_unattended() {
     let echo = Process::spawn(|parent| {
         let node = Node::across(parent, &Setup::with_caps(FI_TRIGGER | FI_RMA_EVENT));
         let (memory, writes) = (Buffer::new(100_000), Counter::new(&node.domain));
-        let region = node.domain.register(&memory).key(KEY).counted_by(&writes, FI_REMOTE_WRITE);
+        let region = node
+            .domain
+            .register(&memory)
+            .key(KEY)
+            .counted_by(&writes, FI_REMOTE_WRITE);
         let _region = region.open_on(&node).unwrap();
         let reply = node.send(&memory).when(&writes, 2).post();
         parent.announce("armed");
@@ -180,7 +203,8 @@ fn a_waiting_trigger_can_be_cancelled() {
 fn deferred_work_runs_in_a_chain() {
     let [(a, of_a), (b, _)] = counted_pair();
     let [steps, gate, last] = [(); 3].map(|()| Counter::new(&a.domain));
-    let (target, [incoming, fetched, outgoing]) = (Buffer::new(40_008), [(); 3].map(|()| Buffer::new(40_000)));
+    let (target, [incoming, fetched, outgoing]) =
+        (Buffer::new(40_008), [(); 3].map(|()| Buffer::new(40_000)));
     let (_region, old) = (b.expose(&target, KEY), Buffer::new(8));
     let chain = [
         a.recv(&incoming).tag(1),
@@ -195,7 +219,10 @@ fn deferred_work_runs_in_a_chain() {
     }
     Work::change(&a.domain, (&gate, 1), FI_OP_CNTR_ADD, &steps, 1).unwrap();
     Work::change(&a.domain, (&steps, 7), FI_OP_CNTR_SET, &last, 99).unwrap();
-    let ends = [b.send(&Buffer::patterned(40_000, 1)).tag(1).post(), b.recv(&outgoing).post()];
+    let ends = [
+        b.send(&Buffer::patterned(40_000, 1)).tag(1).post(),
+        b.recv(&outgoing).post(),
+    ];
     ends[1].assert_pending();
     gate.add(1).unwrap();
     last.reaches(99, 0);
@@ -213,7 +240,11 @@ fn deferred_work_can_be_cancelled() {
     let (a, b) = pair_with(&Setup::with_caps(FI_TRIGGER));
     let [gate, ended] = [(); 2].map(|()| Counter::new(&a.domain));
     let (doomed, _) = a.send(&number(1)).defer((&gate, 1), &ended).unwrap();
-    let (_, kept) = a.send(&number(2)).flags(FI_COMPLETION).defer((&gate, 1), &ended).unwrap();
+    let (_, kept) = a
+        .send(&number(2))
+        .flags(FI_COMPLETION)
+        .defer((&gate, 1), &ended)
+        .unwrap();
     doomed.cancel().unwrap();
     assert_eq!(doomed.cancel(), Err(FI_ENOENT));
     gate.add(1).unwrap();

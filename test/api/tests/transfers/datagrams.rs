@@ -16,9 +16,15 @@ fn datagram_pair() -> (Node, Node) {
 
 fn every_call_form_sends_a_datagram() {
     let (a, b) = datagram_pair();
-    for (call @ (form, data), receive_form) in TRANSMIT_CALLS.into_iter().zip(RECEIVE_FORMS.into_iter().cycle()) {
+    for (call @ (form, data), receive_form) in TRANSMIT_CALLS
+        .into_iter()
+        .zip(RECEIVE_FORMS.into_iter().cycle())
+    {
         for (len, seed) in [0, 13, 1024].into_iter().zip(1..) {
-            let (sources, sinks) = (buffers_for(form, len, 5, seed), buffers_for(receive_form, len, 9, 0));
+            let (sources, sinks) = (
+                buffers_for(form, len, 5, seed),
+                buffers_for(receive_form, len, 9, 0),
+            );
             let receive = as_call(b.recv(&sinks[0]), (receive_form, None), &sinks).post();
             let send = as_call(a.send(&sources[0]), call, &sources).post();
             let entry = receive.done();

@@ -21,7 +21,10 @@ fn finish(op: &Op, receiver: &Node) -> Completion {
             assert_eq!(entry.err, 0, "{entry:?}");
             return entry;
         }
-        assert!(receiver.domain.statistic("rx_bytes") > before + MIB as u64, "the transfer stalled");
+        assert!(
+            receiver.domain.statistic("rx_bytes") > before + MIB as u64,
+            "the transfer stalled"
+        );
     }
 }
 
@@ -30,7 +33,10 @@ fn the_longest_transfers_arrive_intact() {
         skip("it needs 5 GiB of free memory");
     }
     let (a, b) = pair();
-    let (source, sink) = (Buffer::tiled(&pattern(1, 0, TILE), LONGEST + TILE), Buffer::new(LONGEST));
+    let (source, sink) = (
+        Buffer::tiled(&pattern(1, 0, TILE), LONGEST + TILE),
+        Buffer::new(LONGEST),
+    );
     let _region = a.expose(&source, KEY);
 
     let message = source.slice(0, LONGEST);
@@ -41,7 +47,10 @@ fn the_longest_transfers_arrive_intact() {
 
     // This one also reaches past 2^32 in its region.
     let (len, offset) = ((1 << 31) + 1, (1 << 31) + 77);
-    finish(&b.read(&sink.slice(0, len), KEY).at(offset as u64).post(), &b);
+    finish(
+        &b.read(&sink.slice(0, len), KEY).at(offset as u64).post(),
+        &b,
+    );
     sink.slice(0, len).assert_equals(&source.slice(offset, len));
     sink.slice(len, MIB).assert_equals(&message.slice(len, MIB));
 }
@@ -54,7 +63,12 @@ fn a_longer_transfer_is_turned_down() {
         let whole = space.slice(0, len);
         let halves: Vec<_> = whole.chunks(1 << 31).collect();
         for parts in [&[whole.clone()][..], &halves] {
-            for request in [a.send(&whole), a.send(&whole).tag(1), a.write(&whole, KEY), a.read(&whole, KEY)] {
+            for request in [
+                a.send(&whole),
+                a.send(&whole).tag(1),
+                a.write(&whole, KEY),
+                a.read(&whole, KEY),
+            ] {
                 assert_eq!(request.parts(parts).rejection(), FI_EMSGSIZE);
             }
         }

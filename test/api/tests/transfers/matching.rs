@@ -42,7 +42,9 @@ fn tags_and_wildcards_match_as_a_model_says() {
             // A finished send has its place in match order, on unordered endpoints too.
             a.send(&number(serial)).tag(tag).done();
             unexpected.push((tag, serial));
-            let receive = take_first(&mut posted, |(filter, _, _): &(Filter, Op, Buffer)| filter.matches(tag));
+            let receive = take_first(&mut posted, |(filter, _, _): &(Filter, Op, Buffer)| {
+                filter.matches(tag)
+            });
             receive.map(|receive| (receive, unexpected.pop().unwrap()))
         } else {
             let ignore = [0, 0, spread(random.u64(..8)), u64::MAX][random.usize(..4)];
@@ -87,7 +89,10 @@ fn a_directed_receive_takes_one_source() {
                 let sink = Buffer::new(len);
                 let receive = || receiver.recv(&sink).tag_if(tag);
                 let early = (arrival == Arrival::Expected).then(|| receive().from(source).post());
-                let unwanted = send_early(first.send(&Buffer::patterned(len, 1)).tag_if(tag), &receiver);
+                let unwanted = send_early(
+                    first.send(&Buffer::patterned(len, 1)).tag_if(tag),
+                    &receiver,
+                );
                 let send = wanted.send(&Buffer::patterned(len, 2)).tag_if(tag);
                 let (sent, received) = match early {
                     Some(received) => (send.post(), received),
@@ -124,7 +129,10 @@ fn a_peek_reports_and_leaves_the_message() {
         let sent = a.send(&Buffer::patterned(len, 1)).tag(5).data(DATA).post();
         let first = b.await_unexpected(5);
         for entry in [first, b.peek(0).ignore(0xFF).from(b.peer()).done()] {
-            assert_eq!((entry.len, entry.tag, entry.data, entry.source), (len, 5, DATA, b.peer()));
+            assert_eq!(
+                (entry.len, entry.tag, entry.data, entry.source),
+                (len, 5, DATA, b.peer())
+            );
             assert_eq!(entry.flags, FI_RECV | FI_TAGGED | FI_REMOTE_CQ_DATA);
         }
         b.peek(6).fails(FI_ENOMSG);
@@ -172,7 +180,10 @@ fn a_discard_drops_the_message() {
         for claimed in [false, true] {
             let sent = a.send(&Buffer::patterned(len, 1)).tag(5).post();
             b.await_unexpected(5);
-            let peek = b.peek(5).flags(if claimed { FI_CLAIM } else { FI_DISCARD }).post();
+            let peek = b
+                .peek(5)
+                .flags(if claimed { FI_CLAIM } else { FI_DISCARD })
+                .post();
             assert_eq!(peek.done().len, len);
             if claimed {
                 let untouched = Buffer::new(len);

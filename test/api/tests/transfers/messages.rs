@@ -41,11 +41,18 @@ fn every_call_form_carries_its_data() {
     let (a, b) = pair();
     let mut receive_forms = RECEIVE_FORMS.into_iter().cycle();
     for call @ (form, data) in TRANSMIT_CALLS {
-        let longest = if form == Form::Inject { INJECT_SIZE } else { 100_001 };
+        let longest = if form == Form::Inject {
+            INJECT_SIZE
+        } else {
+            100_001
+        };
         for (len, seed) in [0, 13, 9000, longest].into_iter().zip(1..) {
             for (arrival, tag) in situations() {
                 let receive_form = receive_forms.next().unwrap();
-                let (sources, sinks) = (buffers_for(form, len, 5, seed), buffers_for(receive_form, len, 4097, 0));
+                let (sources, sinks) = (
+                    buffers_for(form, len, 5, seed),
+                    buffers_for(receive_form, len, 4097, 0),
+                );
                 let send = as_call(a.send(&sources[0]).tag_if(tag), call, &sources);
                 let receive = as_call(b.recv(&sinks[0]).tag_if(tag), (receive_form, None), &sinks);
                 let (sent, received) = arrival.post(send, &b, receive);
@@ -85,11 +92,22 @@ fn an_inject_frees_its_buffer_at_once() {
 
 fn a_long_message_is_truncated() {
     let (a, b) = pair();
-    for (len, room) in [(8, 4), (8, 0), (20_000, 9001), (300_000, 0), (300_000, 5), (300_000, 299_999)] {
+    for (len, room) in [
+        (8, 4),
+        (8, 0),
+        (20_000, 9001),
+        (300_000, 0),
+        (300_000, 5),
+        (300_000, 299_999),
+    ] {
         for (arrival, tag) in situations() {
             let (source, space) = (Buffer::patterned(len, 1), Buffer::new(len));
             let sink = space.slice(0, room);
-            let (sent, received) = arrival.post(a.send(&source).tag_if(tag).data(DATA), &b, b.recv(&sink).tag_if(tag));
+            let (sent, received) = arrival.post(
+                a.send(&source).tag_if(tag).data(DATA),
+                &b,
+                b.recv(&sink).tag_if(tag),
+            );
             let entry = received.fails(FI_ETRUNC);
             assert_eq!((entry.len, entry.olen), (room, len - room), "{arrival:?}");
             assert_eq!((entry.tag, entry.data), (tag.unwrap_or(0), DATA));
@@ -141,7 +159,11 @@ fn ordered_sends_match_in_order() {
     for (arrival, tag) in situations() {
         let sinks: Vec<_> = (0..COUNT).map(|_| Buffer::new(70_000)).collect();
         let post = |sink| b.recv(sink).tag_if(tag).post();
-        let early = if arrival == Arrival::Expected { sinks.len() } else { 0 };
+        let early = if arrival == Arrival::Expected {
+            sinks.len()
+        } else {
+            0
+        };
         let mut receives: Vec<_> = sinks[..early].iter().map(post).collect();
         let send = |index| a.send(&mixed_message(index)).tag_if(tag).data(index).post();
         let sends: Vec<_> = (0..COUNT).map(send).collect();
@@ -150,7 +172,10 @@ fn ordered_sends_match_in_order() {
         receives.extend(sinks[early..].iter().map(post));
         for ((receive, sink), index) in receives.iter().zip(&sinks).zip(0..) {
             let entry = receive.done();
-            assert_eq!((entry.data, entry.len), (index, mixed_message(index).size()));
+            assert_eq!(
+                (entry.data, entry.len),
+                (index, mixed_message(index).size())
+            );
             sink.slice(0, entry.len).assert_pattern(index + 1);
         }
         for send in sends {
@@ -180,7 +205,11 @@ fn a_burst_both_ways_arrives_once() {
         sink.assert_pattern(seed);
     }
     for node in [&a, &b] {
-        node.recv(&Buffer::new(70_000)).tag(0).ignore(u64::MAX).post().assert_pending();
+        node.recv(&Buffer::new(70_000))
+            .tag(0)
+            .ignore(u64::MAX)
+            .post()
+            .assert_pending();
     }
 }
 
@@ -203,7 +232,10 @@ fn held_back_doorbells_ring_later() {
 
 fn two_processes_play_ping_pong() {
     let echo = Process::spawn(|parent| {
-        let (node, space) = (Node::across(parent, &Setup::default()), Buffer::new(2 * MIB));
+        let (node, space) = (
+            Node::across(parent, &Setup::default()),
+            Buffer::new(2 * MIB),
+        );
         for _ in sizes() {
             let len = node.recv(&space).done().len;
             node.send(&space.slice(0, len)).done();
@@ -226,11 +258,23 @@ fn bad_calls_are_turned_down() {
     let too_many = vec![byte.clone(); a.domain.info().tx().iov_limit + 1];
     for tag in TAGS {
         assert_eq!(a.send(&long).tag_if(tag).inject().rejection(), FI_EMSGSIZE);
-        assert_eq!(a.send(&long).tag_if(tag).flags(FI_INJECT).rejection(), FI_EMSGSIZE);
-        assert_eq!(a.send(&byte).tag_if(tag).parts(&too_many).rejection(), FI_EINVAL);
-        assert_eq!(a.recv(&byte).tag_if(tag).parts(&too_many).rejection(), FI_EINVAL);
+        assert_eq!(
+            a.send(&long).tag_if(tag).flags(FI_INJECT).rejection(),
+            FI_EMSGSIZE
+        );
+        assert_eq!(
+            a.send(&byte).tag_if(tag).parts(&too_many).rejection(),
+            FI_EINVAL
+        );
+        assert_eq!(
+            a.recv(&byte).tag_if(tag).parts(&too_many).rejection(),
+            FI_EINVAL
+        );
         for stranger in [77, 1 << 40, FI_ADDR_UNSPEC] {
-            assert_eq!(a.send(&byte).tag_if(tag).to(stranger).rejection(), FI_EINVAL);
+            assert_eq!(
+                a.send(&byte).tag_if(tag).to(stranger).rejection(),
+                FI_EINVAL
+            );
         }
     }
     assert_eq!(a.write(&long, KEY).inject().rejection(), FI_EMSGSIZE);

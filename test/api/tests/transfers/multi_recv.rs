@@ -39,7 +39,9 @@ fn read_until_released(receive: &Op, buffer: &Buffer) -> Vec<Completion> {
         }
         if released {
             // Checked again now, in case one message was placed over another.
-            messages.iter().for_each(|entry| placed(buffer, entry).assert_pattern(entry.data));
+            messages
+                .iter()
+                .for_each(|entry| placed(buffer, entry).assert_pattern(entry.data));
             return messages;
         }
     }
@@ -51,7 +53,11 @@ fn messages_fill_one_buffer_after_another() {
     let (a, b) = pair_with_minimum(LEN);
     for arrival in ARRIVALS {
         let buffers = [(); 3].map(|()| Buffer::new(EACH as usize * LEN + LEN / 2));
-        let post = || buffers.each_ref().map(|buffer| b.recv(buffer).flags(FI_MULTI_RECV).post());
+        let post = || {
+            buffers
+                .each_ref()
+                .map(|buffer| b.recv(buffer).flags(FI_MULTI_RECV).post())
+        };
         let early = (arrival == Arrival::Expected).then(post);
         for seed in 1..=3 * EACH {
             a.send(&Buffer::patterned(LEN, seed)).data(seed).done();
@@ -60,7 +66,11 @@ fn messages_fill_one_buffer_after_another() {
         for (receive, buffer) in early.unwrap_or_else(post).iter().zip(&buffers) {
             let messages = read_until_released(receive, buffer);
             assert_eq!(messages.len() as u64, EACH);
-            assert!(messages.iter().all(|entry| entry.len == LEN && entry.source == b.peer()));
+            assert!(
+                messages
+                    .iter()
+                    .all(|entry| entry.len == LEN && entry.source == b.peer())
+            );
             seeds.extend(messages.iter().map(|entry| entry.data));
         }
         assert_eq!(seeds, (1..=3 * EACH).collect::<Vec<_>>());
@@ -77,10 +87,17 @@ fn the_release_comes_after_every_message() {
         let early = (arrival == Arrival::Expected).then(post);
         let send = |(len, seed)| {
             let send = a.send(&Buffer::patterned(len, seed)).data(seed);
-            if early.is_some() { send.post() } else { send_early(send, &b) }
+            if early.is_some() {
+                send.post()
+            } else {
+                send_early(send, &b)
+            }
         };
         let sends: Vec<_> = lens.into_iter().zip(1..).map(send).collect();
-        assert_eq!(read_until_released(&early.unwrap_or_else(post), &buffer).len(), lens.len());
+        assert_eq!(
+            read_until_released(&early.unwrap_or_else(post), &buffer).len(),
+            lens.len()
+        );
         for send in sends {
             send.done();
         }

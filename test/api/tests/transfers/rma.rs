@@ -22,13 +22,19 @@ fn every_size_is_written_and_read() {
     for (len, seed) in sizes().zip(1..) {
         let (target, sink) = (Buffer::new(OFFSET + len), Buffer::new(len));
         let _region = b.expose(&target, KEY);
-        let written = a.write(&Buffer::patterned(len, seed), KEY).at(OFFSET as u64).done();
+        let written = a
+            .write(&Buffer::patterned(len, seed), KEY)
+            .at(OFFSET as u64)
+            .done();
         assert_eq!(written.flags, FI_RMA | FI_WRITE);
         target.slice(0, OFFSET).assert_zero();
         target.tail(OFFSET).assert_pattern(seed);
 
         target.tail(OFFSET).fill(seed + 100);
-        assert_eq!(a.read(&sink, KEY).at(OFFSET as u64).done().flags, FI_RMA | FI_READ);
+        assert_eq!(
+            a.read(&sink, KEY).at(OFFSET as u64).done().flags,
+            FI_RMA | FI_READ
+        );
         sink.assert_pattern(seed + 100);
     }
     b.cq.assert_quiet();
@@ -37,7 +43,11 @@ fn every_size_is_written_and_read() {
 fn every_call_form_writes() {
     let (a, b) = pair();
     for call @ (form, data) in TRANSMIT_CALLS {
-        let longest = if form == Form::Inject { INJECT_SIZE } else { 100_001 };
+        let longest = if form == Form::Inject {
+            INJECT_SIZE
+        } else {
+            100_001
+        };
         for (len, seed) in [0, 13, 9000, longest].into_iter().zip(1..) {
             let target = Buffer::new(OFFSET + len + 10);
             let (_region, place) = (b.expose(&target, KEY), target.slice(OFFSET, len));
@@ -72,7 +82,12 @@ fn every_call_form_reads() {
     for form in RECEIVE_FORMS {
         for len in [0, 13, 16, 17, 9000, 100_001] {
             let sinks = buffers_for(form, len, 7, 0);
-            as_call(a.read(&sinks[0], KEY).at(OFFSET as u64), (form, None), &sinks).done();
+            as_call(
+                a.read(&sinks[0], KEY).at(OFFSET as u64),
+                (form, None),
+                &sinks,
+            )
+            .done();
             gathered(&sinks).assert_bytes(&pattern(1, OFFSET, len));
         }
     }
@@ -87,7 +102,13 @@ fn many_accesses_are_in_flight_at_once() {
     let sides = [(&a, &b), (&b, &a)].map(|(initiator, target)| {
         let (written, readable) = (Buffer::new(LEN), Buffer::patterned(LEN, 2));
         let regions = [target.expose(&written, 1), target.expose(&readable, 2)];
-        (initiator, Buffer::patterned(LEN, 1), written, Buffer::new(LEN), regions)
+        (
+            initiator,
+            Buffer::patterned(LEN, 1),
+            written,
+            Buffer::new(LEN),
+            regions,
+        )
     });
     let mut at = 0;
     while at < LEN {
@@ -111,7 +132,10 @@ fn many_accesses_are_in_flight_at_once() {
 fn ordered_accesses_take_effect_in_order() {
     let (a, b) = pair();
     let limits = *a.domain.info().ep();
-    let len = limits.max_order_waw_size.min(limits.max_order_raw_size).min(30_000);
+    let len = limits
+        .max_order_waw_size
+        .min(limits.max_order_raw_size)
+        .min(30_000);
     assert!(len >= 8, "ordering is offered for no data");
     let target = Buffer::new(len);
     let _region = b.expose(&target, KEY);

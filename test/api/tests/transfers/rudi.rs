@@ -25,7 +25,9 @@ const ALLOWANCE: usize = 64 * KIB;
 /// The flags of a RUDI request.
 fn rudi_request(packet: &Packet) -> Option<Flags> {
     match Header::parse(packet.payload()) {
-        Ok((Header::Rudi(rudi), _)) if rudi.prologue.kind() == PacketType::RUDI_REQ => Some(rudi.prologue.flags()),
+        Ok((Header::Rudi(rudi), _)) if rudi.prologue.kind() == PacketType::RUDI_REQ => {
+            Some(rudi.prologue.flags())
+        }
         _ => None,
     }
 }
@@ -61,7 +63,9 @@ fn every_size_arrives() {
     let (source, target) = (Buffer::patterned(MIB, 2), Buffer::new(MIB));
     let _region = b.expose(&target, SAFE);
     let parts = source.chunks(2 * KIB).zip((0..).step_by(2 * KIB));
-    let writes: Vec<_> = parts.map(|(part, at)| a.write(&part, SAFE).at(at).post()).collect();
+    let writes: Vec<_> = parts
+        .map(|(part, at)| a.write(&part, SAFE).at(at).post())
+        .collect();
     writes.iter().for_each(|write| _ = write.done());
     target.assert_pattern(2);
 }
@@ -101,10 +105,18 @@ fn only_the_lost_packet_is_resent() {
 
 fn a_peer_without_rudi_is_reached_on_a_pdc() {
     static DROPPED: AtomicU32 = AtomicU32::new(0);
-    Relay::jumbo().drop_if(|packet| rudi_request(packet).inspect(|_| _ = DROPPED.fetch_add(1, SeqCst)).is_some());
+    Relay::jumbo().drop_if(|packet| {
+        rudi_request(packet)
+            .inspect(|_| _ = DROPPED.fetch_add(1, SeqCst))
+            .is_some()
+    });
     let (a, b) = pair();
     (8..20).for_each(|len| write_and_read(&a, &b, len));
-    assert_eq!(DROPPED.load(SeqCst), 2, "RUDI is tried twice, and then no more");
+    assert_eq!(
+        DROPPED.load(SeqCst),
+        2,
+        "RUDI is tried twice, and then no more"
+    );
 }
 
 fn injected_writes_outlive_their_endpoint() {
@@ -119,11 +131,16 @@ fn injected_writes_outlive_their_endpoint() {
 fn errors_name_their_cause() {
     network::require_private();
     let ((a, b), memory, local) = (pair(), Buffer::new(PAGE), Buffer::new(PAGE));
-    let read_only = b.domain.register(&memory).key(SAFE + 1).access(FI_REMOTE_READ);
+    let read_only = b
+        .domain
+        .register(&memory)
+        .key(SAFE + 1)
+        .access(FI_REMOTE_READ);
     let _regions = [b.expose(&memory, SAFE), read_only.open_on(&b).unwrap()];
     a.write(&number(1), SAFE + 1).refused(Refusal::OP_VIOLATION);
     a.read(&number(1), SAFE + 2).refused(Refusal::BAD_MKEY);
-    a.write(&Buffer::patterned(20_000, 1), SAFE).refused(Refusal::BAD_ADDR);
+    a.write(&Buffer::patterned(20_000, 1), SAFE)
+        .refused(Refusal::BAD_ADDR);
     memory.assert_zero();
     for missing in [&memory, &local] {
         missing.protect(libc::PROT_NONE);
@@ -144,7 +161,9 @@ fn the_target_counts_atomics_but_no_read_or_write() {
     let (a, b) = (Node::open(&setup), Node::new(&Domain::open(&setup), &setup));
     let (accesses, b) = (b.count(FI_REMOTE_WRITE | FI_REMOTE_READ), b.enabled());
     a.meet(&b);
-    [8, MIB].into_iter().for_each(|len| write_and_read(&a, &b, len));
+    [8, MIB]
+        .into_iter()
+        .for_each(|len| write_and_read(&a, &b, len));
     let _region = b.expose(&number(0), SAFE);
     a.add(1, SAFE).done();
     accesses.reaches(1, 0);

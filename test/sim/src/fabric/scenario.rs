@@ -138,10 +138,11 @@ pub const SCENARIOS: &[Scenario] = {
             Permutation,
             Published(1443.4),
         ),
-        // Twice the time that the three links left need for a pod's four flows.
+        // Twice the time that the three links left need for a pod's four flows (470 us), and
+        // eight probes to find a route for the acknowledgements.
         Scenario {
             flaw: failure,
-            ..on(small, "dead-link", Permutation, Limit(470.0))
+            ..on(small, "dead-link", Permutation, Limit(470.0 + 8.0 * 43.0))
         },
         // The limit of `incast-15`.
         Scenario {

@@ -1,0 +1,20 @@
+//! Dead peers, floods, narrow paths and bad packets.
+
+mod damage;
+mod packets;
+mod paths;
+mod peers;
+mod pressure;
+mod teardown;
+
+pub fn tests() -> Vec<uet_api_tests::runner::Test> {
+    let topics = [
+        peers::tests(),
+        pressure::tests(),
+        teardown::tests(),
+        paths::tests(),
+        packets::tests(),
+        damage::tests(),
+    ];
+    topics.into_iter().flatten().collect()
+}

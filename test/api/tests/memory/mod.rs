@@ -1,0 +1,20 @@
+//! Regions, keys and jobs.
+
+mod accelerator;
+mod jobs;
+mod lifetime;
+mod model;
+mod refusals;
+mod regions;
+
+pub fn tests() -> Vec<uet_api_tests::runner::Test> {
+    let topics = [
+        model::tests(),
+        refusals::tests(),
+        regions::tests(),
+        jobs::tests(),
+        lifetime::tests(),
+        accelerator::tests(),
+    ];
+    topics.into_iter().flatten().collect()
+}

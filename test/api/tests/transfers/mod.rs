@@ -1,0 +1,28 @@
+//! Every kind of transfer, with its data checked.
+
+mod atomics;
+mod completions;
+mod counters;
+mod datagrams;
+mod huge;
+mod matching;
+mod messages;
+mod multi_recv;
+mod rma;
+mod rudi;
+
+pub fn tests() -> Vec<uet_api_tests::runner::Test> {
+    let topics = [
+        huge::tests(),
+        messages::tests(),
+        matching::tests(),
+        multi_recv::tests(),
+        rma::tests(),
+        rudi::tests(),
+        atomics::tests(),
+        completions::tests(),
+        counters::tests(),
+        datagrams::tests(),
+    ];
+    topics.into_iter().flatten().collect()
+}
