@@ -37,7 +37,8 @@ impl Fabric {
     pub const SOCKETS: Self = Self {
         link_rate: 12_500_000_000,
         round_trip: Duration::from_micros(12),
-        longest_round_trip: Duration::from_secs(1),
+        // A sender that joins a full queue must not take it for distance, or it would never yield.
+        longest_round_trip: Duration::from_millis(1),
         host_delay: Duration::from_micros(250),
         ack_delay: Duration::from_micros(250),
         resend_timeout: Duration::from_millis(10),
@@ -71,6 +72,11 @@ impl Fabric {
             arrival.source.set_port(port);
         }
         arrival
+    }
+
+    /// Whether the path's length is given, rather than left to be measured.
+    pub(crate) fn is_known(&self) -> bool {
+        self.longest_round_trip == self.round_trip
     }
 
     /// What the link carries in `span`.

@@ -21,6 +21,10 @@ const UNIT_PER_BYTE: f32 = 4096.0 / 150_000.0;
 const PROPORTIONAL_STEP: f32 = 4.0;
 const FAIR_STEP: f32 = 5.0;
 const STEADY_STEP: f32 = 0.15;
+/// Where the path is not known, the first samples may come through a queue that others filled.
+/// So only this share of the shortest round trip adds to the target, and the steps are modest.
+const MEASURED_SHARE: f32 = 0.125;
+const MEASURED_FAIR_STEP: f32 = 4096.0;
 /// Growth for each byte acknowledged while there is no queue at all (fi_scale).
 const FAST_GAIN: f32 = 0.25 / 4096.0;
 /// A delay below this share of the target counts as no queue.
@@ -46,6 +50,8 @@ struct Scale {
     /// The queueing delay to aim for.
     target: f32,
     unit: f32,
+    /// Growth in a round trip at the target.
+    fair_step: f32,
     min_window: f32,
     max_window: f32,
 }
@@ -54,13 +60,18 @@ impl Scale {
     fn new(config: &Config, base_rtt: Duration) -> Self {
         let (fabric, limit) = (&config.fabric, config.max_window as f32);
         let base_rtt = base_rtt.min(fabric.longest_round_trip);
-        let round_trip = base_rtt.max(fabric.round_trip);
+        let unforeseen = nanos(base_rtt.saturating_sub(fabric.round_trip));
+        let unit = UNIT_PER_BYTE * fabric.bytes_in(fabric.round_trip).min(limit / MAX_WINDOW);
         let share = if fabric.trims { 0.75 } else { 1.0 };
         let min_window = ((fabric.burst / 2).max(STANDARD_PACKET) as f32).min(limit);
         Self {
             base_rtt: nanos(base_rtt),
-            target: share * nanos(round_trip) + nanos(fabric.host_delay),
-            unit: UNIT_PER_BYTE * fabric.bytes_in(round_trip).min(limit / MAX_WINDOW),
+            target: share * nanos(fabric.round_trip) + MEASURED_SHARE * unforeseen + nanos(fabric.host_delay),
+            unit,
+            fair_step: match fabric.is_known() {
+                true => FAIR_STEP * unit,
+                false => MEASURED_FAIR_STEP,
+            },
             min_window,
             max_window: (MAX_WINDOW * fabric.bytes_in(base_rtt + fabric.host_delay))
                 .clamp(min_window, limit),
@@ -240,7 +251,9 @@ impl Congestion {
     }
 
     fn increase(&mut self, now: Instant, bytes: f32) {
-        let Scale { target, unit, .. } = self.scale;
+        let target = self.scale.target;
+        // A window that has grown past the configured path measures a longer one.
+        let unit = self.scale.unit.max(UNIT_PER_BYTE * self.window / MAX_WINDOW);
         self.calm = if self.delay < CALM_DELAY * target {
             self.calm + bytes
         } else {
@@ -254,7 +267,7 @@ impl Congestion {
         } else if self.delay < target {
             self.earned += PROPORTIONAL_STEP * unit * bytes * (1.0 - self.delay / target);
         } else {
-            self.earned += FAIR_STEP * unit * bytes;
+            self.earned += self.scale.fair_step * bytes;
         }
         self.received += bytes;
         let period_over = self.scale.round_after(self.adjusted_at) < now;
@@ -263,7 +276,7 @@ impl Congestion {
             self.received = 0.0;
         }
         if period_over {
-            window += STEADY_STEP * unit;
+            window += self.scale.fair_step * (STEADY_STEP / FAIR_STEP);
             self.adjusted_at = now;
         }
         self.set_window(window);
