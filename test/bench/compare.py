@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import table
-from rows import BARE, KIB, MIB, PROVIDERS, ROWS, UET, Link, Row, Samples
+from rows import BARE, KIB, MIB, PROVIDERS, ROWS, SHARED, UET, Link, Row, Samples
 from runners import RunError, Runner, set_link, split_provider
 
 
@@ -89,7 +89,8 @@ def method(runner: Runner, repeats: int) -> str:
     return (
         f"Medians of {repeats} interleaved runs of {client}, over veth at MTU 9000 unless stated.\n"
         f"Cores {runner.cpus[0]} and {runner.cpus[1]} of {model[1] if model else platform.machine()}, "
-        f"Linux {platform.release()}. '{BARE}' is a UDP socket with no protocol.\n\n"
+        f"Linux {platform.release()}. '{BARE}' is a UDP socket with no protocol.\n"
+        f"'{BARE}' and '{SHARED}' always use the project's client.\n\n"
     )
 
 

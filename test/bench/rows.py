@@ -9,7 +9,9 @@ SWEEP = (8, 64, 512, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB)
 UET = "uet"
 BARE = "bare"
 RXD = "udp;ofi_rxd"
-PROVIDERS = (UET, "tcp", "tcp;ofi_rxm", RXD, BARE)
+# uet through uet-nicd, which runs on the same core as its client.
+SHARED = "uet-shared"
+PROVIDERS = (UET, SHARED, "tcp", "tcp;ofi_rxm", RXD, BARE)
 
 # Seconds per message, one for each repeat, by row name, size and provider. None is a failed run.
 Samples = dict[tuple[str, int, str], list[float | None]]
@@ -50,6 +52,8 @@ class Row:
     def suits(self, provider: str) -> bool:
         if provider == BARE:
             return self.test in ("pingpong", "stream") and not self.link.loss_percent
+        if provider == SHARED and self.link != Link():
+            return False
         return not (self.imb and provider not in (UET, self.baseline))
 
 

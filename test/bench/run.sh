@@ -22,6 +22,11 @@ isolated || die "the benchmark needs network namespaces; run it as root"
 compile bench-fabric bench/main.c bench/fabric.c -lfabric
 compile bench-socket bench/main.c bench/socket.c
 
+# Each host's daemon shares a core with its client, and sleeps while others are measured.
+read -ra cores < <("${python[0]}" -c 'import os; print(*sorted(os.sched_getaffinity(0)))')
+start_nicd a taskset -c "${cores[0]}"
+start_nicd b taskset -c "${cores[1]:-${cores[0]}}"
+
 unset FI_PROVIDER
 export FI_UET_IFACE=$LINK FI_TCP_IFACE=$LINK FI_UDP_IFACE=$LINK
 export ROOT TARGET PROGRAMS HOST_A HOST_B

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rows import BARE, MIB, Link, Row
+from rows import BARE, MIB, SHARED, UET, Link, Row
 
 # The same as the project's client uses.
 MAX_WINDOW = 64
@@ -91,7 +91,7 @@ class Runner:
     def run(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
         if row.imb:
             times = self.imb(row, provider, sizes)
-        elif self.fabtests and provider != BARE:
+        elif self.fabtests and provider not in (BARE, SHARED):
             if (row.name, provider) not in self.estimates:
                 self.estimates[row.name, provider] = self.client(row, provider, sizes)
             times = {size: self.fabtest(self.fabtests, row, provider, size) for size in sizes}
@@ -109,12 +109,14 @@ class Runner:
         """The start of a command line: a host, its core, and the provider's environment."""
         libraries = libraries or Path(os.environ["UET_TEST_LIBFABRIC2"]).parent
         place: list[object] = ["ip", "netns", "exec", host, "taskset", "-c", self.cpus["ab".index(host)]]
-        return [*place, "env", f"LD_LIBRARY_PATH={libraries}", *split_provider(provider)[1]]
+        device = [f"FI_UET_DEVICE=/run/{host}/nicd.sock"] if provider == SHARED else []
+        return [*place, "env", f"LD_LIBRARY_PATH={libraries}", *device, *split_provider(provider)[1]]
 
     def client(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
         def side(host: str, role: str) -> subprocess.Popen[str]:
             program = Path(os.environ["PROGRAMS"], "bench-socket" if provider == BARE else "bench-fabric")
-            via = os.environ[f"HOST_{host.upper()}"] if provider == BARE else split_provider(provider)[0]
+            name = split_provider(provider)[0]
+            via = {BARE: os.environ[f"HOST_{host.upper()}"], SHARED: UET}.get(name, name)
             return start(
                 [*self.on(host, provider), program, "-s", self.duration(row), via, row.test, *sizes, role]
             )

@@ -18,6 +18,12 @@ compile() {
     (cd "$ROOT/test" && "${CC:-gcc}" -std=gnu11 -O2 -g -Wall -Wextra -Werror -o "$PROGRAMS/$1" "${@:2}")
 }
 
+# start_nicd a|b [WRAPPER...]: starts that host's shared NIC on /run/HOST/nicd.sock. It ends with the namespaces.
+start_nicd() {
+    on "$1" "${@:2}" "$FI_PROVIDER_PATH/uet-nicd" --iface "$LINK" --socket "/run/$1/nicd.sock" 2>"/run/nicd-$1.log" &
+    await 10 grep -qs serving "/run/nicd-$1.log"
+}
+
 # Makes each domain that is opened from now on append its counters to ./counters.
 keep_counters() {
     export FI_UET_STATS=$PWD/counters

@@ -1,6 +1,7 @@
 /*
  * Point-to-point messages, collectives and windows among any number of ranks, with every byte checked.
  * Rank 0 ends by printing how many bytes must have passed between ranks, at the least.
+ * An argument limits the size of the messages.
  */
 #include <mpi.h>
 #include <string.h>
@@ -185,7 +186,7 @@ int main(int argc, char **argv)
 	outgoing = allocate(LARGEST);
 	incoming = allocate(LARGEST);
 
-	for (int i = 0; i < SIZE_COUNT; i++) {
+	for (int i = 0; i < SIZE_COUNT && (argc == 1 || SIZES[i] <= atoi(argv[1])); i++) {
 		expected_message(SIZES[i]);
 		unexpected_message(SIZES[i]);
 		broadcast(SIZES[i]);

@@ -93,6 +93,7 @@ imb() {
 
 compile_mpi verify mpi/verify.c
 check "Open MPI: messages, collectives and windows" verify system_openmpi 2 "$PROGRAMS/verify"
+check "Open MPI: 64 ranks, all to all" verify system_openmpi 64 "$PROGRAMS/verify" 65537
 check "Open MPI: NetPIPE's integrity check" netpipe
 check "Open MPI: NetPIPE fails without uet" cannot_fall_back system_openmpi 2 NPopenmpi -i -u 8
 check "Open MPI: HPCC" hpc_challenge

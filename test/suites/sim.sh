@@ -7,3 +7,4 @@ source "$(dirname "$0")/../lib.sh"
 SIM=$TARGET/sim/uet-sim
 
 check "2,000 runs under random faults keep every promise" within 600 "$SIM" faults --runs 2000
+check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots .

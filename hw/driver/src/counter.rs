@@ -99,11 +99,6 @@ impl Counter {
 
     /// Fails with BUSY while an endpoint or a region uses the counter.
     pub fn close(&self) -> Result<()> {
-        let context = &self.object.context;
-        if context.tracker().is_some() && self.object.check_open().is_ok() {
-            // Destroying it would drop these without saying which. A failure shows again below.
-            let _ = context.drop_triggered(self.id(), None);
-        }
         self.object.close()
     }
 }

@@ -82,6 +82,12 @@ impl RegisterPage {
         }
     }
 
+    /// Whether the device says that it has stopped for good.
+    pub fn has_failed(&self) -> bool {
+        registers::DeviceStatus(self.read(registers::STATUS))
+            .contains(registers::DeviceStatus::FAILED)
+    }
+
     /// The device's event counts.
     pub fn statistics(&self) -> Statistics {
         let mut counts = Statistics::new_zeroed();

@@ -13,7 +13,7 @@ use crate::fragments::Reassembly;
 use crate::hold::Hold;
 use crate::pdc::{Pdc, Role};
 use crate::receiver::Urgency;
-use crate::table::Table;
+use crate::table::{MAX_PDCS, Table};
 use crate::timers::Timers;
 use crate::{Fabric, Instant, Message, Mode, Path, PdcHandle, PortId};
 
@@ -120,6 +120,10 @@ impl Pds {
 
     pub fn open_pdcs(&self) -> usize {
         self.table.len()
+    }
+
+    pub fn free_pdcs(&self) -> usize {
+        MAX_PDCS - self.table.len()
     }
 
     /// Whether no packet, response or message is held.

@@ -13,7 +13,7 @@ use crate::{Instant, Path, PdcHandle};
 /// Peers cannot take more PDCs than this, which leaves ids for this NIC's own.
 const MAX_TARGETS: usize = 32_768;
 /// Keeps some ids free, so that a random one is soon found.
-const MAX_PDCS: usize = 61_440;
+pub(crate) const MAX_PDCS: usize = 61_440;
 const MAX_TOMBSTONES: usize = 65_536;
 
 /// What all syn packets of one PDC have in common. Start_PSN tells a restarted peer apart.

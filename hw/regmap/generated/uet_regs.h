@@ -89,8 +89,9 @@ struct uet_statistics {
 	uint64_t pdc_failures; /* Packet delivery contexts that failed. */
 	uint64_t pdcs_open; /* Packet delivery contexts open now. */
 	uint64_t unexpected_bytes; /* Bytes now held for unexpected messages. */
+	uint64_t window_bytes; /* The sum of the congestion windows that are in use, as lately sampled. */
 };
-static_assert(sizeof(struct uet_statistics) == 192, "size");
+static_assert(sizeof(struct uet_statistics) == 200, "size");
 static_assert(offsetof(struct uet_statistics, tx_bytes) == 8, "offset");
 static_assert(offsetof(struct uet_statistics, rx_packets) == 16, "offset");
 static_assert(offsetof(struct uet_statistics, rx_bytes) == 24, "offset");
@@ -114,6 +115,7 @@ static_assert(offsetof(struct uet_statistics, deferred) == 160, "offset");
 static_assert(offsetof(struct uet_statistics, pdc_failures) == 168, "offset");
 static_assert(offsetof(struct uet_statistics, pdcs_open) == 176, "offset");
 static_assert(offsetof(struct uet_statistics, unexpected_bytes) == 184, "offset");
+static_assert(offsetof(struct uet_statistics, window_bytes) == 192, "offset");
 
 /* ---- Addresses ---- */
 
@@ -341,6 +343,7 @@ static_assert(offsetof(struct uet_rx_descriptor, trigger) == 48, "offset");
 #define UET_COMPLETION_FLAGS_MULTI 0x4u /* The buffer is a multi-receive buffer. */
 #define UET_COMPLETION_FLAGS_RELEASED 0x8u /* This is the last completion of a multi-receive buffer. */
 #define UET_COMPLETION_FLAGS_SOURCE 0x10u /* `source` and `job` are valid. */
+#define UET_COMPLETION_FLAGS_ABSOLUTE_SOURCE 0x20u /* `source` uses absolute addressing. */
 
 /* The end of an operation. The device writes `phase` last. */
 struct uet_completion {

@@ -15,6 +15,8 @@ pub const MAX_PID_OR_INDEX: u16 = 0xFFF;
 pub const FIRST_BLOCK_ENTRIES: u32 = 1024;
 /// The most blocks that an address vector can have.
 pub const MAX_BLOCKS: usize = 16;
+/// Set in the `initiator` field of a request whose sender uses absolute addressing.
+pub const ABSOLUTE_INITIATOR: u32 = 1 << 24;
 
 layout! {
     /// Where an endpoint is.

@@ -222,7 +222,7 @@ commands! {
         /// If not 0, a success adds the operation's length in bytes, not 1.
         pub counts_bytes: u32,
     }
-    /// Destroys a counter that no endpoint or region uses, and the operations that wait on it.
+    /// Destroys a counter that no endpoint or region uses. Operations that wait on it end as CANCELLED.
     DESTROY_COUNTER = 11, DestroyCounter[4] {
         pub counter: CounterId,
     }

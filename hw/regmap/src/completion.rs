@@ -43,6 +43,8 @@ flags! {
         RELEASED = 1 << 3,
         /// `source` and `job` are valid.
         SOURCE = 1 << 4,
+        /// `source` uses absolute addressing.
+        ABSOLUTE_SOURCE = 1 << 5,
     }
 }
 

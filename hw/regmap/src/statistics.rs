@@ -5,7 +5,7 @@ pub const BASE: usize = 0x400;
 
 layout! {
     /// Totals since the device started.
-    pub struct Statistics[192] {
+    pub struct Statistics[200] {
         /// Packets sent, of every kind.
         pub tx_packets: u64,
         /// UDP payload bytes sent.
@@ -54,5 +54,7 @@ layout! {
         pub pdcs_open: u64,
         /// Bytes now held for unexpected messages.
         pub unexpected_bytes: u64,
+        /// The sum of the congestion windows that are in use, as lately sampled.
+        pub window_bytes: u64,
     }
 }

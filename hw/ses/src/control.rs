@@ -43,6 +43,11 @@ impl Ses {
         self.objects.contexts.insert(Context::new(limits))
     }
 
+    /// Makes a context leave nothing behind when it is destroyed, not even injected messages.
+    pub fn cut_off(&mut self, context: ContextKey) {
+        self.objects.contexts[context].is_cut_off = true;
+    }
+
     /// Destroys a context and all that it owns.
     pub fn destroy_context(&mut self, now: Instant, host: &mut impl Host, context: ContextKey) {
         self.withdraw(usize::MAX, false, |_, work| work.context == context);
@@ -170,7 +175,7 @@ impl Ses {
             !counts_region && !self.any_binding(|bound| counters_of(bound).contains(&id)),
             Status::BUSY,
         )?;
-        self.withdraw(usize::MAX, false, |watched, work| {
+        self.withdraw(usize::MAX, true, |watched, work| {
             watched == id || matches!(work.action, Action::Update(changed, ..) if changed == id)
         });
         self.initiator.forget_counter(id);
@@ -335,7 +340,12 @@ impl Ses {
         self.initiator.end_rudi(id);
         self.settle(now, host);
         self.withdraw(usize::MAX, false, |_, work| work.endpoint == id);
-        let deadline = now + self.pds.config().timeout;
+        let is_cut_off = self.objects.contexts[self.objects.endpoints[id].context].is_cut_off;
+        let deadline = if is_cut_off {
+            now
+        } else {
+            now + self.pds.config().timeout
+        };
         let pdcs = (self.initiator).close_endpoint(&mut self.objects, id, deadline);
         self.target.close_endpoint(&mut self.objects, id);
         self.objects.contexts[self.objects.endpoints[id].context]
@@ -346,6 +356,9 @@ impl Ses {
         let (pds, mut upper) = self.split(now, host, &[]);
         pdcs.into_iter()
             .for_each(|pdc| pds.drain(now, pdc, &mut upper));
+        if is_cut_off {
+            self.on_timeout(now, host);
+        }
     }
 
     /// The caller vouches that the context may use the region's job.

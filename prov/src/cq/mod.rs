@@ -170,7 +170,8 @@ impl Cq {
         let (name, stranger) = match queue.source(&completion) {
             Source::Named(name) => (name, None),
             Source::Stranger(av) => {
-                let (endpoint, absolute) = (completion.source, self.domain.settings.absolute);
+                let endpoint = completion.source;
+                let absolute = completion.flags.contains(CompletionFlags::ABSOLUTE_SOURCE);
                 (
                     av.name_of_job(completion.job),
                     Some(Address { endpoint, absolute }),

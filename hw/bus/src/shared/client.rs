@@ -49,7 +49,7 @@ struct Shared {
 /// Attaches to the daemon at `path`. `job` picks the default among the jobs that have been granted.
 pub fn open(path: &Path, job: Option<JobId>) -> io::Result<Arc<dyn Bus>> {
     let memory = open_own(c"/proc/thread-self/mem", libc::O_RDWR)?;
-    let maps = open_own(c"/proc/self/maps", libc::O_RDONLY)?;
+    let maps = open_maps()?;
     let connection = Connection::open(path)?;
     let proof = Box::new(MAGIC);
     let request = Request::Attach {
@@ -73,6 +73,15 @@ pub fn open(path: &Path, job: Option<JobId>) -> io::Result<Arc<dyn Bus>> {
             watched.watch()
         })?),
     }))
+}
+
+/// The process's listing outlasts any one thread, but is empty if its first has exited already.
+fn open_maps() -> io::Result<PrivateFd> {
+    let maps = open_own(c"/proc/self/maps", libc::O_RDONLY);
+    match maps.as_ref().map(|maps| as_file(maps).read_at(&mut [0], 0)) {
+        Ok(Ok(1)) => maps,
+        _ => open_own(c"/proc/thread-self/maps", libc::O_RDONLY),
+    }
 }
 
 fn open_own(path: &CStr, mode: i32) -> io::Result<PrivateFd> {
@@ -251,9 +260,13 @@ impl Bus for Shared {
     }
 }
 
-fn read_whole(fd: &PrivateFd) -> io::Result<String> {
+fn as_file(fd: &PrivateFd) -> ManuallyDrop<File> {
     // SAFETY: the descriptor is open, and this `File` is never dropped.
-    let file = ManuallyDrop::new(unsafe { File::from_raw_fd(fd.as_raw_fd()) });
+    ManuallyDrop::new(unsafe { File::from_raw_fd(fd.as_raw_fd()) })
+}
+
+fn read_whole(fd: &PrivateFd) -> io::Result<String> {
+    let file = as_file(fd);
     let (mut text, mut page) = (Vec::new(), [0; PAGE_SIZE]);
     while let count @ 1.. = file.read_at(&mut page, text.len() as u64)? {
         text.extend_from_slice(&page[..count]);

@@ -66,7 +66,9 @@ impl Scale {
         let min_window = ((fabric.burst / 2).max(STANDARD_PACKET) as f32).min(limit);
         Self {
             base_rtt: nanos(base_rtt),
-            target: share * nanos(fabric.round_trip) + MEASURED_SHARE * unforeseen + nanos(fabric.host_delay),
+            target: share * nanos(fabric.round_trip)
+                + MEASURED_SHARE * unforeseen
+                + nanos(fabric.host_delay),
             unit,
             fair_step: match fabric.is_known() {
                 true => FAIR_STEP * unit,
@@ -253,7 +255,10 @@ impl Congestion {
     fn increase(&mut self, now: Instant, bytes: f32) {
         let target = self.scale.target;
         // A window that has grown past the configured path measures a longer one.
-        let unit = self.scale.unit.max(UNIT_PER_BYTE * self.window / MAX_WINDOW);
+        let unit = self
+            .scale
+            .unit
+            .max(UNIT_PER_BYTE * self.window / MAX_WINDOW);
         self.calm = if self.delay < CALM_DELAY * target {
             self.calm + bytes
         } else {

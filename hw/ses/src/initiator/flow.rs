@@ -11,8 +11,8 @@ use uet_regmap::ids::EndpointId;
 use super::OpKey;
 use crate::table::key;
 
-/// A class of a flow is paused at this load, and resumes at half of it.
-const PAUSE_LOAD: u32 = 1024;
+/// A class of a flow is paused at this load, or less in a full context, and resumes at half of it.
+pub(super) const PAUSE_LOAD: u32 = 1024;
 
 key! {
     /// A flow.
@@ -129,12 +129,14 @@ impl Flow {
             .intersects(EndpointFlags::ORDER_RMA | EndpointFlags::ORDER_ALL)
     }
 
+    pub fn orders_all(&self) -> bool {
+        self.order.contains(EndpointFlags::ORDER_ALL)
+    }
+
     /// The lane that in fact carries `lane`'s traffic, and its mode.
     pub fn route(&self, lane: Lane) -> (Lane, Mode) {
         match lane {
-            Lane::Sends | Lane::Rma if self.order.contains(EndpointFlags::ORDER_ALL) => {
-                (Lane::Sends, Mode::Rod)
-            }
+            Lane::Sends | Lane::Rma if self.orders_all() => (Lane::Sends, Mode::Rod),
             Lane::Sends if self.order.contains(EndpointFlags::ORDER_SENDS) => (lane, Mode::Rod),
             Lane::Rma if self.orders_rma() => (lane, Mode::Rod),
             _ => (lane, Mode::Rud),
@@ -144,12 +146,12 @@ impl Flow {
     pub fn add_load(
         &mut self,
         class: Class,
-        weight: u32,
+        (weight, limit): (u32, u32),
         index: u32,
         changes: &mut Vec<PauseChange>,
     ) {
         self.load[class as usize] += weight;
-        if self.load[class as usize] >= PAUSE_LOAD {
+        if self.load[class as usize] >= limit {
             if !self.paused.contains(&(index, class)) {
                 self.paused.push((index, class));
             }

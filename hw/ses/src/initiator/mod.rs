@@ -16,7 +16,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 pub(crate) use deferral::{RestartOutcome, RestartRequest};
-use flow::{Flow, FlowKey, FlowName, Lane};
+use flow::{Class, Flow, FlowKey, FlowName, Lane};
 pub use flow::{PauseChange, Peer};
 use hashbrown::HashMap;
 pub(crate) use op::OpKey;
@@ -152,13 +152,14 @@ impl Initiator {
     fn may_start(&self, key: OpKey) -> bool {
         let op = &self.ops[key];
         let flow = &self.flows[op.flow];
-        // A target reads its memory again for each resend, so an ordered write waits for reads.
+        // A target reads its memory again for each resend, so an ordered write waits for reads,
+        // and so does a send that is ordered with them.
         let overtakes_read = flow.reads > 0
-            && flow.orders_rma()
-            && matches!(
-                op.opcode(),
-                Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC
-            );
+            && !op.is_read()
+            && match op.class() {
+                Class::Sends => flow.orders_all(),
+                Class::Rma => flow.orders_rma(),
+            };
         !(overtakes_read || (op.report.flags.contains(TxFlags::FENCE) && flow.started > 0))
     }
 
@@ -264,8 +265,15 @@ impl Initiator {
             .host
             .payload_size(&flow.path)
             .ok_or(Status::UNREACHABLE)?;
+        // Among rivals, none gets more than is left over, so the greedy cannot take the last.
+        let left = match env.objects.contexts.len() {
+            1 => u32::MAX,
+            _ => pds.free_pdcs() as u32,
+        };
         let context = env.objects.context_of(flow.name.endpoint);
-        if (context.as_ref()).is_some_and(|context| context.usage.pdcs >= context.limits.pdcs) {
+        if (context.as_ref())
+            .is_some_and(|context| context.usage.pdcs >= context.limits.pdcs.min(left))
+        {
             return Err(Status::LIMIT);
         }
         let pdc = pds.open(env.now, flow.path, mode).ok_or(Status::LIMIT)?;

@@ -27,7 +27,7 @@ struct Estate {
 
 #[derive(Default)]
 pub(super) struct Orphans {
-    /// Oldest first.
+    /// Earliest deadline first.
     estates: VecDeque<Estate>,
     bytes: usize,
 }
@@ -48,11 +48,15 @@ impl Initiator {
             + ops.len() * size_of::<Op>()
             + ops.iter().map(payload).sum::<usize>();
         self.orphans.bytes += bytes;
-        self.orphans.estates.push_back(Estate {
-            flows,
-            bytes,
-            deadline,
-        });
+        let place = (self.orphans.estates).partition_point(|estate| estate.deadline <= deadline);
+        self.orphans.estates.insert(
+            place,
+            Estate {
+                flows,
+                bytes,
+                deadline,
+            },
+        );
     }
 
     /// Stops the clock for estates whose flows have all ended.

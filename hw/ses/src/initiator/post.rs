@@ -1,6 +1,6 @@
 //! From a transmit descriptor to an operation. Nothing in the descriptor is trusted.
 
-use uet_regmap::address::{AvFlags, EndpointAddress, MAX_PID_OR_INDEX};
+use uet_regmap::address::{ABSOLUTE_INITIATOR, AvFlags, EndpointAddress, MAX_PID_OR_INDEX};
 use uet_regmap::admin::EndpointKind;
 use uet_regmap::atomic::MAX_COMPARE_ELEMENT;
 use uet_regmap::completion::CompletionKind;
@@ -13,24 +13,34 @@ use uet_wire::ses::{
 };
 use zerocopy::IntoBytes;
 
+use super::flow::PAUSE_LOAD;
 use super::op::{Deferral, Op, Payload, Purpose, Report, Stage};
-use super::{Initiator, OpKey, Peer};
+use super::{Initiator, MAX_LOAD, OpKey, Peer};
 use crate::atomic::swap_wire_order;
 use crate::dispatch::Env;
 use crate::objects::counter::{Action, Triggered};
 use crate::objects::endpoint::Endpoint;
 use crate::scatter::Scatter;
-use crate::{EAGER_LIMIT, Host};
+use crate::{Host, MIN_PAYLOAD};
 
 /// Inline bytes that weigh as much as one operation.
 const BYTES_PER_WEIGHT: usize = 1024;
+
+/// A send that a target with little room may leave with its sender. One that the application
+/// takes for ended already must not wait there.
+fn is_deferrable(descriptor: &TxDescriptor) -> bool {
+    let (flags, early) = (descriptor.flags, TxFlags::INLINE | TxFlags::INJECT_COMPLETE);
+    let has_ended =
+        flags.contains(early) || flags & (TxFlags::INLINE | TxFlags::COMPLETION) == TxFlags::INLINE;
+    flags.contains(TxFlags::MATCH_COMPLETE)
+        || (descriptor.length > MIN_PAYLOAD.into() && !has_ended)
+}
 
 fn kind_of(
     descriptor: &TxDescriptor,
     endpoint: &Endpoint,
 ) -> Result<(Opcode, CompletionKind), Status> {
-    let deferrable =
-        descriptor.length > EAGER_LIMIT || descriptor.flags.contains(TxFlags::MATCH_COMPLETE);
+    let deferrable = is_deferrable(descriptor);
     Ok(match (endpoint.kind, descriptor.opcode) {
         (EndpointKind::DATAGRAM, TxOpcode::SEND) => (Opcode::DATAGRAM_SEND, CompletionKind::SEND),
         (EndpointKind::DATAGRAM, _) => return Err(Status::BAD_OPCODE),
@@ -131,6 +141,11 @@ pub(super) fn header_to(
         index: sender.name.index,
         ..Default::default()
     };
+    let mode = if sender.is_relative() {
+        0
+    } else {
+        ABSOLUTE_INITIATOR
+    };
     StandardRequest {
         start: RequestStart {
             opcode: opcode.0,
@@ -140,7 +155,7 @@ pub(super) fn header_to(
             resource_index: peer.index.into(),
             ..RequestStart::default()
         },
-        initiator: own.initiator().into(),
+        initiator: (own.initiator() | mode).into(),
         ..StandardRequest::default()
     }
 }
@@ -159,6 +174,10 @@ fn header_of(
         !peer.entry.flags.contains(AvFlags::ABSOLUTE),
     );
     flags.set(RequestFlags::HEADER_DATA, has_data);
+    flags.set(
+        RequestFlags::DELIVERY_COMPLETE,
+        descriptor.flags.contains(TxFlags::MATCH_COMPLETE),
+    );
     let mut header = header_to(opcode, endpoint, &peer.entry.address, job, flags);
     header
         .header_data
@@ -348,7 +367,11 @@ impl Initiator {
     fn weigh(&mut self, env: &mut Env<'_, impl Host>, key: OpKey, weight: u32, index: u32) {
         let op = &mut self.ops[key];
         op.weight = weight;
-        env.objects.contexts[op.report.context].usage.load += weight;
-        self.flows[op.flow].add_load(op.class(), weight, index, &mut self.pauses);
+        let load = &mut env.objects.contexts[op.report.context].usage.load;
+        *load += weight;
+        // Each eighth of the context's room that is in use halves what one peer may hold, so
+        // that a thousand stalled peers still leave some for the others.
+        let limit = PAUSE_LOAD >> (*load / (MAX_LOAD / 8)).min(8);
+        self.flows[op.flow].add_load(op.class(), (weight, limit), index, &mut self.pauses);
     }
 }

@@ -74,6 +74,11 @@ pub(crate) struct UnexpectedBudget {
 }
 
 impl UnexpectedBudget {
+    /// Whether payloads may be kept that could stay with their senders. The rest is for headers.
+    pub fn is_roomy(&self, limit: usize) -> bool {
+        self.bytes <= limit / 2
+    }
+
     pub fn admit(&mut self, limit: usize, sender: u64, cost: usize, overtaken: bool) -> bool {
         let share = &mut self.shares[sender as usize % SHARES];
         let room = self.bytes + cost <= limit / 4 * 3
@@ -96,6 +101,8 @@ pub(crate) struct Context {
     pub limits: Limits,
     pub usage: Usage,
     pub unexpected: UnexpectedBudget,
+    /// It has lost the right to one of its jobs.
+    pub is_cut_off: bool,
 }
 
 impl Context {
@@ -108,6 +115,7 @@ impl Context {
             limits,
             usage: Usage::default(),
             unexpected,
+            is_cut_off: false,
         }
     }
 }

@@ -76,11 +76,12 @@ impl Endpoint {
             && (!sender.relative || self.jobs.contains(&sender.job))
     }
 
-    /// Whether two endpoints with one name could be told apart by job.
+    /// Whether two endpoints with one name could be told apart, by mode or by job.
     fn can_share_name(&self, other: &Self) -> bool {
-        self.is_relative()
-            && other.is_relative()
-            && !self.jobs.iter().any(|job| other.jobs.contains(job))
+        match (self.is_relative(), other.is_relative()) {
+            (true, true) => !self.jobs.iter().any(|job| other.jobs.contains(job)),
+            (ours, theirs) => ours != theirs,
+        }
     }
 }
 

@@ -32,6 +32,7 @@ pub(crate) struct Grant {
     opcode: Opcode,
     rights: Access,
     source: EndpointAddress,
+    source_flags: CompletionFlags,
     /// Whether a completion is owed, and its remote data once the first packet has come.
     completes: bool,
     pub data: u64,
@@ -133,6 +134,7 @@ impl Grant {
             opcode,
             rights,
             source,
+            source_flags: request.source_flags(),
             completes,
             data: 0,
         })
@@ -195,7 +197,7 @@ impl Grant {
                 source: self.source,
                 job: self.job,
                 endpoint: self.endpoint,
-                flags: CompletionFlags::REMOTE_DATA | CompletionFlags::SOURCE,
+                flags: CompletionFlags::REMOTE_DATA | self.source_flags,
                 kind: if is_write {
                     CompletionKind::REMOTE_WRITE
                 } else {

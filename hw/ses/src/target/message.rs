@@ -14,6 +14,7 @@ use super::matching::Envelope;
 use super::receive::Slot;
 use super::request::Request;
 use super::{Rejection, Sink, Target};
+use crate::EAGER_LIMIT;
 use crate::Host;
 use crate::buffers::Buffers;
 use crate::dispatch::Env;
@@ -74,7 +75,8 @@ pub(crate) struct Message {
     pub holder: Holder,
     pub by_tag: Links,
     pub by_age: Links,
-    tagged: bool,
+    /// TAGGED, and the sender's addressing mode.
+    flags: CompletionFlags,
     data: Option<u64>,
     body: Body,
     /// Its share of the room for unexpected messages.
@@ -83,9 +85,12 @@ pub(crate) struct Message {
 }
 
 impl Message {
+    fn is_tagged(&self) -> bool {
+        self.flags.contains(CompletionFlags::TAGGED)
+    }
+
     pub fn completion(&self) -> Completion {
-        let mut flags = CompletionFlags::SOURCE;
-        flags.set(CompletionFlags::TAGGED, self.tagged);
+        let mut flags = self.flags;
         flags.set(CompletionFlags::REMOTE_DATA, self.data.is_some());
         Completion {
             tag: self.envelope.tag,
@@ -158,6 +163,8 @@ impl Target {
             job: request.job(),
         };
         let slot = self.find_slot(objects, id, tagged, &envelope, request.length());
+        let mut flags = request.source_flags();
+        flags.set(CompletionFlags::TAGGED, tagged);
         let message = Message {
             endpoint: id,
             envelope,
@@ -165,7 +172,7 @@ impl Target {
             holder: slot.map_or(Holder::Queue, Holder::Receive),
             by_tag: Links::default(),
             by_age: Links::default(),
-            tagged,
+            flags,
             data: request.header.header_data(),
             body: Body::Placed,
             cost: 0,
@@ -188,6 +195,11 @@ impl Target {
         // A peek must see the header data, which only the first packet has.
         let lacks_data =
             request.header.start.has(RequestFlags::HEADER_DATA) && message.data.is_none();
+        let context = &objects.contexts[objects.endpoints[message.endpoint].context];
+        let may_buffer = message.length <= EAGER_LIMIT
+            && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
+            && context.unexpected.is_roomy(context.limits.unexpected_bytes);
+        let tokens = tokens.filter(|_| !may_buffer);
         let clashes = tokens.is_some_and(|tokens| {
             self.deferred
                 .contains_key(&(*request.path, tokens.initiator))
@@ -231,7 +243,7 @@ impl Target {
                 complete: false,
             },
         };
-        let queue = usize::from(message.tagged);
+        let queue = usize::from(message.is_tagged());
         let key = self.messages.insert(message);
         endpoint.queues[queue].list(key, &mut self.messages);
         self.counts.unexpected += 1;
@@ -318,7 +330,7 @@ impl Target {
             Holder::Receive(slot) => self.deliver(env, key, slot),
             Holder::Queue if status != Status::OK => {
                 let queues = &mut env.objects.endpoints[message.endpoint].queues;
-                queues[usize::from(message.tagged)].unlist(key, &mut self.messages);
+                queues[usize::from(message.is_tagged())].unlist(key, &mut self.messages);
                 self.drop_message(env.objects, key);
             }
             Holder::Nobody => self.drop_message(env.objects, key),

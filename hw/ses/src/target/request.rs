@@ -1,7 +1,8 @@
 //! A request packet, checked against itself.
 
 use uet_pds::{GuaranteedResponse, Path, PdcHandle, Verdict};
-use uet_regmap::address::EndpointAddress;
+use uet_regmap::address::{ABSOLUTE_INITIATOR, EndpointAddress};
+use uet_regmap::completion::CompletionFlags;
 use uet_regmap::ids::JobId;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{
@@ -119,6 +120,14 @@ impl<'a> Request<'a> {
 
     pub fn source(&self) -> EndpointAddress {
         EndpointAddress::of_initiator(self.path.remote, self.header.initiator.get())
+    }
+
+    /// What a completion says about [`Self::source`].
+    pub fn source_flags(&self) -> CompletionFlags {
+        match self.header.initiator.get() & ABSOLUTE_INITIATOR {
+            0 => CompletionFlags::SOURCE,
+            _ => CompletionFlags::SOURCE | CompletionFlags::ABSOLUTE_SOURCE,
+        }
     }
 
     pub fn accepted(&self) -> Verdict {

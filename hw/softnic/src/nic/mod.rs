@@ -36,6 +36,8 @@ const SMALL_POST: u64 = 1024;
 const POSTS_PER_LOOK: u32 = 8;
 /// How often the entropy sockets, the error queues and the statistics get attention.
 const CHORE_INTERVAL: Duration = Duration::from_millis(1);
+/// Summing the windows visits every PDC, so it is done this seldom.
+const WINDOW_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why the NIC is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +81,8 @@ pub struct Nic {
     posts: Posts,
     ack_patience: Patience,
     next_chores: Instant,
+    /// The sum of the congestion windows, and when to take it again.
+    windows: (u64, Instant),
 }
 
 impl Nic {
@@ -115,6 +119,7 @@ impl Nic {
             posts: Posts::default(),
             ack_patience: Patience::default(),
             next_chores: Instant::default(),
+            windows: Default::default(),
         })
     }
 
@@ -502,6 +507,7 @@ impl Nic {
             rx_bytes: received.bytes,
             rx_batches: received.batches,
             drop_tx: *unsent,
+            window_bytes: self.windows.0,
             drop_crc: self.screen.drop_crc,
             drop_malformed: transport.drop_malformed + self.ingress.malformed,
             ..transport
@@ -509,6 +515,12 @@ impl Nic {
     }
 
     fn mirror_statistics(&mut self, now: Instant) {
+        if now >= self.windows.1 {
+            self.windows = (
+                self.ses.pds().windows().map(u64::from).sum(),
+                now + WINDOW_INTERVAL,
+            );
+        }
         let (statistics, link_up) = (self.statistics(), self.network.is_link_up(now));
         for (_, function) in &self.functions {
             function.registers.set_link(link_up);

@@ -12,6 +12,7 @@ impl Nic {
         for context in self.functions[id.0].running() {
             if context.jobs.contains_key(&job) || self.ses.uses_job(context.key, job) {
                 context.fault = Some(Status::JOB_DENIED);
+                self.ses.cut_off(context.key);
             }
         }
         self.stop_faulty(clock::now());

@@ -1,12 +1,13 @@
 //! `uet-nicd`: one software NIC for all the processes of a host.
 #![forbid(unsafe_code)]
 
+use std::env;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use clap::{Parser, value_parser};
+use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
 use uet_bus::embedded::{Dscp, Faults, Protection, WireOptions};
 use uet_bus::link::{self, HostLink};
 use uet_bus::shared::{DEFAULT_SOCKET, daemon};
@@ -48,7 +49,7 @@ struct Arguments {
     #[arg(long, value_name = "COUNT", default_value_t = 128, value_parser = value_parser!(u32).range(1..=128))]
     max_endpoints: u32,
     /// The most regions that one domain opens to peers, and the most tokens that it holds
-    #[arg(long, value_name = "COUNT", default_value_t = 1 << 22, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 1 << 20, value_parser = value_parser!(u32).range(1..))]
     max_regions: u32,
     /// The most posted receives of one domain, and the most unfinished transmits
     #[arg(long, value_name = "COUNT", default_value_t = 1 << 20, value_parser = value_parser!(u32).range(1..))]
@@ -123,8 +124,18 @@ fn serve(arguments: Arguments) -> Result<()> {
     })?)
 }
 
+/// An empty variable counts as unset, as it does for the provider.
+fn parse_arguments() -> Arguments {
+    let command =
+        Arguments::command().mut_args(|argument| match argument.get_env().and_then(env::var_os) {
+            Some(value) if value.is_empty() => argument.env(None),
+            _ => argument,
+        });
+    Arguments::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+}
+
 fn main() -> ExitCode {
-    match serve(Arguments::parse()) {
+    match serve(parse_arguments()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("uet-nicd: {error:#}");

@@ -33,7 +33,10 @@ struct RawPeer {
 impl RawPeer {
     fn new(node: &Node) -> Self {
         let target = node.name().fep();
-        let socket = UdpSocket::bind((target.ip(), 0)).unwrap();
+        // The second of two shared NICs is in another namespace.
+        let socket = UdpSocket::bind((target.ip(), 0))
+            .or_else(|_| UdpSocket::bind("0.0.0.0:0"))
+            .unwrap();
         socket.set_nonblocking(true).unwrap();
         Self {
             socket,

@@ -10,6 +10,7 @@ use crate::cases::*;
 tests! {
     a_killed_peer_fails_its_operations_at_once.both_orders(),
     a_silent_peer_fails_within_the_timeout_and_holds_up_no_other.embedded().both_orders().short_timeout(),
+    many_silent_peers_hold_up_no_other.embedded(),
     a_receive_fails_when_its_sender_dies_midway.both_orders().short_timeout(),
     a_cancelled_send_to_a_silent_peer_ends_once.embedded().short_timeout(),
     a_send_may_wait_for_its_receive_longer_than_the_timeout.both_orders().short_timeout(),
@@ -52,6 +53,10 @@ fn a_killed_peer_fails_its_operations_at_once() {
     deferred.assert_pending();
     server.kill();
     bounded(PROMPT, || {
+        if !is_embedded() {
+            let send = || a.send(&number(0)).to(peer).post().wait();
+            wait::until("the peer's NIC to notice", || send().err != 0);
+        }
         for op in assorted(&a, peer).iter().chain([&deferred]) {
             a.deliver(&c, 50_000);
             let entry = op.fails_somehow();
@@ -89,6 +94,26 @@ fn a_silent_peer_fails_within_the_timeout_and_holds_up_no_other() {
 
     relay.heal();
     a.deliver_at(silent, &b, MIB);
+}
+
+fn many_silent_peers_hold_up_no_other() {
+    let ((a, c), message) = (pair(), Buffer::new(16 * KIB));
+    // Its members answer only when they are asked to.
+    let crowd = Crowd::new(&a, 500);
+    for member in 0..500 {
+        let request = a
+            .send(&message)
+            .to(a.av.insert(&crowd.address(member)))
+            .inject();
+        let accepted = (0..10_000).take_while(|_| {
+            a.cq.collect();
+            request.try_post().is_ok()
+        });
+        assert!(accepted.count() < 10_000, "there is no back-pressure");
+    }
+    bounded(PROMPT, || {
+        FEW_SIZES.into_iter().for_each(|len| a.deliver(&c, len))
+    });
 }
 
 fn a_receive_fails_when_its_sender_dies_midway() {

@@ -14,6 +14,7 @@ tests! {
     a_million_reordered_packets_run_once_each.embedded(),
     ten_thousand_active_peers_are_cheap.embedded(),
     posted_receives_are_bounded,
+    unexpected_messages_past_the_buffer_block_no_later_one.both_orders(),
     a_long_unexpected_message_keeps_only_its_header.both_orders(),
     no_packet_passes_the_peers_window.embedded().both_orders(),
 }
@@ -120,6 +121,25 @@ fn ten_thousand_active_peers_are_cheap() {
     assert_eq!(node.domain.statistic("pdcs_open"), 2 * PEERS as u64);
     // A probe may have opened each of the other seven routes.
     assert!(usage::descriptors().len() < before.1 + 8);
+}
+
+/// As when MPI ranks post many sends, meet at a barrier, and only then receive.
+fn unexpected_messages_past_the_buffer_block_no_later_one() {
+    let (a, b) = pair();
+    let (source, sink) = (Buffer::patterned(32 * KIB, 1), Buffer::new(32 * KIB));
+    let sends: Vec<_> = (1..=3000)
+        .map(|tag| a.send(&source).tag(tag).post())
+        .collect();
+    let barrier = b.recv(&number(0)).tag(0).post();
+    a.send(&number(1)).tag(0).inject().post();
+    barrier.done();
+    for (send, tag) in sends.iter().zip(1..) {
+        sink.set(&[0; 32 * KIB]);
+        b.recv(&sink).tag(tag).done();
+        sink.assert_pattern(1);
+        send.done();
+    }
+    assert!(b.domain.statistic("deferred") > 0);
 }
 
 fn posted_receives_are_bounded() {

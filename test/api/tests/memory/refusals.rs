@@ -175,13 +175,19 @@ fn another_job_is_refused() {
         owner.recv(&sink).post(),
         owner.recv(&sink).tag(0).ignore(u64::MAX).post(),
     ];
+    // A shared NIC knows the stranger's job, but has no such process in it.
+    let code = if is_embedded() {
+        Refusal::BAD_JOB_ID
+    } else {
+        Refusal::BAD_PID
+    };
     for len in FEW_SIZES {
-        refuse_all(&stranger, &owner, (KEY, 0, len), Refusal::BAD_JOB_ID);
+        refuse_all(&stranger, &owner, (KEY, 0, len), code);
         for tag in TAGS {
             stranger
                 .send(&Buffer::patterned(len, 2))
                 .tag_if(tag)
-                .refused(Refusal::BAD_JOB_ID);
+                .refused(code);
         }
     }
     sink.assert_zero();

@@ -202,10 +202,8 @@ fn provider_keys_and_virtual_addresses_come_on_request() {
             "bits in hints are only offers"
         );
         info.domain().mr_mode = mode;
-        let (a, b) = (
-            Node::open(&setup),
-            Node::open_in(&Domain::with_info(info).unwrap(), &setup),
-        );
+        let b = Node::open_in(&Domain::with_info(info).unwrap(), &setup);
+        let a = Node::open(&setup);
         a.meet(&b);
         let target = Buffer::new(20_000);
         let regions: Vec<_> = (0..20).map(|key| b.expose(&target, key)).collect();

@@ -11,6 +11,8 @@ tests! {
     only_root_and_the_daemons_user_may_grant,
     removing_a_grant_cuts_the_job_off_at_once,
     removing_one_users_grant_leaves_the_others,
+    what_a_removed_job_had_injected_is_not_sent,
+    a_granted_process_that_names_another_job_is_refused,
 }
 
 fn an_ungranted_process_gets_the_fallback_job_and_no_other() {
@@ -183,4 +185,43 @@ fn removing_one_users_grant_leaves_the_others() {
     alice.announce("check");
     alice.finish();
     bystander.finish();
+}
+
+fn what_a_removed_job_had_injected_is_not_sent() {
+    let daemon = Daemon::start(&["--max-buffered", "1M"]);
+    for user in [ALICE, 0] {
+        daemon.job(&format!("add {RED} --user {user}"));
+    }
+    let node = Node::open(&in_job(RED));
+    let alice = run_as(ALICE, |parent| {
+        let node = Node::across(parent, &Setup::with(|setup| setup.cq.pumped = false));
+        let (message, mut count) = (Buffer::new(8 * KIB), 0);
+        let inject = || node.send(&message).inject().try_post().ok();
+        while wait::within(5 * wait::SETTLE, inject).is_some() {
+            count += 1;
+        }
+        parent.send_number(count);
+        parent.receive_away();
+    });
+    node.meet_across(&alice);
+    let injected = alice.receive_number();
+    daemon.job(&format!("remove {RED} --user {ALICE}"));
+    let buffered = node.domain.statistic("unexpected");
+    assert!(buffered < injected);
+    let sink = Buffer::new(8 * KIB);
+    (0..buffered).for_each(|_| _ = node.recv(&sink).done());
+    // Packets that had left may still land: a window of them at most.
+    let late = (0..injected).take_while(|_| {
+        let receive = node.recv(&sink).post();
+        wait::within(5 * wait::SETTLE, || receive.poll()).is_some()
+    });
+    assert!(buffered + (late.count() as u64) < injected);
+}
+
+fn a_granted_process_that_names_another_job_is_refused() {
+    let daemon = Daemon::start(&[]);
+    daemon.job(&format!("add {RED} --user {}", users::current()));
+    process::set_env("FI_UET_JOB_ID", &BLUE.to_string());
+    let node = Node::new(&Domain::open(&Setup::default()), &Setup::default());
+    assert_eq!(node.enable().err(), Some(FI_EACCES));
 }

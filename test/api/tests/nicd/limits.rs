@@ -10,6 +10,7 @@ tests! {
     queue_memory_is_limited.env("FI_LOG_LEVEL", "warn"),
     the_domains_of_a_user_are_limited.env("FI_LOG_LEVEL", "warn"),
     connections_are_limited,
+    greedy_clients_leave_connections_for_others,
     buffered_messages_are_limited_and_none_is_lost,
 }
 
@@ -122,8 +123,8 @@ fn buffered_messages_are_limited_and_none_is_lost() {
     let sends: Vec<_> = (0..COUNT)
         .map(|seed| a.send(&Buffer::patterned(LEN, seed)).post())
         .collect();
-    wait::until("the receiver to hold the sender back", || {
-        b.domain.statistic("tx_nacks") > 0
+    wait::until("every header to arrive", || {
+        b.domain.statistic("unexpected") == COUNT
     });
     Bystander::start().finish();
     assert!(b.domain.statistic("unexpected_bytes") <= MIB as u64);
@@ -134,4 +135,28 @@ fn buffered_messages_are_limited_and_none_is_lost() {
         sink.assert_pattern(seed);
     }
     sends.iter().for_each(|send| _ = send.done());
+}
+
+fn greedy_clients_leave_connections_for_others() {
+    let _daemon = Daemon::start(&[]);
+    // Each connection takes two PDCs here, so two domains at their limit would fill the NIC.
+    let hogs = [(); 2].map(|()| {
+        let domain = Domain::open(&Setup::default());
+        [(); 128].map(|()| Node::open_in(&domain, &Setup::default()))
+    });
+    let word = number(0);
+    for nodes in &hogs {
+        let names = nodes.each_ref().map(Node::name);
+        for node in nodes {
+            let send = |name| node.send(&word).to(node.av.insert(name)).post();
+            let sends: Vec<_> = names.iter().map(send).collect();
+            assert!(
+                sends
+                    .iter()
+                    .all(|op| [0, FI_ENOSPC].contains(&op.wait().err))
+            );
+        }
+    }
+    let (a, b) = pair();
+    a.assert_works_with(&b);
 }

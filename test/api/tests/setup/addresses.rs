@@ -210,8 +210,9 @@ fn an_unknown_source_is_not_available() {
 
 fn an_unknown_source_can_be_an_error_that_names_it() {
     let server = Node::open(&Setup::with_caps(FI_SOURCE_ERR));
-    for len in FEW_SIZES {
-        let (client, sink) = (Node::open(&Setup::default()), Buffer::new(len));
+    for (len, absolute) in FEW_SIZES.into_iter().zip([false, true].into_iter().cycle()) {
+        let setup = Setup::with(|setup| setup.absolute = Some(absolute));
+        let (client, sink) = (Node::open(&setup), Buffer::new(len));
         client.learn(&server.name());
         let sent = client
             .send(&Buffer::patterned(len, 1))

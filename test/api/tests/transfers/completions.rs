@@ -5,6 +5,7 @@ use uet_api_tests::prelude::*;
 use crate::cases::*;
 
 tests! {
+    sends_and_rma_keep_their_order.ordered(),
     every_format_has_its_fields.both_orders_and_loss(),
     an_error_waits_for_readerr,
     transmits_and_receives_can_have_their_own_queues,
@@ -351,4 +352,30 @@ fn a_fence_waits_for_earlier_operations() {
         sink.assert_pattern(seed + 1);
         target.assert_pattern(seed + 2);
     }
+}
+
+fn sends_and_rma_keep_their_order() {
+    let (a, b) = pair_with(&Setup::with(|setup| {
+        setup.order = FI_ORDER_SAS | FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RAS | FI_ORDER_WAS
+    }));
+    let (memory, sink) = (Buffer::patterned(2 * MIB, 1), Buffer::new(2 * MIB));
+    let _region = b.expose(&memory, KEY);
+    // The message lands in the last bytes that the read before it fetches.
+    let last = memory.tail(2 * MIB - 8);
+    let mut ops = vec![b.recv(&last).post(), a.read(&sink, KEY).post()];
+    let (echo, offset) = (number(0), 2 * MIB as u64 - 8);
+    ops.push(a.send(&number(7)).post());
+    ops.push(a.read(&echo, KEY).at(offset).post());
+    ops.iter().for_each(|op| _ = op.done());
+    sink.assert_pattern(1);
+    assert_eq!(echo.word(), 7);
+
+    let notice = b.recv(&number(0)).post();
+    let ops = [
+        a.write(&Buffer::patterned(2 * MIB, 2), KEY).post(),
+        a.send(&number(1)).post(),
+    ];
+    notice.done();
+    memory.assert_pattern(2);
+    ops.iter().for_each(|op| _ = op.done());
 }

@@ -197,6 +197,9 @@ fn a_waiting_trigger_can_be_cancelled() {
     a.cancel(&send).unwrap();
     send.fails(FI_ECANCELED);
     gate.add(1).unwrap();
+    let orphan = a.send(&number(2)).when(&gate, 2).post();
+    gate.close().unwrap();
+    orphan.fails(FI_ECANCELED);
     receive.assert_pending();
 }
 

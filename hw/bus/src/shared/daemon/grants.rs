@@ -105,13 +105,12 @@ impl Grants {
     }
 }
 
-/// The job of a client's objects that name none. Without a grant, a `preferred` job is kept only
-/// to be refused when it is used.
+/// The job of a client's objects that name none. A `preferred` job that has not been granted is
+/// kept, to be refused when it is used.
 pub fn default_job(rights: &[Right], preferred: JobId) -> JobId {
     match rights.first() {
-        _ if permits(rights, preferred) => preferred,
+        _ if preferred.is_valid() => preferred,
         Some(nearest) => nearest.job,
-        None if preferred.is_valid() => preferred,
         None => JobId::FALLBACK,
     }
 }

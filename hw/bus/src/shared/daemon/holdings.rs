@@ -21,6 +21,11 @@ use crate::threads::lock;
 /// Enough for every completion queue and counter that a context can have.
 const MAX_VECTORS: u32 = 512;
 
+/// Device addresses of allocations lie above any virtual address, and as far apart as the most
+/// queue memory that a client can have.
+const FIRST_ALLOCATION: u64 = 0x5545 << 48;
+const ALLOCATION_STRIDE: u64 = 1 << 32;
+
 /// A ring or table. It counts against its client until the NIC too has let go of it.
 struct Allocation {
     pages: Pages,
@@ -61,10 +66,9 @@ impl Holdings {
         let file = sealed_file(c"uet-ring", len)?;
         let pages = Pages::of_file(file.as_fd(), len)?;
         let mut allocations = lock(&self.allocations);
-        // Only the start of an allocation is ever looked up, so they need not lie apart.
-        let mut address = PAGE_SIZE as u64;
+        let mut address = FIRST_ALLOCATION;
         while allocations.contains_key(&address) {
-            address += PAGE_SIZE as u64;
+            address += ALLOCATION_STRIDE;
         }
         allocations.insert(address, Arc::new(Allocation { pages, _charges }));
         Ok((address, file))
@@ -107,6 +111,18 @@ fn host_address(at: &Segment) -> Result<u64, Fault> {
         .ok_or(Fault)
 }
 
+impl ClientHost {
+    /// The allocation that holds `len` bytes at `address`, and their offset in it.
+    #[cold]
+    fn allocation_at(&self, address: u64, len: usize) -> Result<(Window, usize), Fault> {
+        let offset = address % ALLOCATION_STRIDE;
+        let window = self.map(address - offset, len).ok_or(Fault)?;
+        (offset as usize + len <= window.size())
+            .then_some((window, offset as usize))
+            .ok_or(Fault)
+    }
+}
+
 impl Host for ClientHost {
     fn map(&self, address: u64, _len: usize) -> Option<Window> {
         let allocation = Arc::clone(lock(&self.holdings.allocations).get(&address)?);
@@ -116,11 +132,19 @@ impl Host for ClientHost {
     }
 
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
-        self.memory.read(host_address(at)?, into)
+        match host_address(at)? {
+            address @ ..FIRST_ALLOCATION => self.memory.read(address, into),
+            address => (self.allocation_at(address, into.len()))
+                .map(|(window, offset)| window.copy_out(offset, into)),
+        }
     }
 
     fn write(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
-        (pieces.iter()).try_for_each(|(at, from)| self.memory.write(host_address(at)?, from))
+        (pieces.iter()).try_for_each(|(at, from)| match host_address(at)? {
+            address @ ..FIRST_ALLOCATION => self.memory.write(address, from),
+            address => (self.allocation_at(address, from.len()))
+                .map(|(window, offset)| window.copy_in(offset, from)),
+        })
     }
 
     fn interrupt(&self, vector: Vector) {

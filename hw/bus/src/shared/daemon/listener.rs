@@ -1,9 +1,9 @@
 //! The daemon's socket.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -54,15 +54,20 @@ fn remove_stale(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Folders that it makes are open to all, whatever the umask.
+fn make_folder(folder: &Path) -> io::Result<()> {
+    if folder.as_os_str().is_empty() || folder.exists() {
+        return Ok(());
+    }
+    folder.parent().map_or(Ok(()), make_folder)?;
+    fs::create_dir(folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(0o755))
+}
+
 impl Listener {
     /// Anyone who can enter the socket's folder may attach.
     pub fn bind(path: &Path) -> io::Result<(Self, BoundPath)> {
-        if let Some(folder) = path.parent() {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o755)
-                .create(folder)?;
-        }
+        path.parent().map_or(Ok(()), make_folder)?;
         remove_stale(path)?;
         let socket = new_socket()?;
         socket::set_option(socket.as_fd(), libc::SO_PASSCRED, 1)?;

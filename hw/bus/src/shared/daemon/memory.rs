@@ -4,13 +4,13 @@
 //! `exec`. It never waits for `userfaultfd`, but it does wait for a mapped file's pages, so copies
 //! that could depend on a file server are made by another thread.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use uet_softnic::Fault;
@@ -19,8 +19,11 @@ use super::quota::Seat;
 use crate::shared::maps::{self, Area};
 use crate::shared::protocol::MAGIC;
 
-/// A client whose mapped file gives no page in this time is detached.
+/// A client whose mapped files hold the engine up for this long in one period is detached.
 const FILE_TIMEOUT: Duration = Duration::from_secs(2);
+const FILE_PERIOD: Duration = Duration::from_secs(20);
+/// A copy that is quicker than this has waited for no file server.
+const PROMPT_COPY: Duration = Duration::from_millis(20);
 
 /// File systems that keep their pages in memory.
 static IN_MEMORY: LazyLock<Vec<u64>> = LazyLock::new(|| {
@@ -128,6 +131,8 @@ pub struct Copier {
     /// The mapping last looked up, which is believed for the rest of that turn.
     recent: RefCell<(u64, Area)>,
     courier: OnceCell<Option<Courier>>,
+    /// When the period began, and how long slow copies have taken in it.
+    waited: Cell<(Instant, Duration)>,
 }
 
 impl Copier {
@@ -137,6 +142,7 @@ impl Copier {
             turn,
             recent: RefCell::default(),
             courier: OnceCell::new(),
+            waited: Cell::new((Instant::now(), Duration::ZERO)),
         }
     }
 
@@ -190,7 +196,13 @@ impl Copier {
             writes,
         };
         courier.errands.send(errand).or(Err(Fault))?;
-        let result = courier.results.recv_timeout(FILE_TIMEOUT);
+        let (start, (mut period, mut waited)) = (Instant::now(), self.waited.get());
+        if start - period > FILE_PERIOD {
+            (period, waited) = (start, Duration::ZERO);
+        }
+        let patience = FILE_TIMEOUT.saturating_sub(waited) + PROMPT_COPY;
+        let result = courier.results.recv_timeout(patience);
+        (self.waited).set((period, waited + start.elapsed().saturating_sub(PROMPT_COPY)));
         self.space.stalled.store(result.is_err(), Ordering::Relaxed);
         result.or(Err(Fault))?.or(Err(Fault))
     }

@@ -23,7 +23,9 @@ mod memory;
 mod quota;
 mod session;
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use uet_regmap::address::STANDARD_PORT;
@@ -85,6 +87,9 @@ pub fn run(config: &Config) -> io::Result<()> {
         let _ = handle.call(Engine::stop);
     })?;
     note!("serving {fep} on {} through {socket}", link.name);
+    if !File::open("/proc/self/maps").is_ok_and(|maps| super::maps::can_query(maps.as_fd())) {
+        note!("this kernel is older than 6.11, so page protection is checked at registration only");
+    }
     listener::tell_service_manager();
     engine.run();
     note!("stopped");

@@ -72,6 +72,9 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
             let bus = choice.open()?;
             let page = RegisterPage::new(bus.map_registers()?);
             repeat(watch, output, || {
+                if page.has_failed() {
+                    bail!("the device has stopped");
+                }
                 Ok(vec![Sample::take(Source::Device(name.clone()), &page)?])
             })
         }

@@ -88,7 +88,7 @@ pub fn pages_of(pid: u32) -> Result<Vec<RegisterPage>> {
         format!("cannot look into process {pid}, which must be yours unless you are root")
     })?;
     if pages.is_empty() {
-        bail!("process {pid} has no UET device open");
+        bail!("process {pid} has no UET device open; for uet-nicd, use --device shared");
     }
     Ok(pages.into_iter().map(RegisterPage::new).collect())
 }
