@@ -1,5 +1,8 @@
 //! RMA and atomics at the target: the checks, and the events that follow an access.
 
+use std::ops::Range;
+
+use smallvec::SmallVec;
 use uet_pds::{GuaranteedResponse, Verdict};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::admin::{Access, EndpointKind};
@@ -239,29 +242,61 @@ impl Grant {
         scratch.extend_from_slice(operand);
         scratch.extend_from_slice(compare);
         swap_wire_order(datatype, scratch);
-        scratch.resize(scratch.len() + operand.len(), 0);
-        let (inputs, target) = scratch.split_at_mut(operand.len() + compare.len());
+        scratch.resize(scratch.len() + 2 * operand.len(), 0);
+        let (inputs, values) = scratch.split_at_mut(operand.len() + compare.len());
+        let (old, new) = values.split_at_mut(operand.len());
         let (operand, compare) = inputs.split_at(operand.len());
         let offset = self.offset + u64::from(request.offset);
         let unmapped = |Fault| ReturnCode::AT_INVALID;
         region
             .memory
-            .read(host, region.context, offset, target)
+            .read(host, region.context, offset, old)
             .map_err(unmapped)?;
         let verdict = if self.opcode == Opcode::ATOMIC {
             request.accepted()
         } else {
-            fetched(request, datatype, target)
+            fetched(request, datatype, old)
         };
         if op != AtomicOp::READ {
-            apply(op, datatype, target, operand, compare);
-            region
-                .memory
-                .write_region(host, region.context, offset, target)
-                .map_err(unmapped)?;
+            new.copy_from_slice(old);
+            apply(op, datatype, new, operand, compare);
+            store(host, (region, offset), new, changes(old, new, size)).map_err(unmapped)?;
         }
         Ok(verdict)
     }
+}
+
+/// The runs of elements that differ. To write any other back could undo a store by the target's CPU.
+fn changes(old: &[u8], new: &[u8], size: usize) -> impl Iterator<Item = Range<usize>> {
+    let differs = move |&at: &usize| (at..at + size).any(|byte| old[byte] != new[byte]);
+    let mut elements = (0..old.len()).step_by(size);
+    std::iter::from_fn(move || {
+        let start = elements.find(differs)?;
+        Some(start..elements.find(|at| !differs(at)).unwrap_or(old.len()))
+    })
+}
+
+/// Writes the `runs` of `bytes`, whose place is `offset` of `region`, many to a copy.
+fn store(
+    host: &mut impl Host,
+    (region, offset): (&Region, u64),
+    bytes: &[u8],
+    runs: impl Iterator<Item = Range<usize>>,
+) -> Result<(), Fault> {
+    let mut copies = SmallVec::<[_; 64]>::new();
+    for run in runs {
+        for (at, start) in region.memory.pieces(offset + run.start as u64, run.len()) {
+            if copies.len() == copies.inline_size() {
+                host.write_region(region.context, &copies)?;
+                copies.clear();
+            }
+            copies.push((at, &bytes[run.start + start..][..at.length as usize]));
+        }
+    }
+    if copies.is_empty() {
+        return Ok(());
+    }
+    host.write_region(region.context, &copies)
 }
 
 /// The response that returns an element's old value.

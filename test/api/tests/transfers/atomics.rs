@@ -13,6 +13,7 @@ tests! {
     contending_atomics_run_exactly_once.everywhere(),
     ordered_atomics_run_in_order.ordered(),
     a_misaligned_atomic_is_done_or_refused_whole,
+    an_element_that_does_not_change_is_not_written,
 }
 
 /// An element. Floating-point values are small multiples of a half, so that no format rounds.
@@ -392,4 +393,23 @@ fn a_misaligned_atomic_is_done_or_refused_whole() {
         target.tail(PAGE - 3).word(),
         if entry.err == 0 { u64::MAX } else { 0 }
     );
+}
+
+/// Any write to the protected page would fail its operation.
+fn an_element_that_does_not_change_is_not_written() {
+    let (a, b) = pair();
+    let (target, old) = (Buffer::new(2 * PAGE), Buffer::new(8));
+    let _region = b.expose(&target, KEY);
+    target.slice(0, PAGE).set(&[5; PAGE]);
+    target.slice(0, PAGE).protect(libc::PROT_READ);
+    a.atomic(FI_CSWAP, FI_UINT64, &number(7), KEY)
+        .compare(&number(1))
+        .fetch(&old)
+        .done();
+    old.assert_bytes(&[5; 8]);
+
+    let operands = Buffer::of(&[3, 0].repeat(PAGE));
+    a.atomic(FI_MAX, FI_UINT8, &operands, KEY).done();
+    target.slice(0, PAGE).assert_bytes(&[5; PAGE]);
+    target.tail(PAGE).assert_equals(&operands.tail(PAGE));
 }
