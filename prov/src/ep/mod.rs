@@ -3,10 +3,15 @@
 /// Defines C entry points that all hand over to one poster. The names, types and order of their
 /// arguments are libfabric's, and its contract for them is the poster's.
 macro_rules! entry_points {
-    ($($name:ident($($argument:ident: $type:ty),+ $(,)?) => $post:expr;)+) => {$(
-        unsafe extern "C" fn $name($($argument: $type),+) -> isize {
+    ($($name:ident($ep:ident: Ep, $($argument:ident: $type:ty),+ $(,)?) => $post:expr;)+) => {$(
+        unsafe extern "C" fn $name($ep: Ep, $($argument: $type),+) -> isize {
             // SAFETY: the arguments are the caller's.
-            $crate::abi::guard(|| unsafe { $post })
+            let result = $crate::abi::guard(|| unsafe { $post });
+            if result != 0 {
+                // SAFETY: as above.
+                unsafe { $crate::ep::transfer::flush($ep) };
+            }
+            result
         }
     )+};
 }

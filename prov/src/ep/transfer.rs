@@ -87,6 +87,22 @@ pub struct Buffers<Run> {
     pub count: usize,
 }
 
+/// Starts what was posted with `FI_MORE`. A post that fails may be the one that was to end the run.
+///
+/// # Safety
+/// As for [`object::get`].
+#[cold]
+pub unsafe fn flush(ep: *mut fid_ep) {
+    abi::guard_or((), || {
+        // SAFETY: the caller's promise.
+        let handle = unsafe { object::get::<Handle>(ep) };
+        if let Some(active) = handle.ok().and_then(|handle| handle.endpoint.active.get()) {
+            lock(&active.rx.ring).flush();
+            lock(&active.tx.ring).flush();
+        }
+    });
+}
+
 /// One post in progress, on an enabled endpoint.
 pub struct Post<'a> {
     handle: &'a Handle,

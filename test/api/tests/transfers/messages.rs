@@ -16,6 +16,7 @@ tests! {
     held_back_doorbells_ring_later.both_orders(),
     two_processes_play_ping_pong.both_orders_and_loss(),
     bad_calls_are_turned_down,
+    a_failed_post_starts_those_held_back,
 }
 
 fn every_size_arrives_expected_or_not() {
@@ -283,4 +284,20 @@ fn bad_calls_are_turned_down() {
     disabled.learn(&b.name());
     assert_eq!(disabled.send(&byte).rejection(), FI_EOPBADSTATE);
     a.assert_works_with(&b);
+}
+
+fn a_failed_post_starts_those_held_back() {
+    let (a, b) = pair();
+    let sink = Buffer::new(8);
+    let receive = b.recv(&sink).flags(FI_MORE).post();
+    let send = a.send(&number(7)).flags(FI_MORE).post();
+    let too_long = Buffer::new(INJECT_SIZE + 1);
+    assert_eq!(a.send(&too_long).inject().rejection(), FI_EMSGSIZE);
+    assert_eq!(
+        b.recv(&sink).tag(1).flags(FI_MULTI_RECV).rejection(),
+        FI_EBADFLAGS
+    );
+    send.done();
+    receive.done();
+    assert_eq!(sink.word(), 7);
 }
