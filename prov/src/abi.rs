@@ -28,7 +28,8 @@ impl Return for c_int {
     }
 }
 
-/// Runs the body of a call that returns a count. A panic becomes `-FI_EOTHER`.
+/// Runs the body of a call that returns a count. A panic becomes `-FI_EOTHER`. Any cancellation
+/// point in it must be [`sheltered`].
 #[inline(always)]
 pub fn guard_count<R: Return>(body: impl FnOnce() -> Result<usize>) -> R {
     R::of(match guard_or(Err(Errno(FI_EOTHER)), body) {
@@ -37,10 +38,21 @@ pub fn guard_count<R: Return>(body: impl FnOnce() -> Result<usize>) -> R {
     })
 }
 
-/// Runs the body of a call that returns 0 on success.
+/// Runs the body of a call that returns 0 on success, and is not on the data path.
 #[inline(always)]
 pub fn guard<R: Return>(body: impl FnOnce() -> Result<()>) -> R {
-    guard_count(|| body().map(|()| 0))
+    guard_slow(|| body().map(|()| 0))
+}
+
+/// [`guard_count`] for a call that is not on the data path.
+#[inline(always)]
+pub fn guard_slow<R: Return>(body: impl FnOnce() -> Result<usize>) -> R {
+    sheltered(|| guard_count(body))
+}
+
+/// Runs work that may reach a cancellation point, as any work off the data path may.
+pub fn sheltered<T>(work: impl FnOnce() -> T) -> T {
+    uet_bus::cancel::deferred(work)
 }
 
 /// Runs the body of a call that has no error number to return.

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex};
 
 use libfabric_sys::*;
@@ -64,8 +64,7 @@ impl Eq {
     fn push(&self, events: &mut VecDeque<Event>, event: Event) {
         events.push_back(event);
         if let Some(descriptor) = &self.descriptor {
-            // SAFETY: the descriptor is open. It fails only if it is readable already.
-            unsafe { libc::eventfd_write(descriptor.as_raw_fd(), 1) };
+            uet_bus::cancel::signal(descriptor.as_fd());
         }
         self.arrived.notify_all();
     }
@@ -73,8 +72,7 @@ impl Eq {
     fn pop(&self, events: &mut VecDeque<Event>) {
         events.pop_front();
         if let Some(descriptor) = self.descriptor.as_ref().filter(|_| events.is_empty()) {
-            // SAFETY: the descriptor is open. It fails only if it is clear already.
-            unsafe { libc::eventfd_read(descriptor.as_raw_fd(), &mut 0) };
+            uet_bus::cancel::clear(descriptor.as_fd());
         }
     }
 }

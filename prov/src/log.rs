@@ -21,6 +21,10 @@ macro_rules! log {
 
 #[cold]
 pub fn write(level: fi_log_level, module: &str, line: u32, message: fmt::Arguments) {
+    crate::abi::sheltered(|| emit(level, module, line, message));
+}
+
+fn emit(level: fi_log_level, module: &str, line: u32, message: fmt::Arguments) {
     let module = module.split_once("::").map_or(module, |(_, path)| path);
     match provider::logger() {
         Some(logger) => {

@@ -42,7 +42,7 @@ pub fn provider_version() -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn fi_prov_ini() -> *mut fi_provider {
-    panic::catch_unwind(register).unwrap_or(ptr::null_mut())
+    crate::abi::sheltered(|| panic::catch_unwind(register)).unwrap_or(ptr::null_mut())
 }
 
 fn register() -> *mut fi_provider {
@@ -76,8 +76,10 @@ extern "C" fn cleanup() {
     CORE_LOADED.store(false, Ordering::Release);
     // A panic has been logged, and there is no caller to tell.
     let _ = panic::catch_unwind(|| {
-        uet_bus::flush_at_exit();
-        statistics::report_open_domains();
+        crate::abi::sheltered(|| {
+            uet_bus::flush_at_exit();
+            statistics::report_open_domains();
+        });
     });
 }
 

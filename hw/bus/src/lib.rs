@@ -10,4 +10,5 @@ pub mod vfio;
 
 pub use embedded::flush_at_exit;
 pub use name::DeviceName;
+pub use uet_softnic::cancel;
 pub use uet_softnic::fork::generation as fork_generation;

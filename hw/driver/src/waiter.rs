@@ -1,4 +1,6 @@
 //! Sleeping until an armed completion queue or counter raises its interrupt.
+//!
+//! System calls are made raw, so that `pthread_cancel` cannot act in them.
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::{Arc, Mutex};
@@ -51,15 +53,28 @@ impl Waiter {
             events: libc::POLLIN,
             revents: 0,
         };
-        // SAFETY: `event` is one valid entry.
-        unsafe { libc::poll(&mut event, 1, 0) == 1 }
+        let mut no_time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `event` is one valid entry, and there is no signal mask.
+        unsafe {
+            libc::syscall(
+                libc::SYS_ppoll,
+                &mut event,
+                1usize,
+                &mut no_time,
+                0usize,
+                0usize,
+            ) == 1
+        }
     }
 
     /// Forgets earlier interrupts and asks for the next. The caller then looks at its object again.
     pub(crate) fn arm(&self, doorbell: Doorbell) {
-        let mut count = 0;
+        let (fd, mut count) = (self.as_fd().as_raw_fd(), 0u64);
         // SAFETY: the descriptor is open and `count` is writable. It fails only if already clear.
-        unsafe { libc::eventfd_read(self.as_fd().as_raw_fd(), &mut count) };
+        unsafe { libc::syscall(libc::SYS_read, fd, &mut count, size_of::<u64>()) };
         let mut armed = lock(&self.armed);
         *armed = armed.wrapping_add(1);
         self.context.ring(doorbell, *armed);
@@ -79,7 +94,14 @@ impl Waiter {
     /// a signal after they arm.
     pub fn signal(&self) {
         // SAFETY: the descriptor is open. It fails only if it is readable already.
-        unsafe { libc::eventfd_write(self.as_fd().as_raw_fd(), 1) };
+        unsafe {
+            libc::syscall(
+                libc::SYS_write,
+                self.as_fd().as_raw_fd(),
+                &1u64,
+                size_of::<u64>(),
+            )
+        };
     }
 }
 

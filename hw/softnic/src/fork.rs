@@ -67,7 +67,7 @@ extern "C" fn in_child() {
         .unwrap_or_default()
     {
         // SAFETY: its `PrivateFd` is of an older generation now, and will not close it again.
-        unsafe { libc::close(fd) };
+        unsafe { libc::syscall(libc::SYS_close, fd) };
     }
 }
 
@@ -132,8 +132,8 @@ impl Drop for PrivateFd {
         if !self.is_inherited() {
             let mut registry = registry();
             registry.remove(&self.fd);
-            // SAFETY: `self` owns the descriptor.
-            unsafe { libc::close(self.fd) };
+            // SAFETY: `self` owns the descriptor. The raw call is no cancellation point.
+            unsafe { libc::syscall(libc::SYS_close, self.fd) };
         }
     }
 }

@@ -4,6 +4,7 @@
 //! may have come, and sleeps on [`Nic::watch`] in between. Each attached function reaches its
 //! process through a [`Host`].
 
+pub mod cancel;
 mod clock;
 mod config;
 mod faults;

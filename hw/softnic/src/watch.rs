@@ -1,10 +1,10 @@
 //! Sleeping until a NIC has work.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::ptr;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
+use crate::cancel;
 use crate::fork::PrivateFd;
 
 /// A non-blocking eventfd.
@@ -20,14 +20,11 @@ impl EventFd {
 
     /// Makes it readable.
     pub fn signal(&self) {
-        // SAFETY: the descriptor is open. A full counter is readable already.
-        unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
+        cancel::signal(self.as_fd());
     }
 
     pub fn clear(&self) {
-        let mut count = 0;
-        // SAFETY: the descriptor is open and `count` is writable. An empty counter is clear already.
-        unsafe { libc::eventfd_read(self.0.as_raw_fd(), &raw mut count) };
+        cancel::clear(self.as_fd());
     }
 }
 
@@ -67,20 +64,7 @@ impl Watch {
 
     /// Returns when a descriptor is ready, the limit has passed, or a signal has come.
     pub fn sleep(&mut self) {
-        let timeout = self.timeout.map(|timeout| libc::timespec {
-            tv_sec: timeout.as_secs().min(i32::MAX as u64) as libc::time_t,
-            tv_nsec: timeout.subsec_nanos().into(),
-        });
-        let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
-        // SAFETY: the array and the time limit are valid for the call.
-        unsafe {
-            libc::ppoll(
-                self.fds.as_mut_ptr(),
-                self.fds.len() as libc::nfds_t,
-                timeout,
-                ptr::null(),
-            )
-        };
+        cancel::poll(&mut self.fds, self.timeout);
     }
 
     /// Whether a descriptor was readable, closed or in error after the last sleep.

@@ -8,7 +8,7 @@ use libfabric_sys::*;
 use uet_regmap::ids::JobId;
 
 use super::Av;
-use crate::abi::{self, guard_count};
+use crate::abi::{self, guard_slow};
 use crate::address::{self, Address};
 use crate::domain::Domain;
 use crate::eq::Subject;
@@ -196,7 +196,7 @@ pub unsafe extern "C" fn addresses(
         context,
     };
     // SAFETY: the arguments are the caller's.
-    guard_count(|| unsafe {
+    guard_slow(|| unsafe {
         abi::array(addresses.cast::<u8>(), count)?;
         batch.run(|domain, position| decode(domain, addresses, position))
     })
@@ -233,7 +233,7 @@ pub unsafe extern "C" fn symmetric(
         context,
     };
     // SAFETY: the arguments are the caller's.
-    guard_count(|| unsafe {
+    guard_slow(|| unsafe {
         let (node, service) = (abi::text(node), abi::text(service));
         batch.run(|domain, position| {
             let step = |name: &Option<String>, steps| {

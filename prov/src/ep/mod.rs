@@ -6,7 +6,7 @@ macro_rules! entry_points {
     ($($name:ident($ep:ident: Ep, $($argument:ident: $type:ty),+ $(,)?) => $post:expr;)+) => {$(
         unsafe extern "C" fn $name($ep: Ep, $($argument: $type),+) -> isize {
             // SAFETY: the arguments are the caller's.
-            let result = $crate::abi::guard(|| unsafe { $post });
+            let result = $crate::abi::guard_count(|| unsafe { $post }.map(|()| 0));
             if result != 0 {
                 // SAFETY: as above.
                 unsafe { $crate::ep::transfer::flush($ep) };

@@ -7,7 +7,7 @@ use libfabric_sys::*;
 use uet_driver::bus::AcceleratorMemory;
 
 use super::cuda;
-use crate::abi::lock;
+use crate::abi::{lock, sheltered};
 use crate::error::{Errno, Result};
 
 /// One accelerator, and the way to copy its memory.
@@ -116,7 +116,7 @@ fn whole_copy(returned: Option<isize>, len: usize) -> io::Result<()> {
 
 impl AcceleratorMemory for Accelerators {
     fn read(&self, instance: u32, address: u64, into: &mut [u8]) -> io::Result<()> {
-        match *self.instance(instance)? {
+        sheltered(|| match *self.instance(instance)? {
             Instance::Cuda(ref stream) => stream.read(address, into),
             Instance::Callbacks { ops, iface, device } => {
                 let (len, host) = (into.len(), into.as_mut_ptr().cast());
@@ -134,11 +134,11 @@ impl AcceleratorMemory for Accelerators {
                 };
                 whole_copy(ops.copy_from_hmem_iov.map(copy), len)
             }
-        }
+        })
     }
 
     fn write(&self, instance: u32, address: u64, from: &[u8]) -> io::Result<()> {
-        match *self.instance(instance)? {
+        sheltered(|| match *self.instance(instance)? {
             Instance::Cuda(ref stream) => stream.write(address, from),
             Instance::Callbacks { ops, iface, device } => {
                 let (len, host) = (from.len(), from.as_ptr().cast());
@@ -156,6 +156,6 @@ impl AcceleratorMemory for Accelerators {
                 };
                 whole_copy(ops.copy_to_hmem_iov.map(copy), len)
             }
-        }
+        })
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use uet_regmap::registers::{self, DeviceStatus, Register};
 use uet_softnic::shared_memory::Window;
-use uet_softnic::{EventFd, Nic, Turn, Watch};
+use uet_softnic::{EventFd, Nic, Turn, Watch, cancel};
 
 use super::lock;
 
@@ -140,7 +140,7 @@ impl Driven {
             && let Some(mut state) = self.try_lock()
         {
             self.missed.swap(false, Ordering::AcqRel);
-            state.with_nic(|nic| nic.run(Turn::Control));
+            cancel::deferred(|| state.with_nic(|nic| nic.run(Turn::Control)));
             drop(state);
             fence(Ordering::SeqCst);
             self.rouse();
@@ -227,10 +227,10 @@ impl Driven {
         }
     }
 
-    /// Waits for the lock, and runs the NIC.
+    /// Waits for the lock, and runs the NIC, which may serve any thread's admin commands.
     fn run<T>(&self, work: impl FnOnce(&mut Nic) -> T) -> Option<T> {
         let mut state = lock(&self.state);
-        let result = state.with_nic(work);
+        let result = cancel::deferred(|| state.with_nic(work));
         self.release(state);
         result
     }

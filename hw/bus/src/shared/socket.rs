@@ -116,18 +116,12 @@ pub fn hang_up(socket: BorrowedFd<'_>) {
 
 /// Whether `fd` has one of `events`, or has hung up, before `timeout` or a signal.
 pub fn poll(fd: BorrowedFd<'_>, events: i16, timeout: Option<Duration>) -> bool {
-    let mut entry = libc::pollfd {
+    let entry = libc::pollfd {
         fd: fd.as_raw_fd(),
         events,
         revents: 0,
     };
-    let timeout = timeout.map(|timeout| libc::timespec {
-        tv_sec: timeout.as_secs().min(i32::MAX as u64) as _,
-        tv_nsec: timeout.subsec_nanos().into(),
-    });
-    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
-    // SAFETY: the entry and the time limit are valid for the call.
-    unsafe { libc::ppoll(&raw mut entry, 1, timeout, ptr::null()) == 1 }
+    uet_softnic::cancel::poll(&mut [entry], timeout)
 }
 
 fn header(part: &mut libc::iovec, control: &mut Control, control_len: usize) -> libc::msghdr {

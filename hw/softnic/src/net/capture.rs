@@ -135,13 +135,13 @@ impl Capture {
         let parts = [&[part(record.as_bytes()), part(&headers)], packet].concat();
         // SAFETY: the kernel only reads the parts, and fails if an application has unmapped one.
         // A full disk costs the capture, not the transfer.
-        unsafe {
+        crate::cancel::deferred(|| unsafe {
             libc::writev(
                 self.0.as_raw_fd(),
                 parts.as_ptr(),
                 parts.len() as libc::c_int,
             )
-        };
+        });
     }
 }
 

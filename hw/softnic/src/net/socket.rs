@@ -174,9 +174,9 @@ impl Socket {
     }
 
     pub fn connect(&self, destination: &RawAddress) -> io::Result<()> {
-        // SAFETY: the address is valid for its size.
-        let result =
-            unsafe { libc::connect(self.as_raw_fd(), destination.as_ptr(), RawAddress::SIZE) };
+        let (fd, name) = (self.as_raw_fd(), destination.as_ptr());
+        // SAFETY: the address is valid for its size. The raw call is no cancellation point.
+        let result = unsafe { libc::syscall(libc::SYS_connect, fd, name, RawAddress::SIZE) };
         check(result as isize).map(drop)
     }
 

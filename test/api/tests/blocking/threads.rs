@@ -13,6 +13,7 @@ tests! {
     threads_share_every_object.both_orders_and_loss(),
     threads_that_sleep_on_one_queue_get_each_entry_once,
     each_model_allows_what_it_promises,
+    no_call_is_a_cancellation_point,
 }
 
 const THREADS: u64 = 4;
@@ -140,4 +141,48 @@ fn each_model_allows_what_it_promises() {
             }
         });
     }
+}
+
+/// Runs `calls` on a thread whose cancellation is pending. Were it to act, the process would abort.
+fn while_cancelled(calls: impl FnOnce() + Send) {
+    const ENABLED: i32 = 0;
+    const DISABLED: i32 = 1;
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: i32, previous: *mut i32) -> i32;
+    }
+    let doomed = || {
+        let mut state = DISABLED;
+        // SAFETY: cancellation is deferred, and is disabled again before the test's code can act on it.
+        unsafe {
+            libc::pthread_cancel(libc::pthread_self());
+            calls();
+            pthread_setcancelstate(DISABLED, &mut state);
+        }
+        assert_eq!(state, ENABLED, "the provider left cancellation disabled");
+    };
+    thread::scope(|scope| drop(scope.spawn(doomed)));
+}
+
+fn no_call_is_a_cancellation_point() {
+    let mut setup = Setup::with(|setup| setup.threading = FI_THREAD_SAFE);
+    (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_FD, false);
+    let (a, b) = pair_with(&setup);
+    let sink = Buffer::new(8);
+    while_cancelled(|| {
+        let visitor = Node::open(&setup);
+        visitor.meet(&a);
+        let eq = Eq::open(&visitor.domain, 0, FI_WAIT_FD).unwrap();
+        eq.notify(7).unwrap();
+        assert_eq!(eq.sread(5), Ok(7));
+        let counter = Counter::open(&a.domain, FI_CNTR_EVENTS_COMP, FI_WAIT_FD).unwrap();
+        assert_eq!(counter.wait(1, 5), Err(FI_ETIMEDOUT));
+        assert_eq!(b.cq.sread(5).err(), Some(FI_EAGAIN));
+        b.cq.signal().unwrap();
+        assert_eq!(b.cq.sread(-1).err(), Some(FI_EAGAIN));
+        b.recv(&sink).post();
+        a.send(&number(7)).inject().post();
+        let entries = b.cq.sread(wait::DEADLINE.as_millis() as i32);
+        assert_eq!(entries.unwrap().len(), 1);
+    });
+    assert_eq!(sink.word(), 7);
 }
