@@ -1,6 +1,7 @@
 //! Copies between the NIC's bytes and the application's, made by the kernel, so that an unmapped
 //! or protected page is an error where `memcpy` would crash.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::OnceLock;
@@ -12,9 +13,11 @@ use uet_softnic::fork::PrivateFd;
 /// Only the thread that holds the NIC uses it.
 #[derive(Default)]
 pub(super) struct KernelCopy {
-    /// Where a seccomp filter forbids `process_vm_readv` or `process_vm_writev`, as containers
-    /// may, bytes are written to this memory file and read back.
+    /// Bytes that `process_vm_readv` or `process_vm_writev` cannot copy are written to this memory
+    /// file and read back. That pins no page, so it also reaches a device's or a secret mapping.
     detour: OnceLock<PrivateFd>,
+    /// A seccomp filter forbids those calls, as containers may.
+    forbidden: Cell<bool>,
 }
 
 fn size(parts: &[iovec]) -> usize {
@@ -34,7 +37,7 @@ impl KernelCopy {
         // SAFETY: the caller's promise.
         unsafe {
             self.direct(libc::SYS_process_vm_readv, ours, theirs)
-                .unwrap_or_else(|| self.by_file(theirs, ours))
+                .or_else(|Fault| self.by_file(theirs, ours))
         }
     }
 
@@ -44,19 +47,13 @@ impl KernelCopy {
         // SAFETY: the caller's promise.
         unsafe {
             self.direct(libc::SYS_process_vm_writev, ours, theirs)
-                .unwrap_or_else(|| self.by_file(ours, theirs))
+                .or_else(|Fault| self.by_file(ours, theirs))
         }
     }
 
-    /// None if the call is forbidden.
-    unsafe fn direct(
-        &self,
-        call: c_long,
-        ours: &[iovec],
-        theirs: &[iovec],
-    ) -> Option<Result<(), Fault>> {
-        if self.detour.get().is_some() {
-            return None;
+    unsafe fn direct(&self, call: c_long, ours: &[iovec], theirs: &[iovec]) -> Result<(), Fault> {
+        if self.forbidden.get() {
+            return Err(Fault);
         }
         // SAFETY: the caller allows the copy. The thread's id stands for the process, whose first
         // thread may have exited.
@@ -73,8 +70,9 @@ impl KernelCopy {
         };
         // A filter can answer with any error, but these two are about the memory.
         let error = || io::Error::last_os_error().raw_os_error();
-        (copied >= 0 || matches!(error(), Some(libc::EFAULT | libc::EINVAL)))
-            .then(|| is_whole(copied, ours))
+        self.forbidden
+            .set(copied < 0 && !matches!(error(), Some(libc::EFAULT | libc::EINVAL)));
+        is_whole(copied, ours)
     }
 
     #[cold]

@@ -21,6 +21,7 @@ tests! {
     bad_registrations_are_turned_down,
     registration_touches_and_pins_nothing.embedded(),
     a_descriptor_from_another_process_can_be_a_region.libfabric2(),
+    memory_that_cannot_be_pinned_takes_atomics.embedded().libfabric2(),
 }
 
 /// Checks that `key` at `peer` reaches exactly `target`, at remote address `at`.
@@ -469,4 +470,23 @@ fn a_descriptor_from_another_process_can_be_a_region() {
     sink.assert_pattern(2);
     owner.announce("written");
     owner.finish();
+}
+
+/// A secret mapping stands for a device's: the kernel copies to it, but will not pin it.
+fn memory_that_cannot_be_pinned_takes_atomics() {
+    // SAFETY: the call takes no pointer, and the new descriptor has no other owner.
+    let file: std::fs::File = unsafe {
+        match libc::syscall(libc::SYS_memfd_secret, 0) {
+            -1 => skip("the kernel has no memfd_secret"),
+            fd => std::os::fd::FromRawFd::from_raw_fd(fd as i32),
+        }
+    };
+    file.set_len(PAGE as u64).unwrap();
+    let (a, b) = pair_with(&Setup::with(|setup| setup.version = api(1, 20)));
+    let registration = b.domain.register_file(&file, 0, PAGE);
+    let _region = registration.key(KEY).open_on(&b).unwrap();
+    let old = Buffer::new(8);
+    a.add(5, KEY).done();
+    a.add(2, KEY).fetch(&old).done();
+    assert_eq!((old.word(), Buffer::of_file(&file, PAGE).word()), (5, 7));
 }
