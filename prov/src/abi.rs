@@ -50,9 +50,10 @@ pub fn guard_slow<R: Return>(body: impl FnOnce() -> Result<usize>) -> R {
     sheltered(|| guard_count(body))
 }
 
-/// Runs work that may reach a cancellation point, as any work off the data path may.
+/// Runs work that may reach a cancellation point or compute with floats, as any work off the data
+/// path may.
 pub fn sheltered<T>(work: impl FnOnce() -> T) -> T {
-    uet_bus::cancel::deferred(work)
+    uet_bus::cancel::deferred(|| uet_bus::float::with_defaults(work))
 }
 
 /// Runs the body of a call that has no error number to return.

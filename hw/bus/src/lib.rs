@@ -1,6 +1,7 @@
 //! The ways to reach a device.
 
 pub mod embedded;
+pub mod float;
 pub mod inspect;
 pub mod link;
 mod name;

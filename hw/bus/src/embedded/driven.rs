@@ -11,6 +11,7 @@ use uet_softnic::shared_memory::Window;
 use uet_softnic::{EventFd, Nic, Turn, Watch, cancel};
 
 use super::lock;
+use crate::float;
 
 /// The standby thread takes over when the application has not polled for this long. The
 /// transport's shortest blind resend waits several times as long.
@@ -39,7 +40,12 @@ impl State {
         let nic = self.nic.as_mut()?;
         let result = catch_unwind(AssertUnwindSafe(
             #[inline(always)]
-            || work(nic),
+            || {
+                float::with_defaults(
+                    #[inline(always)]
+                    || work(nic),
+                )
+            },
         ));
         if result.is_err() {
             let nic = self.nic.take();

@@ -14,6 +14,7 @@ tests! {
     ordered_atomics_run_in_order.ordered(),
     a_misaligned_atomic_is_done_or_refused_whole,
     an_element_that_does_not_change_is_not_written,
+    the_callers_floating_point_modes_play_no_part,
 }
 
 /// An element. Floating-point values are small multiples of a half, so that no format rounds.
@@ -412,4 +413,35 @@ fn an_element_that_does_not_change_is_not_written() {
     a.atomic(FI_MAX, FI_UINT8, &operands, KEY).done();
     target.slice(0, PAGE).assert_bytes(&[5; PAGE]);
     target.tail(PAGE).assert_equals(&operands.tail(PAGE));
+}
+
+fn the_callers_floating_point_modes_play_no_part() {
+    const UPWARD: i32 = if cfg!(target_arch = "aarch64") {
+        0x40_0000
+    } else {
+        0x800
+    };
+    const EVERY_EXCEPTION: i32 = -1;
+    #[link(name = "m")]
+    unsafe extern "C" {
+        safe fn fesetround(mode: i32) -> i32;
+        safe fn fegetround() -> i32;
+        safe fn feenableexcept(exceptions: i32) -> i32;
+        safe fn fedisableexcept(exceptions: i32) -> i32;
+        safe fn feclearexcept(exceptions: i32) -> i32;
+        safe fn fetestexcept(exceptions: i32) -> i32;
+    }
+    let doubles = |values: [f64; 2]| Buffer::of(values.map(f64::to_ne_bytes).as_flattened());
+    let (target, operands) = (doubles([f64::MAX, 1.0]), doubles([f64::MAX, 1e-30]));
+    // The NIC's own thread inherits these too.
+    feclearexcept(EVERY_EXCEPTION);
+    assert_eq!(fesetround(UPWARD), 0);
+    feenableexcept(EVERY_EXCEPTION);
+    let (a, b) = pair();
+    move_a_mebibyte(&a, &b);
+    let _region = b.expose(&target, KEY);
+    a.atomic(FI_SUM, FI_DOUBLE, &operands, KEY).done();
+    assert_eq!((fegetround(), fetestexcept(EVERY_EXCEPTION)), (UPWARD, 0));
+    fedisableexcept(EVERY_EXCEPTION);
+    target.assert_equals(&doubles([f64::INFINITY, 1.0]));
 }
