@@ -67,6 +67,11 @@ impl<K: Key, V> Table<K, V> {
         self.slab.len()
     }
 
+    /// No scan passes more slots than this.
+    pub fn capacity(&self) -> usize {
+        self.slab.capacity()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.slab.is_empty()
     }

@@ -6,6 +6,7 @@
 
 mod access;
 mod chains;
+mod cookies;
 mod matching;
 mod message;
 mod receive;
@@ -15,6 +16,7 @@ mod rudi;
 mod staging;
 
 use access::Grant;
+use cookies::Cookies;
 use hashbrown::HashMap;
 pub(crate) use matching::Queues;
 use message::{Message, MessageKey};
@@ -101,6 +103,7 @@ pub(crate) struct Target {
     /// By PDC slot.
     pdcs: Vec<PdcUse>,
     receives: Table<ReceiveKey, Receive>,
+    cookies: Cookies,
     messages: Table<MessageKey, Message>,
     claims: HashMap<(EndpointId, u64), MessageKey>,
     /// By the sender's token.

@@ -40,7 +40,8 @@ pub(crate) struct Receive {
     pub sequence: u64,
     pub chain: u64,
     pub links: Links,
-    cookie: u64,
+    pub cookie: u64,
+    pub by_cookie: Links,
     flags: RxFlags,
     counter: CounterId,
     standing: Standing,
@@ -62,6 +63,10 @@ pub(crate) struct Slot {
 }
 
 impl Receive {
+    pub fn is_posted(&self) -> bool {
+        self.standing == Standing::Posted
+    }
+
     fn is_multi(&self) -> bool {
         self.flags.contains(RxFlags::MULTI)
     }
@@ -218,6 +223,7 @@ impl Target {
             chain: 0,
             links: Links::default(),
             cookie: descriptor.cookie,
+            by_cookie: Links::default(),
             flags: descriptor.flags,
             counter,
             standing: Standing::Unposted,
@@ -234,6 +240,7 @@ impl Target {
             let queues = &mut env.objects.endpoints[receive.endpoint].queues[receive.queue()];
             let Some(message) = queues.find_message(&receive.pattern, &mut self.messages) else {
                 self.receives[key].standing = Standing::Posted;
+                self.cookies.add(key, &mut self.receives);
                 return queues.post(key, &mut self.receives);
             };
             let length = self.messages[message].length;
@@ -294,6 +301,7 @@ impl Target {
         if std::mem::replace(&mut receive.standing, Standing::Retired) == Standing::Posted {
             objects.endpoints[receive.endpoint].queues[receive.queue()]
                 .unpost(key, &mut self.receives);
+            self.cookies.remove(key, &mut self.receives);
         }
     }
 
@@ -327,6 +335,9 @@ impl Target {
     }
 
     pub fn drop_receive(&mut self, objects: &mut Objects, key: ReceiveKey) {
+        if self.receives[key].is_posted() {
+            self.cookies.remove(key, &mut self.receives);
+        }
         objects.contexts[self.receives.remove(key).context]
             .usage
             .receives -= 1;
@@ -447,14 +458,9 @@ impl Target {
 
     /// Cancels the oldest posted receive with this cookie, and says whether there was one.
     pub fn cancel(&mut self, objects: &mut Objects, id: EndpointId, cookie: u64) -> bool {
-        let wanted =
-            |r: &Receive| r.cookie == cookie && r.endpoint == id && r.standing == Standing::Posted;
-        let oldest = self
-            .receives
-            .iter()
-            .filter(|(_, r)| wanted(r))
-            .min_by_key(|(_, r)| r.sequence);
-        let Some((key, _)) = oldest else { return false };
+        let Some(key) = self.cookies.oldest(id, cookie, &mut self.receives) else {
+            return false;
+        };
         self.end_receive(objects, key, Status::CANCELLED);
         true
     }

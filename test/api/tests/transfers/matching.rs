@@ -14,6 +14,7 @@ tests! {
     a_discard_drops_the_message.everywhere(),
     a_cancelled_receive_takes_nothing.both_orders_and_loss(),
     a_cancel_races_with_a_long_arrival.both_orders(),
+    cancels_find_their_receives_among_many,
 }
 
 /// A receive's tag and the bits that it ignores.
@@ -246,4 +247,36 @@ fn a_cancel_races_with_a_long_arrival() {
         outcomes.push(err);
     }
     assert_eq!((outcomes[0], outcomes[3]), (FI_ECANCELED, 0));
+}
+
+/// Cancels come in runs, with few and with many posts between them.
+fn cancels_find_their_receives_among_many() {
+    let (a, b) = pair();
+    let (mut random, sink) = (random(), Buffer::new(8));
+    let (mut tags, mut posted) = (0.., Vec::new());
+    for between in [0, 10, 3000, 10] {
+        let fresh = tags.by_ref().take(500);
+        posted.extend(fresh.map(|tag| (tag, b.recv(&sink).tag(tag).post())));
+        let visitor = Node::open_in(&b.domain, &Setup::default());
+        let stranger = visitor.recv(&sink).post();
+        for _ in 0..200 {
+            let (_, receive) = posted.swap_remove(random.usize(..posted.len()));
+            b.cancel(&receive).unwrap();
+            receive.fails(FI_ECANCELED);
+            let (tag, receive) = posted.swap_remove(random.usize(..posted.len()));
+            a.send(&number(tag)).tag(tag).inject().post();
+            assert_eq!(receive.done().tag, tag);
+        }
+        assert!(matches!(b.cancel(&stranger), Ok(()) | Err(FI_ENOENT)));
+        stranger.assert_pending();
+        drop(visitor);
+        for _ in 0..between {
+            a.send(&number(0)).inject().post();
+            b.recv(&sink).done();
+        }
+    }
+    for (_, receive) in posted {
+        b.cancel(&receive).unwrap();
+        receive.fails(FI_ECANCELED);
+    }
 }
