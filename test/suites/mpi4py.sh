@@ -20,6 +20,16 @@ conda=yes
 { need_conda mpich && need_conda openmpi5; } || conda=
 isolate "$@"
 
+# "Ran N" counts skipped tests, and mpi4py skips all of RMA if it cannot make a window.
+# The ranks' lines interleave, so a test's name and its result may be apart.
+windows_were_tested() {
+    expect 'testPutGet \(test_rma\.TestRMAWorld' output
+    (($(grep -Ec 'test_rma\.TestRMA[^ ]* \.\.\. ok' output) >= 20))
+    if grep -E 'test_rma\.TestRMA.*skipped' output; then
+        return 1
+    fi
+}
+
 # run_tests LAUNCHER PYTHON_PREFIX LEAST_TESTS [ARGUMENT...]
 run_tests() {
     keep_counters
@@ -27,6 +37,7 @@ run_tests() {
     "$1" 2 "$2/bin/python" -B "$UET_TEST_CACHE/mpi4py-tests/test/main.py" -v \
         -e test_spawn -e test_dynproc "${@:4}" 2>&1 | tee output
     (($(grep -Eo 'Ran [0-9]+ tests' output | awk -v least="$3" '$2 >= least' | wc -l) == 2))
+    windows_were_tested
     expect_traffic 2 $((1 << 20))
 }
 

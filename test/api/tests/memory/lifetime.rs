@@ -409,7 +409,7 @@ fn dropping_root_breaks_nothing() {
     let users = std::fs::read_to_string("/proc/self/uid_map").unwrap();
     // SAFETY: the call touches no memory.
     if unsafe { libc::geteuid() } != 0 || users.split_whitespace().nth(2) == Some("1") {
-        skip("it needs root");
+        missing("it needs root");
     }
     let (a, b) = pair();
     let memory = Buffer::new(MIB);

@@ -12,6 +12,7 @@ tests! {
     ordered_accesses_take_effect_in_order.ordered(),
     an_endpoint_reaches_its_own_region.both_orders(),
     a_target_that_computes_is_still_served.both_orders_and_loss(),
+    a_write_waits_for_an_earlier_read.ordered(),
 }
 
 /// An odd place in the region, so that no access is aligned.
@@ -175,4 +176,31 @@ fn a_target_that_computes_is_still_served() {
     sink.assert_pattern(1);
     server.announce("stop");
     server.finish();
+}
+
+fn a_write_waits_for_an_earlier_read() {
+    let (a, b) = pair();
+    let limit = a.domain.info().ep().max_order_war_size;
+    assert!(
+        limit >= MIB,
+        "write-after-read order is offered for only {limit} bytes"
+    );
+    for len in [8, 30_000, MIB] {
+        let target = Buffer::patterned(len, 1);
+        let _region = b.expose(&target, KEY);
+        let rounds = [1, 2, 3].map(|seed| {
+            let (sink, next) = (Buffer::new(len), Buffer::patterned(len, seed + 1));
+            // The end is what the read takes last, and a short write gets there soonest.
+            let end = a.write(&next.tail(len - 8), KEY).at(len as u64 - 8);
+            let ops = [a.read(&sink, KEY), end, a.write(&next, KEY)].map(Request::post);
+            (seed, sink, ops)
+        });
+        for (seed, sink, ops) in rounds {
+            for op in ops {
+                op.done();
+            }
+            sink.assert_pattern(seed);
+        }
+        target.assert_pattern(4);
+    }
 }
