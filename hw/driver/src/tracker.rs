@@ -4,7 +4,7 @@
 //! always sees the pages that are at an address now. To learn of the end, the driver asks for a
 //! completion under a cookie of its own, and gives the caller what the caller asked for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
 
 use smallvec::SmallVec;
@@ -63,6 +63,23 @@ struct Table {
     /// By the driver's cookie, and so in posting order.
     operations: BTreeMap<u64, Operation>,
     posted: u64,
+    /// Endpoint, caller's cookie and driver's cookie of the cancellable operations before
+    /// `unindexed`, and of some that have ended. Only cancellations keep it, so posts do not pay.
+    index: BTreeSet<(u32, u64, u64)>,
+    unindexed: u64,
+}
+
+impl Table {
+    fn update_index(&mut self) {
+        if self.index.len() > 2 * self.operations.len() {
+            (self.index, self.unindexed) = Default::default();
+        }
+        let fresh = self.operations.range(self.unindexed..);
+        let cancellable = fresh.filter(|(_, operation)| operation.cancellable);
+        self.index
+            .extend(cancellable.map(|(&own, it)| (it.endpoint.0, it.cookie, own)));
+        self.unindexed = FIRST_COOKIE + self.posted;
+    }
 }
 
 #[derive(Default)]
@@ -143,11 +160,16 @@ impl Tracker {
     /// The driver's cookie of the oldest operation that a cancellation of `cookie` can end.
     pub fn cancel(&self, endpoint: EndpointId, cookie: u64) -> Option<u64> {
         let mut table = lock(&self.table);
-        let (&own_cookie, operation) = table.operations.iter_mut().find(|(_, operation)| {
-            operation.cancellable && operation.endpoint == endpoint && operation.cookie == cookie
-        })?;
-        operation.cancellable = false;
-        Some(own_cookie)
+        table.update_index();
+        loop {
+            let same = (endpoint.0, cookie, 0)..=(endpoint.0, cookie, u64::MAX);
+            let entry @ (.., own_cookie) = *table.index.range(same).next()?;
+            table.index.remove(&entry);
+            if let Some(operation) = table.operations.get_mut(&own_cookie) {
+                operation.cancellable = false;
+                return Some(own_cookie);
+            }
+        }
     }
 
     /// The driver's cookies of operations that were posted with a trigger on `counter` (any, if NONE).
