@@ -9,6 +9,7 @@ mod buffers;
 mod control;
 mod dispatch;
 mod engine;
+mod gather;
 mod host;
 mod initiator;
 mod objects;
@@ -26,3 +27,4 @@ pub use scatter::Scatter;
 
 /// Longer messages use the deferrable send, so that an unexpected one costs its target no room.
 pub const EAGER_LIMIT: u32 = 32 * 1024;
+pub use scatter::adjoin;

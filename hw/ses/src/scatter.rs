@@ -6,6 +6,12 @@ use uet_regmap::status::Status;
 
 use crate::{ContextKey, Fault, Host};
 
+/// Whether `next` starts where `first` ends, in the same memory.
+pub fn adjoin(first: &Segment, next: &Segment) -> bool {
+    (first.memory, first.instance) == (next.memory, next.instance)
+        && first.address.checked_add(first.length) == Some(next.address)
+}
+
 #[derive(Clone, Debug)]
 pub struct Scatter<const INLINE: usize = MAX_SEGMENTS> {
     segments: SmallVec<[Segment; INLINE]>,

@@ -25,5 +25,5 @@ pub use function::FunctionId;
 pub use host::Host;
 pub use nic::{Nic, Turn};
 pub use options::{BadOption, Dscp, Faults, Protection, WireOptions};
-pub use uet_ses::{Fault, Limits};
+pub use uet_ses::{Fault, Limits, adjoin};
 pub use watch::{EventFd, Watch};

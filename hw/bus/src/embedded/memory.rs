@@ -1,5 +1,6 @@
 //! How an embedded NIC reaches its own process.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -9,7 +10,7 @@ use uet_driver::bus::AcceleratorMemory;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
 use uet_softnic::shared_memory::{Pages, Window};
-use uet_softnic::{EventFd, Fault, Host};
+use uet_softnic::{EventFd, Fault, Host, adjoin};
 
 use super::copy::KernelCopy;
 use super::lock;
@@ -50,6 +51,8 @@ impl Resources {
 pub(super) struct ThisProcess {
     resources: Arc<Resources>,
     copy: KernelCopy,
+    /// Working space for neighbouring writes to an accelerator.
+    joined: RefCell<Vec<u8>>,
 }
 
 fn part(address: usize, len: usize) -> iovec {
@@ -62,7 +65,11 @@ fn part(address: usize, len: usize) -> iovec {
 impl ThisProcess {
     pub fn new(resources: Arc<Resources>) -> Self {
         let copy = KernelCopy::default();
-        Self { resources, copy }
+        Self {
+            resources,
+            copy,
+            joined: RefCell::default(),
+        }
     }
 
     fn accelerator(&self, at: &Segment) -> Result<&dyn AcceleratorMemory, Fault> {
@@ -78,6 +85,22 @@ impl ThisProcess {
         self.accelerator(at)?
             .write(at.instance, at.address, from)
             .map_err(|_| Fault)
+    }
+
+    /// One copy for each run of neighbours, since a copy to an accelerator is slow to start.
+    #[cold]
+    fn write_joined(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
+        let mut joined = self.joined.borrow_mut();
+        for run in pieces.chunk_by(|(at, _), (next, _)| adjoin(at, next)) {
+            joined.clear();
+            run.iter()
+                .for_each(|(_, from)| joined.extend_from_slice(from));
+            match run[0].0.memory {
+                MemoryType::HOST => self.write(run)?,
+                _ => self.write_accelerator(&run[0].0, &joined)?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -112,8 +135,7 @@ impl Host for ThisProcess {
         );
         for (at, from) in pieces {
             let Some(address) = self.local_address(at) else {
-                self.write_accelerator(at, from)?;
-                continue;
+                return self.write_joined(pieces);
             };
             ours.push(part(from.as_ptr().expose_provenance(), from.len()));
             // The kernel pins pages once for each remote part, so neighbours are joined.

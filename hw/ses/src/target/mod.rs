@@ -33,12 +33,13 @@ use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, ReturnCode};
 use uet_wire::{MessageId, Psn};
 
-use crate::Host;
 use crate::buffers::Buffers;
 use crate::dispatch::Env;
+use crate::gather::Gather;
 use crate::initiator::RestartRequest;
 use crate::objects::Objects;
 use crate::table::Table;
+use crate::{Fault, Host};
 
 /// Messages that have arrived in part, over all PDCs. A PDC that has none may still start one.
 const MAX_INBOUND: usize = 1 << 16;
@@ -111,6 +112,7 @@ pub(crate) struct Target {
     last_token: u32,
     buffers: Buffers,
     scratch: Vec<u8>,
+    gather: Gather<MessageKey>,
     pub staging: Staging,
     pub replies: Replies,
     pub rudi: RudiReplies,
@@ -274,7 +276,11 @@ impl Target {
             Sink::Message(key) => {
                 // A message may tell its receiver that an earlier write has landed.
                 self.staging.flush(env.host, batch);
-                self.fill_message(env.host, *key, request);
+                if request.is_whole() {
+                    self.fill_message(env.host, *key, request);
+                } else {
+                    self.fill_in_chunks(env.host, *key, request);
+                }
             }
             Sink::Read(key) => {
                 self.replies
@@ -298,6 +304,22 @@ impl Target {
             Sink::Refused(code) => return request.refused(*code),
         }
         request.accepted()
+    }
+
+    fn fill_in_chunks(&mut self, host: &mut impl Host, key: MessageKey, request: &Request<'_>) {
+        let mut gather = std::mem::take(&mut self.gather);
+        self.fill_message(&mut gather.before(host, key), key, request);
+        self.gather = gather;
+    }
+
+    /// Ends a message once the last of its bytes are in place.
+    #[inline]
+    fn settle_message(&mut self, env: &mut Env<'_, impl Host>, key: MessageKey, status: Status) {
+        let status = match self.gather.settle(env.host, key) {
+            Ok(()) => status,
+            Err(Fault) => Status::LOCAL_FAULT,
+        };
+        self.end_message(env, key, status);
     }
 
     /// Runs one packet of a write or an atomic. If it `announces` the end of its message, every
@@ -368,7 +390,7 @@ impl Target {
     #[inline]
     fn end(&mut self, env: &mut Env<'_, impl Host>, inbound: &Inbound, status: Status) {
         match inbound.sink {
-            Sink::Message(key) => self.end_message(env, key, status),
+            Sink::Message(key) => self.settle_message(env, key, status),
             Sink::Access(grant) if status == Status::OK => grant.announce(env.objects),
             Sink::Read(key) => self.replies.close(env.objects, key),
             _ => {}
@@ -395,7 +417,7 @@ impl Target {
             unfinished.sort_unstable_by_key(|((_, id), _)| id.0);
             for (_, inbound) in unfinished {
                 if let Sink::Message(key) = inbound.sink {
-                    self.end_message(env, key, status);
+                    self.settle_message(env, key, status);
                 }
             }
         }
@@ -429,6 +451,7 @@ impl Target {
         }
         self.claims.retain(|(endpoint, _), _| *endpoint != id);
         for key in self.messages.select(|message| message.endpoint == id) {
+            self.gather.forget(key);
             self.drop_message(objects, key);
         }
         for key in self.receives.select(|receive| receive.endpoint == id) {

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use libc::iovec;
 use uet_pds::{Entropy, PacketSink, Path};
-use uet_regmap::descriptor::Segment;
+use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_ses::{Blame, ContextKey};
 use uet_wire::pds::{Flags, PacketType, Prologue};
 use uet_wire::split;
@@ -56,6 +56,8 @@ pub(crate) struct Batch {
     parts: Vec<iovec>,
     /// Transfers whose memory could not be read.
     pub faults: Vec<Blame>,
+    /// Some packet has carried an accelerator's memory.
+    pub met_accelerator: bool,
     /// The start of packets that were too large for their path.
     pub oversized: Vec<(Path, [u8; QUOTE])>,
 }
@@ -349,6 +351,7 @@ impl uet_ses::Link for Transmitter<'_> {
             });
             return self.grow(at.length as usize);
         }
+        self.batch.met_accelerator |= at.memory == MemoryType::ACCELERATOR;
         let start = self.batch.arena.len();
         self.batch.arena.resize(start + at.length as usize, 0);
         if self

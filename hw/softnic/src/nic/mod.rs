@@ -74,7 +74,7 @@ pub struct Nic {
     ingress: Ingress,
     screen: Screen,
     batch: Batch,
-    /// Only if packets carry the CRC trailer.
+    /// Only if packets carry the CRC trailer, or some have carried an accelerator's memory.
     sealer: Option<Box<Sealer>>,
     /// Working space for a descriptor's body.
     body: Box<[u8; MAX_INLINE]>,
@@ -403,6 +403,9 @@ impl Nic {
             let mut link = Transmitter::new(&mut self.batch, &mut self.network, &self.hosts);
             self.ses.transmit(now, BURSTS_PER_ROUND, acks, &mut link);
             link.finish();
+            if self.batch.met_accelerator {
+                self.sealer = Some(Box::new(Sealer::plain()));
+            }
         }
         self.batch
             .faults

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{ptr, slice};
 
 use super::abi::*;
@@ -11,6 +11,7 @@ use crate::host::{Buffer, PAGE};
 
 static ALLOCATIONS: Mutex<Vec<DeviceMemory>> = Mutex::new(Vec::new());
 static BROKEN: AtomicBool = AtomicBool::new(false);
+static COPIES: AtomicUsize = AtomicUsize::new(0);
 
 /// Memory that only the callbacks can reach.
 #[derive(Clone)]
@@ -42,6 +43,11 @@ pub fn set_broken(broken: bool) {
     BROKEN.store(broken, Ordering::SeqCst);
 }
 
+/// How many times the callbacks have been called since the last time of asking.
+pub fn take_copies() -> usize {
+    COPIES.swap(0, Ordering::SeqCst)
+}
+
 /// The real address of a device range.
 fn translate(address: usize, len: usize) -> Option<usize> {
     ALLOCATIONS.lock().ok()?.iter().find_map(|memory| {
@@ -58,6 +64,7 @@ fn walk(
     size: usize,
     copy: impl Fn(*mut u8, usize, usize),
 ) -> isize {
+    COPIES.fetch_add(1, Ordering::SeqCst);
     let mut done = 0;
     for part in iov {
         let skipped = skip.min(part.iov_len);

@@ -11,6 +11,9 @@ tests! {
     atomics_are_staged.both_orders(),
     a_failed_copy_fails_its_operation.both_orders(),
     bad_overrides_are_turned_down,
+    a_copy_serves_many_packets.both_orders(),
+    many_messages_are_staged_at_once.both_orders_and_loss(),
+    a_closed_endpoint_leaves_no_copy_behind,
 }
 
 fn setup() -> Setup {
@@ -168,4 +171,74 @@ fn bad_overrides_are_turned_down() {
             .open()
             .is_err()
     );
+}
+
+fn a_copy_serves_many_packets() {
+    const LEN: usize = 4 * MIB;
+    const PACKETS: usize = LEN / 8192;
+    let (a, b) = accelerated_pair();
+    let ((device, region), host) = (on_device(&a, KEY, LEN, 1), Buffer::new(LEN));
+    let assert_chunked = |what: &str, seed| {
+        host.assert_pattern(seed);
+        device.contents.assert_pattern(seed);
+        let copies = hmem::take_copies();
+        assert!(copies < PACKETS / 2, "{what} took {copies} copies");
+    };
+    let receive = b.recv(&host).post();
+    a.send(&device.pointer).described_by(&region).done();
+    receive.done();
+    assert_chunked("a send", 1);
+
+    host.fill(2);
+    let receive = a.recv(&device.pointer).described_by(&region).post();
+    b.send(&host).done();
+    receive.done();
+    assert_chunked("a receive", 2);
+
+    host.fill(3);
+    b.write(&host, KEY).done();
+    assert_chunked("a peer's write", 3);
+
+    device.contents.fill(4);
+    b.read(&host, KEY).done();
+    assert_chunked("a peer's read", 4);
+}
+
+/// Neighbours in memory, whose packets and chunks interleave.
+fn many_messages_are_staged_at_once() {
+    const LEN: usize = 50_001;
+    let (a, b) = accelerated_pair();
+    let ((source, from), (sink, into)) =
+        (on_device(&a, 1, 40 * LEN, 0), on_device(&b, 1, 40 * LEN, 0));
+    for seed in [1, 2] {
+        source.contents.fill(seed);
+        let pieces = source.pointer.chunks(LEN).zip(sink.pointer.chunks(LEN));
+        let post = |((source, sink), tag)| {
+            let receive = b.recv(&sink).tag(tag).described_by(&into).post();
+            (a.send(&source).tag(tag).described_by(&from).post(), receive)
+        };
+        let ops: Vec<_> = pieces.zip(0..).map(post).collect();
+        for (index, (send, receive)) in ops.iter().enumerate() {
+            receive.done();
+            let placed = sink.contents.slice(index * LEN, LEN);
+            placed.assert_bytes(&pattern(seed, index * LEN, LEN));
+            send.done();
+        }
+    }
+}
+
+fn a_closed_endpoint_leaves_no_copy_behind() {
+    let (a, b) = accelerated_pair();
+    let closing = Node::open_in(&b.domain, &setup());
+    let address = a.learn(&closing.name());
+    let (sink, region) = on_device(&b, 1, 16 * MIB, 0);
+    closing.recv(&sink.pointer).described_by(&region).post();
+    let send = a.send(&Buffer::patterned(16 * MIB, 1)).to(address).post();
+    wait::until("the message to start", || sink.contents.word() != 0);
+    closing.close().unwrap();
+    closing.cq.drain();
+    sink.contents.fill(2);
+    send.wait();
+    a.deliver(&b, MIB);
+    sink.contents.assert_pattern(2);
 }
