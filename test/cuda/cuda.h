@@ -6,16 +6,24 @@
 
 struct context;
 struct stream;
+struct ipc_handle {
+	char opaque[64];
+};
 
 int cuInit(unsigned flags);
 int cuDeviceGet(int *device, int ordinal);
 int cuDevicePrimaryCtxRetain(struct context **context, int device);
 int cuDevicePrimaryCtxRelease_v2(int device);
+int cuCtxCreate_v2(struct context **context, unsigned flags, int device);
+int cuCtxDestroy_v2(struct context *context);
 int cuCtxPushCurrent_v2(struct context *context);
 int cuCtxPopCurrent_v2(struct context **context);
 int cuCtxGetCurrent(struct context **context);
 int cuMemAlloc_v2(uint64_t *address, size_t size);
 int cuMemAllocAsync(uint64_t *address, size_t size, struct stream *stream);
+int cuIpcGetMemHandle(struct ipc_handle *handle, uint64_t address);
+int cuIpcOpenMemHandle_v2(uint64_t *address, struct ipc_handle handle, unsigned flags);
+int cuIpcCloseMemHandle(uint64_t address);
 int cuPointerGetAttribute(void *value, int attribute, uint64_t address);
 int cuStreamCreate(struct stream **stream, unsigned flags);
 int cuStreamDestroy_v2(struct stream *stream);

@@ -1,13 +1,16 @@
 /*
  * A stand-in for libcuda.so.1 that is strict about what a real one may forgive: the CPU cannot
- * touch its memory, calls need a current context, and a copy happens only when its stream is
- * synchronised.
+ * touch its memory, a copy needs the context of its memory and of its stream to be current, and it
+ * happens only when that stream is synchronised.
  */
+#define _GNU_SOURCE
 #include "cuda.h"
 
+#include <fcntl.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "../common/require.h"
 
@@ -15,6 +18,7 @@ enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NON_BLOCKING = 1 };
 enum { ATTRIBUTE_CONTEXT = 1, ATTRIBUTE_DEVICE_ORDINAL = 9 };
 
 struct stream {
+	struct context *context;
 	void *to;
 	const void *from;
 	size_t size;
@@ -24,7 +28,16 @@ struct allocation {
 	uint64_t address;
 	size_t size;
 	char *contents;
-	bool pooled;
+	int file;
+	/* NULL for memory from a pool, which any context can use. */
+	struct context *context;
+};
+
+/* What an IPC handle holds. */
+struct export {
+	pid_t process;
+	int file;
+	size_t size;
 };
 
 static struct context {
@@ -32,6 +45,8 @@ static struct context {
 } primary;
 static struct allocation allocations[16];
 static size_t allocation_count;
+/* Entry 0 stands for no context. */
+static __thread struct context *stack[8];
 static __thread int depth;
 
 __attribute__((destructor)) static void check_nothing_is_left(void)
@@ -52,25 +67,37 @@ static char *contents(uint64_t address, size_t size)
 {
 	const struct allocation *a = find(address, size);
 
-	return a ? a->contents + (address - a->address) : NULL;
+	if (!a || (a->context && a->context != stack[depth]))
+		return NULL;
+	return a->contents + (address - a->address);
 }
 
-static int add_allocation(uint64_t *address, size_t size, bool pooled)
+static int map_file(uint64_t *address, size_t size, int file, struct context *context)
 {
+	char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+
+	REQUIRE(bytes != MAP_FAILED, "cannot map %zu bytes of device memory", size);
 	*address = (uintptr_t)mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	allocations[allocation_count++] = (struct allocation){ *address, size, allocate(size), pooled };
+	allocations[allocation_count++] = (struct allocation){ *address, size, bytes, file, context };
 	return 0;
+}
+
+static int add_allocation(uint64_t *address, size_t size, struct context *context)
+{
+	int file = memfd_create("device", MFD_CLOEXEC);
+
+	return ftruncate(file, size) ? INVALID_VALUE : map_file(address, size, file, context);
 }
 
 static int enqueue(struct stream *stream, void *to, const void *from, size_t size)
 {
-	if (!depth)
-		return INVALID_CONTEXT;
 	REQUIRE(stream, "a copy on the default stream would wait for the application's kernels");
+	if (stream->context != stack[depth])
+		return INVALID_CONTEXT;
 	if (!to || !from)
 		return INVALID_VALUE;
 	cuStreamSynchronize(stream);
-	*stream = (struct stream){ to, from, size };
+	*stream = (struct stream){ stream->context, to, from, size };
 	return 0;
 }
 
@@ -98,36 +125,81 @@ int cuDevicePrimaryCtxRelease_v2(int device)
 	return device ? INVALID_VALUE : 0;
 }
 
+int cuCtxCreate_v2(struct context **context, unsigned flags, int device)
+{
+	*context = allocate(sizeof(**context));
+	return flags || device ? INVALID_VALUE : cuCtxPushCurrent_v2(*context);
+}
+
+int cuCtxDestroy_v2(struct context *context)
+{
+	REQUIRE(!context->streams, "%d streams were left in a context", context->streams);
+	free(context);
+	return 0;
+}
+
 int cuCtxPushCurrent_v2(struct context *context)
 {
-	if (context != &primary)
+	if (!context)
 		return INVALID_CONTEXT;
-	depth++;
+	REQUIRE(depth + 1 < (int)(sizeof(stack) / sizeof(*stack)), "contexts are pushed and not popped");
+	stack[++depth] = context;
 	return 0;
 }
 
 int cuCtxPopCurrent_v2(struct context **context)
 {
 	REQUIRE(depth > 0, "a context was popped that had not been pushed");
-	depth--;
-	*context = &primary;
+	*context = stack[depth--];
 	return 0;
 }
 
 int cuCtxGetCurrent(struct context **context)
 {
-	*context = depth ? &primary : NULL;
+	*context = stack[depth];
 	return 0;
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t size)
 {
-	return add_allocation(address, size, false);
+	return depth ? add_allocation(address, size, stack[depth]) : INVALID_CONTEXT;
 }
 
 int cuMemAllocAsync(uint64_t *address, size_t size, struct stream *stream)
 {
-	return stream ? add_allocation(address, size, true) : INVALID_VALUE;
+	return stream ? add_allocation(address, size, NULL) : INVALID_VALUE;
+}
+
+int cuIpcGetMemHandle(struct ipc_handle *handle, uint64_t address)
+{
+	const struct allocation *a = find(address, 1);
+
+	if (!a || !a->context)
+		return INVALID_VALUE;
+	memcpy(handle, &(struct export){ getpid(), a->file, a->size }, sizeof(struct export));
+	return 0;
+}
+
+int cuIpcOpenMemHandle_v2(uint64_t *address, struct ipc_handle handle, unsigned flags)
+{
+	struct export export;
+	char path[64];
+
+	memcpy(&export, &handle, sizeof(export));
+	if (!depth || export.process == getpid())
+		return INVALID_CONTEXT;
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", export.process, export.file);
+	return flags > 1 ? INVALID_VALUE : map_file(address, export.size, open(path, O_RDWR), stack[depth]);
+}
+
+int cuIpcCloseMemHandle(uint64_t address)
+{
+	const struct allocation *a = find(address, 1);
+
+	if (!a || a->context != stack[depth])
+		return INVALID_VALUE;
+	allocations[a - allocations].size = 0;
+	return 0;
 }
 
 int cuPointerGetAttribute(void *value, int attribute, uint64_t address)
@@ -135,7 +207,7 @@ int cuPointerGetAttribute(void *value, int attribute, uint64_t address)
 	const struct allocation *a = find(address, 1);
 
 	if (a && attribute == ATTRIBUTE_CONTEXT)
-		*(struct context **)value = a->pooled ? NULL : &primary;
+		*(struct context **)value = a->context;
 	else if (a && attribute == ATTRIBUTE_DEVICE_ORDINAL)
 		*(int *)value = 0;
 	else
@@ -149,14 +221,15 @@ int cuStreamCreate(struct stream **stream, unsigned flags)
 		return INVALID_CONTEXT;
 	REQUIRE(flags == NON_BLOCKING, "a blocking stream would wait for the application's kernels");
 	*stream = allocate(sizeof(**stream));
-	primary.streams++;
+	(*stream)->context = stack[depth];
+	stack[depth]->streams++;
 	return 0;
 }
 
 int cuStreamDestroy_v2(struct stream *stream)
 {
+	stream->context->streams--;
 	free(stream);
-	primary.streams--;
 	return 0;
 }
 

@@ -1,10 +1,15 @@
-/* Moves checked data between two CUDA buffers, one of them from a pool, through one endpoint. */
+/*
+ * Moves checked data between CUDA buffers through one endpoint: a plain one, one from a pool, and
+ * another process's, opened from its IPC handle in a context that is not the primary one.
+ */
 #include <stdbool.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../common/fabric.h"
 #include "../common/pattern.h"
+#include "../common/side.h"
 #include "cuda.h"
 
 #define CUDA(call) \
@@ -13,10 +18,15 @@
 		REQUIRE(result_ == 0, "%s returned %d", #call, result_); \
 	} while (0)
 
-enum { LARGEST = 3 << 20, OPT_CUDA_API_PERMITTED = 10 };
+enum { LARGEST = 3 << 20, OPT_CUDA_API_PERMITTED = 10, IPC_LAZY_PEER_ACCESS = 1 };
 
-static struct context *context;
-static struct stream *stream;
+struct buffer {
+	struct context *context;
+	struct stream *stream;
+	uint64_t address;
+	struct fid_mr *mr;
+};
+
 static struct fi_info *info;
 static struct fid_fabric *fabric;
 static struct fid_domain *domain;
@@ -62,17 +72,17 @@ static int register_buffer(uint64_t address, uint64_t key, struct fid_mr **mr)
 }
 
 /* Fills a buffer with a pattern, or checks that it has it. */
-static void visit(uint64_t address, size_t size, uint64_t seed, bool fill)
+static void visit(const struct buffer *buffer, size_t size, uint64_t seed, bool fill)
 {
 	struct context *current;
 
 	CUDA(cuCtxGetCurrent(&current));
 	REQUIRE(!current, "the provider left a context current");
-	CUDA(cuCtxPushCurrent_v2(context));
+	CUDA(cuCtxPushCurrent_v2(buffer->context));
 	pattern_fill(host, size, fill ? seed : ~seed);
-	CUDA(fill ? cuMemcpyHtoDAsync_v2(address, host, size, stream) :
-		    cuMemcpyDtoHAsync_v2(host, address, size, stream));
-	CUDA(cuStreamSynchronize(stream));
+	CUDA(fill ? cuMemcpyHtoDAsync_v2(buffer->address, host, size, buffer->stream) :
+		    cuMemcpyDtoHAsync_v2(host, buffer->address, size, buffer->stream));
+	CUDA(cuStreamSynchronize(buffer->stream));
 	CUDA(cuCtxPopCurrent_v2(&current));
 	pattern_require(host, size, seed, "a CUDA buffer");
 }
@@ -85,62 +95,143 @@ static void complete(size_t count)
 		count -= read_completions(cq, &entry, 1);
 }
 
-static void transfer(const uint64_t buffer[2], struct fid_mr *mr[2], size_t size)
+/* Leaves both buffers with the pattern of size + 2. */
+static void transfer(const struct buffer *near, const struct buffer *far, size_t size)
 {
-	void *first = (void *)buffer[0], *desc = fi_mr_desc(mr[0]);
+	void *local = (void *)near->address, *desc = fi_mr_desc(near->mr);
 
-	visit(buffer[0], size, size, true);
-	TRY(fi_recv(ep, (void *)buffer[1], size, fi_mr_desc(mr[1]), FI_ADDR_UNSPEC, NULL));
-	TRY(fi_send(ep, first, size, desc, self, NULL));
+	visit(near, size, size, true);
+	TRY(fi_recv(ep, (void *)far->address, size, fi_mr_desc(far->mr), FI_ADDR_UNSPEC, NULL));
+	TRY(fi_send(ep, local, size, desc, self, NULL));
 	complete(2);
-	visit(buffer[1], size, size, false);
+	visit(far, size, size, false);
 
-	visit(buffer[0], size, size + 1, true);
-	TRY(fi_write(ep, first, size, desc, self, 0, fi_mr_key(mr[1]), NULL));
+	visit(near, size, size + 1, true);
+	TRY(fi_write(ep, local, size, desc, self, 0, fi_mr_key(far->mr), NULL));
 	/* The NIC's own thread has no context either. */
 	usleep(20000);
 	complete(1);
-	visit(buffer[1], size, size + 1, false);
+	visit(far, size, size + 1, false);
 
-	visit(buffer[1], size, size + 2, true);
-	TRY(fi_read(ep, first, size, desc, self, 0, fi_mr_key(mr[1]), NULL));
+	visit(far, size, size + 2, true);
+	TRY(fi_read(ep, local, size, desc, self, 0, fi_mr_key(far->mr), NULL));
 	complete(1);
-	visit(buffer[0], size, size + 2, false);
+	visit(near, size, size + 2, false);
 }
 
-int main(void)
+static int first_device(void)
 {
-	struct fid_mr *mr[2];
-	uint64_t buffer[2];
 	int device;
 
 	CUDA(cuInit(0));
 	CUDA(cuDeviceGet(&device, 0));
-	CUDA(cuDevicePrimaryCtxRetain(&context, device));
-	CUDA(cuCtxPushCurrent_v2(context));
-	CUDA(cuStreamCreate(&stream, 1));
-	CUDA(cuMemAlloc_v2(&buffer[0], LARGEST));
-	CUDA(cuMemAllocAsync(&buffer[1], LARGEST, stream));
-	CUDA(cuStreamSynchronize(stream));
-	CUDA(cuCtxPopCurrent_v2(&context));
+	return device;
+}
+
+static struct buffer in_primary_context(bool pooled)
+{
+	struct buffer buffer = { 0 };
+
+	CUDA(cuDevicePrimaryCtxRetain(&buffer.context, first_device()));
+	CUDA(cuCtxPushCurrent_v2(buffer.context));
+	CUDA(cuStreamCreate(&buffer.stream, 1));
+	CUDA(pooled ? cuMemAllocAsync(&buffer.address, LARGEST, buffer.stream) :
+		      cuMemAlloc_v2(&buffer.address, LARGEST));
+	CUDA(cuStreamSynchronize(buffer.stream));
+	CUDA(cuCtxPopCurrent_v2(&buffer.context));
+	return buffer;
+}
+
+static void leave_primary_context(const struct buffer *buffer)
+{
+	CUDA(cuStreamDestroy_v2(buffer->stream));
+	CUDA(cuDevicePrimaryCtxRelease_v2(first_device()));
+}
+
+/* The other process. It lends a buffer, and checks that the last transfer reached it. */
+static int lend(int side)
+{
+	struct buffer buffer = in_primary_context(false);
+	struct ipc_handle handle = { 0 };
+
+	CUDA(cuCtxPushCurrent_v2(buffer.context));
+	CUDA(cuIpcGetMemHandle(&handle, buffer.address));
+	CUDA(cuCtxPopCurrent_v2(&buffer.context));
+	side_swap(side, &handle, &handle, sizeof(handle), NULL);
+	side_barrier(side, NULL);
+	visit(&buffer, LARGEST, LARGEST + 2, false);
+	leave_primary_context(&buffer);
+	return 0;
+}
+
+static struct buffer borrow(int side)
+{
+	struct buffer buffer = { 0 };
+	struct ipc_handle handle = { 0 };
+
+	side_swap(side, &handle, &handle, sizeof(handle), NULL);
+	CUDA(cuCtxCreate_v2(&buffer.context, 0, first_device()));
+	CUDA(cuStreamCreate(&buffer.stream, 1));
+	CUDA(cuIpcOpenMemHandle_v2(&buffer.address, handle, IPC_LAZY_PEER_ACCESS));
+	CUDA(cuCtxPopCurrent_v2(&buffer.context));
+	return buffer;
+}
+
+static void give_back(struct buffer *buffer, int side)
+{
+	int status;
+
+	CUDA(cuCtxPushCurrent_v2(buffer->context));
+	CUDA(cuIpcCloseMemHandle(buffer->address));
+	CUDA(cuStreamDestroy_v2(buffer->stream));
+	CUDA(cuCtxPopCurrent_v2(&buffer->context));
+	CUDA(cuCtxDestroy_v2(buffer->context));
+	side_barrier(side, NULL);
+	REQUIRE(wait(&status) > 0 && status == 0, "the buffer's owner failed");
+}
+
+static void use_endpoint(struct buffer *plain, struct buffer *pooled, struct buffer *borrowed)
+{
+	const size_t sizes[] = { 1, 20001, LARGEST };
 
 	open_endpoint();
 	REQUIRE(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, OPT_CUDA_API_PERMITTED, &(bool){ false },
 			  sizeof(bool)) == -FI_EOPNOTSUPP, "the provider promised to make no CUDA call");
-	REQUIRE(register_buffer((uintptr_t)host, 9, mr) == -FI_EINVAL, "host memory passed for CUDA's");
-	for (int i = 0; i < 2; i++)
-		TRY(register_buffer(buffer[i], i, &mr[i]));
-	transfer(buffer, mr, 1);
-	transfer(buffer, mr, 20001);
-	transfer(buffer, mr, LARGEST);
+	REQUIRE(register_buffer((uintptr_t)host, 9, &plain->mr) == -FI_EINVAL, "host memory passed for CUDA's");
+	TRY(register_buffer(plain->address, 0, &plain->mr));
+	TRY(register_buffer(pooled->address, 1, &pooled->mr));
+	TRY(register_buffer(borrowed->address, 2, &borrowed->mr));
+	for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
+		transfer(plain, pooled, sizes[i]);
+		transfer(plain, borrowed, sizes[i]);
+		transfer(borrowed, pooled, sizes[i]);
+	}
 
-	struct fid *objects[] = { &mr[0]->fid, &mr[1]->fid, &ep->fid, &cq->fid, &av->fid, &domain->fid,
-				  &fabric->fid };
+	struct fid *objects[] = { &plain->mr->fid, &pooled->mr->fid, &borrowed->mr->fid, &ep->fid,
+				  &cq->fid, &av->fid, &domain->fid, &fabric->fid };
 
 	for (size_t i = 0; i < sizeof(objects) / sizeof(*objects); i++)
 		TRY(fi_close(objects[i]));
 	fi_freeinfo(info);
-	CUDA(cuStreamDestroy_v2(stream));
-	CUDA(cuDevicePrimaryCtxRelease_v2(device));
+}
+
+int main(void)
+{
+	int sides[2];
+	pid_t child;
+
+	/* A child can use CUDA only if its parent had not begun to. */
+	REQUIRE(!socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sides) && (child = fork()) >= 0, "cannot fork");
+	close(sides[!child]);
+	if (!child)
+		return lend(sides[0]);
+
+	struct buffer plain = in_primary_context(false), pooled = in_primary_context(true);
+	struct buffer borrowed = borrow(sides[1]);
+
+	use_endpoint(&plain, &pooled, &borrowed);
+	give_back(&borrowed, sides[1]);
+	leave_primary_context(&pooled);
+	leave_primary_context(&plain);
 	return 0;
 }

@@ -8,7 +8,7 @@ export FI_UET_IFACE=lo
 staging() {
     keep_counters
     within 60 "$@" "$PROGRAMS/cuda-staging"
-    expect_traffic 1 $((9 << 20))
+    expect_traffic 1 $((27 << 20))
 }
 
 # The stand-in has a folder to itself, so that nothing finds it by accident.

@@ -20,7 +20,7 @@ conda=yes
 { need_conda mpich && need_conda openmpi5; } || conda=
 isolate "$@"
 
-# "Ran N" counts skipped tests, and mpi4py skips all of RMA if it cannot make a window.
+# "Ran N" counts skipped tests, and mpi4py skips RMA where the MPI lacks it.
 # The ranks' lines interleave, so a test's name and its result may be apart.
 windows_were_tested() {
     expect 'testPutGet \(test_rma\.TestRMAWorld' output
