@@ -394,7 +394,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_CREATE_CQ 0x8u /* Makes a completion queue. */
 #define UET_ADMIN_OPCODE_DESTROY_CQ 0x9u /* Destroys a completion queue that no endpoint uses. */
 #define UET_ADMIN_OPCODE_CREATE_COUNTER 0xau /* Makes a counter that starts at 0. */
-#define UET_ADMIN_OPCODE_DESTROY_COUNTER 0xbu /* Destroys a counter that no endpoint or region uses, and the operations that wait on it. */
+#define UET_ADMIN_OPCODE_DESTROY_COUNTER 0xbu /* Destroys a counter that no endpoint or region uses. Operations that wait on it end as CANCELLED. */
 #define UET_ADMIN_OPCODE_UPDATE_COUNTER 0xcu /* Changes a counter, at once or on a trigger. */
 #define UET_ADMIN_OPCODE_DROP_TRIGGERED 0xdu /* Drops operations that wait for a trigger, with no completion. NO_MESSAGE if the cookie names none. */
 #define UET_ADMIN_OPCODE_CREATE_AV 0xeu /* Makes an address vector with no blocks. */
@@ -564,7 +564,7 @@ static_assert(sizeof(struct uet_create_counter) == 16, "size");
 static_assert(offsetof(struct uet_create_counter, vector) == 8, "offset");
 static_assert(offsetof(struct uet_create_counter, counts_bytes) == 12, "offset");
 
-/* Destroys a counter that no endpoint or region uses, and the operations that wait on it. */
+/* Destroys a counter that no endpoint or region uses. Operations that wait on it end as CANCELLED. */
 struct uet_destroy_counter {
 	uint32_t counter;
 };

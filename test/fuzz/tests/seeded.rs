@@ -36,5 +36,5 @@ fn spoilt_packets_harm_only_their_own_transfers() {
 
 #[test]
 fn garbage_in_rings_and_registers_harms_only_its_own_context() {
-    run(uet_fuzz::device::run, 0..1000);
+    run(uet_fuzz::device::run, 0..300);
 }

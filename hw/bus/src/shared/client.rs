@@ -19,6 +19,7 @@ use uet_regmap::PAGE_SIZE;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{ContextId, JobId, Vector};
 use uet_regmap::registers::{DeviceStatus, STATUS, doorbell_page};
+use uet_softnic::cancel;
 use uet_softnic::fork::{self, PrivateFd};
 use uet_softnic::shared_memory::Pages;
 
@@ -108,8 +109,7 @@ fn keep(fd: OwnedFd) -> io::Result<PrivateFd> {
 }
 
 fn signal(event: &PrivateFd) {
-    // SAFETY: the descriptor is open. A full counter is readable already.
-    unsafe { libc::eventfd_write(event.as_raw_fd(), 1) };
+    cancel::signal(event.as_fd());
 }
 
 impl Attachment {

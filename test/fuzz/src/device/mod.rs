@@ -11,6 +11,7 @@ mod memory;
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::Ordering::Release;
+use std::time::Duration;
 
 use context::Context;
 use driver::{CONTEXTS, Driver, Ring};
@@ -162,6 +163,8 @@ fn start_nic(protection: Protection) -> Nic {
         speed_mbps: 0,
     });
     config.wire.protection = protection;
+    // Closing with work pending waits for a sixteenth of this.
+    config.timeout = Duration::from_secs(1);
     Nic::new(&config).unwrap()
 }
 
