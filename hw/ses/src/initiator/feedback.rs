@@ -185,11 +185,23 @@ impl Initiator {
             Fate::Failed(Cause::Reset) if self.ops[key].lane() == Lane::Rendezvous => {
                 self.relaunching.push(key)
             }
-            Fate::Failed(cause) => {
-                self.ops[key].fail(status_of(cause));
-                self.finish(objects, key);
-            }
+            Fate::Failed(cause) => self.give_up(objects, key, cause),
         }
+    }
+
+    fn give_up(&mut self, objects: &mut Objects, key: OpKey, cause: Cause) {
+        let (status, held) = (status_of(cause), &self.flows[self.ops[key].flow].held);
+        // Operations behind fences would each wait out a timeout of their own.
+        if cause == Cause::Silence
+            && held
+                .back()
+                .is_some_and(|&last| self.ops[last].status == Status::OK)
+        {
+            held.iter()
+                .for_each(|&waiting| self.ops[waiting].fail(status));
+        }
+        self.ops[key].fail(status);
+        self.finish(objects, key);
     }
 
     pub fn expects(&self, pdc: PdcHandle) -> bool {
@@ -210,8 +222,7 @@ impl Initiator {
         if used.reads > 0 {
             let orphans: Vec<_> = self.reads.extract_if(|(on, _), _| *on == pdc).collect();
             for (_, key) in orphans {
-                self.ops[key].fail(status_of(cause.unwrap_or(Cause::Reset)));
-                self.finish(objects, key);
+                self.give_up(objects, key, cause.unwrap_or(Cause::Reset));
             }
         }
         self.flows[used.flow].pdcs[used.lane as usize] = None;

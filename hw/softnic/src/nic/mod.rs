@@ -1,6 +1,7 @@
 //! The NIC as a whole, and one turn of its work.
 
 mod ingress;
+mod publish;
 mod screen;
 mod tenants;
 
@@ -14,7 +15,6 @@ use screen::Screen;
 use slab::Slab;
 use uet_pds::{AckPolicy, Cause, Instant, PortId};
 use uet_regmap::descriptor::MAX_INLINE;
-use uet_regmap::statistics::Statistics;
 use uet_ses::Ses;
 
 use crate::function::{Fetched, Function, Hosts, Machinery, Surroundings};
@@ -36,8 +36,6 @@ const SMALL_POST: u64 = 1024;
 const POSTS_PER_LOOK: u32 = 8;
 /// How often the entropy sockets, the error queues and the statistics get attention.
 const CHORE_INTERVAL: Duration = Duration::from_millis(1);
-/// Summing the windows visits every PDC, so it is done this seldom.
-const WINDOW_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Why the NIC is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -423,55 +421,6 @@ impl Nic {
         self.ses.catch_up(now, &mut world);
     }
 
-    /// Writes completions, counters and pause bits to host memory. Returns whether an
-    /// application has news.
-    #[inline]
-    fn publish(&mut self, now: Instant) -> bool {
-        if !self.ses.has_events() {
-            return false;
-        }
-        let Self {
-            ses,
-            hosts,
-            functions,
-            ..
-        } = self;
-        let (mut news, mut faulty) = (false, false);
-        ses.drain_completions(|key, id, backlog| {
-            if let Some((function, context)) = hosts.owner(key)
-                && let Some(context) = functions[function.0].context_mut(context)
-                && let Some(ring) = context.cqs.get_mut(&id)
-            {
-                match ring.write(backlog, &context.doorbells, hosts.of_function(function)) {
-                    Ok(written) => news |= written > 0,
-                    Err(status) => (context.fault, faulty) = (Some(status), true),
-                }
-            }
-        });
-        ses.drain_counters(|key, id, values| {
-            if let Some((function, context)) = hosts.owner(key)
-                && let Some(context) = functions[function.0].context_mut(context)
-                && let Some(mirror) = context.counters.get_mut(&id)
-            {
-                mirror.write(values, &context.doorbells, hosts.of_function(function));
-                news = true;
-            }
-        });
-        ses.drain_pauses(|key, change| {
-            if let Some((function, context)) = hosts.owner(key)
-                && let Some(av) = functions[function.0]
-                    .context_mut(context)
-                    .and_then(|c| c.av_of(change.endpoint))
-            {
-                av.set_pause(change);
-            }
-        });
-        if faulty {
-            self.stop_faulty(now);
-        }
-        news
-    }
-
     fn close_ports(&mut self, now: Instant) {
         let is_done = |ses: &Ses, id: PortId, closes_by: Instant| {
             closes_by <= now || !(ses.pds().uses_port(id) || ses.has_output())
@@ -492,46 +441,6 @@ impl Nic {
     #[inline]
     pub fn batches_received(&self) -> u64 {
         self.network.received.batches
-    }
-
-    pub fn statistics(&self) -> Statistics {
-        let Network {
-            sent,
-            received,
-            unsent,
-            ..
-        } = &self.network;
-        let transport = self.ses.statistics();
-        Statistics {
-            tx_packets: sent.packets,
-            tx_bytes: sent.bytes,
-            tx_batches: sent.batches,
-            rx_packets: received.packets,
-            rx_bytes: received.bytes,
-            rx_batches: received.batches,
-            drop_tx: *unsent,
-            window_bytes: self.windows.0,
-            drop_crc: self.screen.drop_crc,
-            drop_malformed: transport.drop_malformed + self.ingress.malformed,
-            ..transport
-        }
-    }
-
-    fn mirror_statistics(&mut self, now: Instant) {
-        if now >= self.windows.1 {
-            self.windows = (
-                self.ses.pds().windows().map(u64::from).sum(),
-                now + WINDOW_INTERVAL,
-            );
-        }
-        let (statistics, link_up) = (self.statistics(), self.network.is_link_up(now));
-        for (_, function) in &self.functions {
-            function.registers.set_link(link_up);
-            function.registers.set_statistics(&statistics);
-            function
-                .registers
-                .set_capabilities(&function.config, &self.network);
-        }
     }
 
     /// Adds the NIC's next deadline to `watch`. Call it after a [`Turn::Idle`].

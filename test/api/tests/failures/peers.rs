@@ -75,6 +75,8 @@ fn a_silent_peer_fails_within_the_timeout_and_holds_up_no_other() {
 
     let (start, word) = (Instant::now(), number(0));
     let mut ops = assorted(&a, silent);
+    let fenced = || a.write(&word, KEY).to(silent).flags(FI_FENCE).post();
+    ops.extend((0..20).map(|_| fenced()));
     // As many more as the provider takes: the queue that they fill must not be the others'.
     ops.extend((0..100_000).map_while(|_| a.write(&word, KEY).to(silent).try_post().ok()));
     assert!(ops.len() < 100_000, "there is no back-pressure");
