@@ -12,6 +12,11 @@ build_uet() {
     (cd "$ROOT" && cargo build --release --locked)
 }
 
+# Built together, they reuse the crates that the unit tests have compiled.
+build_test_tools() {
+    (cd "$ROOT" && cargo build --locked --workspace --exclude uet-api-tests --bin uet-sim --bin uet-qemu-nic)
+}
+
 # compile NAME ARGUMENT...: builds $PROGRAMS/NAME with $CC, from sources named relative to test/.
 compile() {
     mkdir -p "$PROGRAMS"

@@ -19,11 +19,9 @@ isolate "$@"
 
 compile_mpi pingpong mpi/pingpong.c
 unset FI_PROVIDER_PATH MAKEFLAGS MFLAGS MAKELEVEL SUITES UET_TEST_LIBDIR
-# All builds share one folder, which starts with the other crates that the checkout has compiled.
-export CARGO_TARGET_DIR=$OUTSIDE/target
-mkdir "$CARGO_TARGET_DIR"
-cp -a "$TARGET/release" "$CARGO_TARGET_DIR"
-rm -f "$CARGO_TARGET_DIR"/release/{libuet_fi.so,uetctl,uet-nicd}
+# What is tested is the way in, not the compiler, so the builds share one folder and are not optimised.
+export CARGO_TARGET_DIR=$OUTSIDE/target CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off \
+    CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 CARGO_PROFILE_RELEASE_DEBUG=false
 
 mpi_job() {
     keep_counters

@@ -3,8 +3,8 @@
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-(cd "$ROOT" && cargo build --locked --profile sim -p uet-sim)
-SIM=$TARGET/sim/uet-sim
+build_test_tools
+SIM=$TARGET/debug/uet-sim
 
 check "2,000 runs under random faults keep every promise" within 600 "$SIM" faults --runs 2000
 check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots .

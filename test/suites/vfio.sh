@@ -9,7 +9,7 @@ if ! need_vm; then
     skip "VFIO" "the guest is made from Debian's packages for x86-64"
     exit
 fi
-isolated || (cd "$ROOT" && cargo build --release --locked --package uet-qemu-nic)
+isolated || build_test_tools
 isolate "$@"
 if ! isolated; then
     skip "VFIO" "it needs network namespaces; run as root"

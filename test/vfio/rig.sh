@@ -68,7 +68,7 @@ boot() {
     local run
     run=$(mktemp -d -p /dev/shm)
     truncate --size ${GUEST_MEGABYTES}M "$run/ram"
-    "$TARGET/release/uet-qemu-nic" "$run" "$@" >nics 2>&1 &
+    "$TARGET/debug/uet-qemu-nic" "$run" "$@" >nics 2>&1 &
     model=$!
     for slot in "${@%=*}"; do
         await 10 test -S "$run/$slot"

@@ -116,6 +116,8 @@ fn many_silent_peers_hold_up_no_other() {
     bounded(PROMPT, || {
         FEW_SIZES.into_iter().for_each(|len| a.deliver(&c, len))
     });
+    // Before the crowd goes, whose closed ports would fail the messages.
+    a.close().unwrap();
 }
 
 fn a_receive_fails_when_its_sender_dies_midway() {
