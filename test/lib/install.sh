@@ -19,18 +19,24 @@ quietly() {
     return 1
 }
 
+# Suites that run at once take turns with apt.
+apt_turn() {
+    mkdir -p "$UET_TEST_CACHE"
+    (flock 9 && "$@") 9>"$UET_TEST_CACHE/apt.lock"
+}
+
 apt_update() {
     [[ ${apt_updated:-} ]] && return
     command -v apt-get >/dev/null || die "apt-get is missing; install the equivalent of: $*"
     # One broken source makes this fail, though the others may have all that is wanted.
-    quietly as_root apt-get update || say "apt-get update failed; trying with the lists at hand"
+    quietly apt_turn as_root apt-get update || say "apt-get update failed; trying with the lists at hand"
     apt_updated=yes
 }
 
 apt_install() {
     say "installing with apt: $*"
     apt_update "$@"
-    quietly as_root env DEBIAN_FRONTEND=noninteractive \
+    quietly apt_turn as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get -o DPkg::Lock::Timeout=120 install -y --no-install-recommends --no-remove "$@"
 }
 

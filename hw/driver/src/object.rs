@@ -31,7 +31,7 @@ handles! {
     CounterId => DestroyCounter.counter,
     CqId => DestroyCq.cq,
     EndpointId => DestroyEndpoint.endpoint,
-    ExportId => RevokeMemory.export,
+    ExportId => RevokeMemory.exported,
     ImportId => ReleaseMemory.import,
     JobId => ReleaseJob.job,
     RegionId => DestroyRegion.region,

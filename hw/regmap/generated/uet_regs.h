@@ -123,6 +123,7 @@ static_assert(offsetof(struct uet_statistics, window_bytes) == 192, "offset");
 #define UET_MAX_PID_OR_INDEX 0xfffu /* The largest PIDonFEP and the largest resource index. */
 #define UET_FIRST_BLOCK_ENTRIES 0x400u /* Entries in block 0 of an address vector. */
 #define UET_MAX_BLOCKS 0x10u /* The most blocks that an address vector can have. */
+#define UET_ABSOLUTE_INITIATOR 0x1000000u /* Set in the `initiator` field of a request whose sender uses absolute addressing. */
 
 /* The state of an address vector entry. */
 #define UET_AV_FLAGS_VALID 0x1u /* The entry is in use. */
@@ -736,7 +737,7 @@ static_assert(offsetof(struct uet_export_memory, segments) == 8, "offset");
 
 /* Ends a token. Once this is answered, the device touches its memory for no importer. */
 struct uet_revoke_memory {
-	uint32_t export;
+	uint32_t exported;
 };
 static_assert(sizeof(struct uet_revoke_memory) == 4, "size");
 

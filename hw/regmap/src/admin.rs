@@ -339,7 +339,7 @@ commands! {
     }
     /// Ends a token. Once this is answered, the device touches its memory for no importer.
     REVOKE_MEMORY = 26, RevokeMemory[4] {
-        pub export: ExportId,
+        pub exported: ExportId,
     }
     /// Gives the context a handle for a token's memory, to name in IMPORTED segments.
     IMPORT_MEMORY = 27, ImportMemory[24] {

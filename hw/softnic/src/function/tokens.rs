@@ -93,7 +93,7 @@ impl Tokens {
             _ if !config.memory_tokens => Err(Status::UNSUPPORTED),
             Op::EXPORT_MEMORY => self.export(context, limit, &body(slot)),
             Op::IMPORT_MEMORY => self.import(context, limit, &body(slot)),
-            Op::REVOKE_MEMORY => self.close(context, body::<RevokeMemory>(slot).export.0, true),
+            Op::REVOKE_MEMORY => self.close(context, body::<RevokeMemory>(slot).exported.0, true),
             _ => self.close(context, body::<ReleaseMemory>(slot).import.0, false),
         }
     }

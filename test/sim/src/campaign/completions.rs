@@ -74,6 +74,23 @@ impl Ledger {
     /// Checks that an RMA or atomic has run, and only once.
     pub fn check_effect(&self, number: usize, memory: &Memory) {
         let transfer = &self.transfers[number];
+        if let (TxOpcode::READ | TxOpcode::FETCH_ATOMIC, Some(local)) =
+            (transfer.opcode, transfer.local)
+        {
+            assert!(
+                memory[local].bytes == region_contents(number, transfer.length)[transfer.span()],
+                "transfer {number} fetched wrong bytes: {transfer:?}"
+            );
+            assert!(
+                memory[local].written == transfer.length || transfer.may_repeat(),
+                "transfer {number} fetched some bytes twice"
+            );
+        }
+        self.check_effect_at_target(number, memory);
+    }
+
+    fn check_effect_at_target(&self, number: usize, memory: &Memory) {
+        let transfer = &self.transfers[number];
         let Some(region) = transfer.region.map(|region| &memory[region]) else {
             return;
         };
@@ -82,18 +99,6 @@ impl Ledger {
             &mut expected[transfer.span()],
             payload(number, transfer.length),
         );
-        if let (TxOpcode::READ | TxOpcode::FETCH_ATOMIC, Some(local)) =
-            (transfer.opcode, transfer.local)
-        {
-            assert!(
-                memory[local].bytes == span,
-                "transfer {number} fetched wrong bytes: {transfer:?}"
-            );
-            assert!(
-                memory[local].written == transfer.length || transfer.may_repeat(),
-                "transfer {number} fetched some bytes twice"
-            );
-        }
         match transfer.opcode {
             TxOpcode::READ => {}
             TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC if !transfer.compares => {
@@ -123,16 +128,6 @@ impl Ledger {
                 && transfer.has(TxFlags::REMOTE_DATA)
                 && transfer.announcements == 1,
             "transfer {number} was announced wrongly: {transfer:?}"
-        );
-    }
-
-    fn check_effect_at_target(&self, number: usize, memory: &Memory) {
-        let transfer = &self.transfers[number];
-        let written = transfer.region.map(|region| memory[region].written);
-        assert_eq!(
-            written,
-            Some(transfer.length),
-            "bytes in place when transfer {number} was announced"
         );
     }
 
