@@ -98,6 +98,7 @@ impl Sender {
         } else {
             self.detect_losses(now, config);
         }
+        self.reopen_window(config);
     }
 
     /// Takes the round-trip sample and the mark of the packet that an ACK names.

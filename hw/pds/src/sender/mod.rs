@@ -13,6 +13,7 @@ pub(crate) use feedback::Feedback;
 use mtu::PathMtu;
 
 use crate::congestion::Congestion;
+use crate::fabric::STANDARD_PACKET;
 use crate::receiver::NOMINAL_OVERHEAD;
 use crate::routes::Routes;
 use crate::rtt::Rtt;
@@ -100,6 +101,9 @@ pub(crate) struct Sender {
     pauses: u8,
     /// After a pause one packet goes alone, to see whether there is room.
     trial: bool,
+    window_filled: bool,
+    /// The link takes several packets in one send.
+    sends_bursts: bool,
     /// The last transmission before the latest probe, and that probe's opaque value.
     probe: (Serial, u16),
     pub last_sent: Instant,
@@ -133,6 +137,8 @@ impl Sender {
             paused_until: None,
             pauses: 0,
             trial: false,
+            window_filled: false,
+            sends_bursts: config.fabric.burst > STANDARD_PACKET,
             probe: (Serial::default(), 0),
             last_sent: Instant::default(),
             clear_due: false,
@@ -197,7 +203,19 @@ impl Sender {
                 || (!self.trial
                     && self.in_flight_bytes + u32::from(self.mtu.route)
                         <= self.congestion.window()))
-            && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn()))
+            && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn() && !self.awaits_room()))
+    }
+
+    fn awaits_room(&self) -> bool {
+        self.window_filled && self.in_flight_bytes > 0
+    }
+
+    /// A full window stays shut until a burst fits. Otherwise each ACK would let out a packet or
+    /// two, and those would earn an ACK of their own.
+    pub(super) fn reopen_window(&mut self, config: &Config) {
+        let window = self.congestion.window();
+        let burst = (config.fabric.burst.saturating_sub(STANDARD_PACKET)).min(window / 3);
+        self.window_filled &= self.in_flight_bytes + burst > window;
     }
 
     fn has_psn(&self) -> bool {
@@ -225,6 +243,8 @@ impl Sender {
         (packet.serial, packet.sent_at, packet.ends_burst) = (self.serial, now, false);
         self.in_flight_bytes += packet.nominal_size();
         self.unrequested_bytes += packet.nominal_size();
+        self.window_filled =
+            self.in_flight_bytes + u32::from(self.mtu.route) > self.congestion.window();
         Some((self.base + position as u32, *packet))
     }
 
@@ -237,7 +257,11 @@ impl Sender {
 
     /// Whether the packet just taken should ask for an ACK.
     pub fn requests_ack(&mut self, packet: &Packet) -> bool {
-        let blocked = !self.queue.is_empty() && !self.can_send();
+        // Where every burst fills the window, an answer for each quarter of it keeps it open.
+        let is_routine = self.window_filled
+            && self.sends_bursts
+            && self.in_flight_bytes > 4 * self.unrequested_bytes;
+        let blocked = !self.queue.is_empty() && !self.can_send() && !is_routine;
         let request = (packet.awaited && packet.chunk.last)
             || blocked
             || self.unrequested_bytes >= self.congestion.window() / 4;
