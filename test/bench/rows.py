@@ -54,6 +54,8 @@ class Row:
             return self.test in ("pingpong", "stream") and not self.link.loss_percent
         if provider == SHARED and self.link != Link():
             return False
+        if self.link.loss_percent:
+            return provider in (UET, "tcp", self.baseline)
         return not (self.imb and provider not in (UET, self.baseline))
 
 

@@ -15,6 +15,8 @@ MAX_WINDOW = 64
 WINDOW_BYTES = 64 * MIB
 
 DEADLINE_SECONDS = 120
+# How long one side may outlast the other. Some providers wait for ever for a last packet that was lost.
+GRACE_SECONDS = 5
 FABTESTS_PORT = 9228
 FABTESTS = {
     "pingpong": ["fi_rdm_tagged_pingpong"],
@@ -57,14 +59,17 @@ def start(command: Sequence[object]) -> subprocess.Popen[str]:
 def finish(*processes: subprocess.Popen[str]) -> str:
     """Waits for all, and returns the output of the first. If one fails, the rest are ended."""
     outputs = []
+    deadline = time.monotonic() + DEADLINE_SECONDS
+    while all(process.poll() is None for process in processes) and time.monotonic() < deadline:
+        time.sleep(0.05)
     for process in processes:
         if any(other.returncode for other in processes):
             process.terminate()
         try:
-            outputs.append(process.communicate(timeout=DEADLINE_SECONDS)[0])
+            outputs.append(process.communicate(timeout=GRACE_SECONDS)[0])
         except subprocess.TimeoutExpired:
             process.terminate()
-            outputs.append(process.communicate()[0] + f"still running after {DEADLINE_SECONDS} s\n")
+            outputs.append(process.communicate()[0] + "it did not end\n")
     if any(process.returncode for process in processes):
         raise RunError(f"exit status {[process.returncode for process in processes]}\n{''.join(outputs)}")
     return outputs[0]
