@@ -14,7 +14,7 @@ build_uet() {
 
 # Built together, they reuse the crates that the unit tests have compiled.
 build_test_tools() {
-    (cd "$ROOT" && cargo build --locked --workspace --exclude uet-api-tests --bin uet-sim --bin uet-qemu-nic)
+    (cd "$ROOT" && cargo build --locked --workspace --exclude uet-api-tests --bins --tests)
 }
 
 # compile NAME ARGUMENT...: builds $PROGRAMS/NAME with $CC, from sources named relative to test/.

@@ -15,7 +15,7 @@ use crate::float;
 
 /// The standby thread takes over when the application has not polled for this long. The
 /// transport's shortest blind resend waits several times as long.
-const STANDBY_DELAY: Duration = Duration::from_millis(2);
+const STANDBY_DELAY: Duration = Duration::from_millis(4);
 /// A waiter does not see sockets that are opened while it sleeps, so it looks again this often.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 /// How long an exiting thread tries for the lock, which it may hold itself if a signal handler exits.

@@ -35,7 +35,7 @@ const MAX_HELD_BYTES: u64 = 48 * 1024;
 const SMALL_POST: u64 = 1024;
 const POSTS_PER_LOOK: u32 = 8;
 /// How often the entropy sockets, the error queues and the statistics get attention.
-const CHORE_INTERVAL: Duration = Duration::from_millis(1);
+const CHORE_INTERVAL: Duration = Duration::from_millis(4);
 
 /// Why the NIC is run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
