@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use libc::iovec;
 use smallvec::SmallVec;
+use uet_regmap::PAGE_SIZE;
 use uet_ses::Fault;
 
 use crate::fork::PrivateFd;
@@ -16,6 +17,11 @@ use crate::shared_memory::{Pages, sealed_file};
 
 /// Room for the most that receive offload joins.
 const SIZE: usize = 65_536;
+/// Where in the file the buffer starts. On AMD Zen 3, `rep movsb` is 30 times slower if its
+/// destination lies up to 32 bytes after its source, modulo a page. Buffers tend to start early in
+/// a page, so payloads start late.
+const START: usize = 3200;
+const FILE_SIZE: usize = (START + SIZE).next_multiple_of(PAGE_SIZE);
 /// The longest stretch between two payloads that one copy reads over.
 const MAX_GAP: usize = 256;
 
@@ -32,8 +38,8 @@ pub(crate) struct Unloader(Arc<File>);
 
 impl Landing {
     pub fn new() -> io::Result<(Self, Unloader)> {
-        let fd = sealed_file(c"uet-packets", SIZE)?;
-        let pages = Pages::of_file(fd.as_fd(), SIZE)?;
+        let fd = sealed_file(c"uet-packets", FILE_SIZE)?;
+        let pages = Pages::of_file(fd.as_fd(), FILE_SIZE)?;
         let file = Arc::new(File { fd, pages });
         Ok((Self(file.clone()), Unloader(file)))
     }
@@ -44,14 +50,14 @@ impl std::ops::Deref for Landing {
 
     fn deref(&self) -> &[u8] {
         // SAFETY: the mapping lives as long as `self`, and changes only through `deref_mut`.
-        unsafe { std::slice::from_raw_parts(self.0.pages.base().as_ptr(), SIZE) }
+        unsafe { std::slice::from_raw_parts(self.0.pages.base().add(START).as_ptr(), SIZE) }
     }
 }
 
 impl std::ops::DerefMut for Landing {
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as above, and `self` is borrowed exclusively.
-        unsafe { std::slice::from_raw_parts_mut(self.0.pages.base().as_ptr(), SIZE) }
+        unsafe { std::slice::from_raw_parts_mut(self.0.pages.base().add(START).as_ptr(), SIZE) }
     }
 }
 
@@ -73,7 +79,7 @@ impl Unloader {
             let (start, end) = span.unwrap_or((offset, offset));
             let gap = offset
                 .checked_sub(end)
-                .filter(|&gap| gap <= MAX_GAP && offset + from.len() <= SIZE)?;
+                .filter(|&gap| gap <= MAX_GAP && offset + from.len() <= FILE_SIZE)?;
             if gap > 0 {
                 parts.push(iovec {
                     iov_base: skipped.as_mut_ptr().cast(),
