@@ -348,6 +348,18 @@ impl Pdc {
         let mut pending = std::mem::take(&mut self.receiver.ack);
         pending.back_pressure = self.receiver.back_pressure(hold);
         let mut count = 0;
+        let (first, end) = (self.receiver.cack() + 1, self.receiver.end());
+        let newest = end.offset(-(SACK_BITS as i32)).later(first);
+        let mut base = pending
+            .sack_from
+            .map_or(newest, |from| from.later(first).earlier(newest));
+        // Older bitmaps go first and name no packet. The sender would take what they have yet to
+        // cover for lost, were it told of a newer arrival.
+        let filler = pending.unnamed();
+        while base.is_before(newest) {
+            self.send_ack(now, entropy, &filler, base, (NextHeader::NONE, &[]), sink);
+            (base, count) = (base + SACK_BITS, count + 1);
+        }
         for position in 0..self.receiver.stored.len() {
             if std::mem::take(&mut self.receiver.stored[position].due) {
                 let stored = &self.receiver.stored[position];
@@ -357,24 +369,8 @@ impl Pdc {
                 count += 1;
             }
         }
-        let (first, end) = (self.receiver.cack() + 1, self.receiver.end());
-        let newest = end.offset(-(SACK_BITS as i32)).later(first);
-        let mut base = pending
-            .sack_from
-            .map_or(newest, |from| from.later(first).earlier(newest));
         if count == 1 && pending.is_covered_by_response(&self.receiver) {
             return count;
-        }
-        while base.is_before(newest) {
-            self.send_ack(
-                now,
-                entropy,
-                &pending.without_probe(),
-                base,
-                (NextHeader::NONE, &[]),
-                sink,
-            );
-            (base, count) = (base + SACK_BITS, count + 1);
         }
         let response = match &pending.response {
             Some(response) if pending.probe.is_none() => {

@@ -80,10 +80,11 @@ impl PendingAck {
         }
     }
 
-    pub fn without_probe(&self) -> Self {
-        match self.probe {
-            Some(_) => Self::default(),
-            None => *self,
+    /// An ACK that carries a bitmap and no other news.
+    pub fn unnamed(&self) -> Self {
+        Self {
+            back_pressure: self.back_pressure,
+            ..Self::default()
         }
     }
 

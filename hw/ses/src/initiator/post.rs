@@ -26,14 +26,11 @@ use crate::{Host, MIN_PAYLOAD};
 /// Inline bytes that weigh as much as one operation.
 const BYTES_PER_WEIGHT: usize = 1024;
 
-/// A send that a target with little room may leave with its sender. One that the application
-/// takes for ended already must not wait there.
+/// A send that a target with little room may leave with its sender. An inline one would hold the
+/// NIC's own memory there, after the application has taken it for ended.
 fn is_deferrable(descriptor: &TxDescriptor) -> bool {
-    let (flags, early) = (descriptor.flags, TxFlags::INLINE | TxFlags::INJECT_COMPLETE);
-    let has_ended =
-        flags.contains(early) || flags & (TxFlags::INLINE | TxFlags::COMPLETION) == TxFlags::INLINE;
-    flags.contains(TxFlags::MATCH_COMPLETE)
-        || (descriptor.length > MIN_PAYLOAD.into() && !has_ended)
+    descriptor.flags.contains(TxFlags::MATCH_COMPLETE)
+        || (descriptor.length > MIN_PAYLOAD.into() && !descriptor.flags.contains(TxFlags::INLINE))
 }
 
 fn kind_of(

@@ -17,6 +17,7 @@ tests! {
     an_optimized_key_travels_as_the_index,
     a_malformed_packet_is_counted_and_dropped.lossless(),
     noise_harms_nothing,
+    a_congestion_mark_is_echoed,
     a_flood_of_syns_stays_under_its_cap.embedded(),
 }
 
@@ -348,6 +349,22 @@ fn a_flood_of_syns_stays_under_its_cap() {
     }
     assert!(b.domain.statistic("pdcs_open") >= MOST_PDCS && b.domain.statistic("tx_nacks") > 0);
     a.assert_works_with(&b);
+}
+
+fn a_congestion_mark_is_echoed() {
+    let node = Node::open(&in_the_job());
+    let _region = node.expose(&Buffer::new(PAGE), KEY);
+    for (ecn, marked) in [(0b10, false), (0b11, true)] {
+        let (mut peer, mut space) = (RawPeer::new(&node), [0; 9000]);
+        rustix::net::sockopt::set_ip_tos(&peer.socket, ecn).unwrap();
+        let packet = peer.standard(&write_to(&node), &VALUE);
+        peer.send(&packet);
+        let len = wait::value("an acknowledgement", || peer.socket.recv(&mut space).ok());
+        let Ok((pds::Header::Ack(ack, ..), _)) = pds::Header::parse(&space[..len]) else {
+            panic!("{:02x?} is no acknowledgement", &space[..len]);
+        };
+        assert_eq!(ack.prologue.has(Flags::MARKED), marked);
+    }
 }
 
 fn noise_harms_nothing() {
