@@ -13,9 +13,10 @@ use crate::{Config, Instant, Trim};
 
 /// Packets that must overtake one on its own route to prove it lost at once.
 const REORDER_THRESHOLD: u64 = 3;
-/// The most time allowed for reordering, in quarters of a round trip. A fabric that trims loses
-/// packets only to failures, so there it is always allowed.
+/// The most time allowed for reordering, in quarters of a round trip.
 const MAX_REORDER_QUARTERS: u8 = 8;
+/// A fabric that trims sprays every packet, so it always gets this much.
+const TRIMMING_REORDER_QUARTERS: u8 = 4;
 /// One false alarm allows another quarter, until this many losses have been real.
 const LOSSES_PER_QUARTER: u8 = 16;
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
@@ -37,7 +38,7 @@ impl Sender {
     pub(super) fn detect_losses(&mut self, now: Instant, config: &Config) {
         let (newest, entropy) = self.newest_arrival;
         let quarters = if config.fabric.trims {
-            MAX_REORDER_QUARTERS
+            TRIMMING_REORDER_QUARTERS
         } else {
             1 + self.reordering.div_ceil(LOSSES_PER_QUARTER)
         };
