@@ -28,8 +28,8 @@ pub struct RegionSpec {
 
 pub struct Region {
     object: Object<RegionId>,
-    /// Empty unless the bus needs buffers unmapped.
-    mapped: Mutex<Box<[Mapped]>>,
+    /// Only if the bus needs buffers unmapped. The box keeps a million other regions small.
+    mapped: Option<Box<Mutex<Vec<Mapped>>>>,
 }
 
 impl Region {
@@ -80,7 +80,7 @@ impl Region {
         let (object, _) = Object::create(context, &command, (), RegionId)?;
         Ok(Self {
             object,
-            mapped: Mutex::new(mapped.into()),
+            mapped: (!mapped.is_empty()).then(|| Box::new(Mutex::new(mapped))),
         })
     }
 
@@ -103,7 +103,7 @@ impl Region {
     /// Revokes the region: once this succeeds, no peer touches its memory.
     pub fn close(&self) -> Result<()> {
         self.object.close()?;
-        *lock(&self.mapped) = Box::default();
+        self.mapped.iter().for_each(|mapped| lock(mapped).clear());
         Ok(())
     }
 }

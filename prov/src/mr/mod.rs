@@ -43,9 +43,8 @@ struct Plan {
 }
 
 enum Stage {
-    /// No peer will ever reach it.
-    Local,
-    Planned(Box<Plan>),
+    /// With no plan, no peer will ever reach it. A third variant would cost each region 16 bytes.
+    Closed(Option<Box<Plan>>),
     Open(Region),
 }
 
@@ -91,7 +90,7 @@ impl Mr {
             "the region is bound to an endpoint already"
         );
         let hold = RegionHold::take(endpoint)?;
-        if let Stage::Planned(plan) = &bindings.stage {
+        if let Stage::Closed(Some(plan)) = &bindings.stage {
             if let Admitted::OfVector(av, _) = &plan.admitted {
                 ensure!(
                     hold.uses(av),
@@ -123,8 +122,8 @@ impl Mr {
             "the region has a counter already"
         );
         match &mut bindings.stage {
-            Stage::Local => {}
-            Stage::Planned(plan) => plan.counted = counted,
+            Stage::Closed(None) => {}
+            Stage::Closed(Some(plan)) => plan.counted = counted,
             Stage::Open(region) => {
                 ensure!(
                     !self.domain.regions.per_endpoint,
@@ -140,7 +139,7 @@ impl Mr {
 
     fn enable(&self) -> Result<()> {
         let mut bindings = lock(&self.bindings);
-        let Stage::Planned(plan) = &bindings.stage else {
+        let Stage::Closed(Some(plan)) = &bindings.stage else {
             return Ok(());
         };
         let (context, endpoint) = (&self.domain.context, bindings.endpoint.as_ref());

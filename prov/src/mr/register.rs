@@ -47,13 +47,13 @@ impl Mr {
     ) -> Result<Self> {
         let remote = remote_access(access);
         let stage = match remote.is_empty() {
-            true => Stage::Local,
-            false => Stage::Planned(Box::new(Plan {
+            true => Stage::Closed(None),
+            false => Stage::Closed(Some(Box::new(Plan {
                 segments: buffers.segments,
                 access: remote,
                 admitted,
                 counted: Access::empty(),
-            })),
+            }))),
         };
         let mr = Self {
             bindings: Mutex::new(Bindings {
