@@ -61,12 +61,13 @@ distcheck() {
 }
 
 with_libfabric() {
-    local prefix=${UET_TEST_LIBFABRIC2%/lib/*}
-    must_fail "$OUTSIDE/tarball/configure" --with-libfabric=/nowhere 2>errors
+    local prefix=$PWD/prefix
+    mkdir -p "$prefix"/{include,lib}
+    cp -r "$(pkg-config --variable=includedir libfabric)/rdma" "$prefix/include"
+    cp "$(pkg-config --variable=libdir libfabric)"/libfabric.so* "$prefix/lib"
+    tar --strip-components=1 -xf "$OUTSIDE"/clone/uet-*.tar.gz
+    must_fail ./configure --with-libfabric=/nowhere 2>errors
     expect /nowhere/include/rdma/fabric.h errors
-    mkdir build
-    cd build
-    cp -r "$OUTSIDE/tarball/." .
     ./configure --with-libfabric="$prefix" --prefix="$prefix" | tee output
     expect "goes to $prefix/lib/libfabric, where libfabric looks" output
     expect "LIBFABRIC_INCLUDE_DIR='$prefix/include'" Makefile
@@ -109,10 +110,6 @@ else
     skip "from the .deb" "it needs root and overlayfs"
 fi
 check "DESTDIR and the system prefix" system_prefix
-if [[ ${UET_TEST_LIBFABRIC2:-} ]]; then
-    check "--with-libfabric" with_libfabric
-else
-    skip "--with-libfabric" "micromamba is missing"
-fi
+check "--with-libfabric" with_libfabric
 chmod -R u+w "$OUTSIDE"
 rm -rf "$OUTSIDE"

@@ -157,6 +157,8 @@ pub struct Ledger {
     pub reserved: Vec<(usize, usize)>,
     /// The outages add up to so much that peers may have given each other up.
     pub timeouts_excused: bool,
+    /// The hosts that have turned packets back for lack of room.
+    pub full_hosts: Vec<usize>,
     /// Transfers from this number on were posted to a calm network, and nothing excuses them.
     pub calm_from: Option<usize>,
 }
@@ -183,7 +185,12 @@ impl Ledger {
                 if transfer.has(TxFlags::INJECT_COMPLETE)
                     && (transfer.ended.is_some() || self.is_alive(transfer.from)) =>
             {
-                undisturbed && self.lives[transfer.from.host].process == transfer.from.process
+                // A closed endpoint's injects wait for room, or behind those that do, for one timeout.
+                let expired =
+                    !self.is_alive(transfer.from) && self.full_hosts.contains(&transfer.to.host);
+                undisturbed
+                    && !expired
+                    && self.lives[transfer.from.host].process == transfer.from.process
             }
             Some((status, _)) => status == Status::OK,
             None => self.is_alive(transfer.from),

@@ -62,6 +62,8 @@ pub fn run(seed: u64, trace: bool) -> Totals {
     world.mop_up();
     world.greet_in_calm();
     world.shut_down();
+    let was_full = |host: &usize| world.nodes[*host].nic.ses.statistics().drop_no_resource > 0;
+    world.ledger.full_hosts = (0..world.nodes.len()).filter(was_full).collect();
     world.ledger.audit(&world.memory, &world.plan.orders);
     world.totals()
 }
@@ -391,14 +393,7 @@ impl World {
                 node.counted = values.successes + values.errors;
             }
         });
-        node.nic.ses.drain_pauses(|_, change| {
-            let key = (change.index, change.class.bits());
-            if change.paused {
-                node.paused.insert(key);
-            } else {
-                node.paused.remove(&key);
-            }
-        });
+        node.take_pauses();
         for flags in renewals {
             self.post_wildcard(host, flags);
             self.poll_soon(host);

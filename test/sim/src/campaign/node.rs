@@ -30,6 +30,19 @@ pub struct Node {
 }
 
 impl Node {
+    /// Applies the NIC's pause changes, those of an endpoint that has just closed included.
+    pub fn take_pauses(&mut self) {
+        for change in self.nic.ses.pauses() {
+            let key = (change.index, change.class.bits());
+            if change.paused {
+                self.paused.insert(key);
+            } else {
+                self.paused.remove(&key);
+            }
+        }
+        self.nic.ses.drain_pauses(|_, _| {});
+    }
+
     /// Its endpoint is still to be opened.
     pub fn new(host: usize, plan: &Plan, seed: u64) -> Self {
         let mut nic = Nic::new(

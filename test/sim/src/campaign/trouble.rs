@@ -72,6 +72,7 @@ impl World {
         nic.ses
             .destroy_endpoint(self.now, &mut self.memory, nic.context, endpoint)
             .expect("it has no region");
+        self.nodes[host].take_pauses();
     }
 
     pub(super) fn reopen_endpoint(&mut self, host: usize) {
