@@ -47,11 +47,6 @@ impl Outbox {
         self.push_nack((pdc.path, pdc.reply_route.entropy), pdc.id, request, code);
     }
 
-    /// Turns back a packet that has no PDC.
-    pub fn nack_stray(&mut self, path: Path, request: &Request, code: NackCode) {
-        self.push_nack((path, Entropy::HOME), PdcId::NONE, request, code);
-    }
-
     fn push_nack(
         &mut self,
         (path, entropy): (Path, Entropy),
@@ -90,6 +85,17 @@ fn send(sink: &mut impl PacketSink, path: &Path, entropy: Entropy, parts: &[&[u8
 }
 
 impl Pds {
+    /// Turns back a packet that has no PDC. One that is repeated may mean that the home port's
+    /// route is dead, so half of those try another. The rest must not: a connected socket hears
+    /// only the home port.
+    pub(crate) fn nack_stray(&mut self, path: Path, request: &Request, code: NackCode) {
+        let entropy = match request.prologue.has(Flags::RETX) && self.rng.bool() {
+            true => Entropy(self.rng.u16(..self.config.entropies.max(1))),
+            false => Entropy::HOME,
+        };
+        (self.outbox).push_nack((path, entropy), PdcId::NONE, request, code);
+    }
+
     /// Whether [`Self::transmit`] has packets to send, held ACKs aside.
     pub fn has_output(&self) -> bool {
         let outbox = &self.outbox;

@@ -81,7 +81,7 @@ impl Pds {
         };
         let code = NackCode::from(trim);
         match request.destination() {
-            Destination::Syn { .. } => self.outbox.nack_stray(arrival.path(), request, code),
+            Destination::Syn { .. } => self.nack_stray(arrival.path(), request, code),
             Destination::Open(id) => match self.table.by_id(id).map(|handle| &self.table[handle]) {
                 Some(pdc) if pdc.accepts(arrival, request.source()) => {
                     self.outbox.nack(pdc, request, code)
@@ -140,7 +140,7 @@ impl Pds {
             }
             Err(code) => {
                 self.counters.drop_stale += 1;
-                self.outbox.nack_stray(arrival.path(), request, code);
+                self.nack_stray(arrival.path(), request, code);
                 None
             }
         }

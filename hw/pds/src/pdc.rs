@@ -148,10 +148,10 @@ impl Pdc {
             Phase::Closing => config.fabric.resend_timeout,
             Phase::Open | Phase::Draining => config.watch_interval(),
         };
-        // Doubling every second attempt keeps recovery quick when loss is heavy.
         let searches = self.peer_id.is_some() && self.sender.awaits_peer();
         let attempts =
             (self.liveness.attempts).saturating_sub(u8::from(searches) * ROUTE_SEARCH_PROBES);
+        // Doubling every second attempt keeps recovery quick when loss is heavy.
         let backed_off = first.saturating_mul(1 << (attempts / 2).min(16));
         let since = self.liveness.checked_at.max(self.sender.last_sent);
         since + backed_off.min(config.watch_interval())

@@ -74,25 +74,24 @@ impl<K: Copy + PartialEq> Gather<K> {
     /// Copies what is left of a transfer, and says whether all of it has been placed.
     #[inline]
     pub fn settle(&mut self, host: &mut impl Host, transfer: K) -> Result<(), Fault> {
-        let Some(chunk) = self
-            .chunks
-            .iter_mut()
-            .find(|chunk| chunk.transfer == transfer)
-        else {
+        let Some(position) = self.position(transfer) else {
             return Ok(());
         };
-        chunk.copy(host);
-        let outcome = chunk.outcome;
-        self.forget(transfer);
-        outcome
+        self.chunks[position].copy(host);
+        self.remove(position)
     }
 
     pub fn forget(&mut self, transfer: K) {
         if let Some(position) = self.position(transfer) {
-            let mut bytes = self.chunks.swap_remove(position).bytes;
-            bytes.clear();
-            self.spare.push(bytes);
+            let _ = self.remove(position);
         }
+    }
+
+    fn remove(&mut self, position: usize) -> Result<(), Fault> {
+        let mut chunk = self.chunks.swap_remove(position);
+        chunk.bytes.clear();
+        self.spare.push(chunk.bytes);
+        chunk.outcome
     }
 
     fn position(&self, transfer: K) -> Option<usize> {

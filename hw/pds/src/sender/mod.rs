@@ -199,11 +199,12 @@ impl Sender {
 
     pub fn can_send(&self) -> bool {
         self.paused_until.is_none()
-            && (self.in_flight_bytes == 0
-                || (!self.trial
-                    && self.in_flight_bytes + u32::from(self.mtu.route)
-                        <= self.congestion.window()))
+            && (self.in_flight_bytes == 0 || !(self.trial || self.is_window_full()))
             && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn() && !self.awaits_room()))
+    }
+
+    fn is_window_full(&self) -> bool {
+        self.in_flight_bytes + u32::from(self.mtu.route) > self.congestion.window()
     }
 
     fn awaits_room(&self) -> bool {
@@ -243,9 +244,9 @@ impl Sender {
         (packet.serial, packet.sent_at, packet.ends_burst) = (self.serial, now, false);
         self.in_flight_bytes += packet.nominal_size();
         self.unrequested_bytes += packet.nominal_size();
-        self.window_filled =
-            self.in_flight_bytes + u32::from(self.mtu.route) > self.congestion.window();
-        Some((self.base + position as u32, *packet))
+        let packet = *packet;
+        self.window_filled = self.is_window_full();
+        Some((self.base + position as u32, packet))
     }
 
     /// Notes the last packet of a burst, whose arrival vouches for the route.

@@ -93,8 +93,7 @@ impl Initiator {
         while self.orphan_deadline() <= now {
             let estate = self.orphans.estates.front_mut()?;
             let Some(&key) = estate.flows.last() else {
-                self.orphans.bytes -= estate.bytes;
-                self.orphans.estates.pop_front();
+                self.close_estates();
                 continue;
             };
             // The flow may have ended, and its key be another's by now.
