@@ -51,7 +51,7 @@ class Row:
 
     def suits(self, provider: str) -> bool:
         if provider == BARE:
-            return self.test in ("pingpong", "stream") and not self.link.loss_percent
+            return not self.imb and not self.link.loss_percent
         if provider == SHARED and self.link != Link():
             return False
         if self.link.loss_percent:

@@ -56,8 +56,8 @@ def start(command: Sequence[object]) -> subprocess.Popen[str]:
     )
 
 
-def finish(*processes: subprocess.Popen[str]) -> str:
-    """Waits for all, and returns the output of the first. If one fails, the rest are ended."""
+def finish(*processes: subprocess.Popen[str]) -> list[str]:
+    """Waits for all, and returns their outputs. If one fails, the rest are ended."""
     outputs = []
     deadline = time.monotonic() + DEADLINE_SECONDS
     while all(process.poll() is None for process in processes) and time.monotonic() < deadline:
@@ -72,7 +72,7 @@ def finish(*processes: subprocess.Popen[str]) -> str:
             outputs.append(process.communicate()[0] + "it did not end\n")
     if any(process.returncode for process in processes):
         raise RunError(f"exit status {[process.returncode for process in processes]}\n{''.join(outputs)}")
-    return outputs[0]
+    return outputs
 
 
 def await_listener(server: subprocess.Popen[str]) -> None:
@@ -126,7 +126,7 @@ class Runner:
                 [*self.on(host, provider), program, "-s", self.duration(row), via, row.test, *sizes, role]
             )
 
-        output = finish(side("a", "client"), side("b", "server"))
+        output = finish(side("a", "client"), side("b", "server"))[0]
         lines = re.findall(r"^size=(\d+) messages=(\d+) seconds=(\S+)", output, re.MULTILINE)
         return {int(size): float(seconds) / int(messages) for size, messages, seconds in lines}
 
@@ -145,9 +145,10 @@ class Runner:
         server = start([*self.on("b", provider), *command, "-s", os.environ["HOST_B"], "-B", FABTESTS_PORT])
         await_listener(server)
         client = start([*self.on("a", provider), *command, "-P", FABTESTS_PORT, os.environ["HOST_B"]])
-        output = finish(client, server)
-        found = re.search(r"usec/xfer: ([\d.]+)", output)
-        return float(found[1]) / 1e6 if found else 0
+        outputs = finish(client, server)
+        # RMA goes both ways, and one side may end early by starving the other. So the later one counts.
+        timed = outputs if row.test in ("write", "read") else outputs[:1]
+        return max(map(float, re.findall(r"usec/xfer: ([\d.]+)", "".join(timed))), default=0) / 1e6
 
     def imb(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
         mpich = Path(os.environ["MPICH"])
@@ -167,7 +168,7 @@ class Runner:
         ]
         launch = ["env", "MPIR_CVAR_CH4_NETMOD=ofi", "MPIR_CVAR_NOLOCAL=1", mpich / "bin/mpiexec"]
         a, b = (["-n", 1, *self.on(host, provider, mpich / "lib"), *rank] for host in "ab")
-        output = finish(start([*launch, *a, ":", *b]))
+        output = finish(start([*launch, *a, ":", *b]))[0]
         lines = [line.split() for line in output.splitlines() if re.match(r" +\d+ +\d+ ", line)]
         # PingPong prints one time; the others print the least, the most and the mean over the ranks.
         column = 2 if row.test == "PingPong" else 4

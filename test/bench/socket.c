@@ -2,6 +2,7 @@
  * The ceiling: the same packets as uet's on a bare UDP socket, with no protocol. It busy-polls, uses
  * segmentation and receive offload, and gathers from and scatters into the final buffers. Each message
  * starts a new send. Nothing is sent again, so credits keep the receiver's buffer from overflowing.
+ * For RMA, both sides stream at once.
  */
 #include <arpa/inet.h>
 #include <netinet/udp.h>
@@ -48,61 +49,86 @@ static size_t payload_of(size_t bytes)
 	return bytes - howmany(bytes, HEADER + payload) * HEADER;
 }
 
-static void send_message(uint8_t *data, size_t size)
+/* A window of messages, and how many of its bytes have gone or come. */
+struct flow {
+	uint8_t *data;
+	size_t size, done;
+	int left;
+};
+
+static void advance(struct flow *flow, size_t bytes)
 {
-	struct iovec vectors[2 * MAX_SEGMENTS];
-	size_t done = 0;
-
-	do {
-		struct msghdr message = { .msg_iov = vectors };
-		ssize_t sent;
-
-		while (charged - repaid > credit)
-			recv(credit_fd, &repaid, sizeof(repaid), MSG_DONTWAIT);
-		message.msg_iovlen = lay_out(vectors, sent_header, data + done, size - done);
-		sent = sendmsg(data_fd, &message, 0);
-		REQUIRE(sent > 0, "sendmsg: %s", strerror(errno));
-		charged += sent + SEND_OVERHEAD;
-		done += payload_of(sent);
-	} while (done < size);
+	flow->done += payload_of(bytes);
+	if (flow->done == flow->size)
+		*flow = (struct flow){ flow->data + flow->size, flow->size, 0, flow->left - 1 };
 }
 
-static void receive_message(uint8_t *data, size_t size)
+/* One send, if there is credit for it. */
+static void send_some(struct flow *flow)
 {
 	struct iovec vectors[2 * MAX_SEGMENTS];
-	size_t done = 0;
+	struct msghdr message = { .msg_iov = vectors };
+	ssize_t sent;
 
-	do {
-		struct msghdr message = { .msg_iov = vectors };
-		ssize_t got;
+	if (charged - repaid > credit) {
+		recv(credit_fd, &repaid, sizeof(repaid), MSG_DONTWAIT);
+		return;
+	}
+	message.msg_iovlen = lay_out(vectors, sent_header, flow->data + flow->done, flow->size - flow->done);
+	sent = sendmsg(data_fd, &message, 0);
+	REQUIRE(sent > 0, "sendmsg: %s", strerror(errno));
+	charged += sent + SEND_OVERHEAD;
+	advance(flow, sent);
+}
 
-		message.msg_iovlen = lay_out(vectors, received_header, data + done, size - done);
-		while ((got = recvmsg(data_fd, &message, MSG_DONTWAIT)) < 0)
-			REQUIRE(errno == EAGAIN, "recvmsg: %s", strerror(errno));
-		done += payload_of(got);
-		consumed += got + SEND_OVERHEAD;
-		if (consumed - reported > credit / 4) {
-			reported = consumed;
-			send(credit_fd, &reported, sizeof(reported), 0);
-		}
-	} while (done < size);
+/* One receive, if anything has come. */
+static void receive_some(struct flow *flow)
+{
+	struct iovec vectors[2 * MAX_SEGMENTS];
+	struct msghdr message = { .msg_iov = vectors };
+	ssize_t got;
+
+	message.msg_iovlen = lay_out(vectors, received_header, flow->data + flow->done, flow->size - flow->done);
+	got = recvmsg(data_fd, &message, MSG_DONTWAIT);
+	if (got < 0) {
+		REQUIRE(errno == EAGAIN, "recvmsg: %s", strerror(errno));
+		return;
+	}
+	advance(flow, got);
+	consumed += got + SEND_OVERHEAD;
+	if (consumed - reported > credit / 4) {
+		reported = consumed;
+		send(credit_fd, &reported, sizeof(reported), 0);
+	}
+}
+
+static void move(size_t size, int sends, int receives)
+{
+	struct flow out = { bench->outgoing, size, 0, sends }, in = { bench->incoming, size, 0, receives };
+
+	while (out.left || in.left) {
+		if (out.left)
+			send_some(&out);
+		if (in.left)
+			receive_some(&in);
+	}
 }
 
 bool transport_round(size_t size, int window, bool last)
 {
 	size_t answer_size = bench->test == PINGPONG ? size : 0;
 
-	if (bench->client) {
-		sent_header[0] = last;
-		for (int slot = 0; slot < window; slot++)
-			send_message(bench->outgoing + slot * size, size);
-		receive_message(bench->incoming, answer_size);
-		return last;
+	sent_header[0] = last;
+	if (bench->test == WRITE || bench->test == READ) {
+		move(size, window, window);
+	} else if (bench->client) {
+		move(size, window, 0);
+		move(answer_size, 0, 1);
+	} else {
+		move(size, 0, window);
+		move(answer_size, 1, 0);
 	}
-	for (int slot = 0; slot < window; slot++)
-		receive_message(bench->incoming + slot * size, size);
-	send_message(bench->outgoing, answer_size);
-	return received_header[0];
+	return bench->client ? last : received_header[0];
 }
 
 void transport_idle(void)
@@ -139,7 +165,6 @@ static int get_option(int level, int name)
 void transport_open(const struct bench *settings)
 {
 	bench = settings;
-	REQUIRE(bench->test == PINGPONG || bench->test == STREAM, "a bare socket has no RMA");
 	data_fd = connected_socket();
 	credit_fd = connected_socket();
 

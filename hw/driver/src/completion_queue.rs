@@ -54,6 +54,12 @@ impl Backlog {
         self.collect(self.ring.entries() as usize);
     }
 
+    /// Kept apart, so that reading a ring directly stays short enough to inline.
+    #[inline(never)]
+    fn peek_shared(backlog: &Mutex<Self>) -> Option<Completion> {
+        lock(backlog).peek()
+    }
+
     fn peek(&mut self) -> Option<Completion> {
         if self.unread.is_empty() {
             self.refill();
@@ -126,16 +132,16 @@ impl CompletionQueue {
     }
 
     /// The oldest completion, which stays in the queue. On `None`, call [`Context::poll`].
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<Completion> {
         match &mut self.source {
             Source::Direct(ring) => ring.peek(),
-            Source::Tracked(backlog) => lock(backlog).peek(),
+            Source::Tracked(backlog) => Backlog::peek_shared(backlog),
         }
     }
 
     /// Removes the completion that [`Self::peek`] returned.
-    #[inline]
+    #[inline(always)]
     pub fn consume(&mut self) {
         match &mut self.source {
             Source::Direct(ring) => _ = ring.consume(),

@@ -72,13 +72,18 @@ impl WorkRing {
 
     /// Succeeds if `units` fit and the peer is not `paused`, if need be after giving the device
     /// one chance to catch up.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, units: u32, paused: impl Fn() -> bool) -> Result<()> {
         self.endpoint.object.check_open()?;
         self.context().check_cached()?;
         if self.has_room(units) && !paused() {
             return Ok(());
         }
+        self.make_room(units, paused)
+    }
+
+    #[cold]
+    fn make_room(&mut self, units: u32, paused: impl Fn() -> bool) -> Result<()> {
         // Deferred descriptors may be what fills the ring.
         self.flush();
         self.context().poll()?;
@@ -90,7 +95,7 @@ impl WorkRing {
     }
 
     /// Writes a descriptor and its body into reserved units, and rings unless `more` follow.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, descriptor: &[u8], body: &[&[u8]], more: bool) {
         let start = self.written as usize * UNIT;
         let mut position = self.copy(start, descriptor);

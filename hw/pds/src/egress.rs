@@ -97,6 +97,7 @@ impl Pds {
     }
 
     /// Whether [`Self::transmit`] has packets to send, held ACKs aside.
+    #[inline]
     pub fn has_output(&self) -> bool {
         let outbox = &self.outbox;
         !(self.ready.is_empty()
@@ -206,7 +207,10 @@ impl Pdc {
         while self.sender.can_send()
             && let Some((psn, packet)) = self.sender.send(now, entropy, |h| source.is_abandoned(h))
         {
-            let header = self.request_header(psn, &packet);
+            let mut flags = Flags::empty();
+            flags.set(Flags::RETX, packet.is_resent());
+            flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(&packet));
+            let header = self.request_header(psn, packet.next_header, flags);
             if packet.payload > self.sender.mtu.payload_size(now) {
                 self.send_in_pieces(header, &packet, entropy, source, sink);
             } else {
@@ -261,18 +265,16 @@ impl Pdc {
         }
     }
 
-    fn request_header(&mut self, psn: Psn, packet: &Packet) -> Request {
+    #[inline]
+    pub fn request_header(&self, psn: Psn, next_header: NextHeader, mut flags: Flags) -> Request {
         let kind = if self.sends_in_order() {
             PacketType::ROD_REQ
         } else {
             PacketType::RUD_REQ
         };
-        let mut flags = Flags::empty();
-        flags.set(Flags::RETX, packet.is_resent());
-        flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(packet));
         flags.set(Flags::SYN, self.peer_id.is_none());
         Request {
-            prologue: Prologue::new(kind, packet.next_header, flags),
+            prologue: Prologue::new(kind, next_header, flags),
             clear_psn_offset: ((self.sender.clear_psn() - psn) as i16).into(),
             psn: psn.0.into(),
             spdcid: self.id.0.into(),

@@ -205,11 +205,15 @@ impl Pds {
             .fire_by(handle, self.table[handle].deadline(&self.config));
     }
 
+    #[inline]
     pub(crate) fn want_ack(&mut self, now: Instant, handle: PdcHandle, urgency: Urgency) {
-        let receiver = &mut self.table[handle].receiver;
-        if urgency <= receiver.ack.urgency {
-            return;
+        if urgency > self.table[handle].receiver.ack.urgency {
+            self.hasten_ack(now, handle, urgency);
         }
+    }
+
+    fn hasten_ack(&mut self, now: Instant, handle: PdcHandle, urgency: Urgency) {
+        let receiver = &mut self.table[handle].receiver;
         receiver.ack.urgency = urgency;
         match urgency {
             Urgency::None => {}

@@ -26,7 +26,6 @@ struct Incoming<'a> {
 
 impl Pds {
     /// Takes one packet. RUDI and UUD packets have no PDC, and are the caller's to handle.
-    #[inline]
     pub fn receive(
         &mut self,
         now: Instant,
@@ -39,21 +38,7 @@ impl Pds {
             return self.on_trimmed(arrival, header, trim);
         }
         match header {
-            Header::Request(request, _) => {
-                if let Some(pdc) = self.find_or_open(now, arrival, request) {
-                    let incoming = Incoming {
-                        now,
-                        pdc,
-                        request,
-                        marked: arrival.marked,
-                    };
-                    self.on_clear(incoming, request.clear_psn());
-                    match request.prologue.next_header() {
-                        NextHeader::FRAGMENT => self.on_fragment(incoming, body, upper),
-                        next_header => self.on_request(incoming, next_header, body, upper),
-                    }
-                }
-            }
+            Header::Request(request, _) => self.receive_request(now, arrival, request, body, upper),
             Header::Ack(ack, sack, state) => {
                 self.on_ack(
                     now,
@@ -70,6 +55,33 @@ impl Pds {
             Header::Nack(nack) => self.on_nack(now, arrival, nack, upper),
             Header::Control(control) => self.on_control(now, arrival, control, upper),
             Header::Rudi(_) | Header::Uud(_) => self.counters.drop_malformed += 1,
+        }
+    }
+
+    /// [`Self::receive`] for a request that is not trimmed, and whose arrival has been
+    /// [normalized](crate::Fabric::normalize).
+    #[inline(always)]
+    pub fn receive_request(
+        &mut self,
+        now: Instant,
+        arrival: &Arrival,
+        request: &Request,
+        body: &[u8],
+        upper: &mut impl Upper,
+    ) {
+        let Some(pdc) = self.find_or_open(now, arrival, request) else {
+            return;
+        };
+        let incoming = Incoming {
+            now,
+            pdc,
+            request,
+            marked: arrival.marked,
+        };
+        self.on_clear(incoming, request.clear_psn());
+        match request.prologue.next_header() {
+            NextHeader::FRAGMENT => self.on_fragment(incoming, body, upper),
+            next_header => self.on_request(incoming, next_header, body, upper),
         }
     }
 
@@ -98,11 +110,11 @@ impl Pds {
             self.table[pdc].receiver.novelty(psn),
             Novelty::Duplicate | Novelty::OutOfWindow
         ) {
-            return self.on_request(incoming, NextHeader::NONE, &[], upper);
+            return self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
         }
         match self.reassembly.add(incoming.now, (pdc, psn), body) {
             Joined::Whole(next_header, body) => {
-                self.on_request(incoming, next_header, &body, upper)
+                self.on_rare_request(incoming, next_header, &body, upper)
             }
             Joined::Incomplete => {}
             Joined::Malformed => self.counters.drop_malformed += 1,
@@ -117,6 +129,7 @@ impl Pds {
         self.want_ack(now, pdc, Urgency::Now);
     }
 
+    #[inline(always)]
     fn find_or_open(
         &mut self,
         now: Instant,
@@ -147,6 +160,7 @@ impl Pds {
     }
 
     /// None if the packet deserves no answer.
+    #[inline(always)]
     fn find_by_id(
         &mut self,
         arrival: &Arrival,
@@ -169,6 +183,7 @@ impl Pds {
     }
 
     /// None if the packet deserves no answer.
+    #[inline(never)]
     fn find_by_syn(
         &mut self,
         now: Instant,
@@ -204,6 +219,7 @@ impl Pds {
         })
     }
 
+    #[inline(always)]
     fn on_clear(&mut self, incoming: Incoming<'_>, up_to: Psn) {
         let receiver = &mut self.table[incoming.pdc].receiver;
         if !receiver.stored.is_empty()
@@ -214,6 +230,19 @@ impl Pds {
         }
     }
 
+    /// Leaves the one inlined copy of [`Self::on_request`] to whole requests.
+    #[inline(never)]
+    fn on_rare_request(
+        &mut self,
+        incoming: Incoming<'_>,
+        next_header: NextHeader,
+        body: &[u8],
+        upper: &mut impl Upper,
+    ) {
+        self.on_request(incoming, next_header, body, upper);
+    }
+
+    #[inline(always)]
     fn on_request(
         &mut self,
         incoming: Incoming<'_>,
@@ -268,7 +297,7 @@ impl Pds {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         handle: PdcHandle,
@@ -302,6 +331,7 @@ impl Pds {
     }
 
     /// Deals with a packet that counts as not received, and says whether this is one.
+    #[inline(always)]
     fn turns_back(&mut self, handle: PdcHandle, request: &Request, verdict: &Verdict) -> bool {
         match verdict {
             Verdict::Default(_) | Verdict::Guaranteed(_) => return false,
@@ -315,6 +345,7 @@ impl Pds {
         true
     }
 
+    #[inline(always)]
     fn accept(&mut self, now: Instant, handle: PdcHandle, psn: Psn, verdict: Verdict) {
         let receiver = &mut self.table[handle].receiver;
         receiver.advance();
@@ -328,6 +359,7 @@ impl Pds {
     }
 
     /// Delivers the packets that waited for a gap to fill.
+    #[inline(never)]
     fn deliver_held(&mut self, incoming: Incoming<'_>, upper: &mut impl Upper) {
         let handle = incoming.pdc;
         while let Some(held) = self.table[handle].receiver.take_held() {
@@ -344,6 +376,7 @@ impl Pds {
         }
     }
 
+    #[inline(never)]
     fn on_control(
         &mut self,
         now: Instant,
@@ -371,16 +404,16 @@ impl Pds {
         let pdc = &mut self.table[handle];
         match kind {
             ControlType::NOOP | ControlType::NEGOTIATION => {
-                self.on_request(incoming, NextHeader::NONE, &[], upper);
+                self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
             }
             ControlType::CLOSE_REQUEST => {
-                self.on_request(incoming, NextHeader::NONE, &[], upper);
+                self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
                 self.drain(now, handle, upper);
             }
             ControlType::ACK_REQUEST
                 if pdc.receiver.novelty(request.psn()) == Novelty::Duplicate =>
             {
-                self.on_request(incoming, NextHeader::NONE, &[], upper);
+                self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
             }
             ControlType::ACK_REQUEST => self.outbox.nack(pdc, request, NackCode::PKT_NOT_RCVD),
             ControlType::CLEAR_COMMAND => self.on_clear(incoming, Psn(control.payload.get())),
@@ -406,6 +439,7 @@ impl Pds {
         self.want_ack(now, handle, Urgency::Now);
     }
 
+    #[inline(never)]
     fn on_ack(
         &mut self,
         now: Instant,
@@ -447,6 +481,7 @@ impl Pds {
         }
     }
 
+    #[inline(never)]
     fn on_nack(&mut self, now: Instant, arrival: &Arrival, nack: &Nack, upper: &mut impl Upper) {
         self.counters.rx_nacks += 1;
         let (psn, source) = (Psn(nack.psn.get()), PdcId(nack.spdcid.get()));

@@ -11,6 +11,7 @@ mod egress;
 mod engine;
 mod fabric;
 mod fragments;
+mod head_start;
 mod hold;
 mod ingress;
 mod lifetime;
@@ -30,6 +31,7 @@ pub use boundary::{
 pub use egress::AckPolicy;
 pub use engine::{Config, Counters, Pds};
 pub use fabric::Fabric;
+pub use head_start::{Outline, Runway};
 pub use time::Instant;
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.

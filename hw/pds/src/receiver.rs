@@ -209,10 +209,15 @@ impl Receiver {
         }
     }
 
-    /// Records a new packet of `size` bytes.
+    /// Records a new packet of `size` bytes. If it is the next one, it has been delivered.
+    #[inline]
     pub fn record(&mut self, psn: Psn, size: usize) {
-        let (word, mask) = bit(psn);
-        self.arrived[word] |= mask;
+        if psn == self.next && psn == self.end {
+            self.next += 1;
+        } else {
+            let (word, mask) = bit(psn);
+            self.arrived[word] |= mask;
+        }
         self.prompt_acks = match psn == self.end {
             true => self.prompt_acks.saturating_sub(1),
             false => ACKS_AFTER_DISORDER + 1,
@@ -224,8 +229,12 @@ impl Receiver {
     }
 
     /// Moves past the delivered packets, up to a gap or a held packet.
+    #[inline]
     pub fn advance(&mut self) {
-        while self.has_arrived(self.next) && self.held.front().is_none_or(|h| h.psn != self.next) {
+        while self.next != self.end
+            && self.has_arrived(self.next)
+            && self.held.front().is_none_or(|h| h.psn != self.next)
+        {
             self.forget_next();
             self.next += 1;
         }
@@ -306,6 +315,7 @@ impl Receiver {
     }
 
     /// Makes the next ACK name `psn`, and returns how urgent that is by itself.
+    #[inline]
     pub fn name(
         &mut self,
         now: Instant,
@@ -324,7 +334,7 @@ impl Receiver {
         // Riding with a reply costs less than leaving alone when the delay is up.
         let aging = ack.urgency == Urgency::Delayed && ack.due_at <= now + fabric.ack_delay / 4;
         if marked
-            || (self.prompt_acks > 0 && self.next != self.end)
+            || self.prompt_acks > 0
             || flags.intersects(Flags::RETX | Flags::SYN)
             || ack.bytes > (ACK_BURSTS - 1) * fabric.burst + fabric.burst / 2
         {
@@ -360,7 +370,9 @@ impl Receiver {
     /// Bit `i` says that `base + i` has arrived.
     pub fn bitmap(&self, base: Psn) -> u64 {
         let span = (self.end - base).clamp(0, 64) as u32;
-        (0..span).fold(0, |bits, i| {
+        let delivered = (self.next - base).clamp(0, span as i32) as u32;
+        let ones = u64::MAX.checked_shr(64 - delivered).unwrap_or(0);
+        (delivered..span).fold(ones, |bits, i| {
             bits | u64::from(self.has_arrived(base + i)) << i
         })
     }

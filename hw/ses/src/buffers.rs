@@ -1,8 +1,10 @@
 //! Byte buffers that are reused, so that the steady state allocates nothing.
 
+use crate::EAGER_LIMIT;
+
 const SMALLEST: usize = 64;
-/// Powers of two from [`SMALLEST`] to 32 KiB.
-const CLASSES: usize = 10;
+/// Powers of two from [`SMALLEST`] to [`EAGER_LIMIT`].
+const CLASSES: usize = class(EAGER_LIMIT as usize) + 1;
 /// Spare bytes kept in each class.
 const SPARE_BYTES: usize = 2 << 20;
 
@@ -11,7 +13,7 @@ pub(crate) struct Buffers {
     spare: [Vec<Vec<u8>>; CLASSES],
 }
 
-fn class(capacity: usize) -> usize {
+const fn class(capacity: usize) -> usize {
     (capacity / SMALLEST).ilog2() as usize
 }
 

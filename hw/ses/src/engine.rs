@@ -18,7 +18,7 @@ use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
 use crate::stateless::Tally;
 use crate::target::Target;
-use crate::{Blame, ContextKey, Host, Link, MIN_PAYLOAD, PauseChange, Peer};
+use crate::{Blame, ContextKey, HeadStart, Host, Link, MIN_PAYLOAD, PauseChange, Peer};
 
 /// Spreads sweeps out when many messages are deferred, so that asking about them stays cheap.
 const SWEEP_TIME_PER_MESSAGE: Duration = Duration::from_micros(50);
@@ -125,7 +125,29 @@ impl Ses {
     }
 
     /// Carries out what the last event left to do, and whatever that leads to.
+    #[inline]
     pub(crate) fn settle(&mut self, now: Instant, host: &mut impl Host) {
+        let is_unsettled = self.has_chores()
+            || !self.target.restart_requests.is_empty()
+            || !self.initiator.restart_outcomes.is_empty()
+            || self.target.replies.has_queued();
+        if is_unsettled {
+            self.work_off(now, host);
+        }
+        let waiting = self.initiator.deferrable_sends() + self.target.deferred_messages();
+        if waiting > 0 && self.next_sweep == Instant::NEVER {
+            self.plan_sweep(now, waiting as u32);
+        }
+    }
+
+    #[cold]
+    fn plan_sweep(&mut self, now: Instant, waiting: u32) {
+        let interval = self.pds.config().watch_interval();
+        self.next_sweep = now + interval.max(SWEEP_TIME_PER_MESSAGE * waiting);
+    }
+
+    #[inline(never)]
+    fn work_off(&mut self, now: Instant, host: &mut impl Host) {
         let Self {
             pds,
             objects,
@@ -162,18 +184,10 @@ impl Ses {
                 break;
             }
         }
-        let waiting = self.initiator.deferrable_sends() + self.target.deferred_messages();
-        if waiting > 0 && self.next_sweep == Instant::NEVER {
-            self.next_sweep = now
-                + self
-                    .pds
-                    .config()
-                    .watch_interval()
-                    .max(SWEEP_TIME_PER_MESSAGE * waiting as u32);
-        }
     }
 
     /// Whether an enabled endpoint has room for another transmit descriptor.
+    #[inline]
     pub fn can_transmit(&self, endpoint: EndpointId) -> bool {
         Initiator::has_room(&self.objects, &self.objects.endpoints[endpoint])
     }
@@ -217,6 +231,27 @@ impl Ses {
         self.initiator.post(env, endpoint, descriptor, peer, body)?;
         self.settle(now, host);
         Ok(())
+    }
+
+    /// The packets of a transmit descriptor, if they may leave before it is posted. A caller that
+    /// sends them must next call [`Self::post_transmit`] and [`Self::note_sent`], at the same `now`.
+    #[inline]
+    pub fn head_start(
+        &self,
+        now: Instant,
+        id: EndpointId,
+        descriptor: &TxDescriptor,
+        peer: &Peer,
+    ) -> Option<HeadStart> {
+        if self.has_chores() {
+            return None;
+        }
+        let endpoint = (id, &self.objects.endpoints[id]);
+        (self.initiator).head_start((now, &self.pds), endpoint, descriptor, peer)
+    }
+
+    pub fn note_sent(&mut self, now: Instant, start: &HeadStart) {
+        self.pds.note_sent(now, &start.runway);
     }
 
     /// Takes a receive descriptor, as [`Self::post_transmit`] takes a transmit descriptor.
@@ -285,25 +320,13 @@ impl Ses {
     ) {
         let mut tally = self.tally;
         let (pds, mut upper) = self.split(now, host, batch);
+        let arrival = &pds.config().fabric.normalize(arrival);
         for packet in packets {
-            match Header::parse(packet) {
-                Ok(parsed @ (Header::Request(..), _)) => {
-                    pds.receive(now, arrival, parsed, &mut upper)
+            match Header::parse_request(packet) {
+                Some((request, body)) if arrival.trim.is_none() => {
+                    pds.receive_request(now, arrival, request, body, &mut upper)
                 }
-                Ok((Header::Uud(uud), body)) => upper.on_datagram(arrival, uud, body, &mut tally),
-                Ok((Header::Rudi(rudi), body)) => {
-                    let arrival = pds.config().fabric.normalize(arrival);
-                    upper.on_rudi(&arrival, rudi, body, &mut tally);
-                }
-                Ok((Header::Nack(nack), _)) if nack.prologue.has(Flags::RUDI) => {
-                    upper.on_rudi_nack(&arrival.path(), nack, &mut tally);
-                }
-                Ok(parsed) => {
-                    // It may close a PDC that staged writes belong to.
-                    upper.flush_writes(pds);
-                    pds.receive(now, arrival, parsed, &mut upper);
-                }
-                Err(_) => tally.malformed += 1,
+                _ => upper.on_other_packet(pds, arrival, packet, &mut tally),
             }
             if !upper.target.staging.faults.is_empty() {
                 upper.target.amend_faults(now, pds);
@@ -370,6 +393,7 @@ impl Ses {
     }
 
     /// Whether [`Self::transmit`] has packets to send, held ACKs aside.
+    #[inline]
     pub fn has_output(&self) -> bool {
         self.pds.has_output()
             || self.initiator.has_datagrams()
@@ -416,11 +440,14 @@ impl Ses {
         mut write: impl FnMut(ContextKey, CqId, &mut VecDeque<Completion>),
     ) {
         let cqs = &mut self.objects.cqs;
-        cqs.pending.retain(|&id| {
+        for position in (0..cqs.pending.len()).rev() {
+            let id = cqs.pending[position];
             let cq = &mut cqs.table[id];
             write(cq.context, id, &mut cq.backlog);
-            !cq.backlog.is_empty()
-        });
+            if cq.backlog.is_empty() {
+                cqs.pending.swap_remove(position);
+            }
+        }
     }
 
     /// The contexts that have completions left after [`Self::drain_completions`].
@@ -451,9 +478,12 @@ impl Ses {
     /// Whether there are completions, counter changes or pause bits to drain.
     #[inline]
     pub fn has_events(&self) -> bool {
-        !self.objects.cqs.pending.is_empty()
-            || self.objects.counters.has_changed()
-            || !self.initiator.pauses.is_empty()
+        !self.objects.cqs.pending.is_empty() || self.has_counters_or_pauses()
+    }
+
+    #[inline]
+    pub fn has_counters_or_pauses(&self) -> bool {
+        self.objects.counters.has_changed() || !self.initiator.pauses.is_empty()
     }
 
     /// Starts to close the PDCs of a port that has no endpoint left. It is done when
@@ -476,6 +506,30 @@ impl Ses {
 }
 
 impl<H: Host> Dispatch<'_, H> {
+    /// Takes any packet but a plain request.
+    #[inline(never)]
+    fn on_other_packet(
+        &mut self,
+        pds: &mut Pds,
+        arrival: &Arrival,
+        packet: &[u8],
+        tally: &mut Tally,
+    ) {
+        match Header::parse(packet) {
+            Ok((Header::Uud(uud), body)) => self.on_datagram(arrival, uud, body, tally),
+            Ok((Header::Rudi(rudi), body)) => self.on_rudi(arrival, rudi, body, tally),
+            Ok((Header::Nack(nack), _)) if nack.prologue.has(Flags::RUDI) => {
+                self.on_rudi_nack(&arrival.path(), nack, tally);
+            }
+            Ok(parsed) => {
+                // It may close a PDC that staged writes belong to.
+                self.flush_writes(pds);
+                pds.receive(self.env.now, arrival, parsed, self);
+            }
+            Err(_) => tally.malformed += 1,
+        }
+    }
+
     #[inline]
     fn flush_writes(&mut self, pds: &mut Pds) {
         self.target.staging.flush(self.env.host, self.batch);

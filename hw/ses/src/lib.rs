@@ -20,11 +20,12 @@ mod target;
 
 pub use engine::Ses;
 pub use host::{Blame, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD};
-pub use initiator::{PauseChange, Peer};
+pub use initiator::{HeadStart, Headers, PauseChange, Peer};
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;
 pub use scatter::Scatter;
 
-/// Longer messages use the deferrable send, so that an unexpected one costs its target no room.
-pub const EAGER_LIMIT: u32 = 32 * 1024;
+/// The default of [`Limits::eager_size`]. This much may leave before a sender hears that it should
+/// stop, so deferring less would save nothing.
+const EAGER_LIMIT: u32 = 128 * 1024;
 pub use scatter::adjoin;

@@ -83,9 +83,10 @@ impl<const INLINE: usize> Scatter<INLINE> {
         offset: u64,
         from: &[u8],
     ) -> Result<(), Fault> {
-        self.pieces(offset, from.len()).try_for_each(|(at, start)| {
-            host.write_posted(owner, &at, &from[start..][..at.length as usize])
-        })
+        self.pieces(offset, from.len()).try_for_each(
+            #[inline(always)]
+            |(at, start)| host.write_posted(owner, &at, &from[start..][..at.length as usize]),
+        )
     }
 
     pub fn write_region(

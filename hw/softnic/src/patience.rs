@@ -35,11 +35,16 @@ impl Patience {
     }
 
     /// Whatever was held is being sent.
+    #[inline]
     pub fn release(&mut self, now: Instant) {
-        let Some(since) = self.holding_since.take() else {
-            return;
-        };
-        if now - since > TOO_LONG {
+        if let Some(since) = self.holding_since {
+            self.judge(now - since);
+        }
+    }
+
+    fn judge(&mut self, held: Duration) {
+        self.holding_since = None;
+        if held > TOO_LONG {
             self.penalty = (self.penalty * 4).clamp(FIRST_PENALTY, MAX_PENALTY);
             (self.abstain, self.wins) = (self.penalty, 0);
         } else {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ffi::CStr;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -136,6 +137,12 @@ impl Window {
     fn pointer(&self, offset: usize, len: usize, align: usize) -> *mut u8 {
         assert!(offset <= self.len && len <= self.len - offset && offset.is_multiple_of(align));
         self.base.as_ptr().wrapping_add(offset)
+    }
+
+    /// Where some bytes lie, for the kernel to read.
+    #[inline]
+    pub fn address_of(&self, bytes: Range<usize>) -> usize {
+        (self.pointer(bytes.start, bytes.len(), 1)).expose_provenance()
     }
 
     pub fn byte(&self, offset: usize) -> &AtomicU8 {

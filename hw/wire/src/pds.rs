@@ -89,6 +89,11 @@ impl Prologue {
         Self::new(PacketType::CONTROL, NextHeader(kind.0), flags)
     }
 
+    /// The same, with more flags.
+    pub fn with(self, flags: Flags) -> Self {
+        Self::new(self.kind(), self.next_header(), self.flags() | flags)
+    }
+
     pub fn kind(self) -> PacketType {
         PacketType((self.bits.get() >> 11) as u8)
     }
@@ -356,6 +361,14 @@ impl<'a> Header<'a> {
             PacketType::UUD_REQ => split(packet).map(|(uud, rest)| (Self::Uud(uud), rest)),
             other => Err(ParseError::UnknownType(other)),
         }
+    }
+
+    /// The short way, for the commonest packet: a RUD or ROD request with no credit field.
+    #[inline]
+    pub fn parse_request(packet: &'a [u8]) -> Option<(&'a Request, &'a [u8])> {
+        let (request, body) = split::<Request>(packet).ok()?;
+        let kind = request.prologue.kind();
+        matches!(kind, PacketType::RUD_REQ | PacketType::ROD_REQ).then_some((request, body))
     }
 
     fn parse_ack_cc(packet: &'a [u8]) -> Result<(Self, &'a [u8]), ParseError> {

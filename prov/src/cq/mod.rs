@@ -51,6 +51,7 @@ enum Source<'a> {
 }
 
 impl Queue {
+    #[inline(never)]
     fn source(&self, completion: &Completion) -> Source<'_> {
         let receiver = (self.receivers.iter()).find(|known| known.endpoint == completion.endpoint);
         let Some(receiver) =
@@ -116,7 +117,7 @@ impl Cq {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn take(&self, output: Output) -> Result<Option<usize>> {
         let mut queue = lock(&self.queue);
         let mut count = 0;
@@ -139,6 +140,9 @@ impl Cq {
             }
             queue.ring.consume();
             count += 1;
+            if count == output.room {
+                break;
+            }
         }
         Ok((count > 0).then_some(count))
     }

@@ -12,7 +12,7 @@ use crate::error::Result;
 
 /// # Safety
 /// As for `fi_tsendmsg`.
-#[inline]
+#[inline(always)]
 pub unsafe fn send(ep: Ep, msg: &fi_msg_tagged, form: Form) -> Result<()> {
     let descriptor = TxDescriptor {
         opcode: TxOpcode::TAGGED_SEND,
@@ -34,7 +34,7 @@ pub unsafe fn send(ep: Ep, msg: &fi_msg_tagged, form: Form) -> Result<()> {
 
 /// # Safety
 /// As for `fi_trecvmsg`.
-#[inline]
+#[inline(always)]
 pub unsafe fn receive(ep: Ep, msg: &fi_msg_tagged, form: Form) -> Result<()> {
     let descriptor = RxDescriptor {
         flags: RxFlags::TAGGED,

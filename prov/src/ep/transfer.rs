@@ -115,7 +115,7 @@ impl Post<'_> {
     ///
     /// # Safety
     /// As for [`object::get`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn begin(ep: *mut fid_ep, needs: u64) -> Result<Self> {
         // SAFETY: the caller's promise.
         let handle = unsafe { object::get::<Handle>(ep) }?;
@@ -138,7 +138,7 @@ impl Post<'_> {
     ///
     /// # Safety
     /// Both arrays are NULL or have `count` elements.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn describe<Run>(
         &self,
         buffers: Buffers<Run>,
@@ -166,7 +166,7 @@ impl Post<'_> {
     }
 
     /// With `FI_TRIGGER`, `context` is an `fi_triggered_context`.
-    #[inline]
+    #[inline(always)]
     unsafe fn terms(
         &self,
         form: Form,
@@ -207,6 +207,7 @@ impl Post<'_> {
         Ok(terms)
     }
 
+    #[cold]
     unsafe fn trigger(&self, context: &fi_triggered_context) -> Result<Trigger> {
         ensure!(
             context.event_type == FI_TRIGGER_THRESHOLD,
@@ -228,7 +229,7 @@ impl Post<'_> {
     ///
     /// # Safety
     /// The segments, and the descriptor's `result` and `cookie`, are the caller's arguments.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn transmit(
         &self,
         mut descriptor: TxDescriptor,
@@ -291,7 +292,7 @@ impl Post<'_> {
 
     /// # Safety
     /// As for [`Self::describe`] and [`Self::transmit`].
-    #[inline]
+    #[inline(always)]
     pub unsafe fn transmit_iovecs(
         &self,
         descriptor: TxDescriptor,
@@ -324,7 +325,7 @@ impl Post<'_> {
     ///
     /// # Safety
     /// The buffers and the descriptor's `cookie` are the caller's arguments.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn receive(
         &self,
         mut descriptor: RxDescriptor,
@@ -375,7 +376,7 @@ impl Post<'_> {
     }
 
     /// Without a capability for it, the source of a receive is ignored, and may be anything.
-    #[inline]
+    #[inline(always)]
     fn direct(
         &self,
         descriptor: &mut RxDescriptor,
@@ -432,6 +433,7 @@ fn tx_flags(terms: &Terms, opcode: TxOpcode, length: usize) -> TxFlags {
 }
 
 /// `FI_PEEK`, `FI_CLAIM` and `FI_DISCARD`. A claimed message goes by its context's address.
+#[inline(never)]
 fn probe(descriptor: &mut RxDescriptor, terms: &Terms) -> Result<()> {
     let (peek, claim) = (terms.has(FI_PEEK), terms.has(FI_CLAIM));
     ensure!(

@@ -130,7 +130,7 @@ impl Memories {
     }
 
     /// A local buffer of a transfer, as the device should see it.
-    #[inline]
+    #[inline(always)]
     pub fn segment(&self, buffer: &iovec, desc: *mut c_void) -> Result<Segment> {
         let (address, length) = (buffer.iov_base as u64, buffer.iov_len as u64);
         match Memory::of_desc(desc) {

@@ -10,7 +10,7 @@ use uet_regmap::admin::{
 use uet_regmap::completion::Completion;
 use uet_regmap::descriptor::{RxDescriptor, Segment, TxDescriptor};
 use uet_regmap::ids::{CqId, EndpointId, JobId, MemoryKey, RegionId};
-use uet_ses::{Blame, ContextKey, Limits, Link, Name, Peer, Ses};
+use uet_ses::{Blame, ContextKey, Headers, Limits, Link, Name, Peer, Ses};
 use zerocopy::IntoBytes;
 
 use crate::memory::{BufferId, Memory};
@@ -65,6 +65,18 @@ pub struct Packet {
 }
 
 impl Packet {
+    fn empty(from: usize, to: usize, entropy: Entropy) -> Self {
+        Self {
+            from,
+            to,
+            entropy,
+            marked: false,
+            trim: None,
+            bytes: Vec::with_capacity(64),
+            blank: 0,
+        }
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len() + self.blank
     }
@@ -103,16 +115,7 @@ impl PacketSink for Wire<'_> {
             (Entropy::ANY, _) => Entropy::HOME,
             _ => entropy,
         };
-        let bytes = Vec::with_capacity(64);
-        self.packets.push(Packet {
-            from: self.host,
-            to,
-            entropy,
-            marked: false,
-            trim: None,
-            bytes,
-            blank: 0,
-        });
+        self.packets.push(Packet::empty(self.host, to, entropy));
     }
 
     fn put(&mut self, bytes: &[u8]) {
@@ -224,6 +227,29 @@ impl Nic {
                 Some(&peer(to)),
             )
             .expect("the descriptor is valid");
+    }
+
+    /// As [`Self::post`], but returns the packets that can leave before the post is made.
+    pub fn post_ahead(
+        &mut self,
+        now: Instant,
+        memory: &mut Memory,
+        to: usize,
+        descriptor: &TxDescriptor,
+        body: &[u8],
+    ) -> Vec<Packet> {
+        let start = (self.ses).head_start(now, self.endpoint, descriptor, &peer(to));
+        self.post(now, memory, to, descriptor, body);
+        let Some(start) = start else {
+            return Vec::new();
+        };
+        self.ses.note_sent(now, &start);
+        let packet = |(headers, part): (Headers, _)| Packet {
+            bytes: [headers.as_bytes(), &body[part]].concat(),
+            ..Packet::empty(self.host, to, start.runway.entropy)
+        };
+        let packets = (0..start.runway.packets).map(|index| start.packet(index));
+        packets.map(packet).collect()
     }
 
     /// Posts a transfer of blank memory.

@@ -132,7 +132,7 @@ impl Driven {
     }
 
     /// Unlocks, and serves the doorbells that rang meanwhile.
-    #[inline]
+    #[inline(always)]
     fn release(&self, state: MutexGuard<'_, State>) {
         if let Some(nic) = &state.nic {
             self.slack.store(nic.slack(), Ordering::Relaxed);
@@ -142,6 +142,13 @@ impl Driven {
         drop(state);
         // Pairs with the fence of a poster that found the lock taken.
         fence(Ordering::SeqCst);
+        if self.missed.load(Ordering::Relaxed) {
+            self.serve_missed();
+        }
+    }
+
+    #[cold]
+    fn serve_missed(&self) {
         while self.missed.load(Ordering::Relaxed)
             && let Some(mut state) = self.try_lock()
         {
@@ -175,7 +182,7 @@ impl Driven {
             slack if slack > 0 && self.is_watched() => {
                 self.slack.store(slack - 1, Ordering::Relaxed)
             }
-            _ => self.post(Turn::Transmit),
+            _ => self.post(Nic::post),
         }
     }
 
@@ -183,11 +190,12 @@ impl Driven {
     #[inline]
     pub fn post_receive(&self) {
         if self.receives_are_urgent.load(Ordering::Relaxed) || !self.is_watched() {
-            self.post(Turn::Receive);
+            self.post(|nic| _ = nic.run(Turn::Receive));
         }
     }
 
-    fn post(&self, turn: Turn) {
+    #[inline(never)]
+    fn post(&self, serve: impl FnOnce(&mut Nic)) {
         let state = self.try_lock().or_else(|| {
             self.missed.store(true, Ordering::Release);
             fence(Ordering::SeqCst);
@@ -195,11 +203,14 @@ impl Driven {
         });
         if let Some(mut state) = state {
             // A long send reads the sockets between bursts, so the standby thread is not needed.
-            let read = state.with_nic(|nic| {
-                let reads = nic.batches_received();
-                nic.run(turn);
-                nic.batches_received() != reads
-            });
+            let read = state.with_nic(
+                #[inline(always)]
+                |nic| {
+                    let reads = nic.batches_received();
+                    serve(nic);
+                    nic.batches_received() != reads
+                },
+            );
             if read == Some(true) {
                 self.polled.store(true, Ordering::Relaxed);
             }
@@ -208,7 +219,7 @@ impl Driven {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     pub fn poll(&self) {
         self.polled.store(true, Ordering::Relaxed);
         // The holder may be waiting for this very core.

@@ -41,7 +41,7 @@ impl TxRing {
     /// The segments, and the descriptor's `result`, are handed to the device. They must stay
     /// valid, and unused by this process where the device writes, until the operation ends or
     /// the endpoint is closed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(
         &mut self,
         mut descriptor: TxDescriptor,
@@ -90,7 +90,7 @@ impl RxRing {
     /// # Safety
     /// The segments are handed to the device. They must stay valid, and unused by this process,
     /// until the operation ends or the endpoint is closed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn post(
         &mut self,
         mut descriptor: RxDescriptor,

@@ -115,6 +115,8 @@ impl Report {
 #[derive(Debug)]
 pub(crate) struct Congestion {
     window: f32,
+    /// The same, rounded down, since it is read for every packet.
+    whole_window: u32,
     scale: Scale,
     /// The latest sample, and the moving average.
     delay: f32,
@@ -137,9 +139,11 @@ impl Congestion {
     pub fn new(config: &Config) -> Self {
         let fabric = &config.fabric;
         let scale = Scale::new(config, fabric.longest_round_trip);
+        let window = (MAX_WINDOW * fabric.bytes_in(fabric.round_trip))
+            .clamp(scale.min_window, scale.max_window);
         Self {
-            window: (MAX_WINDOW * fabric.bytes_in(fabric.round_trip))
-                .clamp(scale.min_window, scale.max_window),
+            window,
+            whole_window: window as u32,
             scale,
             delay: 0.0,
             average_delay: 0.0,
@@ -155,11 +159,12 @@ impl Congestion {
     }
 
     pub fn window(&self) -> u32 {
-        self.window as u32
+        self.whole_window
     }
 
     fn set_window(&mut self, window: f32) {
         self.window = window.min(self.scale.max_window).max(self.scale.min_window);
+        self.whole_window = self.window as u32;
     }
 
     pub fn on_ack(&mut self, now: Instant, config: &Config, report: Report, in_flight: u32) {

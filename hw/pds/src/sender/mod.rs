@@ -197,14 +197,26 @@ impl Sender {
         }
     }
 
+    #[inline]
     pub fn can_send(&self) -> bool {
         self.paused_until.is_none()
-            && (self.in_flight_bytes == 0 || !(self.trial || self.is_window_full()))
+            && (self.in_flight_bytes == 0 || !(self.trial || self.is_window_full(0)))
             && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn() && !self.awaits_room()))
     }
 
-    fn is_window_full(&self) -> bool {
-        self.in_flight_bytes + u32::from(self.mtu.route) > self.congestion.window()
+    /// Whether a new message of this nominal size would leave whole, with nothing before it.
+    #[inline]
+    pub fn has_room_for(&self, packets: u32, bytes: u32) -> bool {
+        let is_held_up = self.lost > 0 || self.paused_until.is_some() || self.trial;
+        self.queue.is_empty()
+            && !(is_held_up || self.awaits_room() || self.is_window_full(bytes))
+            && self.next_psn() + packets - self.cack <= self.window as i32
+    }
+
+    /// Whether no full packet would fit after `bytes` more.
+    #[inline]
+    fn is_window_full(&self, bytes: u32) -> bool {
+        self.in_flight_bytes + bytes + u32::from(self.mtu.route) > self.congestion.window()
     }
 
     fn awaits_room(&self) -> bool {
@@ -245,7 +257,7 @@ impl Sender {
         self.in_flight_bytes += packet.nominal_size();
         self.unrequested_bytes += packet.nominal_size();
         let packet = *packet;
-        self.window_filled = self.is_window_full();
+        self.window_filled = self.is_window_full(0);
         Some((self.base + position as u32, packet))
     }
 
@@ -263,13 +275,21 @@ impl Sender {
             && self.sends_bursts
             && self.in_flight_bytes > 4 * self.unrequested_bytes;
         let blocked = !self.queue.is_empty() && !self.can_send() && !is_routine;
-        let request = (packet.awaited && packet.chunk.last)
-            || blocked
-            || self.unrequested_bytes >= self.congestion.window() / 4;
+        let request = (packet.awaited && packet.chunk.last) || blocked || self.needs_ack_after(0);
         if request {
-            self.unrequested_bytes = 0;
+            self.note_ack_request();
         }
         request
+    }
+
+    /// Whether `bytes` more would make a quarter of the window since the last request for an ACK.
+    #[inline]
+    pub fn needs_ack_after(&self, bytes: u32) -> bool {
+        self.unrequested_bytes + bytes >= self.congestion.window() / 4
+    }
+
+    pub fn note_ack_request(&mut self) {
+        self.unrequested_bytes = 0;
     }
 
     fn take_lost(&mut self) -> Option<usize> {
@@ -287,6 +307,7 @@ impl Sender {
     }
 
     /// Gives a PSN to the next packet's worth of the queue.
+    #[inline]
     fn cut(&mut self, now: Instant, is_abandoned: impl Fn(Handle) -> bool) -> Option<usize> {
         let message = self.queue.front_mut()?;
         let abandoned = is_abandoned(message.handle);

@@ -77,6 +77,17 @@ pub(crate) struct FlowName {
     pub peer: EndpointAddress,
 }
 
+impl FlowName {
+    #[inline]
+    pub fn new(endpoint: EndpointId, peer: &EndpointAddress) -> Self {
+        let peer = EndpointAddress {
+            reserved: 0,
+            ..*peer
+        };
+        Self { endpoint, peer }
+    }
+}
+
 pub(crate) struct Flow {
     /// The endpoint is none once it has been destroyed.
     pub name: FlowName,

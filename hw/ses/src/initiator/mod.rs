@@ -7,6 +7,7 @@
 mod deferral;
 mod feedback;
 mod flow;
+mod head_start;
 mod op;
 mod orphans;
 mod post;
@@ -19,6 +20,7 @@ pub(crate) use deferral::{RestartOutcome, RestartRequest};
 use flow::{Class, Flow, FlowKey, FlowName, Lane};
 pub use flow::{PauseChange, Peer};
 use hashbrown::HashMap;
+pub use head_start::{HeadStart, Headers};
 pub(crate) use op::OpKey;
 use op::{Op, Payload, Purpose, Stage};
 use orphans::Orphans;
@@ -61,6 +63,8 @@ pub(crate) struct Initiator {
     ops: Table<OpKey, Op>,
     flows: Table<FlowKey, Flow>,
     flows_by_name: HashMap<FlowName, FlowKey>,
+    /// The flow that was last joined. It may have gone, and its key be another's.
+    latest_flow: Option<FlowKey>,
     /// By PDC slot.
     pdcs: Vec<Option<PdcUse>>,
     reads: HashMap<(PdcHandle, MessageId), OpKey>,
@@ -99,6 +103,7 @@ impl Initiator {
                 .all(|(_, flow)| flow.users == 0 && !flow.is_unused())
     }
 
+    #[inline]
     pub fn has_room(objects: &Objects, endpoint: &Endpoint) -> bool {
         let context = &objects.contexts[endpoint.context];
         context.usage.load < MAX_LOAD
@@ -107,27 +112,31 @@ impl Initiator {
             && objects.cqs.has_room(endpoint.bindings.tx_cq)
     }
 
+    #[inline]
+    fn find_flow(&self, id: EndpointId, peer: &EndpointAddress) -> Option<FlowKey> {
+        let name = FlowName::new(id, peer);
+        let is_named = |&key: &FlowKey| self.flows.get(key).is_some_and(|flow| flow.name == name);
+        (self.latest_flow.filter(is_named)).or_else(|| self.flows_by_name.get(&name).copied())
+    }
+
     fn join_flow(
         &mut self,
         id: EndpointId,
         endpoint: &Endpoint,
         peer: &EndpointAddress,
     ) -> FlowKey {
-        let name = FlowName {
-            endpoint: id,
-            peer: EndpointAddress {
-                reserved: 0,
-                ..*peer
-            },
-        };
-        let key = *self.flows_by_name.entry(name).or_insert_with(|| {
+        let key = self.find_flow(id, peer).unwrap_or_else(|| {
             let path = Path {
                 local: endpoint.name.port,
                 remote: peer.fep(),
             };
-            self.flows
-                .insert(Flow::new(name, path, endpoint.bindings.flags))
+            let name = FlowName::new(id, peer);
+            let flow = Flow::new(name, path, endpoint.bindings.flags);
+            let key = self.flows.insert(flow);
+            self.flows_by_name.insert(name, key);
+            key
         });
+        self.latest_flow = Some(key);
         self.flows[key].users += 1;
         key
     }

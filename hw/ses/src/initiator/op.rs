@@ -99,6 +99,25 @@ pub(crate) struct Op {
     pub voided: bool,
 }
 
+/// A message's header, made into that of the packet with `length` bytes from `offset`.
+#[inline]
+pub(super) fn position_header(
+    mut header: StandardRequest,
+    offset: u32,
+    length: u32,
+    last: bool,
+) -> StandardRequest {
+    if last {
+        header.start.flags |= RequestFlags::EOM.bits();
+    }
+    if offset == 0 {
+        header.start.flags |= RequestFlags::SOM.bits();
+    } else {
+        header.set_position(offset, length as u16);
+    }
+    header
+}
+
 impl Op {
     pub fn opcode(&self) -> Opcode {
         self.header.start.opcode()
@@ -178,31 +197,17 @@ impl Op {
     /// Writes the SES header of one packet, and `part` of its payload.
     #[inline]
     pub fn write(&self, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
-        let mut header = self.header;
+        let mut header = position_header(self.header, chunk.offset, chunk.length, chunk.last);
         // A read request is sent as it is even so, since data may already be on its way.
-        let void = chunk.abandoned || (self.voided && !self.is_read());
-        if chunk.last {
-            header.start.flags |= RequestFlags::EOM.bits();
-        }
-        if chunk.offset > 0 || void {
-            header.set_position(
-                chunk.offset,
-                if chunk.abandoned {
-                    0
-                } else {
-                    chunk.length as u16
-                },
-            );
-        } else {
-            header.start.flags |= RequestFlags::SOM.bits();
-            if self.is_read() {
-                // Payload sizes differ from route to route, so the target cannot infer this.
-                header.header_data.set(u64::from(chunk.length) << 32);
-            }
-        }
-        if void {
+        if chunk.abandoned || (self.voided && !self.is_read()) {
+            let length = if chunk.abandoned { 0 } else { chunk.length };
+            header.set_position(chunk.offset, length as u16);
             header.start.opcode = Opcode::MSG_ERROR.0;
             return link.put(header.as_bytes());
+        }
+        if chunk.offset == 0 && self.is_read() {
+            // Payload sizes differ from route to route, so the target cannot infer this.
+            header.header_data.set(u64::from(chunk.length) << 32);
         }
         link.put(header.as_bytes());
         if let Some((op, datatype)) = self.atomic {

@@ -112,7 +112,12 @@ fn encode_atomic(descriptor: &TxDescriptor, bytes: &mut Vec<u8>) {
     }
 }
 
-fn counter_of(descriptor: &TxDescriptor, endpoint: &Endpoint, kind: CompletionKind) -> CounterId {
+#[inline]
+pub(super) fn counter_of(
+    descriptor: &TxDescriptor,
+    endpoint: &Endpoint,
+    kind: CompletionKind,
+) -> CounterId {
     let counters = &endpoint.bindings.counters;
     match kind {
         _ if !descriptor.trigger.completion_counter.is_none() => {
@@ -157,7 +162,8 @@ pub(super) fn header_to(
     }
 }
 
-fn header_of(
+#[inline]
+pub(super) fn header_of(
     descriptor: &TxDescriptor,
     opcode: Opcode,
     endpoint: &Endpoint,
@@ -199,7 +205,8 @@ fn header_of(
 }
 
 /// The job of a transfer to `peer`, and whether the transfer may go.
-fn admit(endpoint: &Endpoint, peer: Option<&Peer>) -> (JobId, Status) {
+#[inline]
+pub(super) fn admit(endpoint: &Endpoint, peer: Option<&Peer>) -> (JobId, Status) {
     let Some(entry) = peer.map(|peer| &peer.entry) else {
         return (JobId::FALLBACK, Status::BAD_PEER);
     };

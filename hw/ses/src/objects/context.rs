@@ -23,6 +23,8 @@ pub struct Limits {
     pub regions: u32,
     /// Bytes held for unexpected messages.
     pub unexpected_bytes: usize,
+    /// The longest deferrable send that is buffered when it is unexpected.
+    pub eager_size: u32,
     /// Posted receives, and separately transmit operations, whatever they wait for.
     pub operations: u32,
     /// PDCs that its endpoints have opened.
@@ -38,6 +40,7 @@ impl Default for Limits {
             counters: 192,
             regions: 1 << 22,
             unexpected_bytes: 64 << 20,
+            eager_size: crate::EAGER_LIMIT,
             operations: 1 << 20,
             pdcs: u32::MAX,
         }

@@ -85,6 +85,7 @@ impl Counters {
         }
     }
 
+    #[inline(never)]
     pub fn update(&mut self, id: CounterId, op: CounterOp, value: u64) {
         let Some(counter) = self.table.get_mut(id) else {
             return;

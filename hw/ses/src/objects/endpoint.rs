@@ -136,7 +136,7 @@ impl Endpoints {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&self, name: Name, sender: Credentials) -> Result<EndpointId, ReturnCode> {
         let namesakes = self.by_name.get(&name).map_or(&[][..], SmallVec::as_slice);
         let found = namesakes

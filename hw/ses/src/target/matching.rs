@@ -68,8 +68,11 @@ impl Pattern {
         }
     }
 
+    #[inline]
     fn matches(&self, envelope: &Envelope) -> bool {
-        *self == self.shape().pattern_for(envelope)
+        envelope.tag & !self.ignore == self.tag
+            && self.source.is_none_or(|source| source == envelope.source)
+            && self.job.is_none_or(|job| job == envelope.job)
     }
 }
 
@@ -108,7 +111,9 @@ impl Members<MessageKey> for ByAge<'_> {
 /// The posted receives and the unexpected messages of one endpoint, tagged or untagged.
 #[derive(Default)]
 pub(crate) struct Queues {
-    /// Chained by the hash of their pattern.
+    /// A receive that was posted when no other was. It is the oldest, and needs no index.
+    pioneer: Option<ReceiveKey>,
+    /// The others, chained by the hash of their pattern.
     posted: Chains<ReceiveKey>,
     /// The shapes in use, each with its number of receives.
     shapes: SmallVec<[(Shape, u32); 4]>,
@@ -123,7 +128,11 @@ impl Queues {
     pub(super) fn post(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
         self.posts += 1;
         let receive = &mut receives[key];
-        (receive.sequence, receive.chain) = (self.posts, self.hasher.hash_one(receive.pattern));
+        receive.sequence = self.posts;
+        if self.pioneer.is_none() && self.posted.is_empty() {
+            return self.pioneer = Some(key);
+        }
+        receive.chain = self.hasher.hash_one(receive.pattern);
         let shape = receive.pattern.shape();
         match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
             Some((_, count)) => *count += 1,
@@ -132,7 +141,14 @@ impl Queues {
         self.posted.push(receives[key].chain, key, receives);
     }
 
+    #[inline]
     pub(super) fn unpost(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
+        if self.pioneer.take_if(|pioneer| *pioneer == key).is_none() {
+            self.unchain(key, receives);
+        }
+    }
+
+    fn unchain(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
         let shape = receives[key].pattern.shape();
         if let Some(position) = self.shapes.iter().position(|(known, _)| *known == shape) {
             self.shapes[position].1 -= 1;
@@ -144,7 +160,18 @@ impl Queues {
     }
 
     /// The oldest posted receive that takes `envelope`.
+    #[inline]
     pub(super) fn find_receive(
+        &self,
+        envelope: &Envelope,
+        receives: &Table<ReceiveKey, Receive>,
+    ) -> Option<ReceiveKey> {
+        let pioneer = (self.pioneer).filter(|&key| receives[key].pattern.matches(envelope));
+        pioneer.or_else(|| self.find_chained(envelope, receives))
+    }
+
+    #[inline(never)]
+    fn find_chained(
         &self,
         envelope: &Envelope,
         receives: &Table<ReceiveKey, Receive>,

@@ -12,9 +12,8 @@ use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
 use super::chains::Links;
 use super::matching::Envelope;
 use super::receive::Slot;
-use super::request::Request;
+use super::request::{Position, Request};
 use super::{Rejection, Sink, Target};
-use crate::EAGER_LIMIT;
 use crate::Host;
 use crate::buffers::Buffers;
 use crate::dispatch::Env;
@@ -89,6 +88,7 @@ impl Message {
         self.flags.contains(CompletionFlags::TAGGED)
     }
 
+    #[inline]
     pub fn completion(&self) -> Completion {
         let mut flags = self.flags;
         flags.set(CompletionFlags::REMOTE_DATA, self.data.is_some());
@@ -112,6 +112,7 @@ impl Message {
 }
 
 /// The endpoint that takes a send.
+#[inline]
 fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, ReturnCode> {
     let id = objects
         .endpoints
@@ -128,14 +129,16 @@ fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, ReturnC
 }
 
 impl Target {
-    /// Gives a send, at the first of its packets to arrive, its place in match order.
-    #[inline]
+    /// Gives a send, at the first of its packets to arrive, its place in match order. One that
+    /// is whole and expected also ends here. A datagram has no `position`.
+    #[inline(always)]
     pub(super) fn begin_send(
         &mut self,
-        objects: &mut Objects,
+        env: &mut Env<'_, impl Host>,
         request: &Request<'_>,
-        overtaken: bool,
+        position: Option<Position>,
     ) -> Result<Sink, Rejection> {
+        let objects = &mut *env.objects;
         let deferrable = matches!(
             request.opcode(),
             Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND
@@ -179,11 +182,22 @@ impl Target {
             status: Status::OK,
         };
         match slot {
+            Some(slot) if request.is_whole() => {
+                let mut about = message.completion();
+                about.status =
+                    self.receives[slot.receive].place(env.host, slot, 0, request.payload);
+                self.close_slot(objects, slot, about);
+                Ok(Sink::Void)
+            }
             Some(_) => Ok(Sink::Message(self.messages.insert(message))),
-            None => self.keep_unexpected(objects, message, request, tokens, overtaken),
+            None => {
+                let overtaken = position.is_some_and(|position| self.is_overtaken(position));
+                self.keep_unexpected(objects, message, request, tokens, overtaken)
+            }
         }
     }
 
+    #[inline(never)]
     fn keep_unexpected(
         &mut self,
         objects: &mut Objects,
@@ -196,7 +210,7 @@ impl Target {
         let lacks_data =
             request.header.start.has(RequestFlags::HEADER_DATA) && message.data.is_none();
         let context = &objects.contexts[objects.endpoints[message.endpoint].context];
-        let may_buffer = message.length <= EAGER_LIMIT
+        let may_buffer = message.length <= context.limits.eager_size
             && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
             && context.unexpected.is_roomy(context.limits.unexpected_bytes);
         let tokens = tokens.filter(|_| !may_buffer);
@@ -255,6 +269,7 @@ impl Target {
         Ok(Sink::Deferring)
     }
 
+    #[inline(never)]
     fn begin_restart(&mut self, request: &Request<'_>, tokens: Tokens) -> Result<Sink, Rejection> {
         let &key = self
             .deferred
@@ -294,17 +309,9 @@ impl Target {
                 bytes[offset..offset + payload.len()].copy_from_slice(payload);
             }
             (_, Holder::Receive(slot)) => {
-                let fitting = payload
-                    .len()
-                    .min((slot.length as usize).saturating_sub(offset));
-                let receive = &self.receives[slot.receive];
-                let at = slot.offset + offset as u64;
-                if receive
-                    .memory
-                    .write_posted(host, receive.context, at, &payload[..fitting])
-                    .is_err()
-                {
-                    message.status = Status::LOCAL_FAULT;
+                let status = self.receives[slot.receive].place(host, slot, offset, payload);
+                if status != Status::OK {
+                    message.status = status;
                 }
             }
             _ => {}
@@ -432,14 +439,7 @@ impl Target {
         if let Body::Buffered { bytes, .. } = &message.body
             && message.status == Status::OK
         {
-            let fitting = &bytes[..bytes.len().min(slot.length as usize)];
-            if receive
-                .memory
-                .write_posted(env.host, receive.context, slot.offset, fitting)
-                .is_err()
-            {
-                message.status = Status::LOCAL_FAULT;
-            }
+            message.status = receive.place(env.host, slot, 0, bytes);
         }
         let about = message.completion();
         self.close_slot(env.objects, slot, about);

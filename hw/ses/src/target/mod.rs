@@ -52,7 +52,7 @@ enum Sink {
     Read(ReplyKey),
     /// The message has just been deferred, and its sender must be told.
     Deferring,
-    /// Nowhere: the message was deferred, or given up before any of it had arrived.
+    /// Nowhere: the message was placed whole, deferred, or given up before any of it had arrived.
     Void,
     Refused(ReturnCode),
 }
@@ -141,7 +141,7 @@ impl Target {
         &mut self.pdcs[pdc.slot()]
     }
 
-    fn is_overtaken(&self, position: Position) -> bool {
+    pub(super) fn is_overtaken(&self, position: Position) -> bool {
         let needy = self
             .pdcs
             .get(position.pdc.slot())
@@ -164,10 +164,10 @@ impl Target {
         } else {
             self.inbound.get(&name).copied()
         };
-        let mut inbound = match known {
+        let inbound = match known {
             Some(inbound) if !inbound.continues_with(request) => return Verdict::Malformed,
             Some(inbound) => inbound,
-            None => match self.begin(env.objects, request, position) {
+            None => match self.begin(env, request, position, batch) {
                 Some(inbound) => inbound,
                 None => return Verdict::Busy,
             },
@@ -178,11 +178,28 @@ impl Target {
         {
             return Verdict::Busy;
         }
+        if matches!(inbound.sink, Sink::Void) && request.is_whole() {
+            return request.accepted();
+        }
+        self.go_on(env, (known.is_some(), inbound), request, position, batch)
+    }
+
+    /// Takes a packet into a message that has begun, with it or before.
+    #[inline(never)]
+    fn go_on(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        (known, mut inbound): (bool, Inbound),
+        request: &Request<'_>,
+        position: Position,
+        batch: &[u8],
+    ) -> Verdict {
+        let name = (position.pdc, request.message_id());
         inbound.remaining -= request.span;
         let verdict = self.take(env, &mut inbound, request, position, batch);
         match (known, inbound.remaining) {
-            (None, 0) => {}
-            (Some(_), 0) => {
+            (false, 0) => {}
+            (true, 0) => {
                 self.inbound.remove(&name);
                 self.pdc_use(position.pdc).inbound -= 1;
             }
@@ -213,9 +230,10 @@ impl Target {
     #[inline]
     fn begin(
         &mut self,
-        objects: &mut Objects,
+        env: &mut Env<'_, impl Host>,
         request: &Request<'_>,
         position: Position,
+        batch: &[u8],
     ) -> Option<Inbound> {
         let crowded = self.inbound.len() >= MAX_INBOUND && self.expects(position.pdc);
         let sink = match request.opcode() {
@@ -225,13 +243,15 @@ impl Target {
             | Opcode::TAGGED_SEND
             | Opcode::DEFERRABLE_SEND
             | Opcode::DEFERRABLE_TSEND => {
-                self.begin_send(objects, request, self.is_overtaken(position))
+                // A message may tell its receiver that an earlier write has landed.
+                self.staging.flush(env.host, batch);
+                self.begin_send(env, request, Some(position))
             }
             Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
-                Grant::check(objects, request).map(Sink::Access)
+                Grant::check(env.objects, request).map(Sink::Access)
             }
             Opcode::READ if !self.replies.has_room(position.backlog) => Err(Rejection::Busy),
-            Opcode::READ => Grant::check(objects, request).map(|grant| {
+            Opcode::READ => Grant::check(env.objects, request).map(|grant| {
                 Sink::Read(self.replies.open(grant, position.pdc, request.message_id()))
             }),
             _ => Err(ReturnCode::UNSUPPORTED_OP.into()),
@@ -274,7 +294,6 @@ impl Target {
             Sink::Read(key) if request.is_void() => self.replies.abandon(*key, request.span),
             _ if request.is_void() => {}
             Sink::Message(key) => {
-                // A message may tell its receiver that an earlier write has landed.
                 self.staging.flush(env.host, batch);
                 if request.is_whole() {
                     self.fill_message(env.host, *key, request);
@@ -399,7 +418,8 @@ impl Target {
 
     /// Takes a datagram, and says whether there was room for it.
     pub fn on_datagram(&mut self, env: &mut Env<'_, impl Host>, request: &Request<'_>) -> bool {
-        match self.begin_send(env.objects, request, false) {
+        match self.begin_send(env, request, None) {
+            Ok(Sink::Void) => {}
             Ok(Sink::Message(key)) => {
                 self.fill_message(env.host, key, request);
                 self.end_message(env, key, Status::OK);

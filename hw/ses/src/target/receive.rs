@@ -15,7 +15,7 @@ use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
 use crate::scatter::Scatter;
 use crate::table::key;
-use crate::{ContextKey, Host, Peer};
+use crate::{ContextKey, Fault, Host, Peer};
 
 key! {
     /// A receive buffer.
@@ -65,6 +65,19 @@ pub(crate) struct Slot {
 impl Receive {
     pub fn is_posted(&self) -> bool {
         self.standing == Standing::Posted
+    }
+
+    /// Writes as much as fits `slot` of a message's bytes from `offset` on.
+    #[inline(always)]
+    pub fn place(&self, host: &mut impl Host, slot: Slot, offset: usize, bytes: &[u8]) -> Status {
+        let fitting = bytes
+            .len()
+            .min((slot.length as usize).saturating_sub(offset));
+        let at = slot.offset + offset as u64;
+        match (self.memory).write_posted(host, self.context, at, &bytes[..fitting]) {
+            Ok(()) => Status::OK,
+            Err(Fault) => Status::LOCAL_FAULT,
+        }
     }
 
     fn is_multi(&self) -> bool {
@@ -139,6 +152,7 @@ fn answer(
     }
 }
 
+#[inline(always)]
 fn complete(objects: &mut Objects, completion: Completion) {
     objects.cqs.push(
         objects.endpoints[completion.endpoint].bindings.rx_cq,
@@ -258,7 +272,7 @@ impl Target {
     }
 
     /// Finds room for a message that has just arrived.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_slot(
         &mut self,
         objects: &mut Objects,
@@ -277,6 +291,7 @@ impl Target {
         }
     }
 
+    #[inline(always)]
     fn take_slot(&mut self, objects: &mut Objects, key: ReceiveKey, length: u32) -> Slot {
         let receive = &mut self.receives[key];
         let room = receive.memory.length() - receive.used;
@@ -296,6 +311,7 @@ impl Target {
         slot
     }
 
+    #[inline(always)]
     fn retire(&mut self, objects: &mut Objects, key: ReceiveKey) {
         let receive = &mut self.receives[key];
         if std::mem::replace(&mut receive.standing, Standing::Retired) == Standing::Posted {
@@ -306,6 +322,7 @@ impl Target {
     }
 
     /// Ends a receive otherwise than by a message, once the messages in it have ended.
+    #[inline(never)]
     pub fn end_receive(&mut self, objects: &mut Objects, key: ReceiveKey, status: Status) {
         self.retire(objects, key);
         self.receives[key].status = status;
@@ -314,6 +331,7 @@ impl Target {
         }
     }
 
+    #[inline(never)]
     fn release(&mut self, objects: &mut Objects, key: ReceiveKey) {
         let receive = &self.receives[key];
         let failed = receive.status != Status::OK;
@@ -334,6 +352,7 @@ impl Target {
         self.drop_receive(objects, key);
     }
 
+    #[inline(always)]
     pub fn drop_receive(&mut self, objects: &mut Objects, key: ReceiveKey) {
         if self.receives[key].is_posted() {
             self.cookies.remove(key, &mut self.receives);
@@ -344,7 +363,7 @@ impl Target {
     }
 
     /// Reports the end of the message in `slot`. `about` describes the message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn close_slot(&mut self, objects: &mut Objects, slot: Slot, about: Completion) {
         let receive = &mut self.receives[slot.receive];
         receive.open_slots -= 1;

@@ -11,6 +11,7 @@ use uet_regmap::status::Status;
 use uet_ses::{ContextKey, Host, Ses};
 use zerocopy::IntoBytes;
 
+use super::Surroundings;
 use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, WorkRing};
 
 pub(crate) struct EndpointRings {
@@ -49,6 +50,16 @@ pub(crate) fn av_slot(id: AvId) -> usize {
     (id.0 as usize).wrapping_sub(1)
 }
 
+/// As much of `room` as a descriptor's body takes.
+#[inline]
+fn body_of<'a>(descriptor: &TxDescriptor, room: &'a mut [u8]) -> Result<&'a mut [u8], Status> {
+    if descriptor.flags.contains(TxFlags::INLINE) && descriptor.segments != 0 {
+        return Err(Status::BAD_FIELD);
+    }
+    room.get_mut(..descriptor.body_size())
+        .ok_or(Status::BAD_FIELD)
+}
+
 impl Context {
     pub fn new(key: ContextKey, doorbells: Doorbells) -> Self {
         let (endpoints, cqs, counters, avs, jobs) = Default::default();
@@ -85,12 +96,38 @@ impl Context {
             }
             let av = &self.avs[av_slot(endpoint.av.ok_or(Status::BAD_STATE)?)];
             // Transmits first, since a cancel in the receive ring may name one.
-            endpoint.fetch_transmits(now, ses, host, av, (tx, body), fetched)?;
-            if receives {
+            if tx > 0 {
+                endpoint.fetch_transmits(now, ses, host, av, (tx, body), fetched)?;
+            }
+            if receives && rx > 0 {
                 endpoint.fetch_receives(now, ses, host, av, rx)?;
             }
         }
         Ok(())
+    }
+
+    /// Sends and fetches the one transmit descriptor that is posted, in that order, if it is such
+    /// that it can. Says whether it did.
+    #[inline]
+    pub fn send_ahead(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        world: &mut Surroundings<'_>,
+        body: &mut [u8; MAX_INLINE],
+    ) -> Result<bool, Status> {
+        for endpoint in &mut self.endpoints {
+            if let (posted @ 1.., Some(av)) = (endpoint.tx.posted(&self.doorbells)?, endpoint.av) {
+                return endpoint.send_ahead(
+                    now,
+                    ses,
+                    world,
+                    &self.avs[av_slot(av)],
+                    (posted, body),
+                );
+            }
+        }
+        Ok(false)
     }
 
     pub fn can_fetch(&self, ses: &Ses) -> bool {
@@ -113,6 +150,34 @@ impl Context {
 }
 
 impl EndpointRings {
+    #[inline]
+    fn send_ahead(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        world: &mut Surroundings<'_>,
+        av: &AddressVector,
+        (posted, body): (u32, &mut [u8; MAX_INLINE]),
+    ) -> Result<bool, Status> {
+        let descriptor: TxDescriptor = self.tx.descriptor();
+        if let Ok(body) = body_of(&descriptor, body)
+            && descriptor.units() == posted
+            && ses.can_transmit(self.id)
+            && let Some(peer) = av.peer(descriptor.peer)
+            && let Some(start) = ses.head_start(now, self.id, &descriptor, &peer)
+            && let Some((ring, payload)) = self.tx.locate(size_of::<TxDescriptor>(), body.len())
+            && world.network.send_ahead(&start, ring, payload).is_ok()
+        {
+            self.tx.copy(size_of::<TxDescriptor>(), body);
+            self.tx.free(posted);
+            ses.post_transmit(now, world, self.id, (&descriptor, body), Some(&peer))?;
+            ses.note_sent(now, &start);
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    #[inline(never)]
     fn fetch_receives(
         &mut self,
         now: Instant,
@@ -144,6 +209,7 @@ impl EndpointRings {
         Ok(())
     }
 
+    #[inline(never)]
     fn fetch_transmits(
         &mut self,
         now: Instant,
@@ -155,12 +221,7 @@ impl EndpointRings {
     ) -> Result<(), Status> {
         while posted > 0 && ses.can_transmit(self.id) {
             let descriptor: TxDescriptor = self.tx.descriptor();
-            if descriptor.flags.contains(TxFlags::INLINE) && descriptor.segments != 0 {
-                return Err(Status::BAD_FIELD);
-            }
-            let body = body
-                .get_mut(..descriptor.body_size())
-                .ok_or(Status::BAD_FIELD)?;
+            let body = body_of(&descriptor, body)?;
             posted = posted
                 .checked_sub(descriptor.units())
                 .ok_or(Status::BAD_DOORBELL)?;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
 use uet_regmap::address::{self, AvEntry, AvFlags, AvRef, MAX_BLOCKS};
@@ -100,17 +101,31 @@ impl WorkRing {
     }
 
     /// Copies out the next descriptor's bytes from `offset` on, which must fit the ring.
-    #[inline]
+    #[inline(always)]
     pub fn copy(&self, offset: usize, into: &mut [u8]) {
+        match self.locate(offset, into.len()) {
+            Some((window, bytes)) => window.copy_out(bytes.start, into),
+            None => self.copy_wrapped(offset, into),
+        }
+    }
+
+    #[cold]
+    fn copy_wrapped(&self, offset: usize, into: &mut [u8]) {
         let size = self.units as usize * UNIT;
         let start = (self.fetched as usize * UNIT + offset) & (size - 1);
-        if start + into.len() <= size {
-            return self.window.copy_out(size_of::<RingHeader>() + start, into);
-        }
         let (before_end, wrapped) = into.split_at_mut(size - start);
         self.window
             .copy_out(size_of::<RingHeader>() + start, before_end);
         self.window.copy_out(size_of::<RingHeader>(), wrapped);
+    }
+
+    /// Where `len` of the next descriptor's bytes from `offset` on lie, unless they wrap.
+    #[inline]
+    pub fn locate(&self, offset: usize, len: usize) -> Option<(&Window, Range<usize>)> {
+        let size = self.units as usize * UNIT;
+        let start = (self.fetched as usize * UNIT + offset) & (size - 1);
+        let first = size_of::<RingHeader>() + start;
+        (start + len <= size).then_some((&self.window, first..first + len))
     }
 
     #[inline]
@@ -211,8 +226,10 @@ impl CompletionRing {
             .entries
             .checked_sub(unread)
             .ok_or(Status::BAD_DOORBELL)?;
-        let count = backlog.len().min(room as usize);
-        for completion in backlog.range(..count) {
+        let mut count = 0;
+        while count < room as usize
+            && let Some(completion) = backlog.front()
+        {
             let offset = (self.written & (self.entries - 1)) as usize * size_of::<Completion>();
             self.window.copy_in(offset, &completion.as_bytes()[..PHASE]);
             self.window.word(offset + PHASE).store(
@@ -220,8 +237,9 @@ impl CompletionRing {
                 Ordering::Release,
             );
             self.written = self.written.wrapping_add(1);
+            backlog.pop_front();
+            count += 1;
         }
-        backlog.drain(..count);
         if count > 0 {
             self.alarm.sound(doorbells, host);
         }

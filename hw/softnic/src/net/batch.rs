@@ -14,15 +14,13 @@ use uet_wire::pds::{Flags, PacketType, Prologue};
 use uet_wire::split;
 
 use super::Network;
-use super::address::RawAddress;
+use super::send::{Run, part};
 use crate::function::Hosts;
 
 /// Older kernels take no more segments than this.
 const MAX_PACKETS: usize = 64;
 /// The largest UDP payload over IPv4.
 const MAX_BYTES: usize = 65_507;
-/// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
-const SEND_ATTEMPTS: usize = 4;
 /// Enough of a packet to hold its PDS header.
 const QUOTE: usize = 32;
 
@@ -34,16 +32,6 @@ enum Piece {
         at: Segment,
         blame: Blame,
     },
-}
-
-/// The packets of one send: of one size, but for a shorter last one.
-struct Run {
-    path: Path,
-    entropy: Entropy,
-    /// The peer learns nothing from the source port.
-    any_port: bool,
-    segment: usize,
-    bytes: usize,
 }
 
 /// Space that is reused from one transmit to the next, and what went wrong in the last.
@@ -188,44 +176,14 @@ impl<'a> Transmitter<'a> {
         }
     }
 
-    #[inline]
     fn send(&mut self, run: &Run, pieces: Range<usize>, packets: usize) -> io::Result<()> {
-        let any_port = self.network.connects && run.any_port;
         let bytes = self.batch.gather(pieces);
-        let network = &mut *self.network;
-        let destination = RawAddress::new(run.path.remote, &network.link);
-        let port = network.ports.get_mut(run.path.local.0.into());
-        let port = port.ok_or(io::ErrorKind::NotConnected)?;
-        let (socket, destination) = match any_port
-            .then(|| port.connected_to(&network.link, run.path.remote, run.entropy))
-        {
-            Some(Some(index)) => (port.sockets[index].as_ref(), None),
-            _ => (port.socket(&network.link, run.entropy), Some(&destination)),
+        let run = Run {
+            packets,
+            bytes,
+            ..*run
         };
-        let socket = socket.ok_or(io::ErrorKind::NotConnected)?;
-        let segment = (packets > 1).then_some(run.segment as u16);
-        let mut result = Ok(());
-        for _ in 0..SEND_ATTEMPTS {
-            result = socket.send(destination, &self.batch.parts, segment);
-            if !result.as_ref().is_err_and(may_be_about_another_packet) {
-                break;
-            }
-            network.errors_pending = true;
-        }
-        result?;
-        if let Some(capture) = &network.capture {
-            let local = socket.address(&network.link);
-            capture.sent(
-                local,
-                run.path.remote,
-                &self.batch.parts,
-                segment.map_or(bytes, usize::from),
-            );
-        }
-        network.sent.batches += 1;
-        network.sent.packets += packets as u64;
-        network.sent.bytes += bytes as u64;
-        Ok(())
+        self.network.send(&run, &self.batch.parts)
     }
 }
 
@@ -238,22 +196,6 @@ fn is_on_open_pdc(packet: &[u8]) -> bool {
             PacketType::RUD_REQ | PacketType::ROD_REQ | PacketType::CONTROL
         ) && !prologue.has(Flags::SYN)
     })
-}
-
-/// Whether an error is one that an ICMP message leaves on the socket for its next call.
-fn may_be_about_another_packet(error: &io::Error) -> bool {
-    let local = [
-        libc::EAGAIN,
-        libc::ENOBUFS,
-        libc::ENOMEM,
-        libc::EFAULT,
-        libc::EINVAL,
-        libc::EIO,
-        libc::EPERM,
-    ];
-    error
-        .raw_os_error()
-        .is_some_and(|errno| !local.contains(&errno))
 }
 
 impl Batch {
@@ -275,10 +217,7 @@ impl Batch {
                 Some(last) if last.iov_base.addr().wrapping_add(last.iov_len) == address => {
                     last.iov_len += len
                 }
-                _ => self.parts.push(iovec {
-                    iov_base: std::ptr::with_exposed_provenance_mut(address),
-                    iov_len: len,
-                }),
+                _ => self.parts.push(part(address, len)),
             }
         }
         bytes
@@ -293,6 +232,7 @@ impl PacketSink for Transmitter<'_> {
             entropy,
             any_port: false,
             segment: 0,
+            packets: 0,
             bytes: 0,
         });
         (self.first_piece, self.faulted) = (self.batch.pieces.len(), false);

@@ -35,16 +35,28 @@ struct Place {
 pub(crate) struct Favourites {
     places: [Place; FAVOURITES],
     hasher: DefaultHashBuilder,
+    /// The place of the last send.
+    latest: usize,
 }
 
 impl Favourites {
     /// Counts a send to `peer`.
     #[inline]
-    pub fn vote(&mut self, peer: SocketAddr, entropy: Entropy) -> Standing {
+    pub fn vote(&mut self, peer: &SocketAddr, entropy: Entropy) -> Standing {
+        let route = Some((*peer, entropy));
+        let place = &self.places[self.latest % FAVOURITES];
+        if place.lead == MAX_LEAD && place.route == route {
+            return Standing::Favourite(self.latest);
+        }
+        self.count(*peer, entropy)
+    }
+
+    fn count(&mut self, peer: SocketAddr, entropy: Entropy) -> Standing {
         let route = Some((peer, entropy));
         // The routes to one peer take neighbouring places, so they never compete.
         let index =
             (self.hasher.hash_one(peer) as u16 as usize + usize::from(entropy.0)) % FAVOURITES;
+        self.latest = index;
         let place = &mut self.places[index];
         if place.route == route {
             place.lead = (place.lead + 1).min(MAX_LEAD);
@@ -89,7 +101,7 @@ mod tests {
     fn a_steady_peer_is_promoted_once_and_a_crowd_never() {
         let mut favourites = Favourites::default();
         let votes: Vec<_> = (0..100)
-            .map(|_| favourites.vote(peer(1), Entropy::HOME))
+            .map(|_| favourites.vote(&peer(1), Entropy::HOME))
             .collect();
         assert!(votes[..63].iter().all(|&vote| vote == Standing::Ordinary));
         let Standing::Promoted(place) = votes[63] else {
@@ -102,7 +114,7 @@ mod tests {
         );
 
         let crowd = (0..100_000u32)
-            .map(|send| favourites.vote(peer(2 + (send % 1000) as u16), Entropy::HOME));
+            .map(|send| favourites.vote(&peer(2 + (send % 1000) as u16), Entropy::HOME));
         let changes: Vec<_> = crowd.filter(|&vote| vote != Standing::Ordinary).collect();
         assert_eq!(changes, [Standing::Vacated(place)]);
     }

@@ -5,6 +5,8 @@ mod batch;
 mod capture;
 mod carrier;
 mod favourites;
+mod head_start;
+mod send;
 mod socket;
 
 use std::io;
@@ -50,22 +52,26 @@ impl Port {
     /// Counts a send to `peer` from any source port, and returns the index of a socket that is
     /// connected to that peer, if it has one.
     #[inline]
-    fn connected_to(&mut self, link: &Link, peer: SocketAddr, entropy: Entropy) -> Option<usize> {
-        let standing = self.favourites.vote(peer, entropy);
-        let index = match standing {
+    fn connected_to(&mut self, link: &Link, peer: &SocketAddr, entropy: Entropy) -> Option<usize> {
+        let index = match self.favourites.vote(peer, entropy) {
             Standing::Ordinary => return None,
-            Standing::Promoted(place) | Standing::Favourite(place) | Standing::Vacated(place) => {
-                usize::from(ENTROPIES) + place
-            }
+            Standing::Favourite(place) => usize::from(ENTROPIES) + place,
+            Standing::Promoted(place) => self.reconnect(place, Some((link, peer))),
+            Standing::Vacated(place) => self.reconnect(place, None),
         };
-        if let Standing::Promoted(_) = standing {
-            let socket = Socket::open(link, 0, self.home()?.dscp).ok();
-            self.sockets[index] =
-                socket.filter(|socket| socket.connect(&RawAddress::new(peer, link)).is_ok());
-        } else if let Standing::Vacated(_) = standing {
-            self.sockets[index] = None;
-        }
         self.sockets[index].is_some().then_some(index)
+    }
+
+    /// Replaces a favourite's socket, and returns its index.
+    #[cold]
+    fn reconnect(&mut self, place: usize, to: Option<(&Link, &SocketAddr)>) -> usize {
+        let index = usize::from(ENTROPIES) + place;
+        self.sockets[index] = to.and_then(|(link, peer)| {
+            let socket = Socket::open(link, 0, self.home()?.dscp).ok()?;
+            socket.connect(&RawAddress::new(*peer, link)).ok()?;
+            Some(socket)
+        });
+        index
     }
 
     /// The home port's socket stands in for one that cannot be opened.

@@ -35,9 +35,9 @@ pub(crate) struct Undeliverable {
     pub errno: i32,
 }
 
-/// Aligned room for a few control messages.
-#[derive(Default)]
-struct Controls([u64; 32]);
+/// Room for the control messages of a packet, and of an error report, in words.
+const PACKET_CONTROLS: usize = 8;
+const ERROR_CONTROLS: usize = 32;
 
 pub(crate) struct Socket {
     fd: PrivateFd,
@@ -189,7 +189,7 @@ impl Socket {
 
     /// Sends `parts` as packets of `segment` bytes, or as one packet. The kernel reads the parts,
     /// so a bad address is an error and no more. A connected socket takes no destination.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &self,
         destination: Option<&RawAddress>,
@@ -231,20 +231,16 @@ impl Socket {
     #[inline(always)]
     fn read(
         &self,
-        buffer: &mut [u8],
+        (buffer, controls): (&mut [u8], &mut [u64]),
         flags: c_int,
         mut visit: impl FnMut(c_int, c_int, &[u8]),
     ) -> io::Result<(usize, SocketAddr)> {
-        let (mut name, mut controls) = (RawAddress::zeroed(), Controls::default());
+        let mut name = RawAddress::zeroed();
         let parts = [iovec {
             iov_base: buffer.as_mut_ptr().cast(),
             iov_len: buffer.len(),
         }];
-        let mut message = message(
-            (name.as_mut_ptr(), RawAddress::SIZE),
-            &parts,
-            &mut controls.0,
-        );
+        let mut message = message((name.as_mut_ptr(), RawAddress::SIZE), &parts, controls);
         // SAFETY: the header points at live, writable values of the sizes that it states.
         let len = check(unsafe {
             libc::syscall(libc::SYS_recvmsg, self.as_raw_fd(), &raw mut message, flags)
@@ -267,7 +263,8 @@ impl Socket {
     #[inline(always)]
     pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
         let (mut segment, mut traffic_class) = (0, 0);
-        let (len, source) = self.read(buffer, 0, |level, kind, data| match (level, kind) {
+        let room = (buffer, &mut [0; PACKET_CONTROLS][..]);
+        let (len, source) = self.read(room, 0, |level, kind, data| match (level, kind) {
             (libc::SOL_UDP, libc::UDP_GRO) => segment = integer(data) as usize,
             (libc::SOL_IP, libc::IP_TOS) => traffic_class = data.first().copied().unwrap_or(0),
             (libc::SOL_IPV6, libc::IPV6_TCLASS) => traffic_class = integer(data) as u8,
@@ -287,7 +284,8 @@ impl Socket {
     pub fn receive_error(&self, buffer: &mut [u8]) -> Option<Undeliverable> {
         let mut errno = 0;
         let report = self.ip_option((libc::IP_RECVERR, libc::IPV6_RECVERR));
-        let read = self.read(buffer, libc::MSG_ERRQUEUE, |level, kind, data| {
+        let room = (buffer, &mut [0; ERROR_CONTROLS][..]);
+        let read = self.read(room, libc::MSG_ERRQUEUE, |level, kind, data| {
             if (level, kind) == report {
                 errno = integer(data);
             }

@@ -204,8 +204,49 @@ impl Nic {
     }
 
     /// Does a bounded amount of work, and says whether there was any.
+    #[inline(never)]
     pub fn run(&mut self, turn: Turn) -> bool {
         self.take_turn(turn)
+    }
+
+    /// [`Turn::Transmit`]. A lone inline send leaves before the NIC has made a record of it.
+    #[inline(always)]
+    pub fn post(&mut self) {
+        if !self.posts.started && self.sealer.is_none() && self.send_ahead() {
+            self.posts.started = true;
+        } else {
+            self.run(Turn::Transmit);
+        }
+    }
+
+    #[inline(always)]
+    fn send_ahead(&mut self) -> bool {
+        let mut functions = self.functions.iter_mut();
+        let Some(context) = functions.next().and_then(|(_, only)| only.running().next()) else {
+            return false;
+        };
+        let mut world = Surroundings {
+            hosts: &self.hosts,
+            network: &mut self.network,
+        };
+        let now = clock::now();
+        match context.send_ahead(now, &mut self.ses, &mut world, &mut self.body) {
+            Ok(false) => return false,
+            Ok(true) => {}
+            Err(status) => {
+                context.fault = Some(status);
+                self.stop_faulty(now);
+            }
+        }
+        self.finish_post(now);
+        true
+    }
+
+    /// Other rings may have posts too, and a counter may have released more.
+    fn finish_post(&mut self, now: Instant) {
+        self.fetch(now, false);
+        self.send_all(now, AckPolicy::Send);
+        self.publish(now);
     }
 
     /// [`Turn::Poll`], compiled into its caller.
@@ -328,19 +369,14 @@ impl Nic {
             hosts: &self.hosts,
             network: &mut self.network,
         };
-        for context in self
-            .functions
-            .iter_mut()
-            .flat_map(|(_, function)| function.running())
-        {
-            if let Err(status) = context.fetch(
-                (now, receives),
-                &mut self.ses,
-                &mut world,
-                &mut self.body,
-                &mut fetched,
-            ) {
-                (context.fault, faulty) = (Some(status), true);
+        for (_, function) in &mut self.functions {
+            for context in function.running() {
+                let (ses, body) = (&mut self.ses, &mut self.body);
+                if let Err(status) =
+                    context.fetch((now, receives), ses, &mut world, body, &mut fetched)
+                {
+                    (context.fault, faulty) = (Some(status), true);
+                }
             }
         }
         if faulty {
@@ -358,7 +394,7 @@ impl Nic {
     }
 
     /// Sends until the windows are full, and reads in between, since ACKs may stop a message.
-    #[inline]
+    #[inline(always)]
     fn send_all(&mut self, now: Instant, acks: AckPolicy) {
         self.transmit(now, acks);
         if self.ses.has_output() {
@@ -379,7 +415,7 @@ impl Nic {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn transmit(&mut self, now: Instant, acks: AckPolicy) {
         self.posts.held = Fetched::default();
         self.posts.patience.release(now);
@@ -393,6 +429,7 @@ impl Nic {
         }
     }
 
+    #[inline(never)]
     fn send(&mut self, now: Instant, acks: AckPolicy) {
         if let Some(sealer) = self.sealer.as_deref_mut() {
             self.ses.transmit(now, BURSTS_PER_ROUND, acks, sealer);

@@ -14,11 +14,12 @@ const WINDOW_INTERVAL: Duration = Duration::from_millis(100);
 impl Nic {
     /// Writes completions, counters and pause bits to host memory. Returns whether an
     /// application has news.
-    #[inline]
+    #[inline(always)]
     pub(super) fn publish(&mut self, now: Instant) -> bool {
-        if !self.ses.has_events() {
-            return false;
-        }
+        self.ses.has_events() && self.publish_events(now)
+    }
+
+    fn publish_events(&mut self, now: Instant) -> bool {
         let Self {
             ses,
             hosts,
@@ -37,6 +38,19 @@ impl Nic {
                 }
             }
         });
+        if ses.has_counters_or_pauses() {
+            news |= self.publish_counters_and_pauses();
+        }
+        if faulty {
+            self.stop_faulty(now);
+        }
+        news
+    }
+
+    #[inline(never)]
+    fn publish_counters_and_pauses(&mut self) -> bool {
+        let (ses, hosts, functions) = (&mut self.ses, &self.hosts, &mut self.functions);
+        let mut news = false;
         ses.drain_counters(|key, id, values| {
             if let Some((function, context)) = hosts.owner(key)
                 && let Some(context) = functions[function.0].context_mut(context)
@@ -55,9 +69,6 @@ impl Nic {
                 av.set_pause(change);
             }
         });
-        if faulty {
-            self.stop_faulty(now);
-        }
         news
     }
 

@@ -63,7 +63,10 @@ impl Session<'_> {
                     Turn::Serve,
                     Turn::Idle,
                 ];
-                self.nic.run(self.input.pick(&turns));
+                match self.input.pick(&turns) {
+                    Turn::Transmit => self.nic.post(),
+                    turn => _ = self.nic.run(turn),
+                }
             }
             40..50 => {
                 let ring = pick_ring(&mut self.input, &mut self.driver.completion);

@@ -45,6 +45,7 @@ impl Host {
     pub fn new(host: usize, config: Config, order: EndpointFlags, memory: &mut Memory) -> Self {
         let limits = Limits {
             unexpected_bytes: 20_000,
+            eager_size: 32_768,
             ..Limits::default()
         };
         let mut nic = Nic::new(host, config, limits);

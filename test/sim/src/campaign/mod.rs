@@ -41,6 +41,8 @@ pub struct Totals {
     pub packets: u64,
     pub resends: u64,
     pub deferred: u64,
+    /// Sends that left before they were posted.
+    pub head_starts: u64,
 }
 
 impl std::ops::AddAssign for Totals {
@@ -50,6 +52,7 @@ impl std::ops::AddAssign for Totals {
         self.packets += other.packets;
         self.resends += other.resends;
         self.deferred += other.deferred;
+        self.head_starts += other.head_starts;
     }
 }
 
@@ -79,6 +82,7 @@ struct World {
     /// The total length of all stalls and partitions, and when the last trouble ends.
     outages: Duration,
     troubled_until: Instant,
+    head_starts: u64,
     trace: bool,
 }
 
@@ -112,6 +116,7 @@ impl World {
             },
             outages: Duration::ZERO,
             troubled_until: Instant::default(),
+            head_starts: 0,
             rng,
             plan,
             trace,
@@ -256,6 +261,7 @@ impl World {
             packets: self.network.sent,
             resends: statistics().map(|s| s.resends).sum(),
             deferred: statistics().map(|s| s.deferred).sum(),
+            head_starts: self.head_starts,
         }
     }
 }
@@ -341,7 +347,16 @@ impl World {
             (self.rng.usize(1..4), acks),
             &mut packets,
         );
+        self.send(host, packets);
+        let ses = &self.nodes[host].nic.ses;
+        let busy = ses.has_output() || ses.pds().holds_acks();
+        self.collect(host);
+        if busy {
+            self.poll_soon(host);
+        }
+    }
 
+    fn send(&mut self, host: usize, packets: Vec<Packet>) {
         for packet in packets {
             if self.trace {
                 println!("{:>12} sent {packet}", self.now.0);
@@ -357,11 +372,6 @@ impl World {
                 &packet.bytes,
                 Cause::PathMtu,
             );
-        }
-        let busy = ses.has_output() || ses.pds().holds_acks();
-        self.collect(host);
-        if busy {
-            self.poll_soon(host);
         }
     }
 

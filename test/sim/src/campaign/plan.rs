@@ -98,6 +98,7 @@ impl Plan {
             config,
             limits: Limits {
                 unexpected_bytes: pick(rng, &[2048, 100_000, 64 << 20]),
+                eager_size: pick(rng, &[32_768, 32_768, Limits::default().eager_size]),
                 ..Limits::default()
             },
             orders: (0..hosts).map(|_| pick(rng, &orders)).collect(),

@@ -167,9 +167,13 @@ impl World {
         }
         let body = self.prepare_body(number, &mut transfer, &mut descriptor);
         self.ledger.transfers.push(transfer);
-        self.nodes[from]
-            .nic
-            .post(self.now, &mut self.memory, to, &descriptor, &body);
+        let nic = &mut self.nodes[from].nic;
+        if self.rng.bool() {
+            return nic.post(self.now, &mut self.memory, to, &descriptor, &body);
+        }
+        let packets = nic.post_ahead(self.now, &mut self.memory, to, &descriptor, &body);
+        self.head_starts += u64::from(!packets.is_empty());
+        self.send(from, packets);
     }
 
     /// Each access has a region of its own, so that every touch can be blamed on one transfer.

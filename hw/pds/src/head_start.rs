@@ -1,0 +1,89 @@
+//! Lets a lone message leave before it is submitted, so that its bookkeeping overlaps its flight.
+
+use uet_wire::pds::{Flags, NextHeader, Request};
+
+use crate::pdc::Phase;
+use crate::receiver::NOMINAL_OVERHEAD;
+use crate::{Entropy, Instant, Path, PdcHandle, Pds};
+
+/// What a message's packets would look like, were it submitted and sent now.
+#[derive(Clone, Copy, Debug)]
+pub struct Runway {
+    pdc: PdcHandle,
+    pub path: Path,
+    pub entropy: Entropy,
+    pub payload_size: u16,
+    pub packets: u32,
+    first: Request,
+    requests_ack: bool,
+}
+
+/// As much of a [`crate::Message`] as decides its packets.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    pub length: u32,
+    pub next_header: NextHeader,
+    pub header_size: u8,
+    pub awaited: bool,
+}
+
+impl Runway {
+    #[inline]
+    pub fn header(&self, packet: u32) -> Request {
+        let mut header = self.first;
+        header.psn += packet;
+        header.clear_psn_offset -= packet as i16;
+        if self.requests_ack && packet + 1 == self.packets {
+            header.prologue = header.prologue.with(Flags::ACK_REQUEST);
+        }
+        header
+    }
+}
+
+impl Pds {
+    /// None unless the whole message could leave at once, with nothing before or beside it.
+    #[inline]
+    pub fn runway(&self, now: Instant, handle: PdcHandle, message: Outline) -> Option<Runway> {
+        let pdc = &self.table[handle];
+        let (sender, payload_size) = (&pdc.sender, pdc.sender.mtu.payload_size(now));
+        let packets = match message.length <= payload_size.into() {
+            true => 1,
+            false => message.length.div_ceil(payload_size.into()),
+        };
+        let headers = size_of::<Request>() as u32 + u32::from(message.header_size);
+        let bytes = message.length + packets * (headers + NOMINAL_OVERHEAD);
+        let is_clear = pdc.phase == Phase::Open
+            && pdc.peer_id.is_some()
+            && !(self.has_output() || self.holds_acks())
+            && bytes <= self.config.fabric.burst
+            && sender.has_room_for(packets, bytes);
+        is_clear.then(|| Runway {
+            pdc: handle,
+            path: pdc.path,
+            entropy: sender.routes.current,
+            payload_size,
+            packets,
+            first: pdc.request_header(sender.next_psn(), message.next_header, Flags::empty()),
+            requests_ack: message.awaited || sender.needs_ack_after(bytes),
+        })
+    }
+
+    /// The packets of `runway` have left. Their message must be the first one submitted since,
+    /// at the same `now`, and nothing else may have happened to its PDC.
+    pub fn note_sent(&mut self, now: Instant, runway: &Runway) {
+        let pdc = &mut self.table[runway.pdc];
+        let sender = &mut pdc.sender;
+        // Other bytes under these PSNs would be a silent corruption.
+        assert_eq!(sender.next_psn(), runway.first.psn());
+        let sent = (0..runway.packets).map(|_| sender.send(now, runway.entropy, |_| false));
+        let (last, packet) = sent.last().flatten().expect("the message is queued");
+        assert!(packet.chunk.last);
+        sender.end_burst(last);
+        if runway.requests_ack {
+            sender.note_ack_request();
+        }
+        pdc.scheduled = false;
+        self.ready.retain(|&ready| ready != runway.pdc);
+        self.reschedule(runway.pdc);
+    }
+}

@@ -1,0 +1,86 @@
+//! One send: the choice of its socket, and its record.
+
+use std::io;
+
+use libc::iovec;
+use uet_pds::{Entropy, Path};
+
+use super::Network;
+use super::address::RawAddress;
+
+/// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
+const SEND_ATTEMPTS: usize = 4;
+
+/// The packets of one send: of one size, but for a shorter last one.
+pub(super) struct Run {
+    pub path: Path,
+    pub entropy: Entropy,
+    /// The peer learns nothing from the source port.
+    pub any_port: bool,
+    pub segment: usize,
+    pub packets: usize,
+    pub bytes: usize,
+}
+
+#[inline]
+pub(super) fn part(address: usize, len: usize) -> iovec {
+    iovec {
+        iov_base: std::ptr::with_exposed_provenance_mut(address),
+        iov_len: len,
+    }
+}
+
+/// Whether an error is one that an ICMP message leaves on the socket for its next call.
+#[cold]
+fn may_be_about_another_packet(error: &io::Error) -> bool {
+    let local = [
+        libc::EAGAIN,
+        libc::ENOBUFS,
+        libc::ENOMEM,
+        libc::EFAULT,
+        libc::EINVAL,
+        libc::EIO,
+        libc::EPERM,
+    ];
+    error
+        .raw_os_error()
+        .is_some_and(|errno| !local.contains(&errno))
+}
+
+impl Network {
+    #[inline(always)]
+    pub(super) fn send(&mut self, run: &Run, parts: &[iovec]) -> io::Result<()> {
+        let (peer, link) = (&run.path.remote, &self.link);
+        let port = self.ports.get_mut(run.path.local.0.into());
+        let port = port.ok_or(io::ErrorKind::NotConnected)?;
+        let connected = (self.connects && run.any_port)
+            .then(|| port.connected_to(link, peer, run.entropy))
+            .flatten();
+        let (socket, destination) = match connected {
+            Some(index) => (port.sockets[index].as_ref(), None),
+            None => (
+                port.socket(link, run.entropy),
+                Some(&RawAddress::new(*peer, link)),
+            ),
+        };
+        let socket = socket.ok_or(io::ErrorKind::NotConnected)?;
+        let segment = (run.packets > 1).then_some(run.segment as u16);
+        let mut attempts = 1;
+        while let Err(error) = socket.send(destination, parts, segment) {
+            let is_stale = may_be_about_another_packet(&error);
+            self.errors_pending |= is_stale;
+            if !is_stale || attempts == SEND_ATTEMPTS {
+                return Err(error);
+            }
+            attempts += 1;
+        }
+        if let Some(capture) = &self.capture {
+            let size = segment.map_or(run.bytes, usize::from);
+            capture.sent(socket.address(link), *peer, parts, size);
+        }
+        self.sent.batches += 1;
+        self.sent.packets += run.packets as u64;
+        self.sent.bytes += run.bytes as u64;
+        Ok(())
+    }
+}
