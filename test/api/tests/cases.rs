@@ -4,7 +4,7 @@ use uet_api_tests::prelude::*;
 
 pub const INJECT_SIZE: usize = 16384;
 /// The longest message that is sent whole before it has a receive.
-pub const EAGER_SIZE: usize = 32768;
+pub const EAGER_SIZE: usize = 128 * 1024;
 /// One packet, several packets, and a deferrable send.
 pub const FEW_SIZES: [usize; 3] = [8, 20_000, 300_001];
 pub const KEY: u64 = 0xC0DE;
@@ -23,8 +23,8 @@ pub fn sizes() -> impl Iterator<Item = usize> {
         4096,
         8192,
         INJECT_SIZE,
-        EAGER_SIZE,
         65536,
+        EAGER_SIZE,
     ];
     let around = edges
         .into_iter()

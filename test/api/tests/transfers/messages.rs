@@ -148,9 +148,11 @@ fn endpoints_of_one_domain_talk() {
     }
 }
 
+const LONGEST_MIXED: usize = EAGER_SIZE + 1;
+
 /// Message `index` of a mix of short and long ones.
 fn mixed_message(index: u64) -> Buffer {
-    let lens = [8, 70_000, 100, 9000, EAGER_SIZE + 1, 0, 1500];
+    let lens = [8, LONGEST_MIXED, 100, 9000, 70_000, 0, 1500];
     Buffer::patterned(lens[index as usize % lens.len()], index + 1)
 }
 
@@ -158,7 +160,7 @@ fn ordered_sends_match_in_order() {
     const COUNT: u64 = 120;
     let (a, b) = pair();
     for (arrival, tag) in situations() {
-        let sinks: Vec<_> = (0..COUNT).map(|_| Buffer::new(70_000)).collect();
+        let sinks: Vec<_> = (0..COUNT).map(|_| Buffer::new(LONGEST_MIXED)).collect();
         let post = |sink| b.recv(sink).tag_if(tag).post();
         let early = if arrival == Arrival::Expected {
             sinks.len()
@@ -206,7 +208,7 @@ fn a_burst_both_ways_arrives_once() {
         sink.assert_pattern(seed);
     }
     for node in [&a, &b] {
-        node.recv(&Buffer::new(70_000))
+        node.recv(&Buffer::new(LONGEST_MIXED))
             .tag(0)
             .ignore(u64::MAX)
             .post()
