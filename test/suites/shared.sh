@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The shared NIC under its users: MPI jobs with a granted job ID, the orchestrator example, and uetctl.
+# The shared NIC under its users: MPI jobs with a granted job ID, the orchestrator example, CUDA memory, and uetctl.
 # The api suite has its tests through libfabric's API.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
@@ -16,6 +16,10 @@ ALICE=61001
 BOB=61002
 JOB=1001
 compile_mpi shared-verify mpi/verify.c
+STAND_IN=$PROGRAMS/shared-cuda-stand-in
+mkdir -p "$STAND_IN"
+compile shared-cuda-stand-in/libcuda.so.1 cuda/driver.c -shared -fPIC -Wl,-soname,libcuda.so.1
+compile shared-cuda-staging cuda/staging.c "$STAND_IN/libcuda.so.1" -lfabric
 compile orchestrator ../examples/orchestrator.c -I../prov/include -lfabric
 
 # Other users may be unable to enter the checkout.
@@ -81,6 +85,12 @@ revoked token: Required key not available
 END
 }
 
+cuda_staging() {
+    keep_counters
+    LD_LIBRARY_PATH=$STAND_IN within 60 "$PROGRAMS/shared-cuda-staging"
+    expect_traffic 1 $((27 << 20))
+}
+
 tools() {
     within 60 uetctl selftest
     within 20 uetctl info | tee output
@@ -107,5 +117,6 @@ check "an MPI job on one host, as another user under uetctl job run" one_host
 check "an MPI job on two hosts" two_hosts
 check "an MPI job with an ungranted job ID is told how to get it" ungranted
 check "the orchestrator example" orchestrate
+check "staging through a stand-in CUDA driver" cuda_staging
 check "uetctl selftest, info and regs" tools
 check "a daemon starts under any umask, and a watcher ends with it" own_daemon

@@ -9,7 +9,12 @@ pub mod shared;
 mod threads;
 pub mod vfio;
 
-pub use embedded::flush_at_exit;
 pub use name::DeviceName;
 pub use uet_softnic::cancel;
 pub use uet_softnic::fork::generation as fork_generation;
+
+/// Leaves the devices that are still open safe for the process to end.
+pub fn flush_at_exit() {
+    embedded::flush_at_exit();
+    shared::close_at_exit();
+}

@@ -128,6 +128,12 @@ pub trait Bus: Send + Sync {
     /// Sleeps until `event` is readable or `timeout` has passed. It may return early.
     fn wait(&self, event: BorrowedFd<'_>, timeout: Option<Duration>);
 
-    /// Tells a device with the ACCELERATOR_MEMORY capability how to reach that memory.
-    fn set_accelerator_memory(&self, _memory: Arc<dyn AcceleratorMemory>) {}
+    /// Tells a device with the ACCELERATOR_MEMORY capability how to reach that memory, before any
+    /// segment names it. Only the first call that succeeds has an effect.
+    fn set_accelerator_memory(&self, _memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Waits for any copy of accelerator memory that the device has asked for and given up on.
+    fn finish_accelerator_copies(&self) {}
 }

@@ -12,8 +12,8 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use libfabric_sys::*;
-use uet_driver::Device;
 use uet_driver::bus::AcceleratorMemory;
+use uet_driver::{Bus, Device};
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::registers::Capabilities;
 
@@ -91,19 +91,15 @@ impl Memories {
         let able = device
             .capabilities()
             .contains(Capabilities::ACCELERATOR_MEMORY);
-        let accelerators = able.then(Arc::<Accelerators>::default);
-        if let Some(accelerators) = &accelerators {
-            device.bus().set_accelerator_memory(accelerators.clone());
-        }
         Self {
-            accelerators,
+            accelerators: able.then(Arc::default),
             windows: Windows::default(),
             imports: Imports::default(),
         }
     }
 
-    fn accelerators(&self) -> Result<&Accelerators> {
-        (self.accelerators.as_deref())
+    fn accelerators(&self) -> Result<&Arc<Accelerators>> {
+        (self.accelerators.as_ref())
             .ok_or_else(|| errno!(FI_ENOSYS, "this NIC cannot reach accelerator memory"))
     }
 
@@ -123,10 +119,18 @@ impl Memories {
     }
 
     /// The memory of a buffer at `address` that is being registered for an accelerator.
-    pub fn attach(&self, iface: fi_hmem_iface, device: u64, address: u64) -> Result<Memory> {
-        self.accelerators()?
-            .attach(iface, device, address)
-            .map(Memory::Accelerator)
+    pub fn attach(
+        &self,
+        bus: &dyn Bus,
+        (iface, device): (fi_hmem_iface, u64),
+        address: u64,
+    ) -> Result<Memory> {
+        let accelerators = self.accelerators()?;
+        let instance = accelerators.attach(iface, device, address)?;
+        // No sooner, since it may cost a thread.
+        (bus.set_accelerator_memory(accelerators.clone()))
+            .map_err(|cause| Errno::of_io("let the NIC reach accelerator memory", &cause))?;
+        Ok(Memory::Accelerator(instance))
     }
 
     /// A local buffer of a transfer, as the device should see it.

@@ -209,10 +209,14 @@ impl Class for Mr {
         if let Some(sharing) = &bindings.sharing {
             sharing.close(&self.domain)?;
         }
-        match &bindings.stage {
-            Stage::Open(region) => Ok(region.close()?),
-            _ => Ok(()),
+        if let Stage::Open(region) = &bindings.stage {
+            region.close()?;
         }
+        if let Memory::Accelerator(_) = self.memory {
+            let bus = self.domain.context.device().bus();
+            bus.finish_accelerator_copies();
+        }
+        Ok(())
     }
 
     unsafe fn bind(&self, other: *mut fid, flags: u64) -> Result<()> {

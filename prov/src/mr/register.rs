@@ -196,8 +196,9 @@ fn by_address(
         "the region runs past the end of the address space"
     );
     let memory = match (accelerator, runs().find(|&(_, len)| len > 0)) {
-        (Some((iface, device)), Some((address, _))) => {
-            domain.memories.attach(iface, device, address)?
+        (Some(accelerator), Some((address, _))) => {
+            let bus = domain.context.device().bus();
+            domain.memories.attach(bus, accelerator, address)?
         }
         _ => Memory::Host,
     };

@@ -204,8 +204,9 @@ impl Bus for Embedded {
         self.driven.wait(event, timeout);
     }
 
-    fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) {
+    fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {
         self.resources.accelerator.get_or_init(|| memory);
+        Ok(())
     }
 }
 

@@ -7,14 +7,14 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering, fence};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
 
 use uet_driver::Bus;
-use uet_driver::bus::{DmaMemory, Interrupt, Mapping, Notice};
+use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{ContextId, JobId, Vector};
@@ -25,7 +25,8 @@ use uet_softnic::shared_memory::Pages;
 
 use super::connection::Connection;
 use super::protocol::{self, ASLEEP_WITH_BACKLOG, AWAKE, BAR_SIZE, FILE_SIZE, MAGIC, Request};
-use super::{maps, socket};
+use super::stagehand::Stagehand;
+use super::{maps, socket, stage};
 use crate::threads::{lock, spawn_without_signals};
 
 /// What the bus shares with the rings and interrupts that it hands out, and with its watcher.
@@ -45,13 +46,19 @@ struct Shared {
     /// This process's `maps`, if the kernel cannot tell the daemon how a page is protected.
     unchecked_maps: Option<Mutex<PrivateFd>>,
     watcher: Option<JoinHandle<()>>,
+    /// Only once the domain has accelerator memory.
+    stagehand: Mutex<Option<Stagehand>>,
 }
 
 /// Attaches to the daemon at `path`. `job` picks the default among the jobs that have been granted.
 pub fn open(path: &Path, job: Option<JobId>) -> io::Result<Arc<dyn Bus>> {
+    attach(Connection::open(path)?, job)
+}
+
+/// As [`open`], over a connection that has been made already.
+pub fn attach(connection: Connection, job: Option<JobId>) -> io::Result<Arc<dyn Bus>> {
     let memory = open_own(c"/proc/thread-self/mem", libc::O_RDWR)?;
     let maps = open_maps()?;
-    let connection = Connection::open(path)?;
     let proof = Box::new(MAGIC);
     let request = Request::Attach {
         job: job.unwrap_or(JobId::UNSPECIFIED),
@@ -73,6 +80,7 @@ pub fn open(path: &Path, job: Option<JobId>) -> io::Result<Arc<dyn Bus>> {
         watcher: Some(spawn_without_signals("uet-watcher", move || {
             watched.watch()
         })?),
+        stagehand: Mutex::default(),
     }))
 }
 
@@ -117,6 +125,15 @@ impl Attachment {
     fn word(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: callers name aligned words of the register file, which `self` keeps mapped.
         unsafe { AtomicU32::from_ptr(self.registers.base().add(offset).cast().as_ptr()) }
+    }
+
+    fn set_stage_address(&self, address: u64) {
+        // SAFETY: it is an aligned double word of the register file, which `self` keeps mapped.
+        let word = unsafe {
+            let place = self.registers.base().add(protocol::STAGE_ADDRESS);
+            AtomicU64::from_ptr(place.cast().as_ptr())
+        };
+        word.store(address, Ordering::Release);
     }
 
     fn is_inherited(&self) -> bool {
@@ -258,6 +275,22 @@ impl Bus for Shared {
         self.attachment.rouse(ASLEEP_WITH_BACKLOG);
         socket::poll(event, libc::POLLIN, timeout);
     }
+
+    fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {
+        let mut stagehand = lock(&self.stagehand);
+        if stagehand.is_none() {
+            let stage = self.allocate(stage::SIZE)?;
+            *stagehand = Some(Stagehand::start(stage.mapping, memory)?);
+            self.attachment.set_stage_address(stage.device_address);
+        }
+        Ok(())
+    }
+
+    fn finish_accelerator_copies(&self) {
+        if let Some(stagehand) = &*lock(&self.stagehand) {
+            stagehand.finish_copy();
+        }
+    }
 }
 
 fn as_file(fd: &PrivateFd) -> ManuallyDrop<File> {
@@ -277,10 +310,13 @@ fn read_whole(fd: &PrivateFd) -> io::Result<String> {
 impl Drop for Shared {
     fn drop(&mut self) {
         let watcher = self.watcher.take();
+        let stagehand = self.stagehand.get_mut();
+        let stagehand = stagehand.unwrap_or_else(PoisonError::into_inner).take();
         if self.attachment.is_inherited() {
-            // The thread and the connection are the parent's.
-            return mem::forget(watcher);
+            // The threads and the connection are the parent's.
+            return mem::forget((watcher, stagehand));
         }
+        drop(stagehand);
         socket::hang_up(self.attachment.connection.as_fd());
         let _ = watcher.map(JoinHandle::join);
     }

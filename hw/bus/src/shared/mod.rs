@@ -9,10 +9,13 @@ pub mod daemon;
 mod maps;
 mod protocol;
 mod socket;
+mod stage;
+mod stagehand;
 
-pub use client::open;
+pub use client::{attach, open};
 pub use connection::Connection;
 pub use protocol::{Grant, Grantee};
+pub(crate) use stagehand::close_at_exit;
 
 /// Where the daemon listens unless it is told otherwise.
 pub const DEFAULT_SOCKET: &str = "/run/uet/nicd.sock";

@@ -23,6 +23,8 @@ pub const AWAKE: u32 = 0;
 pub const ASLEEP: u32 = 1;
 /// Asleep, with completions that wait for room in this client's rings.
 pub const ASLEEP_WITH_BACKLOG: u32 = 2;
+/// The double word that holds the device address of the client's stage, once it has one.
+pub const STAGE_ADDRESS: usize = SLEEP_FLAG + 8;
 
 /// Who gets a job ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::{ptr, slice};
+use std::time::Duration;
+use std::{ptr, slice, thread};
 
 use super::abi::*;
 use super::{Domain, Outcome};
@@ -11,6 +12,7 @@ use crate::host::{Buffer, PAGE};
 
 static ALLOCATIONS: Mutex<Vec<DeviceMemory>> = Mutex::new(Vec::new());
 static BROKEN: AtomicBool = AtomicBool::new(false);
+static DELAY: Mutex<Option<Duration>> = Mutex::new(None);
 static COPIES: AtomicUsize = AtomicUsize::new(0);
 
 /// Memory that only the callbacks can reach.
@@ -43,6 +45,11 @@ pub fn set_broken(broken: bool) {
     BROKEN.store(broken, Ordering::SeqCst);
 }
 
+/// Makes the next callback sleep before it copies.
+pub fn delay_next_copy(delay: Duration) {
+    *DELAY.lock().expect("not poisoned") = Some(delay);
+}
+
 /// How many times the callbacks have been called since the last time of asking.
 pub fn take_copies() -> usize {
     COPIES.swap(0, Ordering::SeqCst)
@@ -65,6 +72,8 @@ fn walk(
     copy: impl Fn(*mut u8, usize, usize),
 ) -> isize {
     COPIES.fetch_add(1, Ordering::SeqCst);
+    let delay = DELAY.lock().expect("not poisoned").take();
+    thread::sleep(delay.unwrap_or_default());
     let mut done = 0;
     for part in iov {
         let skipped = skip.min(part.iov_len);

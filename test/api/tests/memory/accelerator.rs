@@ -6,14 +6,14 @@ use uet_api_tests::prelude::*;
 use crate::cases::*;
 
 tests! {
-    messages_are_staged_in_both_directions.embedded().everywhere(),
-    rma_is_staged_at_both_ends.embedded().everywhere(),
-    atomics_are_staged.embedded().both_orders(),
-    a_failed_copy_fails_its_operation.embedded().both_orders(),
-    bad_overrides_are_turned_down.embedded(),
-    a_copy_serves_many_packets.embedded().both_orders(),
-    many_messages_are_staged_at_once.embedded().both_orders_and_loss(),
-    a_closed_endpoint_leaves_no_copy_behind.embedded(),
+    messages_are_staged_in_both_directions.everywhere(),
+    rma_is_staged_at_both_ends.everywhere(),
+    atomics_are_staged.both_orders(),
+    a_failed_copy_fails_its_operation.both_orders(),
+    bad_overrides_are_turned_down,
+    a_copy_serves_many_packets.both_orders(),
+    many_messages_are_staged_at_once.both_orders_and_loss(),
+    a_closed_endpoint_leaves_no_copy_behind,
 }
 
 fn setup() -> Setup {

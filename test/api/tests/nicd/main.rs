@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 mod abuse;
+mod accelerator;
 mod cast;
 mod grants;
 mod identity;
@@ -16,6 +17,7 @@ fn main() -> ExitCode {
     let topics = [
         lifetime::tests(),
         abuse::tests(),
+        accelerator::tests(),
         limits::tests(),
         grants::tests(),
         identity::tests(),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use uet_regmap::PAGE_SIZE;
@@ -10,12 +11,15 @@ use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
 use uet_softnic::fork::PrivateFd;
 use uet_softnic::shared_memory::{Pages, Window, sealed_file};
-use uet_softnic::{EventFd, Fault, Host};
+use uet_softnic::{EventFd, Fault, Host, adjoin};
 
+use super::accelerator::Accelerator;
 use super::events::Interrupter;
 use super::grants::{self, Right};
 use super::memory::Copier;
 use super::quota::{Charge, Quota};
+use crate::shared::protocol::STAGE_ADDRESS;
+use crate::shared::stage::{self, Stage};
 use crate::threads::lock;
 
 /// Enough for every completion queue and counter that a context can have.
@@ -102,6 +106,8 @@ impl Holdings {
 pub struct ClientHost {
     pub holdings: Arc<Holdings>,
     pub memory: Copier,
+    pub accelerator: Accelerator,
+    pub registers: Window,
     pub interrupter: Arc<Interrupter>,
 }
 
@@ -121,6 +127,19 @@ impl ClientHost {
             .then_some((window, offset as usize))
             .ok_or(Fault)
     }
+
+    fn stage(&self) -> Result<Stage, Fault> {
+        let address = (self.registers.double_word(STAGE_ADDRESS)).load(Ordering::Acquire);
+        (self.map(address, stage::SIZE).and_then(Stage::new)).ok_or(Fault)
+    }
+
+    fn write_host(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
+        match host_address(at)? {
+            address @ ..FIRST_ALLOCATION => self.memory.write(address, from),
+            address => (self.allocation_at(address, from.len()))
+                .map(|(window, offset)| window.copy_in(offset, from)),
+        }
+    }
 }
 
 impl Host for ClientHost {
@@ -132,6 +151,9 @@ impl Host for ClientHost {
     }
 
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
+        if at.memory == MemoryType::ACCELERATOR {
+            return self.accelerator.read(&self.stage()?, at, into);
+        }
         match host_address(at)? {
             address @ ..FIRST_ALLOCATION => self.memory.read(address, into),
             address => (self.allocation_at(address, into.len()))
@@ -140,10 +162,10 @@ impl Host for ClientHost {
     }
 
     fn write(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
-        (pieces.iter()).try_for_each(|(at, from)| match host_address(at)? {
-            address @ ..FIRST_ALLOCATION => self.memory.write(address, from),
-            address => (self.allocation_at(address, from.len()))
-                .map(|(window, offset)| window.copy_in(offset, from)),
+        let mut runs = pieces.chunk_by(|(at, _), (next, _)| adjoin(at, next));
+        runs.try_for_each(|run| match run[0].0.memory {
+            MemoryType::ACCELERATOR => self.accelerator.write(&self.stage()?, run),
+            _ => (run.iter()).try_for_each(|(at, from)| self.write_host(at, from)),
         })
     }
 

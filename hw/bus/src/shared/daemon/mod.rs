@@ -1,8 +1,8 @@
 //! The daemon's end of the shared bus.
 //!
-//! One thread, the engine, runs the NIC and waits for no client. Each connection has a thread of
-//! its own for the calls that a client could block: reading its socket, and looking at or closing
-//! the descriptors that it sends.
+//! One thread, the engine, runs the NIC and waits for no client without a bound. Each connection
+//! has a thread of its own for the calls that a client could block: reading its socket, and looking
+//! at or closing the descriptors that it sends.
 
 /// Writes a line to the daemon's log.
 macro_rules! note {
@@ -13,6 +13,7 @@ macro_rules! note {
     }};
 }
 
+mod accelerator;
 mod engine;
 mod events;
 mod grants;

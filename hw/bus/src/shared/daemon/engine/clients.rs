@@ -11,6 +11,7 @@ use uet_softnic::shared_memory::{Pages, Window};
 use uet_softnic::{EventFd, FunctionConfig, FunctionId, Turn};
 
 use super::Engine;
+use crate::shared::daemon::accelerator::Accelerator;
 use crate::shared::daemon::events::Source;
 use crate::shared::daemon::grants::{self, Entry, Right, Subject};
 use crate::shared::daemon::holdings::{ClientHost, Holdings};
@@ -72,12 +73,14 @@ impl Engine {
         let config = self.function_config(ticket, grants::default_job(&rights, applicant.job));
         let holdings = Arc::new(Holdings::new(self.limits.queue_bytes, applicant.handles));
         *lock(&holdings.rights) = rights;
+        let registers = Window::of(applicant.registers);
         let host = Box::new(ClientHost {
             holdings: Arc::clone(&holdings),
             memory: Copier::new(Arc::clone(&applicant.space), Arc::clone(&self.turns)),
+            accelerator: Accelerator::new(),
+            registers: registers.clone(),
             interrupter: Arc::clone(&self.interrupter),
         });
-        let registers = Window::of(applicant.registers);
         let client = Client {
             function: self.nic.attach(registers.clone(), host, config),
             registers,
@@ -118,6 +121,7 @@ impl Engine {
                 pdcs: self.limits.pdcs,
                 ..Default::default()
             },
+            accelerator_memory: true,
             memory_tokens: true,
             ..FunctionConfig::default()
         }
