@@ -108,6 +108,10 @@ own_daemon() {
     within 20 uetctl stats --device /run/own/nicd.sock --watch 0.05 >watched &
     watcher=$!
     await 10 grep -q window_bytes watched
+    kill -STOP $daemon
+    must_fail within 10 uetctl selftest --device /run/own/nicd.sock --timeout 0.2 2>errors
+    kill -CONT $daemon
+    expect 'no answer in 200ms' errors
     kill $daemon
     wait $daemon
     wait $watcher
@@ -119,4 +123,4 @@ check "an MPI job with an ungranted job ID is told how to get it" ungranted
 check "the orchestrator example" orchestrate
 check "staging through a stand-in CUDA driver" cuda_staging
 check "uetctl selftest, info and regs" tools
-check "a daemon starts under any umask, and a watcher ends with it" own_daemon
+check "a daemon starts under any umask, a self-test gives up on it in time, and a watcher ends with it" own_daemon

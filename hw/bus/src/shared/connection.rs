@@ -23,6 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Connection {
     socket: PrivateFd,
     link: HostLink,
+    timeout: Duration,
     /// Held from a request to its answer. False once an answer has been missed.
     in_step: Mutex<bool>,
 }
@@ -30,17 +31,23 @@ pub struct Connection {
 impl Connection {
     /// Connects, which attaches nothing yet.
     pub fn open(path: &Path) -> io::Result<Self> {
+        Self::open_with_timeout(path, TIMEOUT)
+    }
+
+    /// Connects, and waits no longer than `timeout` for that or for any answer.
+    pub fn open_with_timeout(path: &Path, timeout: Duration) -> io::Result<Self> {
         // SAFETY: the new descriptor has no other owner.
         let socket = unsafe { PrivateFd::open(socket::create) }?;
-        socket::set_send_timeout(socket.as_fd(), TIMEOUT)?;
+        socket::set_send_timeout(socket.as_fd(), timeout)?;
         socket::connect(socket.as_fd(), path).map_err(|cause| unreachable(path, cause))?;
         check_listener(socket::peer(socket.as_fd())?.user, path)?;
-        let message = receive(socket.as_fd())?;
+        let message = receive(socket.as_fd(), timeout)?;
         let greeting = Greeting::read_from_bytes(protocol::decode_answer(&message.bytes)?).ok();
         let greeting = greeting.filter(|greeting| greeting.magic == MAGIC);
         Ok(Self {
             link: greeting.ok_or_else(protocol::garbled)?.link(),
             socket,
+            timeout,
             in_step: Mutex::new(true),
         })
     }
@@ -101,7 +108,7 @@ impl Connection {
                 _ => cause,
             },
         )?;
-        let message = receive(self.as_fd())?;
+        let message = receive(self.as_fd(), self.timeout)?;
         *in_step = true;
         let body = T::read_from_bytes(protocol::decode_answer(&message.bytes)?);
         let body = body.map_err(|_| protocol::garbled())?;
@@ -120,11 +127,11 @@ impl AsFd for Connection {
     }
 }
 
-fn receive(socket: BorrowedFd<'_>) -> io::Result<Message> {
+fn receive(socket: BorrowedFd<'_>, timeout: Duration) -> io::Result<Message> {
     let start = Instant::now();
-    while !socket::poll(socket, libc::POLLIN, Some(TIMEOUT / 30)) {
-        if start.elapsed() > TIMEOUT && !socket::poll(socket, libc::POLLIN, Some(Duration::ZERO)) {
-            let message = format!("uet-nicd gave no answer in {TIMEOUT:?}");
+    while !socket::poll(socket, libc::POLLIN, Some(timeout / 30)) {
+        if start.elapsed() > timeout && !socket::poll(socket, libc::POLLIN, Some(Duration::ZERO)) {
+            let message = format!("uet-nicd gave no answer in {timeout:?}");
             return Err(io::Error::new(ErrorKind::TimedOut, message));
         }
     }

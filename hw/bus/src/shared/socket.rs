@@ -87,9 +87,11 @@ pub fn option<T: FromBytes>(socket: BorrowedFd<'_>, option: i32) -> io::Result<T
 
 /// Limits how long connecting and sending wait.
 pub fn set_send_timeout(socket: BorrowedFd<'_>, timeout: Duration) -> io::Result<()> {
+    // Zero would mean no limit.
+    let timeout = timeout.max(Duration::from_micros(1));
     let timeout = libc::timeval {
         tv_sec: timeout.as_secs() as _,
-        tv_usec: 0,
+        tv_usec: timeout.subsec_micros() as _,
     };
     set_option(socket, libc::SO_SNDTIMEO, timeout)
 }

@@ -20,7 +20,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
-    let bus = arguments.choice.open().inspect_err(|error| {
+    let bus = arguments.choice.open_with_timeout(arguments.timeout);
+    let bus = bus.inspect_err(|error| {
         if output.json {
             println!(
                 "{}",

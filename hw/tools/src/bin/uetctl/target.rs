@@ -2,6 +2,7 @@
 
 use std::env;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
@@ -66,6 +67,15 @@ impl Choice {
             DeviceName::Shared(socket) => shared::open(&socket, None)?,
             DeviceName::Pci(address) => Arc::new(VfioBus::open(address)?),
         })
+    }
+
+    /// As [`Self::open`], with a limit on each wait for a daemon.
+    pub fn open_with_timeout(&self, timeout: Duration) -> Result<Arc<dyn Bus>> {
+        let DeviceName::Shared(socket) = self.name()? else {
+            return self.open();
+        };
+        let connection = shared::Connection::open_with_timeout(&socket, timeout)?;
+        Ok(shared::attach(connection, None)?)
     }
 
     fn link(&self) -> Result<HostLink> {
