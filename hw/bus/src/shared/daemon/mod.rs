@@ -19,6 +19,7 @@ mod events;
 mod grants;
 mod holdings;
 mod identity;
+mod link_watch;
 mod listener;
 mod memory;
 mod quota;
@@ -82,6 +83,9 @@ pub fn run(config: &Config) -> io::Result<()> {
     let socket = config.socket.display();
     let (listener, _path) =
         Listener::bind(&config.socket).map_err(failed_to(format!("listen on {socket}")))?;
+    if let Err(cause) = link_watch::start(handle.clone()) {
+        note!("cannot watch the link, so its state is read only when there is work: {cause}");
+    }
     listener.serve(config, handle.clone())?;
     std::thread::Builder::new().spawn(move || {
         signals.wait();
