@@ -72,7 +72,10 @@ pub struct Test {
     name: String,
     body: fn(),
     variants: Vec<Variant>,
-    embedded: bool,
+    /// Why it cannot run on another NIC.
+    embedded: Option<&'static str>,
+    one_host: bool,
+    nic_each: bool,
     libfabric2: bool,
     jobs_below: u32,
     env: Vec<(&'static str, &'static str)>,
@@ -85,7 +88,9 @@ impl Test {
             name: format!("{module}::{name}"),
             body,
             variants: vec![Variant::UNORDERED],
-            embedded: false,
+            embedded: None,
+            one_host: false,
+            nic_each: false,
             libfabric2: false,
             jobs_below: 0,
             env: Vec::new(),
@@ -122,10 +127,23 @@ impl Test {
         self.variants(|variant| !variant.lossy)
     }
 
-    /// Marks a test that makes sense only on the embedded NIC.
-    pub fn embedded(mut self) -> Self {
-        self.embedded = true;
+    /// Marks a test of something that only the embedded NIC has, and says what.
+    pub fn embedded(mut self, reason: &'static str) -> Self {
+        self.embedded = Some(reason);
         self
+    }
+
+    /// Marks a test that lays out its own network, and so has no form for two namespaces.
+    pub fn one_host(mut self) -> Self {
+        self.one_host = true;
+        self
+    }
+
+    /// Marks a test that sets up, counts or cuts off each domain's NIC by itself. In place of one
+    /// shared NIC, each domain of the test's own process then has a daemon and an IP address.
+    pub fn nic_each(mut self) -> Self {
+        self.nic_each = true;
+        self.one_host()
     }
 
     /// Runs under the libfabric 2.x that `UET_TEST_LIBFABRIC2` names.
@@ -153,7 +171,8 @@ impl Test {
     fn trials(&self, capture: bool) -> impl Iterator<Item = Trial> {
         // The other variants shape loopback, which the packets of two shared NICs do not take.
         let applies = |variant: &&Variant| {
-            shared_nics::count() < 2 || [Variant::UNORDERED, Variant::ORDERED].contains(variant)
+            let is_plain = [Variant::UNORDERED, Variant::ORDERED].contains(variant);
+            shared_nics::count() < 2 || (is_plain && !self.one_host)
         };
         self.variants.iter().filter(applies).map(move |variant| {
             let mut command = process::this_program();
@@ -174,18 +193,23 @@ impl Test {
     }
 
     fn run_here(&self) {
-        if self.embedded && !is_embedded() {
-            skip("it applies to the embedded NIC only");
+        if let Some(reason) = self.embedded.filter(|_| !is_embedded()) {
+            skip(&format!("embedded NIC only: {reason}"));
         }
         if self.libfabric2 && env::var_os(library::LIBFABRIC2).is_none() {
             missing("UET_TEST_LIBFABRIC2 does not name a libfabric 2.x");
         }
         if is_embedded() || shared_nics::count() > 0 {
             network::isolate();
+        } else if self.one_host {
+            network::require_private();
         }
         Variant::current().prepare();
         shared_nics::start();
         shared_nics::grant_below(self.jobs_below);
+        if self.nic_each {
+            shared_nics::give_each_domain_its_own();
+        }
         (self.body)();
         if Variant::current().lossy {
             assert!(Relay::get().packets() > 0, "no packet passed the relay");

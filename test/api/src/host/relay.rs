@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -59,8 +60,13 @@ impl Packet {
         self.half_word(self.udp_start())
     }
 
-    pub fn destination_port(&self) -> u16 {
-        self.half_word(self.udp_start() + 2)
+    pub fn destination(&self) -> SocketAddr {
+        let header = &self.0[..self.udp_start()];
+        let ip = match self.is_ipv6() {
+            true => header.last_chunk::<16>().copied().map(IpAddr::from),
+            false => header.last_chunk::<4>().copied().map(IpAddr::from),
+        };
+        SocketAddr::new(ip.expect("a header"), self.half_word(header.len() + 2))
     }
 
     /// The UET bytes.

@@ -3,9 +3,11 @@
 use std::env;
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::{Daemon, check, network, process, users};
+use crate::runner::Variant;
 
 const COUNT: &str = "UET_TEST_SHARED_NICS";
 /// The socket that the next domain but one uses, where there are two.
@@ -16,6 +18,7 @@ const DEVICE: &str = "FI_UET_DEVICE";
 const JOBS: &str = "0xFFFFFF 0 1 7 77 0x010203 0x030201 0x0A0B0C 0x0A0B0D 0x123456 0x800001";
 
 static RUNNING: Mutex<Vec<Daemon>> = Mutex::new(Vec::new());
+static NIC_EACH: AtomicBool = AtomicBool::new(false);
 
 /// 0, 1, or 2 in two network namespaces.
 pub fn count() -> u32 {
@@ -35,7 +38,8 @@ fn add(arguments: &[&str]) -> String {
     socket
 }
 
-pub(crate) fn start() {
+/// Starts the daemons, if any. A child that has left its parent's network needs its own.
+pub fn start() {
     match count() {
         0 => {}
         1 => _ = add(&[]),
@@ -45,9 +49,34 @@ pub(crate) fn start() {
 
 /// Moves the one NIC to the interface that the test has just chosen.
 pub(super) fn restart() {
-    if running().pop().is_some() {
+    if !std::mem::take(&mut *running()).is_empty() {
         start();
     }
+}
+
+pub(crate) fn give_each_domain_its_own() {
+    NIC_EACH.store(count() > 0, Ordering::Relaxed);
+}
+
+/// The daemons that this process has started.
+pub(super) fn pids() -> Vec<libc::pid_t> {
+    running().iter().map(Daemon::pid).collect()
+}
+
+/// Runs `open` on a new daemon, which takes its settings from the environment as it is now.
+fn on_new_nic<T>(open: impl FnOnce() -> T) -> T {
+    let (usual, host) = (env::var(DEVICE), running().len() + 10);
+    let interface = env::var("FI_UET_IFACE").expect("an interface");
+    let (address, options) = match Variant::current().ipv6 {
+        true => (format!("2001:db8::{host}"), "nodad"),
+        false if interface == "lo" => (format!("127.0.0.{host}"), ""),
+        false => (format!("198.51.100.{host}"), ""),
+    };
+    network::ip(&format!("address add {address} dev {interface} {options}"));
+    add(&["--iface", &address]);
+    let opened = open();
+    process::set_env(DEVICE, &usual.expect("a first daemon"));
+    opened
 }
 
 /// Grants the job IDs below `end` too.
@@ -96,7 +125,9 @@ fn start_two() {
 /// Runs `open`, and then makes the other NIC, if there is one, the next domain's.
 pub(crate) fn take_turn<T>(open: impl FnOnce() -> T) -> T {
     static TURN: Mutex<()> = Mutex::new(());
-    if count() < 2 {
+    if NIC_EACH.load(Ordering::Relaxed) {
+        return on_new_nic(open);
+    } else if count() < 2 {
         return open();
     }
     let _turn = TURN.lock();

@@ -1,9 +1,12 @@
 //! What a process holds and has used, as `/proc` tells it.
 
 use std::fs;
+use std::os::fd::{OwnedFd, RawFd};
 use std::time::Duration;
 
-use super::check;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use super::{check, shared_nics};
 
 /// A field of a `/proc` file with lines such as `Threads: 2`.
 pub fn field(path: &str, name: &str) -> String {
@@ -22,6 +25,41 @@ fn bytes(path: &str, name: &str) -> usize {
 /// This process's private memory that is resident, in bytes.
 pub fn resident() -> usize {
     bytes("/proc/self/status", "RssAnon")
+}
+
+/// This process, and the daemons that it has started as its NICs.
+fn with_nics() -> impl Iterator<Item = libc::pid_t> {
+    std::iter::once(std::process::id() as libc::pid_t).chain(shared_nics::pids())
+}
+
+/// [`resident`], with that of the test's shared NICs.
+pub fn resident_with_nics() -> usize {
+    let of = |pid| bytes(&format!("/proc/{pid}/status"), "RssAnon");
+    with_nics().map(of).sum()
+}
+
+/// How many descriptors this process and its shared NICs have, and how many threads.
+pub fn handles_with_nics() -> [usize; 2] {
+    ["fd", "task"].map(|folder| {
+        let entries = |pid| fs::read_dir(format!("/proc/{pid}/{folder}")).expect("/proc");
+        with_nics().flat_map(entries).count()
+    })
+}
+
+/// Copies of the sockets of this process and of its shared NICs.
+pub fn sockets_with_nics() -> Vec<OwnedFd> {
+    let of = |pid| {
+        let process = pidfd_open(Pid::from_raw(pid).expect("an id"), PidfdFlags::empty());
+        let process = process.expect("pidfd_open");
+        let is_socket = |fd: &RawFd| {
+            let target = fs::read_link(format!("/proc/{pid}/fd/{fd}"));
+            target.is_ok_and(|target| target.to_string_lossy().starts_with("socket:"))
+        };
+        let sockets: Vec<_> = (3..1024).filter(is_socket).collect();
+        let copy = move |fd| pidfd_getfd(&process, fd, PidfdGetfdFlags::empty()).ok();
+        sockets.into_iter().filter_map(copy)
+    };
+    with_nics().flat_map(of).collect()
 }
 
 /// This process's locked and pinned memory, in bytes.
@@ -64,7 +102,7 @@ pub fn cpu_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// A register of one of this process's embedded NICs.
+/// A register of one of this process's NICs.
 pub fn register(register: uet_regmap::registers::Register) -> u32 {
     use std::os::unix::fs::FileExt;
     let entries = fs::read_dir("/proc/self/fd").expect("/proc").flatten();
@@ -72,7 +110,7 @@ pub fn register(register: uet_regmap::registers::Register) -> u32 {
     let holds_registers = |path: &std::path::PathBuf| {
         fs::read_link(path).is_ok_and(|target| target.to_string_lossy().contains("uet-registers"))
     };
-    let file = fs::File::open(paths.find(holds_registers).expect("an embedded NIC"));
+    let file = fs::File::open(paths.find(holds_registers).expect("a NIC"));
     let mut bytes = [0; 4];
     file.and_then(|file| file.read_exact_at(&mut bytes, register.offset as u64))
         .expect("the registers");

@@ -6,18 +6,18 @@ use uet_regmap::registers::{CAPABILITIES, Capabilities};
 use crate::cases::*;
 
 tests! {
-    every_size_passes_with_a_crc.embedded().everywhere().env(PROTECTION, "crc"),
-    the_crc_catches_what_the_checksum_misses.embedded().both_orders().env(PROTECTION, "crc"),
-    missing_memory_is_an_error_with_a_crc.embedded().env(PROTECTION, "crc"),
-    the_capability_bit_follows_the_setting.embedded(),
-    peers_that_disagree_name_the_setting_and_change_nothing.embedded().lossless().env("FI_LOG_LEVEL", "warn"),
-    datagrams_between_peers_that_disagree_are_dropped.embedded().env("FI_LOG_LEVEL", "warn"),
-    faults_only_slow_reliable_transfers.embedded().both_orders(),
-    a_peer_that_gets_only_damage_counts_as_silent.embedded().short_timeout().env(PROTECTION, "crc"),
-    each_fault_hits_its_share_of_packets.embedded(),
-    the_seed_picks_the_packets.embedded(),
+    every_size_passes_with_a_crc.everywhere().env(PROTECTION, "crc"),
+    the_crc_catches_what_the_checksum_misses.nic_each().both_orders().env(PROTECTION, "crc"),
+    missing_memory_is_an_error_with_a_crc.env(PROTECTION, "crc"),
+    the_capability_bit_follows_the_setting.nic_each(),
+    peers_that_disagree_name_the_setting_and_change_nothing.nic_each().lossless().env("FI_LOG_LEVEL", "warn"),
+    datagrams_between_peers_that_disagree_are_dropped.nic_each().env("FI_LOG_LEVEL", "warn"),
+    faults_only_slow_reliable_transfers.nic_each().both_orders(),
+    a_peer_that_gets_only_damage_counts_as_silent.nic_each().short_timeout().env(PROTECTION, "crc"),
+    each_fault_hits_its_share_of_packets.nic_each(),
+    the_seed_picks_the_packets.nic_each(),
     bad_faults_are_explained.env("FI_LOG_LEVEL", "warn"),
-    trimmed_packets_are_asked_for_again.embedded().both_orders().env("FI_UET_DSCP", "data=10,trimmed=12,last_hop=14"),
+    trimmed_packets_are_asked_for_again.nic_each().both_orders().env("FI_UET_DSCP", "data=10,trimmed=12,last_hop=14"),
 }
 
 const PROTECTION: &str = "FI_UET_PROTECTION";

@@ -18,7 +18,7 @@ tests! {
     a_malformed_packet_is_counted_and_dropped.lossless(),
     noise_harms_nothing,
     a_congestion_mark_is_echoed,
-    a_flood_of_syns_stays_under_its_cap.embedded(),
+    a_flood_of_syns_stays_under_its_cap.nic_each(),
 }
 
 const JOB: u32 = 0x0A_0B0C;
@@ -327,7 +327,7 @@ fn a_flood_of_syns_stays_under_its_cap() {
         (request.start.flags, request.request_length) =
             (request.start.flags & !RequestFlags::EOM.bits(), 16.into())
     });
-    let before = usage::resident();
+    let before = usage::resident_with_nics();
     let mut peers = [(); 4].map(|()| RawPeer::new(&b));
     for peer in &mut peers {
         for _ in 0..250 {
@@ -342,9 +342,9 @@ fn a_flood_of_syns_stays_under_its_cap() {
         }
         assert!(b.domain.statistic("pdcs_open") <= MOST_PDCS + 1);
         assert!(
-            usage::resident() - before < 64 * MIB,
+            usage::resident_with_nics() - before < 64 * MIB,
             "memory grew by {} bytes",
-            usage::resident() - before
+            usage::resident_with_nics() - before
         );
     }
     assert!(b.domain.statistic("pdcs_open") >= MOST_PDCS && b.domain.statistic("tx_nacks") > 0);

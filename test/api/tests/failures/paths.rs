@@ -8,13 +8,13 @@ use uet_api_tests::prelude::*;
 use crate::cases::*;
 
 tests! {
-    packets_follow_the_mtu_and_are_never_fragmented.embedded(),
-    a_route_with_a_smaller_mtu_is_followed.embedded(),
-    a_path_that_swallows_long_packets_works_or_names_the_mtu.embedded().short_timeout(),
-    ends_with_unequal_mtus_work_or_name_the_mtu.embedded().short_timeout(),
-    heavy_loss_only_slows_a_transfer.embedded().both_orders(),
-    a_partition_shorter_than_the_timeout_loses_nothing.embedded().both_orders(),
-    no_packet_holds_a_page_address.embedded(),
+    packets_follow_the_mtu_and_are_never_fragmented.nic_each(),
+    a_route_with_a_smaller_mtu_is_followed.nic_each(),
+    a_path_that_swallows_long_packets_works_or_names_the_mtu.one_host().short_timeout(),
+    ends_with_unequal_mtus_work_or_name_the_mtu.one_host().short_timeout(),
+    heavy_loss_only_slows_a_transfer.nic_each().both_orders(),
+    a_partition_shorter_than_the_timeout_loses_nothing.one_host().both_orders(),
+    no_packet_holds_a_page_address.one_host(),
 }
 
 /// Has the relay note the greatest value that `measure` gives any packet.
@@ -92,6 +92,7 @@ fn ends_with_unequal_mtus_work_or_name_the_mtu() {
         parent.reached("linked");
         network::ip("address add 198.51.100.2/24 dev narrow0\nlink set narrow0 up");
         network::wait_for_link("narrow0");
+        shared_nics::start();
         let node = Node::across(parent, &Setup::default());
         let _region = node.expose(&Buffer::new(MIB), KEY);
         // From the narrow end, every packet fits.

@@ -9,16 +9,16 @@ use crate::cases::*;
 
 tests! {
     a_killed_peer_fails_its_operations_at_once.both_orders(),
-    a_silent_peer_fails_within_the_timeout_and_holds_up_no_other.embedded().both_orders().short_timeout(),
-    many_silent_peers_hold_up_no_other.embedded(),
+    a_silent_peer_fails_within_the_timeout_and_holds_up_no_other.nic_each().both_orders().short_timeout(),
+    many_silent_peers_hold_up_no_other.one_host(),
     a_receive_fails_when_its_sender_dies_midway.both_orders().short_timeout(),
-    a_cancelled_send_to_a_silent_peer_ends_once.embedded().short_timeout(),
+    a_cancelled_send_to_a_silent_peer_ends_once.one_host().short_timeout(),
     a_send_may_wait_for_its_receive_longer_than_the_timeout.both_orders().short_timeout(),
     a_peer_stopped_for_ten_seconds_loses_nothing,
-    an_absent_peer_works_once_it_starts.embedded().both_orders(),
-    a_restarted_peer_works_and_old_packets_deliver_nothing.embedded().both_orders(),
-    a_restarted_sender_works.embedded().both_orders(),
-    short_lived_clients_leave_nothing_behind.embedded().short_timeout(),
+    an_absent_peer_works_once_it_starts.one_host().both_orders(),
+    a_restarted_peer_works_and_old_packets_deliver_nothing.nic_each().both_orders(),
+    a_restarted_sender_works.both_orders(),
+    short_lived_clients_leave_nothing_behind.nic_each().short_timeout(),
 }
 
 /// Well under the default timeout, and well over the short one.
@@ -68,10 +68,10 @@ fn a_killed_peer_fails_its_operations_at_once() {
 fn a_silent_peer_fails_within_the_timeout_and_holds_up_no_other() {
     let relay = Relay::jumbo();
     let ((a, c), b) = (pair(), Node::open(&Setup::default()));
-    let (silent, port) = (a.learn(&b.name()), b.name().port());
+    let (silent, fep) = (a.learn(&b.name()), b.name().fep());
     let _region = b.expose(&Buffer::new(MIB), KEY);
     a.deliver_at(silent, &b, 100);
-    relay.drop_if(move |packet| packet.destination_port() == port);
+    relay.drop_if(move |packet| packet.destination() == fep);
 
     let (start, word) = (Instant::now(), number(0));
     let mut ops = assorted(&a, silent);
@@ -337,6 +337,10 @@ fn short_lived_clients_leave_nothing_behind() {
         let server = Address(parent.receive_away());
         Setup::default().info().unwrap();
         for serial in 0..CLIENTS {
+            // No client may be attached to a shared NIC while the parent measures it.
+            if serial % (CLIENTS / 2) == 0 {
+                parent.receive_away();
+            }
             let client = Process::fork(|nursery| {
                 let node = Node::open(&Setup::with(|setup| setup.cq.size = 16));
                 node.learn(&server);
@@ -357,6 +361,7 @@ fn short_lived_clients_leave_nothing_behind() {
     let node = Node::open(&Setup::default());
     nursery.send(&node.name().0);
     let serve = |count| {
+        nursery.announce("begin");
         for _ in 0..count {
             let name = Buffer::new(node.name().0.len());
             node.recv(&name).done();
@@ -372,15 +377,11 @@ fn short_lived_clients_leave_nothing_behind() {
         wait::until("the clients' PDCs to close", || {
             node.domain.statistic("pdcs_open") == 0
         });
-        (
-            usage::resident(),
-            usage::descriptors().len(),
-            usage::threads().len(),
-        )
+        (usage::resident_with_nics(), usage::handles_with_nics())
     };
     let (half, all) = (serve(CLIENTS / 2), serve(CLIENTS / 2));
     assert!(
-        all.0 < half.0 + MIB && (all.1, all.2) == (half.1, half.2),
+        all.0 < half.0 + MIB && all.1 == half.1,
         "{half:?} became {all:?}"
     );
     nursery.finish();

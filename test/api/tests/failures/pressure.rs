@@ -11,12 +11,12 @@ use crate::cases::*;
 
 tests! {
     a_million_unexpected_messages_hold_the_sender_back,
-    a_million_reordered_packets_run_once_each.embedded(),
-    ten_thousand_active_peers_are_cheap.embedded(),
+    a_million_reordered_packets_run_once_each.nic_each(),
+    ten_thousand_active_peers_are_cheap.one_host(),
     posted_receives_are_bounded,
     unexpected_messages_past_the_buffer_block_no_later_one.both_orders(),
     a_long_unexpected_message_keeps_only_its_header.both_orders(),
-    no_packet_passes_the_peers_window.embedded().both_orders(),
+    no_packet_passes_the_peers_window.nic_each().both_orders(),
 }
 
 const MILLION: u64 = 1_000_000;
@@ -89,7 +89,7 @@ fn a_million_reordered_packets_run_once_each() {
         done.reaches(count, 0);
         a.read(&number(0), KEY).flags(FI_FENCE).done();
         assert_eq!(total.word(), count);
-        usage::resident()
+        usage::resident_with_nics()
     };
     let (early, late) = (add_up_to(MILLION / 10), add_up_to(MILLION));
     assert!(late < early + 4 * MIB, "{early} bytes became {late}");
@@ -106,7 +106,7 @@ fn ten_thousand_active_peers_are_cheap() {
     let (node, word) = (Node::open(&Setup::default()), number(0));
     let (mut crowd, before) = (
         Crowd::new(&node, PEERS),
-        (usage::resident(), usage::descriptors().len()),
+        (usage::resident_with_nics(), usage::handles_with_nics()[0]),
     );
     let peers: Vec<_> = (0..PEERS)
         .map(|member| node.av.insert(&crowd.address(member)))
@@ -116,11 +116,11 @@ fn ten_thousand_active_peers_are_cheap() {
             .chunks(50)
             .for_each(|some| _ = crowd.exchange(&node, some, &word));
     }
-    let each = (usage::resident() - before.0) / PEERS;
+    let each = (usage::resident_with_nics() - before.0) / PEERS;
     assert!(each <= 4 * KIB, "{each} bytes a peer");
     assert_eq!(node.domain.statistic("pdcs_open"), 2 * PEERS as u64);
     // A probe may have opened each of the other seven routes.
-    assert!(usage::descriptors().len() < before.1 + 8);
+    assert!(usage::handles_with_nics()[0] < before.1 + 8);
 }
 
 /// As when MPI ranks post many sends, meet at a barrier, and only then receive.

@@ -5,8 +5,8 @@ use uet_api_tests::prelude::*;
 use crate::cases::*;
 
 tests! {
-    closing_needs_no_last_acknowledgement.embedded().both_orders(),
-    a_peer_that_closes_still_acknowledges.embedded().both_orders(),
+    closing_needs_no_last_acknowledgement.nic_each().both_orders(),
+    a_peer_that_closes_still_acknowledges.nic_each().both_orders(),
     an_inject_just_before_closing_arrives.both_orders_and_loss(),
     closing_with_sends_pending_to_a_dead_peer_succeeds.both_orders(),
     a_closed_endpoint_touches_no_buffer.both_orders(),
@@ -33,8 +33,8 @@ fn closing_needs_no_last_acknowledgement() {
     let relay = Relay::jumbo();
     let (a, b) = pair();
     a.assert_works_with(&b);
-    let port = a.name().port();
-    relay.drop_if(move |packet| packet.destination_port() == port);
+    let fep = a.name().fep();
+    relay.drop_if(move |packet| packet.destination() == fep);
     a.send(&number(1)).post();
     a.send(&number(2)).inject().post();
     (0..2).for_each(|_| _ = b.recv(&number(0)).done());
@@ -49,9 +49,9 @@ fn a_peer_that_closes_still_acknowledges() {
     a.assert_works_with(&b);
     wait::settle();
     // One acknowledgement is lost; the message was delivered, so its send must not fail.
-    let (port, mut spared) = (a.name().port(), false);
+    let (fep, mut spared) = (a.name().fep(), false);
     relay.drop_if(move |packet| {
-        packet.destination_port() == port && !std::mem::replace(&mut spared, true)
+        packet.destination() == fep && !std::mem::replace(&mut spared, true)
     });
     let send = a.send(&number(1)).post();
     b.recv(&number(0)).done();

@@ -5,7 +5,7 @@ use uet_api_tests::prelude::*;
 use crate::cases::*;
 
 tests! {
-    the_nearest_key_gives_the_job.embedded(),
+    the_nearest_key_gives_the_job,
     an_absolute_endpoint_admits_any_job_and_a_region_may_narrow_it.both_orders_and_loss(),
     an_absolute_region_takes_its_domains_job,
     both_modes_live_in_one_domain,

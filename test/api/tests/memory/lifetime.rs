@@ -18,7 +18,7 @@ tests! {
     closing_a_region_leaves_local_operations_alone,
     a_fork_leaves_transfers_with_the_parent.both_orders(),
     a_forked_child_gets_errors_and_can_start_afresh,
-    a_forked_child_holds_nothing_of_the_device.embedded(),
+    a_forked_child_holds_nothing_of_the_device,
     exec_inherits_nothing,
     dropping_root_breaks_nothing,
 }
@@ -381,10 +381,13 @@ fn a_forked_child_holds_nothing_of_the_device() {
         parent.reached("stop");
     });
     child.reached("checked");
-    let port = a.name().fep();
-    assert!(UdpSocket::bind(port).is_err());
-    drop(a);
-    UdpSocket::bind(port).expect("the parent's port is free while the child lives");
+    // A shared NIC's port is the daemon's, whatever its clients do.
+    if is_embedded() {
+        let port = a.name().fep();
+        assert!(UdpSocket::bind(port).is_err());
+        drop(a);
+        UdpSocket::bind(port).expect("the parent's port is free while the child lives");
+    }
     child.announce("stop");
     child.finish();
 }

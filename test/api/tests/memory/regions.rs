@@ -19,9 +19,9 @@ tests! {
     an_idempotent_safe_key_works_and_takes_no_counter.everywhere(),
     an_optimized_key_has_12_bits.everywhere(),
     bad_registrations_are_turned_down,
-    registration_touches_and_pins_nothing.embedded(),
+    registration_touches_and_pins_nothing,
     a_descriptor_from_another_process_can_be_a_region.libfabric2(),
-    memory_that_cannot_be_pinned_takes_atomics.embedded().libfabric2(),
+    memory_that_cannot_be_pinned_takes_atomics.embedded("the kernel lets no other process reach secret memory").libfabric2(),
 }
 
 /// Checks that `key` at `peer` reaches exactly `target`, at remote address `at`.

@@ -9,10 +9,10 @@ tests! {
     a_table_counts_up_and_looks_up.lossless(),
     a_bad_address_fails_alone,
     a_removed_address_reaches_nobody.both_orders(),
-    a_reused_slot_misdelivers_nothing.embedded().both_orders(),
+    a_reused_slot_misdelivers_nothing.nic_each().both_orders(),
     a_million_addresses_are_cheap,
-    a_node_and_service_name_an_endpoint.embedded().lossless(),
-    socket_addresses_work.embedded().lossless(),
+    a_node_and_service_name_an_endpoint.lossless(),
+    socket_addresses_work.embedded("a socket address needs a UDP port for each endpoint").lossless(),
     an_unknown_source_is_not_available.both_orders(),
     an_unknown_source_can_be_an_error_that_names_it.both_orders(),
 }
@@ -98,8 +98,8 @@ fn a_reused_slot_misdelivers_nothing() {
     let sinks = [(); 3].map(|()| number(0));
     a.deliver(&b, 100);
     // The message arrives, its acknowledgement does not, and then its address is reused.
-    let port = a.name().port();
-    relay.drop_if(move |packet| packet.destination_port() == port);
+    let fep = a.name().fep();
+    relay.drop_if(move |packet| packet.destination() == fep);
     let in_flight = a.send(&number(1)).post();
     b.recv(&sinks[0]).done();
     a.av.remove(a.peer()).unwrap();
@@ -144,7 +144,13 @@ fn a_node_and_service_name_an_endpoint() {
     let listening = Setup::with(|setup| setup.service = Some("47930".into()));
     let (server, client) = (Node::open(&listening), Node::open(&Setup::default()));
     let name = server.name();
-    assert_eq!((name.port(), name.pid(), name.index()), (47930, 0, 0));
+    // On a shared NIC a service names a PIDonFEP.
+    let (port, pid) = if is_embedded() {
+        (47930, 0)
+    } else {
+        (4793, 47930 % 2048)
+    };
+    assert_eq!((name.port(), name.pid(), name.index()), (port, pid, 0));
     let host = name.fep().ip().to_string();
     let mut found = Info::query(
         api(1, 17),
@@ -163,10 +169,12 @@ fn a_node_and_service_name_an_endpoint() {
     server.deliver_at(server.learn(&client.name()), &client, 50_000);
 
     let second = Domain::open(&listening);
-    assert_eq!(
-        Node::bare_endpoint(&second, &second.info()).err(),
-        Some(FI_EADDRINUSE)
-    );
+    // Each job has its own PIDonFEPs, and an endpoint's jobs are known once it is enabled.
+    let clash = match is_embedded() {
+        true => Node::bare_endpoint(&second, &second.info()).err(),
+        false => Node::new(&second, &listening).enable().err(),
+    };
+    assert_eq!(clash, Some(FI_EADDRINUSE));
     assert!(Info::query(api(1, 17), Some(&host), Some("65536"), 0, None).is_err());
 }
 

@@ -1,6 +1,7 @@
 //! Hosts that forbid system calls, lack offloads, or lose their link.
 
 use std::mem::offset_of;
+use std::os::fd::AsRawFd;
 
 use libc::{seccomp_data, sock_filter};
 use uet_api_tests::prelude::*;
@@ -9,11 +10,11 @@ use uet_regmap::registers::{CAPABILITIES, Capabilities, DeviceStatus, STATUS};
 use crate::cases::*;
 
 tests! {
-    regions_work_where_process_vm_calls_are_forbidden.embedded().both_orders(),
-    a_kernel_without_udp_offloads_works.embedded().both_orders(),
-    a_route_that_refuses_segmented_sends_works.embedded(),
-    the_link_bit_follows_the_interface.embedded(),
-    exit_from_a_signal_handler_ends_the_process.embedded(),
+    regions_work_where_process_vm_calls_are_forbidden.nic_each().both_orders(),
+    a_kernel_without_udp_offloads_works.nic_each().both_orders(),
+    a_route_that_refuses_segmented_sends_works.nic_each(),
+    the_link_bit_follows_the_interface.one_host(),
+    exit_from_a_signal_handler_ends_the_process,
 }
 
 /// Makes a system call fail with `errno` in this thread and its future ones. With `level`, only
@@ -61,11 +62,11 @@ fn regions_work_where_process_vm_calls_are_forbidden() {
         let (a, b) = pair();
         use_every_operation(&a, &b);
         reach_into_a_hole(&a, &b);
-        assert!(
-            usage::descriptors()
-                .iter()
-                .any(|name| name.contains("uet-copies"))
-        );
+        // The daemon never makes those calls, and so needs no detour.
+        let detours = usage::descriptors()
+            .iter()
+            .any(|name| name.contains("uet-copies"));
+        assert_eq!(detours, is_embedded());
     }
 }
 
@@ -100,11 +101,11 @@ fn a_route_that_refuses_segmented_sends_works() {
     }
     // The kernel refuses to segment for a socket that sends no checksums.
     let on = 1;
-    for fd in 3..1024 {
-        // SAFETY: the value is valid for its size, and anything but a socket refuses the call.
+    for socket in usage::sockets_with_nics() {
+        // SAFETY: the value is valid for its size.
         unsafe {
             libc::setsockopt(
-                fd,
+                socket.as_raw_fd(),
                 libc::SOL_SOCKET,
                 libc::SO_NO_CHECK,
                 (&raw const on).cast(),

@@ -5,9 +5,9 @@ use uet_api_tests::prelude::*;
 use crate::cases::*;
 
 tests! {
-    the_routed_link_comes_first.embedded(),
-    the_nic_is_described_truthfully.embedded(),
-    an_unroutable_peer_gives_an_error.embedded(),
+    the_routed_link_comes_first.embedded("a shared NIC has one interface, so a client has none to choose"),
+    the_nic_is_described_truthfully.one_host(),
+    an_unroutable_peer_gives_an_error,
 }
 
 /// Loopback, a container bridge, a link that is down, and last the link with the default route.
@@ -92,16 +92,15 @@ fn an_unroutable_peer_gives_an_error() {
     network::require_private();
     let (a, b) = pair();
     let hints = Setup::default().hints();
-    assert!(
-        Info::query(
-            api(1, 17),
-            Some("203.0.113.9"),
-            Some("4793"),
-            0,
-            Some(&hints)
-        )
-        .is_err()
+    let found = Info::query(
+        api(1, 17),
+        Some("203.0.113.9"),
+        Some("4793"),
+        0,
+        Some(&hints),
     );
+    // A client's routes say nothing of a shared NIC's, which may be in another namespace.
+    assert_eq!(found.is_err(), is_embedded());
     let nowhere = a.av.insert(&b.name().with_ipv4([203, 0, 113, 9]));
     for len in FEW_SIZES {
         a.send(&Buffer::new(len)).to(nowhere).fails(FI_EHOSTUNREACH);

@@ -8,7 +8,7 @@ use crate::cases::*;
 
 tests! {
     a_bad_setting_is_named_with_the_accepted_values.env("FI_LOG_LEVEL", "warn"),
-    the_counts_are_written_when_asked.embedded(),
+    the_counts_are_written_when_asked,
     nothing_is_printed_unasked,
     no_signal_handler_is_installed_and_no_signal_taken,
     fi_getinfo_starts_nothing_and_closing_leaves_nothing,
@@ -62,10 +62,16 @@ fn the_counts_are_written_when_asked() {
     };
     let lines: Vec<_> = printed.lines().collect();
     assert_eq!(lines.len(), 2, "{printed}");
+    // The counts are a whole NIC's, so two domains on one both show the transfer.
+    let showing = if is_embedded() || shared_nics::count() == 2 {
+        1
+    } else {
+        2
+    };
     for name in ["tx_bytes=", "rx_bytes="] {
         assert_eq!(
             lines.iter().filter(|line| count(line, name) > MIB).count(),
-            1,
+            showing,
             "{printed}"
         );
     }

@@ -16,7 +16,7 @@ tests! {
     a_small_queue_never_overruns.both_orders_and_loss(),
     a_delivered_write_is_visible_to_its_target.both_orders_and_loss(),
     each_completion_level_keeps_its_promise.both_orders_and_loss(),
-    only_inject_completion_comes_before_delivery.embedded(),
+    only_inject_completion_comes_before_delivery.one_host(),
     a_fence_waits_for_earlier_operations.everywhere(),
 }
 

@@ -7,7 +7,7 @@ use crate::cases::*;
 tests! {
     every_call_form_sends_a_datagram.lossless(),
     a_datagram_fits_one_packet.lossless(),
-    lost_datagrams_are_not_sent_again.embedded(),
+    lost_datagrams_are_not_sent_again.one_host(),
 }
 
 fn datagram_pair() -> (Node, Node) {

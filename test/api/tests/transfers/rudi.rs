@@ -8,13 +8,13 @@ use uet_wire::pds::{Flags, Header, PacketType};
 use crate::cases::*;
 
 tests! {
-    short_accesses_open_no_pdc.embedded(),
+    short_accesses_open_no_pdc.nic_each(),
     every_size_arrives.everywhere(),
-    only_what_may_be_repeated_uses_rudi.embedded().both_orders(),
-    only_the_lost_packet_is_resent.embedded(),
-    a_peer_without_rudi_is_reached_on_a_pdc.embedded(),
-    injected_writes_outlive_their_endpoint.embedded(),
-    errors_name_their_cause.embedded(),
+    only_what_may_be_repeated_uses_rudi.one_host().both_orders(),
+    only_the_lost_packet_is_resent.nic_each(),
+    a_peer_without_rudi_is_reached_on_a_pdc.one_host(),
+    injected_writes_outlive_their_endpoint.one_host(),
+    errors_name_their_cause,
     the_target_counts_atomics_but_no_read_or_write,
 }
 
@@ -153,7 +153,16 @@ fn errors_name_their_cause() {
 
     let (server, peer) = start_server(&a);
     server.kill();
-    a.write(&number(1), SAFE).to(peer).fails(FI_ECONNREFUSED);
+    let write = || a.write(&number(1), SAFE).to(peer);
+    if is_embedded() {
+        write().fails(FI_ECONNREFUSED);
+    } else {
+        // The peer's NIC outlives it, and answers for it.
+        wait::until("the peer's NIC to notice", || {
+            write().post().wait().prov_errno == i32::from(Refusal::BAD_PID.0)
+        });
+        write().refused(Refusal::BAD_PID);
+    }
 }
 
 fn the_target_counts_atomics_but_no_read_or_write() {
