@@ -1,8 +1,8 @@
 //! The daemon's end of the shared bus.
 //!
-//! One thread, the engine, runs the NIC and waits for no client. Each connection has a thread of
-//! its own for the calls that a client could block: reading its socket, and looking at or closing
-//! the descriptors that it sends.
+//! One thread, the engine, runs the NIC and waits for no client without a bound. Each connection
+//! has a thread of its own for the calls that a client could block: reading its socket, and looking
+//! at or closing the descriptors that it sends.
 
 /// Writes a line to the daemon's log.
 macro_rules! note {
@@ -13,11 +13,13 @@ macro_rules! note {
     }};
 }
 
+mod accelerator;
 mod engine;
 mod events;
 mod grants;
 mod holdings;
 mod identity;
+mod link_watch;
 mod listener;
 mod memory;
 mod quota;
@@ -81,6 +83,9 @@ pub fn run(config: &Config) -> io::Result<()> {
     let socket = config.socket.display();
     let (listener, _path) =
         Listener::bind(&config.socket).map_err(failed_to(format!("listen on {socket}")))?;
+    if let Err(cause) = link_watch::start(handle.clone()) {
+        note!("cannot watch the link, so its state is read only when there is work: {cause}");
+    }
     listener.serve(config, handle.clone())?;
     std::thread::Builder::new().spawn(move || {
         signals.wait();
