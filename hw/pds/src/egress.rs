@@ -204,6 +204,7 @@ impl Pdc {
             Entropy::HOME
         };
         let (mut packets, mut bytes, mut resends, mut last) = (0, 0, 0, None);
+        let burst = self.sender.burst_size(config.fabric.burst);
         while self.sender.can_send()
             && let Some((psn, packet)) = self.sender.send(now, entropy, |h| source.is_abandoned(h))
         {
@@ -221,7 +222,7 @@ impl Pdc {
             }
             resends += u64::from(packet.is_resent());
             (packets, bytes, last) = (packets + 1, bytes + packet.size(), Some(psn));
-            if packets == BURST_PACKETS || bytes + packet.size() > config.fabric.burst {
+            if packets == BURST_PACKETS || bytes + packet.size() > burst {
                 break;
             }
         }

@@ -161,8 +161,12 @@ impl Sender {
         }
     }
 
+    #[inline(always)]
     fn arrive(&mut self, position: usize, state: State) {
         let packet = self.packets[position];
+        if packet.state == state {
+            return;
+        }
         if packet.state == State::InFlight {
             self.trial = false;
             if packet.ends_burst {
@@ -172,9 +176,7 @@ impl Sender {
                 self.note_arrival(&packet);
             }
         }
-        if packet.state != state {
-            self.mtu.on_arrival(packet.payload);
-        }
+        self.mtu.on_arrival(packet.payload);
         self.set_state(position, state);
     }
 

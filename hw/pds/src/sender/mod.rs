@@ -184,6 +184,17 @@ impl Sender {
             || self.in_flight_bytes > 2 * u32::from(self.mtu.route)
     }
 
+    /// The bytes for the next burst. The last two of all that waits share theirs, so that the
+    /// target can work on one while the other is being sent.
+    pub fn burst_size(&self, most: u32) -> u32 {
+        match self.queue.front().filter(|_| self.queue.len() == 1) {
+            Some(only) if only.has_payload && (most..most + most / 2).contains(&only.length) => {
+                only.length / 3 * 2
+            }
+            _ => most,
+        }
+    }
+
     /// Queues a message, as part of the one before if it continues that one.
     pub fn submit(&mut self, message: Message) {
         match self.queue.back_mut() {
@@ -236,7 +247,7 @@ impl Sender {
     }
 
     /// Takes the next packet to send, a lost one first. [`Self::can_send`] must hold.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         now: Instant,
@@ -307,7 +318,7 @@ impl Sender {
     }
 
     /// Gives a PSN to the next packet's worth of the queue.
-    #[inline]
+    #[inline(always)]
     fn cut(&mut self, now: Instant, is_abandoned: impl Fn(Handle) -> bool) -> Option<usize> {
         let message = self.queue.front_mut()?;
         let abandoned = is_abandoned(message.handle);

@@ -195,7 +195,7 @@ impl Op {
     }
 
     /// Writes the SES header of one packet, and `part` of its payload.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
         let mut header = position_header(self.header, chunk.offset, chunk.length, chunk.last);
         // A read request is sent as it is even so, since data may already be on its way.

@@ -152,6 +152,13 @@ impl Grant {
         }
     }
 
+    /// The region, and the offset in it, of one packet.
+    #[inline]
+    pub fn place_of<'a>(&self, objects: &'a Objects, request: &Request<'_>) -> (&'a Region, u64) {
+        let offset = self.offset + u64::from(request.offset);
+        (&objects.regions.table[self.region], offset)
+    }
+
     /// Whether RUDI could have carried it.
     fn may_repeat(&self, objects: &Objects) -> bool {
         objects.regions.table[self.region].key.is_idempotent_safe()

@@ -11,7 +11,7 @@ use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
 
 use super::chains::Links;
 use super::matching::Envelope;
-use super::receive::Slot;
+use super::receive::{Receive, ReceiveKey, Slot};
 use super::request::{Position, Request};
 use super::{Rejection, Sink, Target};
 use crate::Host;
@@ -19,7 +19,7 @@ use crate::buffers::Buffers;
 use crate::dispatch::Env;
 use crate::initiator::{RestartOutcome, RestartRequest};
 use crate::objects::Objects;
-use crate::table::key;
+use crate::table::{Table, key};
 
 /// What an unexpected message costs beyond its payload: its entry, and its share of the indexes
 /// and of their spare capacity.
@@ -102,6 +102,34 @@ impl Message {
             status: self.status,
             flags,
             ..Completion::default()
+        }
+    }
+
+    /// Takes one packet's payload.
+    #[inline]
+    pub(super) fn fill(
+        &mut self,
+        host: &mut impl Host,
+        receives: &Table<ReceiveKey, Receive>,
+        request: &Request<'_>,
+    ) {
+        self.data = self.data.or(request.header.header_data());
+        let (offset, payload) = (request.offset as usize, request.payload);
+        match (&mut self.body, self.holder) {
+            (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
+                bytes.extend_from_slice(payload)
+            }
+            (Body::Buffered { bytes, .. }, _) => {
+                bytes.resize(bytes.len().max(offset + payload.len()), 0);
+                bytes[offset..offset + payload.len()].copy_from_slice(payload);
+            }
+            (_, Holder::Receive(slot)) => {
+                let status = receives[slot.receive].place(host, slot, offset, payload);
+                if status != Status::OK {
+                    self.status = status;
+                }
+            }
+            _ => {}
         }
     }
 
@@ -286,35 +314,6 @@ impl Target {
                 Ok(Sink::Message(key))
             }
             _ => Err(ReturnCode::NO_MATCH.into()),
-        }
-    }
-
-    /// Takes one packet's payload.
-    #[inline]
-    pub(super) fn fill_message(
-        &mut self,
-        host: &mut impl Host,
-        key: MessageKey,
-        request: &Request<'_>,
-    ) {
-        let message = &mut self.messages[key];
-        message.data = message.data.or(request.header.header_data());
-        let (offset, payload) = (request.offset as usize, request.payload);
-        match (&mut message.body, message.holder) {
-            (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
-                bytes.extend_from_slice(payload)
-            }
-            (Body::Buffered { bytes, .. }, _) => {
-                bytes.resize(bytes.len().max(offset + payload.len()), 0);
-                bytes[offset..offset + payload.len()].copy_from_slice(payload);
-            }
-            (_, Holder::Receive(slot)) => {
-                let status = self.receives[slot.receive].place(host, slot, offset, payload);
-                if status != Status::OK {
-                    message.status = status;
-                }
-            }
-            _ => {}
         }
     }
 

@@ -158,30 +158,62 @@ impl Target {
         position: Position,
         batch: &[u8],
     ) -> Verdict {
-        let name = (position.pdc, request.message_id());
-        let known = if request.is_whole() {
-            None
-        } else {
-            self.inbound.get(&name).copied()
+        let known = match request.is_whole() {
+            true => None,
+            false if self.take_middle(env, request, position, batch) => return request.accepted(),
+            false => (self.inbound.get(&(position.pdc, request.message_id()))).copied(),
         };
         let inbound = match known {
             Some(inbound) if !inbound.continues_with(request) => return Verdict::Malformed,
+            Some(Inbound {
+                sink: Sink::Read(_),
+                ..
+            }) if !self.replies.has_room(position.backlog) => return Verdict::Busy,
             Some(inbound) => inbound,
             None => match self.begin(env, request, position, batch) {
+                Some(Inbound {
+                    sink: Sink::Void, ..
+                }) if request.is_whole() => return request.accepted(),
                 Some(inbound) => inbound,
                 None => return Verdict::Busy,
             },
         };
-        if matches!(inbound.sink, Sink::Read(_))
-            && !self.replies.has_room(position.backlog)
-            && known.is_some()
-        {
-            return Verdict::Busy;
-        }
-        if matches!(inbound.sink, Sink::Void) && request.is_whole() {
-            return request.accepted();
-        }
         self.go_on(env, (known.is_some(), inbound), request, position, batch)
+    }
+
+    /// The short way for most packets of a long transfer, which change nothing of its state but
+    /// the bytes that remain. Says whether this was one.
+    #[inline(never)]
+    fn take_middle(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        request: &Request<'_>,
+        position: Position,
+        batch: &[u8],
+    ) -> bool {
+        let inbound = self.inbound.get_mut(&(position.pdc, request.message_id()));
+        let Some(inbound) = inbound.filter(|inbound| inbound.has_in_its_middle(request)) else {
+            return false;
+        };
+        match &inbound.sink {
+            &Sink::Message(key) => {
+                self.staging.flush(env.host, batch);
+                let host = &mut self.gather.before(env.host, key);
+                self.messages[key].fill(host, &self.receives, request);
+            }
+            &Sink::Read(key) if self.replies.has_room(position.backlog) => {
+                (self.replies).request(env.objects, key, request.offset, request.span);
+            }
+            Sink::Access(grant) if inbound.opcode == Opcode::WRITE => {
+                let to = grant.place_of(env.objects, request);
+                if !self.staging.stage(env.host, batch, to, request, position) {
+                    return false;
+                }
+            }
+            _ => return false,
+        }
+        inbound.remaining -= request.span;
+        true
     }
 
     /// Takes a packet into a message that has begun, with it or before.
@@ -295,11 +327,8 @@ impl Target {
             _ if request.is_void() => {}
             Sink::Message(key) => {
                 self.staging.flush(env.host, batch);
-                if request.is_whole() {
-                    self.fill_message(env.host, *key, request);
-                } else {
-                    self.fill_in_chunks(env.host, *key, request);
-                }
+                let host = &mut self.gather.before(env.host, *key);
+                self.messages[*key].fill(host, &self.receives, request);
             }
             Sink::Read(key) => {
                 self.replies
@@ -325,12 +354,6 @@ impl Target {
         request.accepted()
     }
 
-    fn fill_in_chunks(&mut self, host: &mut impl Host, key: MessageKey, request: &Request<'_>) {
-        let mut gather = std::mem::take(&mut self.gather);
-        self.fill_message(&mut gather.before(host, key), key, request);
-        self.gather = gather;
-    }
-
     /// Ends a message once the last of its bytes are in place.
     #[inline]
     fn settle_message(&mut self, env: &mut Env<'_, impl Host>, key: MessageKey, status: Status) {
@@ -351,8 +374,7 @@ impl Target {
         (position, announces): (Position, bool),
         batch: &[u8],
     ) -> Result<Verdict, ReturnCode> {
-        let region = &env.objects.regions.table[grant.region];
-        let offset = grant.offset + u64::from(request.offset);
+        let (region, offset) = grant.place_of(env.objects, request);
         let is_write = request.opcode() == Opcode::WRITE;
         if is_write
             && !announces
@@ -421,7 +443,7 @@ impl Target {
         match self.begin_send(env, request, None) {
             Ok(Sink::Void) => {}
             Ok(Sink::Message(key)) => {
-                self.fill_message(env.host, key, request);
+                self.messages[key].fill(env.host, &self.receives, request);
                 self.end_message(env, key, Status::OK);
             }
             Err(Rejection::Busy) => return false,
@@ -481,6 +503,14 @@ impl Target {
 }
 
 impl Inbound {
+    #[inline]
+    fn has_in_its_middle(&self, request: &Request<'_>) -> bool {
+        (self.opcode, self.length) == (request.opcode(), request.length())
+            && request.offset > 0
+            && request.span < self.remaining
+            && !request.is_void()
+    }
+
     fn continues_with(&self, request: &Request<'_>) -> bool {
         let opcodes = [self.opcode, request.opcode()];
         (self.opcode == request.opcode() || opcodes.contains(&Opcode::MSG_ERROR))

@@ -68,8 +68,14 @@ impl Replies {
     }
 
     pub fn request(&mut self, objects: &Objects, key: ReplyKey, offset: u32, length: u32) {
+        let handle = Owner::Reply(key).into();
+        if let Some((_, last)) = self.queued.last_mut()
+            && (last.handle, last.offset + last.length) == (handle, offset)
+        {
+            return last.length += length;
+        }
         let message = Message {
-            handle: Owner::Reply(key).into(),
+            handle,
             offset,
             length,
             next_header: NextHeader::RESPONSE_DATA,

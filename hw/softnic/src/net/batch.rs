@@ -59,10 +59,24 @@ pub(crate) struct Transmitter<'a> {
     network: &'a mut Network,
     hosts: &'a Hosts,
     run: Option<Run>,
-    /// The packet being written, as a run of its own.
-    packet: Option<Run>,
-    /// Where that packet's pieces start, and whether one could not be read.
+    packet: Draft,
+}
+
+/// The packet being written.
+#[derive(Default)]
+struct Draft {
+    /// Its route, unless that is the run's.
+    route: Option<(Path, Entropy)>,
+    /// It may take the run's source port, whatever that is.
+    rides: bool,
+    /// Where its pieces and its bytes in the arena start.
     first_piece: usize,
+    first_byte: usize,
+    /// The end of the arena's bytes that are in a piece.
+    pieced: usize,
+    /// The bytes that it only points at.
+    pointed: usize,
+    /// One of its pieces could not be read.
     faulted: bool,
 }
 
@@ -73,9 +87,7 @@ impl<'a> Transmitter<'a> {
             network,
             hosts,
             run: None,
-            packet: None,
-            first_piece: 0,
-            faulted: false,
+            packet: Draft::default(),
         }
     }
 
@@ -84,32 +96,43 @@ impl<'a> Transmitter<'a> {
         self.batch.arena.clear();
     }
 
-    fn grow(&mut self, len: usize) {
-        if let Some(packet) = &mut self.packet {
-            packet.bytes += len;
-        }
-    }
-
-    /// Adds the arena's bytes from `start` on to the packet.
-    #[inline]
-    fn add_arena(&mut self, start: usize) {
+    /// Makes a piece of what has been put into the arena since the last one.
+    #[inline(always)]
+    fn close_piece(&mut self) {
         let end = self.batch.arena.len();
-        match self.batch.pieces[self.first_piece..].last_mut() {
-            Some(Piece::Arena(range)) => range.end = end,
-            _ => self.batch.pieces.push(Piece::Arena(start..end)),
+        let start = std::mem::replace(&mut self.packet.pieced, end);
+        if start < end {
+            self.batch.pieces.push(Piece::Arena(start..end));
         }
-        self.grow(end - start);
     }
 
-    fn joins(&self, run: &Run, packet: &Run) -> bool {
-        run.path == packet.path
-            && ((packet.entropy, packet.any_port) == (run.entropy, run.any_port)
-                || packet.entropy == Entropy::ANY)
-            && packet.bytes <= run.segment
-            && run.bytes == run.segment * self.batch.packet_ends.len()
-            && run.bytes + packet.bytes <= MAX_BYTES
-            && self.batch.packet_ends.len() < MAX_PACKETS
+    #[inline]
+    fn joins(&self, run: &Run, bytes: usize, any_port: bool) -> bool {
+        self.packet.route.is_none()
+            && (any_port == run.any_port || self.packet.rides)
+            && bytes <= run.segment
+            && run.bytes == run.segment * run.packets
+            && run.bytes + bytes <= MAX_BYTES
+            && run.packets < MAX_PACKETS
             && self.network.segmentation_offload
+    }
+
+    /// Sends the run, and makes the packet the start of the next.
+    fn start_run(&mut self, bytes: usize, any_port: bool) {
+        let old_route = self.run.as_ref().map(|run| (run.path, run.entropy));
+        self.flush();
+        self.run = (self.packet.route.or(old_route)).map(|(path, entropy)| Run {
+            path,
+            entropy: if self.packet.rides {
+                Entropy::HOME
+            } else {
+                entropy
+            },
+            any_port,
+            segment: bytes,
+            packets: 1,
+            bytes,
+        });
     }
 
     fn flush(&mut self) {
@@ -225,56 +248,41 @@ impl Batch {
 }
 
 impl PacketSink for Transmitter<'_> {
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, path: &Path, entropy: Entropy) {
-        self.packet = Some(Run {
-            path: *path,
-            entropy,
-            any_port: false,
-            segment: 0,
-            packets: 0,
-            bytes: 0,
-        });
-        (self.first_piece, self.faulted) = (self.batch.pieces.len(), false);
+        let rides = entropy == Entropy::ANY;
+        let is_shared = |run: &Run| (rides || run.entropy == entropy) && run.path == *path;
+        let first_byte = self.batch.arena.len();
+        self.packet = Draft {
+            route: (!self.run.as_ref().is_some_and(is_shared)).then_some((*path, entropy)),
+            rides,
+            first_piece: self.batch.pieces.len(),
+            first_byte,
+            pieced: first_byte,
+            pointed: 0,
+            faulted: false,
+        };
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
-        let start = self.batch.arena.len();
         self.batch.arena.extend_from_slice(bytes);
-        self.add_arena(start);
     }
 
     #[inline]
     fn end(&mut self) {
-        let Some(mut packet) = self.packet.take() else {
-            return;
-        };
-        if self.faulted {
+        if self.packet.faulted {
             self.network.unsent += 1;
-            return self.batch.pieces.truncate(self.first_piece);
+            return self.batch.pieces.truncate(self.packet.first_piece);
         }
-        packet.any_port = matches!(self.batch.pieces.get(self.first_piece), Some(Piece::Arena(headers)) if is_on_open_pdc(&self.batch.arena[headers.clone()]));
-        if self
-            .run
-            .as_ref()
-            .is_some_and(|run| !self.joins(run, &packet))
-        {
-            self.flush();
+        self.close_piece();
+        let copied = &self.batch.arena[self.packet.first_byte..];
+        let (bytes, any_port) = (copied.len() + self.packet.pointed, is_on_open_pdc(copied));
+        let joins = (self.run.as_ref()).is_some_and(|run| self.joins(run, bytes, any_port));
+        match &mut self.run {
+            Some(run) if joins => (run.packets, run.bytes) = (run.packets + 1, run.bytes + bytes),
+            _ => self.start_run(bytes, any_port),
         }
-        let entropy = if packet.entropy == Entropy::ANY {
-            Entropy::HOME
-        } else {
-            packet.entropy
-        };
-        self.run
-            .get_or_insert(Run {
-                entropy,
-                segment: packet.bytes,
-                bytes: 0,
-                ..packet
-            })
-            .bytes += packet.bytes;
         self.batch.packet_ends.push(self.batch.pieces.len());
     }
 }
@@ -283,14 +291,23 @@ impl uet_ses::Link for Transmitter<'_> {
     #[inline]
     fn put_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame) {
         if let Some(address) = self.hosts.local_address(owner, at) {
+            self.close_piece();
             self.batch.pieces.push(Piece::Memory {
                 address,
                 owner,
                 at: *at,
                 blame,
             });
-            return self.grow(at.length as usize);
+            self.packet.pointed += at.length as usize;
+        } else {
+            self.copy_memory(owner, at, blame);
         }
+    }
+}
+
+impl Transmitter<'_> {
+    #[inline(never)]
+    fn copy_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame) {
         self.batch.met_accelerator |= at.memory == MemoryType::ACCELERATOR;
         let start = self.batch.arena.len();
         self.batch.arena.resize(start + at.length as usize, 0);
@@ -300,8 +317,7 @@ impl uet_ses::Link for Transmitter<'_> {
             .is_err()
         {
             self.batch.faults.push(blame);
-            self.faulted = true;
+            self.packet.faulted = true;
         }
-        self.add_arena(start);
     }
 }

@@ -14,6 +14,9 @@ use crate::{Watch, clock};
 
 /// Reads from one socket in one turn.
 const READS_PER_TURN: usize = 8;
+/// After this much, reading goes on before sending. Otherwise a queue of a whole window would build
+/// up under two-way traffic, and fall out of the cache.
+const BULK_BYTES: u64 = 32 * 1024;
 /// Reads that must empty a socket before its errors are believed.
 const READS_BEFORE_ERRORS: usize = 4096;
 /// Turns that may pass without timers, because the sockets are never empty.
@@ -92,6 +95,7 @@ impl Nic {
     /// Returns whether the socket is known to be empty.
     #[inline(always)]
     fn read_port(&mut self, now: &mut Instant, port: PortId) -> bool {
+        let before = self.network.received.bytes;
         for read in 0..READS_PER_TURN {
             if read > 0 {
                 *now = clock::now();
@@ -99,7 +103,8 @@ impl Nic {
             if !self.read_socket(*now, port, 0) {
                 return true;
             }
-            if self.ses.has_events() || self.ses.has_output() {
+            let is_bulk = self.network.received.bytes - before >= BULK_BYTES;
+            if self.ses.has_events() || (self.ses.has_output() && !is_bulk) {
                 break;
             }
         }

@@ -45,7 +45,7 @@ fn on_device(node: &Node, key: u64, len: usize, seed: u64) -> (DeviceMemory, Reg
     (memory, registration.key(key).open_on(node).unwrap())
 }
 
-const LENS: [usize; 5] = [1, 8193, EAGER_SIZE, 70_001, MIB + 5];
+const LENS: [usize; 5] = [1, 8193, 32_768, EAGER_SIZE + 1, MIB + 5];
 
 fn messages_are_staged_in_both_directions() {
     let (a, b) = accelerated_pair();

@@ -23,7 +23,7 @@ use uet_regmap::descriptor::{RxFlags, TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::status::Status;
 
 use crate::memory::Memory;
-use crate::nic::{Packet, Packet, path_to};
+use crate::nic::{Packet, path_to};
 
 /// Packets that a socket holds for a process that is not reading.
 const INBOX_LIMIT: usize = 600;
