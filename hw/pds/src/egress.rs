@@ -36,6 +36,8 @@ pub enum AckPolicy {
 pub(crate) struct Outbox {
     pub acks_now: Vec<PdcHandle>,
     pub acks_soon: Vec<PdcHandle>,
+    /// Some ACK in `acks_soon` was asked for.
+    pub is_requested: bool,
     pub acks_delayed: Vec<PdcHandle>,
     nacks: Vec<(Path, Entropy, Nack)>,
     close_acks: Vec<(Path, Entropy, Ack)>,
@@ -158,6 +160,7 @@ impl Pds {
         let outbox = &mut self.outbox;
         if policy != AckPolicy::Hold {
             outbox.acks_now.append(&mut outbox.acks_soon);
+            outbox.is_requested = false;
         }
         if policy == AckPolicy::Flush {
             for handle in outbox.acks_delayed.drain(..) {

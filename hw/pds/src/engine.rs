@@ -224,7 +224,10 @@ impl Pds {
                     self.outbox.acks_delayed.push(handle);
                 }
             }
-            Urgency::Soon => self.outbox.acks_soon.push(handle),
+            Urgency::Soon | Urgency::Requested => {
+                self.outbox.acks_soon.push(handle);
+                self.outbox.is_requested |= urgency == Urgency::Requested;
+            }
             Urgency::Now => self.outbox.acks_now.push(handle),
         }
     }

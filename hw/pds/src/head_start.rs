@@ -42,7 +42,7 @@ impl Runway {
 
 impl Pds {
     /// None unless the whole message could leave at once, with nothing before or beside it.
-    #[inline]
+    #[inline(always)]
     pub fn runway(&self, now: Instant, handle: PdcHandle, message: Outline) -> Option<Runway> {
         let pdc = &self.table[handle];
         let (sender, payload_size) = (&pdc.sender, pdc.sender.mtu.payload_size(now));
@@ -54,7 +54,7 @@ impl Pds {
         let bytes = message.length + packets * (headers + NOMINAL_OVERHEAD);
         let is_clear = pdc.phase == Phase::Open
             && pdc.peer_id.is_some()
-            && !(self.has_output() || self.holds_acks())
+            && !(self.has_output() || self.outbox.is_requested)
             && bytes <= self.config.fabric.burst
             && sender.has_room_for(packets, bytes);
         is_clear.then(|| Runway {

@@ -10,8 +10,7 @@ use crate::congestion::Report;
 use crate::hold::Hold;
 use crate::{Fabric, GuaranteedResponse, Instant, WINDOW};
 
-/// After this many packets an ACK goes out at the next opportunity, and after this many full
-/// bursts at once.
+/// After this many packets, or this many full bursts, an ACK goes out at the next opportunity.
 const ACK_PACKETS: u32 = 256;
 const ACK_BURSTS: u32 = 4;
 /// A packet that opens or fills a gap is acknowledged at once, and so are this many after it,
@@ -31,8 +30,10 @@ pub(crate) enum Urgency {
     None,
     /// Within the fabric's ACK delay.
     Delayed,
-    /// With the application's reply, if it has one.
+    /// With or just after the application's reply, if it has one.
     Soon,
+    /// The same, but not after: the sender may be waiting for it.
+    Requested,
     Now,
 }
 
@@ -315,7 +316,7 @@ impl Receiver {
     }
 
     /// Makes the next ACK name `psn`, and returns how urgent that is by itself.
-    #[inline]
+    #[inline(always)]
     pub fn name(
         &mut self,
         now: Instant,
@@ -331,15 +332,15 @@ impl Receiver {
         if marked {
             ack.echo |= Flags::MARKED;
         }
-        // Riding with a reply costs less than leaving alone when the delay is up.
+        // Leaving when the delay is up could hold up a message that comes just then.
         let aging = ack.urgency == Urgency::Delayed && ack.due_at <= now + fabric.ack_delay / 4;
-        if marked
-            || self.prompt_acks > 0
-            || flags.intersects(Flags::RETX | Flags::SYN)
-            || ack.bytes > (ACK_BURSTS - 1) * fabric.burst + fabric.burst / 2
-        {
+        let is_plenty = ack.packets >= ACK_PACKETS
+            || ack.bytes > (ACK_BURSTS - 1) * fabric.burst + fabric.burst / 2;
+        if marked || self.prompt_acks > 0 || flags.intersects(Flags::RETX | Flags::SYN) {
             Urgency::Now
-        } else if flags.contains(Flags::ACK_REQUEST) || ack.packets >= ACK_PACKETS || aging {
+        } else if flags.contains(Flags::ACK_REQUEST) {
+            Urgency::Requested
+        } else if is_plenty || aging {
             Urgency::Soon
         } else {
             Urgency::Delayed

@@ -70,7 +70,7 @@ pub(crate) struct Dispatch<'a, H> {
 }
 
 impl<H: Host> Dispatch<'_, H> {
-    #[inline]
+    #[inline(always)]
     fn on_request(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict {
         let read_size = || {
             self.env
@@ -109,7 +109,7 @@ impl<H: Host> Dispatch<'_, H> {
 }
 
 impl<H: Host> Upper for Dispatch<'_, H> {
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict {
         let verdict = match (delivery.next_header, delivery.at_target) {
             (NextHeader::STANDARD_REQUEST, true) => return self.on_request(delivery, body),

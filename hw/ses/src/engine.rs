@@ -235,7 +235,7 @@ impl Ses {
 
     /// The packets of a transmit descriptor, if they may leave before it is posted. A caller that
     /// sends them must next call [`Self::post_transmit`] and [`Self::note_sent`], at the same `now`.
-    #[inline]
+    #[inline(always)]
     pub fn head_start(
         &self,
         now: Instant,

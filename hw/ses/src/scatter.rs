@@ -75,7 +75,7 @@ impl<const INLINE: usize> Scatter<INLINE> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_posted(
         &self,
         host: &mut impl Host,
@@ -83,10 +83,30 @@ impl<const INLINE: usize> Scatter<INLINE> {
         offset: u64,
         from: &[u8],
     ) -> Result<(), Fault> {
-        self.pieces(offset, from.len()).try_for_each(
-            #[inline(always)]
-            |(at, start)| host.write_posted(owner, &at, &from[start..][..at.length as usize]),
-        )
+        match self.segments.first() {
+            Some(first) if !from.is_empty() && offset + from.len() as u64 <= first.length => {
+                let at = Segment {
+                    address: first.address + offset,
+                    length: from.len() as u64,
+                    ..*first
+                };
+                host.write_posted(owner, &at, from)
+            }
+            _ => self.write_pieces(host, owner, offset, from),
+        }
+    }
+
+    #[inline(never)]
+    fn write_pieces(
+        &self,
+        host: &mut impl Host,
+        owner: ContextKey,
+        offset: u64,
+        from: &[u8],
+    ) -> Result<(), Fault> {
+        self.pieces(offset, from.len()).try_for_each(|(at, start)| {
+            host.write_posted(owner, &at, &from[start..][..at.length as usize])
+        })
     }
 
     pub fn write_region(

@@ -31,7 +31,7 @@ pub struct HeadStart {
 
 impl HeadStart {
     /// A packet's headers, and its part of the payload.
-    #[inline]
+    #[inline(always)]
     pub fn packet(&self, packet: u32) -> (Headers, Range<usize>) {
         let (length, size) = (self.header.request_length.get(), self.runway.payload_size);
         let start = packet * u32::from(size);
@@ -60,7 +60,7 @@ fn plain_send(descriptor: &TxDescriptor) -> Option<Opcode> {
 }
 
 impl Initiator {
-    #[inline]
+    #[inline(always)]
     pub fn head_start(
         &self,
         (now, pds): (Instant, &Pds),

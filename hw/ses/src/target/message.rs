@@ -140,7 +140,7 @@ impl Message {
 }
 
 /// The endpoint that takes a send.
-#[inline]
+#[inline(always)]
 fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, ReturnCode> {
     let id = objects
         .endpoints

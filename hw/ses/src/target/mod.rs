@@ -150,7 +150,7 @@ impl Target {
     }
 
     /// Takes one packet of a send, RMA or atomic. `batch` holds the packets that came with it.
-    #[inline]
+    #[inline(always)]
     pub fn on_request(
         &mut self,
         env: &mut Env<'_, impl Host>,
@@ -259,7 +259,7 @@ impl Target {
     }
 
     /// None if there is no room for the message now.
-    #[inline]
+    #[inline(always)]
     fn begin(
         &mut self,
         env: &mut Env<'_, impl Host>,

@@ -357,9 +357,8 @@ impl Target {
         if self.receives[key].is_posted() {
             self.cookies.remove(key, &mut self.receives);
         }
-        objects.contexts[self.receives.remove(key).context]
-            .usage
-            .receives -= 1;
+        objects.contexts[self.receives[key].context].usage.receives -= 1;
+        self.receives.remove(key);
     }
 
     /// Reports the end of the message in `slot`. `about` describes the message.

@@ -108,7 +108,7 @@ impl Context {
 
     /// Sends and fetches the one transmit descriptor that is posted, in that order, if it is such
     /// that it can. Says whether it did.
-    #[inline]
+    #[inline(always)]
     pub fn send_ahead(
         &mut self,
         now: Instant,
@@ -150,7 +150,7 @@ impl Context {
 }
 
 impl EndpointRings {
-    #[inline]
+    #[inline(always)]
     fn send_ahead(
         &mut self,
         now: Instant,

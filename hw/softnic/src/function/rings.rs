@@ -128,7 +128,7 @@ impl WorkRing {
         (start + len <= size).then_some((&self.window, first..first + len))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn descriptor<T: FromBytes + IntoBytes>(&self) -> T {
         let mut descriptor = T::new_zeroed();
         self.copy(0, descriptor.as_mut_bytes());

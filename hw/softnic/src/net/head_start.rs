@@ -18,7 +18,7 @@ const MAX_PACKETS: usize = MAX_INLINE.div_ceil(MIN_PAYLOAD as usize);
 
 impl Network {
     /// `payload` lies in `ring`. After an error no packet has left.
-    #[inline]
+    #[inline(always)]
     pub fn send_ahead(
         &mut self,
         start: &HeadStart,
