@@ -22,6 +22,8 @@ pub struct Fabric {
     pub host_delay: Duration,
     /// How long an ACK that nobody waits for is put off, in the hope of covering more packets.
     pub ack_delay: Duration,
+    /// The bytes that earn an ACK before then.
+    pub ack_bytes: u32,
     /// The shortest wait before a blind resend. A peer whose application is away answers sooner.
     pub resend_timeout: Duration,
     /// Full queues trim packets rather than drop them.
@@ -41,6 +43,8 @@ impl Fabric {
         longest_round_trip: Duration::from_millis(1),
         host_delay: Duration::from_micros(250),
         ack_delay: Duration::from_micros(250),
+        // An ACK costs its sender as much as reading a full burst does.
+        ack_bytes: 500_000,
         resend_timeout: Duration::from_millis(10),
         trims: false,
         // What one segmented UDP send can carry.
@@ -57,6 +61,7 @@ impl Fabric {
             longest_round_trip: round_trip,
             host_delay: Duration::ZERO,
             ack_delay: round_trip,
+            ack_bytes: STANDARD_PACKET * 7 / 2,
             resend_timeout: round_trip.saturating_mul(4),
             trims,
             burst: STANDARD_PACKET,

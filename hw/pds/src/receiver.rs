@@ -10,9 +10,8 @@ use crate::congestion::Report;
 use crate::hold::Hold;
 use crate::{Fabric, GuaranteedResponse, Instant, WINDOW};
 
-/// After this many packets, or this many full bursts, an ACK goes out at the next opportunity.
+/// After this many packets an ACK goes out at the next opportunity.
 const ACK_PACKETS: u32 = 256;
-const ACK_BURSTS: u32 = 4;
 /// A packet that opens or fills a gap is acknowledged at once, and so are this many after it,
 /// which is what the sender needs to prove a loss.
 const ACKS_AFTER_DISORDER: u8 = 3;
@@ -334,8 +333,7 @@ impl Receiver {
         }
         // Leaving when the delay is up could hold up a message that comes just then.
         let aging = ack.urgency == Urgency::Delayed && ack.due_at <= now + fabric.ack_delay / 4;
-        let is_plenty = ack.packets >= ACK_PACKETS
-            || ack.bytes > (ACK_BURSTS - 1) * fabric.burst + fabric.burst / 2;
+        let is_plenty = ack.packets >= ACK_PACKETS || ack.bytes > fabric.ack_bytes;
         if marked || self.prompt_acks > 0 || flags.intersects(Flags::RETX | Flags::SYN) {
             Urgency::Now
         } else if flags.contains(Flags::ACK_REQUEST) {
