@@ -58,6 +58,12 @@ static uint64_t allocations(void)
 	return heap_allocations ? heap_allocations() : 0;
 }
 
+/* The messages of a stream may overtake each other, so all are alike. */
+static uint64_t seed_of(size_t size, size_t offset, bool from_client)
+{
+	return size + (bench.test == STREAM ? 0 : offset) + from_client;
+}
+
 static void measure(size_t size)
 {
 	/* Checking the first and last slots is enough to show that a figure is for real transfers. */
@@ -67,7 +73,9 @@ static void measure(size_t size)
 	uint64_t allocated;
 
 	for (int i = 0; i < 2; i++)
-		pattern_fill(bench.outgoing + checked[i], size, size + checked[i] + bench.client);
+		pattern_fill(bench.outgoing + checked[i], size, seed_of(size, checked[i], bench.client));
+	for (int slot = 1; bench.test == STREAM && slot < window - 1; slot++)
+		memcpy(bench.outgoing + slot * size, bench.outgoing, size);
 	side_barrier(bench.side, transport_idle);
 	/* A guess in proportion to the bytes makes one round of large messages the whole warm-up. */
 	warm_up = run_phase(size, seconds / 4, seconds * size * window / WINDOW_BYTES);
@@ -81,7 +89,7 @@ static void measure(size_t size)
 
 	side_barrier(bench.side, transport_idle);
 	for (int i = 0; i < 2 && !(bench.test == STREAM && bench.client); i++)
-		pattern_require(bench.incoming + checked[i], size, size + checked[i] + !bench.client, bench.via);
+		pattern_require(bench.incoming + checked[i], size, seed_of(size, checked[i], !bench.client), bench.via);
 	printf("size=%zu messages=%ld seconds=%.9f", size, timed.rounds * (bench.test == PINGPONG ? 2 : window),
 	       timed.seconds);
 	if (heap_allocations)
