@@ -178,6 +178,7 @@ impl Pds {
     }
 
     /// Queues a request on an initiator's PDC, or read data on a target's.
+    #[inline]
     pub fn submit(&mut self, now: Instant, handle: PdcHandle, message: Message) {
         let pdc = &mut self.table[handle];
         debug_assert!(pdc.sender.mtu.route > 0);

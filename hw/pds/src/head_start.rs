@@ -1,4 +1,5 @@
-//! Lets a lone message leave before it is submitted, so that its bookkeeping overlaps its flight.
+//! Lets short messages leave before they are submitted, so that their bookkeeping overlaps their
+//! flight.
 
 use uet_wire::pds::{Flags, NextHeader, Request};
 
@@ -6,21 +7,24 @@ use crate::pdc::Phase;
 use crate::receiver::NOMINAL_OVERHEAD;
 use crate::{Entropy, Instant, Path, PdcHandle, Pds};
 
-/// What a message's packets would look like, were it submitted and sent now.
+/// What the packets of some messages would look like, were they submitted and sent now.
 #[derive(Clone, Copy, Debug)]
 pub struct Runway {
     pdc: PdcHandle,
     pub path: Path,
     pub entropy: Entropy,
     pub payload_size: u16,
+    /// Of all the messages.
     pub packets: u32,
+    is_stream: bool,
     first: Request,
     requests_ack: bool,
 }
 
-/// As much of a [`crate::Message`] as decides its packets.
+/// As much of some equally long [`crate::Message`]s as decides their packets.
 #[derive(Clone, Copy, Debug)]
 pub struct Outline {
+    pub count: u32,
     pub length: u32,
     pub next_header: NextHeader,
     pub header_size: u8,
@@ -41,17 +45,17 @@ impl Runway {
 }
 
 impl Pds {
-    /// None unless the whole message could leave at once, with nothing before or beside it.
+    /// None unless the messages could leave in one burst, with nothing before or beside them.
     #[inline(always)]
     pub fn runway(&self, now: Instant, handle: PdcHandle, message: Outline) -> Option<Runway> {
         let pdc = &self.table[handle];
         let (sender, payload_size) = (&pdc.sender, pdc.sender.mtu.payload_size(now));
         let packets = match message.length <= payload_size.into() {
-            true => 1,
-            false => message.length.div_ceil(payload_size.into()),
+            true => message.count,
+            false => message.count * message.length.div_ceil(payload_size.into()),
         };
         let headers = size_of::<Request>() as u32 + u32::from(message.header_size);
-        let bytes = message.length + packets * (headers + NOMINAL_OVERHEAD);
+        let bytes = message.count * message.length + packets * (headers + NOMINAL_OVERHEAD);
         let is_clear = pdc.phase == Phase::Open
             && pdc.peer_id.is_some()
             && !(self.has_output() || self.outbox.is_requested)
@@ -63,13 +67,14 @@ impl Pds {
             entropy: sender.routes.current,
             payload_size,
             packets,
+            is_stream: message.count > 1,
             first: pdc.request_header(sender.next_psn(), message.next_header, Flags::empty()),
             requests_ack: message.awaited || sender.needs_ack_after(bytes),
         })
     }
 
-    /// The packets of `runway` have left. Their message must be the first one submitted since,
-    /// at the same `now`, and nothing else may have happened to its PDC.
+    /// The packets of `runway` have left. Their messages must be the first ones submitted since,
+    /// at the same `now`, and nothing else may have happened to their PDC.
     pub fn note_sent(&mut self, now: Instant, runway: &Runway) {
         let pdc = &mut self.table[runway.pdc];
         let sender = &mut pdc.sender;
@@ -81,6 +86,9 @@ impl Pds {
         sender.end_burst(last);
         if runway.requests_ack {
             sender.note_ack_request();
+        }
+        if runway.is_stream && !pdc.sends_in_order() && pdc.sender.has_bulk() {
+            pdc.sender.routes.spray(now);
         }
         pdc.scheduled = false;
         self.ready.retain(|&ready| ready != runway.pdc);

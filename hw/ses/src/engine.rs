@@ -18,7 +18,7 @@ use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
 use crate::stateless::Tally;
 use crate::target::Target;
-use crate::{Blame, ContextKey, HeadStart, Host, Link, MIN_PAYLOAD, PauseChange, Peer};
+use crate::{Blame, Body, ContextKey, HeadStart, Host, Link, MIN_PAYLOAD, PauseChange, Peer};
 
 /// Spreads sweeps out when many messages are deferred, so that asking about them stays cheap.
 const SWEEP_TIME_PER_MESSAGE: Duration = Duration::from_micros(50);
@@ -216,7 +216,7 @@ impl Ses {
         now: Instant,
         host: &mut impl Host,
         endpoint: EndpointId,
-        (descriptor, body): (&TxDescriptor, &[u8]),
+        (descriptor, body): (&TxDescriptor, &(impl Body + ?Sized)),
         peer: Option<&Peer>,
     ) -> Result<(), Status> {
         self.check_trigger(
@@ -233,24 +233,25 @@ impl Ses {
         Ok(())
     }
 
-    /// The packets of a transmit descriptor, if they may leave before it is posted. A caller that
-    /// sends them must next call [`Self::post_transmit`] and [`Self::note_sent`], at the same `now`.
+    /// The packets of consecutive transmit descriptors to `peer`, if all may leave before they are
+    /// posted. A caller that sends them must next call [`Self::post_transmit`] for each, and then
+    /// [`Self::note_sent`], at the same `now`.
     #[inline(always)]
-    pub fn head_start(
+    pub fn head_start<'a>(
         &self,
         now: Instant,
         id: EndpointId,
-        descriptor: &TxDescriptor,
+        sends: &'a [TxDescriptor],
         peer: &Peer,
-    ) -> Option<HeadStart> {
+    ) -> Option<HeadStart<'a>> {
         if self.has_chores() {
             return None;
         }
         let endpoint = (id, &self.objects.endpoints[id]);
-        (self.initiator).head_start((now, &self.pds), endpoint, descriptor, peer)
+        (self.initiator).head_start((now, &self.pds), endpoint, sends, peer)
     }
 
-    pub fn note_sent(&mut self, now: Instant, start: &HeadStart) {
+    pub fn note_sent(&mut self, now: Instant, start: &HeadStart<'_>) {
         self.pds.note_sent(now, &start.runway);
     }
 

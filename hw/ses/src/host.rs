@@ -29,6 +29,24 @@ pub trait Host {
     fn payload_size(&mut self, path: &Path) -> Option<u16>;
 }
 
+/// What follows a transmit descriptor: its inline payload, or its segments.
+pub trait Body {
+    /// `into` is as long as the body.
+    fn copy_to(&self, into: &mut [u8]);
+
+    fn append_to(&self, into: &mut Vec<u8>);
+}
+
+impl Body for [u8] {
+    fn copy_to(&self, into: &mut [u8]) {
+        into.copy_from_slice(self);
+    }
+
+    fn append_to(&self, into: &mut Vec<u8>) {
+        into.extend_from_slice(self);
+    }
+}
+
 /// Names the transfer whose memory a packet carries, for [`crate::Ses::on_memory_fault`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Blame(pub(crate) Handle);

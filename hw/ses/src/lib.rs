@@ -19,7 +19,7 @@ mod table;
 mod target;
 
 pub use engine::Ses;
-pub use host::{Blame, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD};
+pub use host::{Blame, Body, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD};
 pub use initiator::{HeadStart, Headers, PauseChange, Peer};
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;

@@ -169,6 +169,18 @@ impl Window {
         unsafe { ptr::copy_nonoverlapping(from, into.as_mut_ptr(), into.len()) };
     }
 
+    /// As [`Self::copy_out`], to the end of `into`.
+    #[inline]
+    pub fn append_to(&self, bytes: Range<usize>, into: &mut Vec<u8>) {
+        let from = self.pointer(bytes.start, bytes.len(), 1);
+        into.reserve(bytes.len());
+        // SAFETY: the range is checked, and the copy fills the room that has just been reserved.
+        unsafe {
+            ptr::copy_nonoverlapping(from, into.as_mut_ptr().add(into.len()), bytes.len());
+            into.set_len(into.len() + bytes.len());
+        }
+    }
+
     #[inline]
     pub fn copy_in(&self, offset: usize, from: &[u8]) {
         let into = self.pointer(offset, from.len(), 1);

@@ -10,7 +10,7 @@ use uet_regmap::admin::{
 use uet_regmap::completion::Completion;
 use uet_regmap::descriptor::{RxDescriptor, Segment, TxDescriptor};
 use uet_regmap::ids::{CqId, EndpointId, JobId, MemoryKey, RegionId};
-use uet_ses::{Blame, ContextKey, Headers, Limits, Link, Name, Peer, Ses};
+use uet_ses::{Blame, ContextKey, Limits, Link, Name, Peer, Ses};
 use zerocopy::IntoBytes;
 
 use crate::memory::{BufferId, Memory};
@@ -229,27 +229,30 @@ impl Nic {
             .expect("the descriptor is valid");
     }
 
-    /// As [`Self::post`], but returns the packets that can leave before the post is made.
+    /// Posts several descriptors, and returns the packets that can leave before that is done.
     pub fn post_ahead(
         &mut self,
         now: Instant,
         memory: &mut Memory,
         to: usize,
-        descriptor: &TxDescriptor,
-        body: &[u8],
+        descriptors: &[TxDescriptor],
+        bodies: &[Vec<u8>],
     ) -> Vec<Packet> {
-        let start = (self.ses).head_start(now, self.endpoint, descriptor, &peer(to));
-        self.post(now, memory, to, descriptor, body);
-        let Some(start) = start else {
-            return Vec::new();
-        };
-        self.ses.note_sent(now, &start);
-        let packet = |(headers, part): (Headers, _)| Packet {
-            bytes: [headers.as_bytes(), &body[part]].concat(),
-            ..Packet::empty(self.host, to, start.runway.entropy)
-        };
-        let packets = (0..start.runway.packets).map(|index| start.packet(index));
-        packets.map(packet).collect()
+        let start = (self.ses).head_start(now, self.endpoint, descriptors, &peer(to));
+        for (descriptor, body) in descriptors.iter().zip(bodies) {
+            self.post(now, memory, to, descriptor, body);
+        }
+        let mut packets = Vec::new();
+        if let Some(start) = start {
+            self.ses.note_sent(now, &start);
+            start.for_each_packet(|headers, send, part| {
+                packets.push(Packet {
+                    bytes: [headers.as_bytes(), &bodies[send][part]].concat(),
+                    ..Packet::empty(self.host, to, start.runway.entropy)
+                });
+            });
+        }
+        packets
     }
 
     /// Posts a transfer of blank memory.

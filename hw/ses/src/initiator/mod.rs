@@ -119,6 +119,7 @@ impl Initiator {
         (self.latest_flow.filter(is_named)).or_else(|| self.flows_by_name.get(&name).copied())
     }
 
+    #[inline(always)]
     fn join_flow(
         &mut self,
         id: EndpointId,
@@ -141,6 +142,7 @@ impl Initiator {
         key
     }
 
+    #[inline(always)]
     fn forget_if_unused(&mut self, key: FlowKey) {
         if self.flows[key].is_unused() {
             self.flows_by_name.remove(&self.flows.remove(key).name);
@@ -158,6 +160,7 @@ impl Initiator {
         }
     }
 
+    #[inline(always)]
     fn may_start(&self, key: OpKey) -> bool {
         let op = &self.ops[key];
         let flow = &self.flows[op.flow];
@@ -356,6 +359,7 @@ impl Initiator {
         }
     }
 
+    #[inline(always)]
     fn report(objects: &mut Objects, op: &Op) {
         let (Purpose::Application(kind), Some(endpoint)) =
             (op.purpose, objects.endpoints.table.get(op.report.endpoint))
@@ -373,6 +377,7 @@ impl Initiator {
             .count(op.report.counter, success, op.report.length);
     }
 
+    #[inline(always)]
     fn shed_weight(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &mut self.ops[key];
         let weight = std::mem::take(&mut op.weight);

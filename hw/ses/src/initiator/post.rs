@@ -21,7 +21,7 @@ use crate::dispatch::Env;
 use crate::objects::counter::{Action, Triggered};
 use crate::objects::endpoint::Endpoint;
 use crate::scatter::Scatter;
-use crate::{Host, MIN_PAYLOAD};
+use crate::{Body, Host, MIN_PAYLOAD};
 
 /// Inline bytes that weigh as much as one operation.
 const BYTES_PER_WEIGHT: usize = 1024;
@@ -56,6 +56,7 @@ fn kind_of(
 }
 
 /// Checks the rules that tie an opcode to its body.
+#[inline(always)]
 fn check_shape(descriptor: &TxDescriptor) -> Result<(), Status> {
     let (length, inline) = (
         descriptor.length as usize,
@@ -84,12 +85,12 @@ fn check_shape(descriptor: &TxDescriptor) -> Result<(), Status> {
     }
 }
 
-fn memory_of(descriptor: &TxDescriptor, body: &[u8]) -> Result<Scatter, Status> {
+fn memory_of(descriptor: &TxDescriptor, body: &(impl Body + ?Sized)) -> Result<Scatter, Status> {
     let mut segments = [Segment::default(); MAX_SEGMENTS];
     let listed = segments
         .get_mut(..descriptor.segments.into())
         .ok_or(Status::BAD_FIELD)?;
-    listed.as_mut_bytes().copy_from_slice(body);
+    body.copy_to(listed.as_mut_bytes());
     Scatter::new(listed).and_then(|memory| {
         if memory.length() == descriptor.length.into() {
             Ok(memory)
@@ -100,6 +101,7 @@ fn memory_of(descriptor: &TxDescriptor, body: &[u8]) -> Result<Scatter, Status> 
 }
 
 /// Puts an atomic's operands in wire order, and those of a compare-and-swap in their header.
+#[inline(never)]
 fn encode_atomic(descriptor: &TxDescriptor, bytes: &mut Vec<u8>) {
     swap_wire_order(descriptor.datatype, bytes);
     if descriptor.atomic_op.compares() {
@@ -233,7 +235,7 @@ impl Initiator {
         id: EndpointId,
         descriptor: &TxDescriptor,
         peer: Option<&Peer>,
-        body: &[u8],
+        body: &(impl Body + ?Sized),
     ) -> Result<(), Status> {
         check_shape(descriptor)?;
         let (opcode, kind) = kind_of(descriptor, &env.objects.endpoints[id])?;
@@ -310,12 +312,17 @@ impl Initiator {
         Ok(())
     }
 
-    fn payload_of(&mut self, descriptor: &TxDescriptor, body: &[u8]) -> Result<Payload, Status> {
+    #[inline(always)]
+    fn payload_of(
+        &mut self,
+        descriptor: &TxDescriptor,
+        body: &(impl Body + ?Sized),
+    ) -> Result<Payload, Status> {
         if !descriptor.flags.contains(TxFlags::INLINE) {
             return memory_of(descriptor, body).map(Payload::Memory);
         }
-        let mut bytes = self.buffers.take(body.len());
-        bytes.extend_from_slice(body);
+        let mut bytes = self.buffers.take(descriptor.length as usize);
+        body.append_to(&mut bytes);
         if matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC) {
             encode_atomic(descriptor, &mut bytes);
         }

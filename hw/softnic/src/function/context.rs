@@ -8,10 +8,9 @@ use uet_regmap::descriptor::{
 };
 use uet_regmap::ids::{AvId, CounterId, CqId, EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_ses::{ContextKey, Host, Ses};
+use uet_ses::{Body, ContextKey, Host, Peer, Ses};
 use zerocopy::IntoBytes;
 
-use super::Surroundings;
 use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, WorkRing};
 
 pub(crate) struct EndpointRings {
@@ -50,14 +49,14 @@ pub(crate) fn av_slot(id: AvId) -> usize {
     (id.0 as usize).wrapping_sub(1)
 }
 
-/// As much of `room` as a descriptor's body takes.
+/// Whether a descriptor's body is of a size that one can have.
 #[inline]
-fn body_of<'a>(descriptor: &TxDescriptor, room: &'a mut [u8]) -> Result<&'a mut [u8], Status> {
-    if descriptor.flags.contains(TxFlags::INLINE) && descriptor.segments != 0 {
+pub(super) fn check_body(descriptor: &TxDescriptor) -> Result<(), Status> {
+    let is_both = descriptor.flags.contains(TxFlags::INLINE) && descriptor.segments != 0;
+    if is_both || descriptor.body_size() > MAX_INLINE {
         return Err(Status::BAD_FIELD);
     }
-    room.get_mut(..descriptor.body_size())
-        .ok_or(Status::BAD_FIELD)
+    Ok(())
 }
 
 impl Context {
@@ -76,14 +75,13 @@ impl Context {
         }
     }
 
-    /// Fetches what has been posted and there is room for. `body` is working space.
+    /// Fetches what has been posted and there is room for.
     #[inline]
     pub fn fetch(
         &mut self,
         (now, receives): (Instant, bool),
         ses: &mut Ses,
         host: &mut impl Host,
-        body: &mut [u8; MAX_INLINE],
         fetched: &mut Fetched,
     ) -> Result<(), Status> {
         for endpoint in &mut self.endpoints {
@@ -97,37 +95,13 @@ impl Context {
             let av = &self.avs[av_slot(endpoint.av.ok_or(Status::BAD_STATE)?)];
             // Transmits first, since a cancel in the receive ring may name one.
             if tx > 0 {
-                endpoint.fetch_transmits(now, ses, host, av, (tx, body), fetched)?;
+                endpoint.fetch_transmits(now, ses, host, av, tx, fetched)?;
             }
             if receives && rx > 0 {
                 endpoint.fetch_receives(now, ses, host, av, rx)?;
             }
         }
         Ok(())
-    }
-
-    /// Sends and fetches the one transmit descriptor that is posted, in that order, if it is such
-    /// that it can. Says whether it did.
-    #[inline(always)]
-    pub fn send_ahead(
-        &mut self,
-        now: Instant,
-        ses: &mut Ses,
-        world: &mut Surroundings<'_>,
-        body: &mut [u8; MAX_INLINE],
-    ) -> Result<bool, Status> {
-        for endpoint in &mut self.endpoints {
-            if let (posted @ 1.., Some(av)) = (endpoint.tx.posted(&self.doorbells)?, endpoint.av) {
-                return endpoint.send_ahead(
-                    now,
-                    ses,
-                    world,
-                    &self.avs[av_slot(av)],
-                    (posted, body),
-                );
-            }
-        }
-        Ok(false)
     }
 
     pub fn can_fetch(&self, ses: &Ses) -> bool {
@@ -150,31 +124,20 @@ impl Context {
 }
 
 impl EndpointRings {
-    #[inline(always)]
-    fn send_ahead(
+    /// Posts the next transmit descriptor, of which `descriptor` is a checked copy.
+    #[inline(never)]
+    pub(super) fn fetch_transmit(
         &mut self,
         now: Instant,
         ses: &mut Ses,
-        world: &mut Surroundings<'_>,
-        av: &AddressVector,
-        (posted, body): (u32, &mut [u8; MAX_INLINE]),
-    ) -> Result<bool, Status> {
-        let descriptor: TxDescriptor = self.tx.descriptor();
-        if let Ok(body) = body_of(&descriptor, body)
-            && descriptor.units() == posted
-            && ses.can_transmit(self.id)
-            && let Some(peer) = av.peer(descriptor.peer)
-            && let Some(start) = ses.head_start(now, self.id, &descriptor, &peer)
-            && let Some((ring, payload)) = self.tx.locate(size_of::<TxDescriptor>(), body.len())
-            && world.network.send_ahead(&start, ring, payload).is_ok()
-        {
-            self.tx.copy(size_of::<TxDescriptor>(), body);
-            self.tx.free(posted);
-            ses.post_transmit(now, world, self.id, (&descriptor, body), Some(&peer))?;
-            ses.note_sent(now, &start);
-            return Ok(true);
-        }
-        Ok(false)
+        host: &mut impl Host,
+        descriptor: &TxDescriptor,
+        peer: Option<&Peer>,
+    ) -> Result<(), Status> {
+        let body = (self.tx).span(size_of::<TxDescriptor>(), descriptor.body_size());
+        let posted = ses.post_transmit(now, host, self.id, (descriptor, &body), peer);
+        self.tx.free(descriptor.units());
+        posted
     }
 
     #[inline(never)]
@@ -187,7 +150,7 @@ impl EndpointRings {
         mut posted: u32,
     ) -> Result<(), Status> {
         while posted > 0 && ses.can_receive(self.id) {
-            let descriptor: RxDescriptor = self.rx.descriptor();
+            let descriptor: RxDescriptor = self.rx.descriptor(0);
             let mut segments = [Segment::default(); MAX_SEGMENTS];
             let segments = segments
                 .get_mut(..descriptor.segments.into())
@@ -195,8 +158,8 @@ impl EndpointRings {
             posted = posted
                 .checked_sub(descriptor.units())
                 .ok_or(Status::BAD_DOORBELL)?;
-            self.rx
-                .copy(size_of::<RxDescriptor>(), segments.as_mut_bytes());
+            let body = (self.rx).span(size_of::<RxDescriptor>(), descriptor.body_size());
+            body.copy_to(segments.as_mut_bytes());
             self.rx.free(descriptor.units());
             let directed = descriptor.flags.contains(RxFlags::DIRECTED);
             let peer = if directed {
@@ -216,24 +179,17 @@ impl EndpointRings {
         ses: &mut Ses,
         host: &mut impl Host,
         av: &AddressVector,
-        (mut posted, body): (u32, &mut [u8; MAX_INLINE]),
+        mut posted: u32,
         fetched: &mut Fetched,
     ) -> Result<(), Status> {
         while posted > 0 && ses.can_transmit(self.id) {
-            let descriptor: TxDescriptor = self.tx.descriptor();
-            let body = body_of(&descriptor, body)?;
+            let descriptor: TxDescriptor = self.tx.descriptor(0);
+            check_body(&descriptor)?;
             posted = posted
                 .checked_sub(descriptor.units())
                 .ok_or(Status::BAD_DOORBELL)?;
-            self.tx.copy(size_of::<TxDescriptor>(), body);
-            self.tx.free(descriptor.units());
-            ses.post_transmit(
-                now,
-                host,
-                self.id,
-                (&descriptor, body),
-                av.peer(descriptor.peer).as_ref(),
-            )?;
+            let peer = av.peer(descriptor.peer);
+            self.fetch_transmit(now, ses, host, &descriptor, peer.as_ref())?;
             fetched.count += 1;
             fetched.bytes += u64::from(descriptor.length);
         }

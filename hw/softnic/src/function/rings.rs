@@ -10,7 +10,7 @@ use uet_regmap::completion::{self, Completion};
 use uet_regmap::ids::{Doorbell, Vector};
 use uet_regmap::ring::{self, CounterValues, MAX_ENTRIES, MIN_UNITS, RingHeader, RingSpec, UNIT};
 use uet_regmap::status::Status;
-use uet_ses::{PauseChange, Peer};
+use uet_ses::{Body, PauseChange, Peer};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Host;
@@ -100,38 +100,25 @@ impl WorkRing {
             .ok_or(Status::BAD_DOORBELL)
     }
 
-    /// Copies out the next descriptor's bytes from `offset` on, which must fit the ring.
+    /// Some bytes, counted from the start of the next descriptor. They must fit the ring.
     #[inline(always)]
-    pub fn copy(&self, offset: usize, into: &mut [u8]) {
-        match self.locate(offset, into.len()) {
-            Some((window, bytes)) => window.copy_out(bytes.start, into),
-            None => self.copy_wrapped(offset, into),
+    pub fn span(&self, offset: usize, len: usize) -> Span<'_> {
+        const FIRST: usize = size_of::<RingHeader>();
+        let size = self.units as usize * UNIT;
+        let start = (self.fetched as usize * UNIT + offset) & (size - 1);
+        let before_end = len.min(size - start);
+        Span {
+            window: &self.window,
+            head: FIRST + start..FIRST + start + before_end,
+            wrapped: FIRST..FIRST + len - before_end,
         }
     }
 
-    #[cold]
-    fn copy_wrapped(&self, offset: usize, into: &mut [u8]) {
-        let size = self.units as usize * UNIT;
-        let start = (self.fetched as usize * UNIT + offset) & (size - 1);
-        let (before_end, wrapped) = into.split_at_mut(size - start);
-        self.window
-            .copy_out(size_of::<RingHeader>() + start, before_end);
-        self.window.copy_out(size_of::<RingHeader>(), wrapped);
-    }
-
-    /// Where `len` of the next descriptor's bytes from `offset` on lie, unless they wrap.
-    #[inline]
-    pub fn locate(&self, offset: usize, len: usize) -> Option<(&Window, Range<usize>)> {
-        let size = self.units as usize * UNIT;
-        let start = (self.fetched as usize * UNIT + offset) & (size - 1);
-        let first = size_of::<RingHeader>() + start;
-        (start + len <= size).then_some((&self.window, first..first + len))
-    }
-
+    /// The descriptor that starts `offset` bytes after the next one does.
     #[inline(always)]
-    pub fn descriptor<T: FromBytes + IntoBytes>(&self) -> T {
+    pub fn descriptor<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
         let mut descriptor = T::new_zeroed();
-        self.copy(0, descriptor.as_mut_bytes());
+        (self.span(offset, size_of::<T>())).copy_to(descriptor.as_mut_bytes());
         // The checks that follow must see the copy, not the ring.
         std::sync::atomic::compiler_fence(Ordering::SeqCst);
         descriptor
@@ -143,6 +130,48 @@ impl WorkRing {
         self.window
             .word(offset_of!(RingHeader, fetched))
             .store(self.fetched, Ordering::Release);
+    }
+}
+
+/// Bytes of a work ring, which may wrap around its end.
+pub(crate) struct Span<'a> {
+    window: &'a Window,
+    head: Range<usize>,
+    wrapped: Range<usize>,
+}
+
+impl Span<'_> {
+    /// The address and length of each piece, for the kernel to read.
+    pub fn pieces(self) -> impl Iterator<Item = (usize, usize)> {
+        let pieces = [self.head, self.wrapped].into_iter();
+        (pieces.filter(|bytes| !bytes.is_empty()))
+            .map(|bytes| (self.window.address_of(bytes.clone()), bytes.len()))
+    }
+
+    #[cold]
+    fn copy_wrapped(&self, into: &mut [u8]) {
+        let (head, wrapped) = into.split_at_mut(self.head.len());
+        self.window.copy_out(self.head.start, head);
+        self.window.copy_out(self.wrapped.start, wrapped);
+    }
+}
+
+impl Body for Span<'_> {
+    #[inline(always)]
+    fn copy_to(&self, into: &mut [u8]) {
+        if self.wrapped.is_empty() {
+            self.window.copy_out(self.head.start, into);
+        } else {
+            self.copy_wrapped(into);
+        }
+    }
+
+    #[inline(always)]
+    fn append_to(&self, into: &mut Vec<u8>) {
+        self.window.append_to(self.head.clone(), into);
+        if !self.wrapped.is_empty() {
+            self.window.append_to(self.wrapped.clone(), into);
+        }
     }
 }
 

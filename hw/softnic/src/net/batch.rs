@@ -14,11 +14,9 @@ use uet_wire::pds::{Flags, PacketType, Prologue};
 use uet_wire::split;
 
 use super::Network;
-use super::send::{Run, part};
+use super::send::{MAX_PACKETS, Run, part};
 use crate::function::Hosts;
 
-/// Older kernels take no more segments than this.
-const MAX_PACKETS: usize = 64;
 /// The largest UDP payload over IPv4.
 const MAX_BYTES: usize = 65_507;
 /// Enough of a packet to hold its PDS header.

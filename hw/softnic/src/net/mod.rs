@@ -5,7 +5,6 @@ mod batch;
 mod capture;
 mod carrier;
 mod favourites;
-mod head_start;
 mod send;
 mod socket;
 
@@ -19,6 +18,7 @@ pub(crate) use capture::Capture;
 use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
+pub(crate) use send::{MAX_PACKETS, Run, part};
 use slab::Slab;
 pub(crate) use socket::{Received, Socket};
 use uet_pds::{Entropy, Instant, PortId};

@@ -8,11 +8,13 @@ use uet_pds::{Entropy, Path};
 use super::Network;
 use super::address::RawAddress;
 
+/// Older kernels take no more segments than this.
+pub(crate) const MAX_PACKETS: usize = 64;
 /// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
 const SEND_ATTEMPTS: usize = 4;
 
 /// The packets of one send: of one size, but for a shorter last one.
-pub(super) struct Run {
+pub(crate) struct Run {
     pub path: Path,
     pub entropy: Entropy,
     /// The peer learns nothing from the source port.
@@ -23,7 +25,7 @@ pub(super) struct Run {
 }
 
 #[inline]
-pub(super) fn part(address: usize, len: usize) -> iovec {
+pub(crate) fn part(address: usize, len: usize) -> iovec {
     iovec {
         iov_base: std::ptr::with_exposed_provenance_mut(address),
         iov_len: len,
@@ -49,7 +51,7 @@ fn may_be_about_another_packet(error: &io::Error) -> bool {
 
 impl Network {
     #[inline(always)]
-    pub(super) fn send(&mut self, run: &Run, parts: &[iovec]) -> io::Result<()> {
+    pub(crate) fn send(&mut self, run: &Run, parts: &[iovec]) -> io::Result<()> {
         let (peer, link) = (&run.path.remote, &self.link);
         let port = self.ports.get_mut(run.path.local.0.into());
         let port = port.ok_or(io::ErrorKind::NotConnected)?;

@@ -1,6 +1,7 @@
 //! The NIC as a whole, and one turn of its work.
 
 mod ingress;
+mod posts;
 mod publish;
 mod screen;
 mod tenants;
@@ -11,10 +12,10 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use ingress::Ingress;
+use posts::Posts;
 use screen::Screen;
 use slab::Slab;
 use uet_pds::{AckPolicy, Cause, Instant, PortId};
-use uet_regmap::descriptor::MAX_INLINE;
 use uet_ses::Ses;
 
 use crate::function::{Fetched, Function, Hosts, Machinery, Surroundings};
@@ -28,12 +29,6 @@ use crate::{Config, FunctionConfig, FunctionId, Host, Protection, Watch, clock};
 /// Bursts between two looks at the sockets, and such rounds in one turn.
 const BURSTS_PER_ROUND: usize = 4;
 const ROUNDS_PER_TURN: usize = 8;
-/// A run of posts leaves once it is this long, or this large.
-const MAX_HELD_POSTS: u32 = 64;
-const MAX_HELD_BYTES: u64 = 48 * 1024;
-/// In a run of posts of up to this many bytes, the ring is fetched once for every so many.
-const SMALL_POST: u64 = 1024;
-const POSTS_PER_LOOK: u32 = 8;
 /// How often the entropy sockets, the error queues and the statistics get attention.
 const CHORE_INTERVAL: Duration = Duration::from_millis(4);
 
@@ -54,15 +49,6 @@ pub enum Turn {
     Idle,
 }
 
-/// The transmit descriptors since the last poll.
-#[derive(Default)]
-struct Posts {
-    /// The first has left.
-    started: bool,
-    held: Fetched,
-    patience: Patience,
-}
-
 pub struct Nic {
     ses: Ses,
     network: Network,
@@ -74,8 +60,6 @@ pub struct Nic {
     batch: Batch,
     /// Only if packets carry the CRC trailer, or some have carried an accelerator's memory.
     sealer: Option<Box<Sealer>>,
-    /// Working space for a descriptor's body.
-    body: Box<[u8; MAX_INLINE]>,
     posts: Posts,
     ack_patience: Patience,
     next_chores: Instant,
@@ -113,7 +97,6 @@ impl Nic {
             functions: Slab::new(),
             ingress: Ingress::new(landing),
             batch: Batch::default(),
-            body: Box::new([0; MAX_INLINE]),
             posts: Posts::default(),
             ack_patience: Patience::default(),
             next_chores: Instant::default(),
@@ -209,61 +192,10 @@ impl Nic {
         self.take_turn(turn)
     }
 
-    /// [`Turn::Transmit`]. A lone inline send leaves before the NIC has made a record of it.
-    #[inline(always)]
-    pub fn post(&mut self) {
-        if !self.posts.started && self.sealer.is_none() && self.send_ahead() {
-            self.posts.started = true;
-        } else {
-            self.run(Turn::Transmit);
-        }
-    }
-
-    #[inline(always)]
-    fn send_ahead(&mut self) -> bool {
-        let mut functions = self.functions.iter_mut();
-        let Some(context) = functions.next().and_then(|(_, only)| only.running().next()) else {
-            return false;
-        };
-        let mut world = Surroundings {
-            hosts: &self.hosts,
-            network: &mut self.network,
-        };
-        let now = clock::now();
-        match context.send_ahead(now, &mut self.ses, &mut world, &mut self.body) {
-            Ok(false) => return false,
-            Ok(true) => {}
-            Err(status) => {
-                context.fault = Some(status);
-                self.stop_faulty(now);
-            }
-        }
-        self.finish_post(now);
-        true
-    }
-
-    /// Other rings may have posts too, and a counter may have released more.
-    fn finish_post(&mut self, now: Instant) {
-        self.fetch(now, false);
-        self.send_all(now, AckPolicy::Send);
-        self.publish(now);
-    }
-
     /// [`Turn::Poll`], compiled into its caller.
     #[inline(always)]
     pub fn poll(&mut self) -> bool {
         self.take_turn(Turn::Poll)
-    }
-
-    /// How many more transmit posts can wait in their ring, as part of a run that is being held.
-    #[inline]
-    pub fn slack(&self) -> u32 {
-        let Fetched { count, bytes } = self.posts.held;
-        if count > 0 && bytes <= u64::from(count) * SMALL_POST {
-            POSTS_PER_LOOK - 1
-        } else {
-            0
-        }
     }
 
     /// Whether a sender may be waiting for the next receive that is posted.
@@ -276,6 +208,9 @@ impl Nic {
     fn take_turn(&mut self, turn: Turn) -> bool {
         let mut now = clock::now();
         let traffic = self.network.sent.batches + self.network.received.batches;
+        if self.posts.are_in_ring() && self.send_ahead(now) {
+            now = clock::now();
+        }
         let mut worked = false;
         if matches!(turn, Turn::Control | Turn::Serve | Turn::Idle) {
             worked |= self.serve_control(now);
@@ -283,11 +218,11 @@ impl Nic {
         // Receives can wait until packets are read, which keeps them off a reply's path.
         let fetched = self.fetch(now, turn != Turn::Transmit);
         match turn {
-            Turn::Transmit if self.holds_post(now, fetched) => {}
-            Turn::Receive if self.posts.held.count > 0 || !self.ses.has_output() => {}
+            Turn::Transmit if self.posts.hold_fetched(now, fetched) => {}
+            Turn::Receive if self.posts.are_held() || !self.ses.has_output() => {}
             Turn::Transmit | Turn::Receive | Turn::Control => self.send_all(now, AckPolicy::Send),
             Turn::Poll | Turn::Serve | Turn::Idle => {
-                self.posts.started = false;
+                self.posts.end_run();
                 self.transmit(now, AckPolicy::Send);
                 worked |= self.exchange(&mut now, turn);
             }
@@ -329,17 +264,6 @@ impl Nic {
         completed
     }
 
-    /// A lone post leaves at once. Those that follow it before the next poll wait for each other.
-    fn holds_post(&mut self, now: Instant, fetched: Fetched) -> bool {
-        let posts = &mut self.posts;
-        posts.held.count += fetched.count;
-        posts.held.bytes += fetched.bytes;
-        std::mem::replace(&mut posts.started, true)
-            && posts.held.count < MAX_HELD_POSTS
-            && posts.held.bytes < MAX_HELD_BYTES
-            && posts.patience.hold(now)
-    }
-
     fn serve_control(&mut self, now: Instant) -> bool {
         let mut served = false;
         for slot in 0..self.functions.capacity() {
@@ -371,9 +295,8 @@ impl Nic {
         };
         for (_, function) in &mut self.functions {
             for context in function.running() {
-                let (ses, body) = (&mut self.ses, &mut self.body);
                 if let Err(status) =
-                    context.fetch((now, receives), ses, &mut world, body, &mut fetched)
+                    context.fetch((now, receives), &mut self.ses, &mut world, &mut fetched)
                 {
                     (context.fault, faulty) = (Some(status), true);
                 }
@@ -417,8 +340,7 @@ impl Nic {
 
     #[inline(always)]
     fn transmit(&mut self, now: Instant, acks: AckPolicy) {
-        self.posts.held = Fetched::default();
-        self.posts.patience.release(now);
+        self.posts.release(now);
         if acks != AckPolicy::Hold {
             self.ack_patience.release(now);
         }

@@ -95,17 +95,18 @@ impl World {
             flags.set(TxFlags::INJECT_COMPLETE, early);
         }
         let trigger = self.draw_trigger(from);
-        self.post_transfer(
-            from,
-            to,
-            TxDescriptor {
-                opcode,
-                flags,
-                length: length as u32,
-                trigger,
-                ..Default::default()
-            },
-        );
+        let descriptor = TxDescriptor {
+            opcode,
+            flags,
+            length: length as u32,
+            trigger,
+            ..Default::default()
+        };
+        let may_run = is_send && flags.contains(TxFlags::INLINE);
+        match pick(&mut self.rng, &[0, 0, 0, 1, 1, 3]) {
+            count @ 1.. if may_run => self.post_ahead(from, to, descriptor, count),
+            _ => self.post_transfer(from, to, descriptor),
+        }
     }
 
     /// Posts more short transfers to one peer than its window holds.
@@ -138,8 +139,31 @@ impl World {
         }
     }
 
-    /// Fills in the rest of a descriptor, records it and posts it.
-    pub(super) fn post_transfer(&mut self, from: usize, to: usize, mut descriptor: TxDescriptor) {
+    pub(super) fn post_transfer(&mut self, from: usize, to: usize, descriptor: TxDescriptor) {
+        let (descriptor, body) = self.record(from, to, descriptor);
+        (self.nodes[from].nic).post(self.now, &mut self.memory, to, &descriptor, &body);
+    }
+
+    /// Posts `count` sends that are alike, with a head start if they can have one.
+    fn post_ahead(&mut self, from: usize, to: usize, descriptor: TxDescriptor, count: usize) {
+        let (sends, bodies): (Vec<_>, Vec<_>) = (0..count)
+            .map(|_| self.record(from, to, descriptor))
+            .unzip();
+        let nic = &mut self.nodes[from].nic;
+        let packets = nic.post_ahead(self.now, &mut self.memory, to, &sends, &bodies);
+        if !packets.is_empty() {
+            self.head_starts += count as u64;
+            self.send(from, packets);
+        }
+    }
+
+    /// Fills in the rest of a descriptor, makes its body, and enters it in the ledger.
+    fn record(
+        &mut self,
+        from: usize,
+        to: usize,
+        mut descriptor: TxDescriptor,
+    ) -> (TxDescriptor, Vec<u8>) {
         let (number, opcode) = (self.ledger.transfers.len(), descriptor.opcode);
         let mut transfer = Transfer {
             opcode,
@@ -167,13 +191,7 @@ impl World {
         }
         let body = self.prepare_body(number, &mut transfer, &mut descriptor);
         self.ledger.transfers.push(transfer);
-        let nic = &mut self.nodes[from].nic;
-        if self.rng.bool() {
-            return nic.post(self.now, &mut self.memory, to, &descriptor, &body);
-        }
-        let packets = nic.post_ahead(self.now, &mut self.memory, to, &descriptor, &body);
-        self.head_starts += u64::from(!packets.is_empty());
-        self.send(from, packets);
+        (descriptor, body)
     }
 
     /// Each access has a region of its own, so that every touch can be blamed on one transfer.
