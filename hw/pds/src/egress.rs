@@ -209,14 +209,15 @@ impl Pdc {
         let (mut packets, mut bytes, mut resends, mut last) = (0, 0, 0, None);
         let burst = self.sender.burst_size(config.fabric.burst);
         while self.sender.can_send()
-            && let Some((psn, packet)) = self.sender.send(now, entropy, |h| source.is_abandoned(h))
+            && let Some(psn) = self.sender.send(now, entropy, |h| source.is_abandoned(h))
         {
             let mut flags = Flags::empty();
+            flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(psn));
+            let packet = self.sender.packet(psn);
             flags.set(Flags::RETX, packet.is_resent());
-            flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(&packet));
             let header = self.request_header(psn, packet.next_header, flags);
             if packet.payload > self.sender.mtu.payload_size(now) {
-                self.send_in_pieces(header, &packet, entropy, source, sink);
+                self.send_in_pieces(header, packet, entropy, source, sink);
             } else {
                 sink.begin(&self.path, entropy);
                 sink.put(header.as_bytes());

@@ -35,7 +35,7 @@ impl Runway {
     #[inline]
     pub fn header(&self, packet: u32) -> Request {
         let mut header = self.first;
-        header.psn += packet;
+        header.psn = (header.psn() + packet).0.into();
         header.clear_psn_offset -= packet as i16;
         if self.requests_ack && packet + 1 == self.packets {
             header.prologue = header.prologue.with(Flags::ACK_REQUEST);
@@ -81,8 +81,8 @@ impl Pds {
         // Other bytes under these PSNs would be a silent corruption.
         assert_eq!(sender.next_psn(), runway.first.psn());
         let sent = (0..runway.packets).map(|_| sender.send(now, runway.entropy, |_| false));
-        let (last, packet) = sent.last().flatten().expect("the message is queued");
-        assert!(packet.chunk.last);
+        let last = sent.last().flatten().expect("the messages are queued");
+        assert!(sender.packet(last).chunk.last);
         sender.end_burst(last);
         if runway.requests_ack {
             sender.note_ack_request();

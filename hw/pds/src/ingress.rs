@@ -351,8 +351,8 @@ impl Pds {
         receiver.advance();
         match verdict {
             Verdict::Guaranteed(response) => self.amend(now, handle, psn, response),
-            Verdict::Default(response) if receiver.ack.psn == psn => {
-                receiver.ack.response = response
+            Verdict::Default(Some(response)) if receiver.ack.psn == psn => {
+                receiver.ack.response = Some(response)
             }
             _ => {}
         }

@@ -184,7 +184,7 @@ impl<L: Link> PacketSource<L> for Contents<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, chunk: Chunk, part: Range<u32>, link: &mut L) {
         match chunk.handle.into() {
             Owner::Op(key) => self.initiator.write(key, chunk, part, link),

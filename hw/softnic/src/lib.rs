@@ -16,6 +16,7 @@ mod net;
 mod nic;
 mod options;
 mod patience;
+mod prefetch;
 mod protection;
 pub mod shared_memory;
 mod watch;

@@ -253,7 +253,7 @@ impl Sender {
         now: Instant,
         entropy: Entropy,
         is_abandoned: impl Fn(Handle) -> bool,
-    ) -> Option<(Psn, Packet)> {
+    ) -> Option<Psn> {
         let position = if self.lost > 0 {
             self.take_lost()?
         } else {
@@ -267,9 +267,14 @@ impl Sender {
         (packet.serial, packet.sent_at, packet.ends_burst) = (self.serial, now, false);
         self.in_flight_bytes += packet.nominal_size();
         self.unrequested_bytes += packet.nominal_size();
-        let packet = *packet;
         self.window_filled = self.is_window_full(0);
-        Some((self.base + position as u32, packet))
+        Some(self.base + position as u32)
+    }
+
+    /// A packet that is not yet acknowledged.
+    #[inline(always)]
+    pub fn packet(&self, psn: Psn) -> &Packet {
+        &self.packets[(psn - self.base) as usize]
     }
 
     /// Notes the last packet of a burst, whose arrival vouches for the route.
@@ -280,7 +285,9 @@ impl Sender {
     }
 
     /// Whether the packet just taken should ask for an ACK.
-    pub fn requests_ack(&mut self, packet: &Packet) -> bool {
+    #[inline(always)]
+    pub fn requests_ack(&mut self, psn: Psn) -> bool {
+        let packet = self.packet(psn);
         // Where every burst fills the window, an answer for each quarter of it keeps it open.
         let is_routine = self.window_filled
             && self.sends_bursts

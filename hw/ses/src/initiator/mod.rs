@@ -347,7 +347,7 @@ impl Initiator {
         self.ops[key].is_abandoned()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, key: OpKey, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
         self.ops[key].write(chunk, part, link);
     }

@@ -160,7 +160,14 @@ impl Target {
     ) -> Verdict {
         let known = match request.is_whole() {
             true => None,
-            false if self.take_middle(env, request, position, batch) => return request.accepted(),
+            false if self.take_middle(env, request, position, batch) => {
+                // An ACK carries only the response to the newest packet.
+                let is_newest = request.payload.as_ptr_range().end == batch.as_ptr_range().end;
+                return match is_newest {
+                    true => request.accepted(),
+                    false => Verdict::Default(None),
+                };
+            }
             false => (self.inbound.get(&(position.pdc, request.message_id()))).copied(),
         };
         let inbound = match known {

@@ -16,9 +16,12 @@ use uet_wire::split;
 use super::Network;
 use super::send::{MAX_PACKETS, Run, part};
 use crate::function::Hosts;
+use crate::prefetch::prefetch;
 
 /// The largest UDP payload over IPv4.
 const MAX_BYTES: usize = 65_507;
+/// As much of a payload as arrives from memory while the next packet is being made.
+const PREFETCHED: usize = 1024;
 /// Enough of a packet to hold its PDS header.
 const QUOTE: usize = 32;
 
@@ -251,15 +254,14 @@ impl PacketSink for Transmitter<'_> {
         let rides = entropy == Entropy::ANY;
         let is_shared = |run: &Run| (rides || run.entropy == entropy) && run.path == *path;
         let first_byte = self.batch.arena.len();
-        self.packet = Draft {
-            route: (!self.run.as_ref().is_some_and(is_shared)).then_some((*path, entropy)),
-            rides,
-            first_piece: self.batch.pieces.len(),
-            first_byte,
-            pieced: first_byte,
-            pointed: 0,
-            faulted: false,
-        };
+        let packet = &mut self.packet;
+        packet.route = None;
+        if !self.run.as_ref().is_some_and(is_shared) {
+            packet.route = Some((*path, entropy));
+        }
+        (packet.rides, packet.faulted) = (rides, false);
+        (packet.first_piece, packet.pointed) = (self.batch.pieces.len(), 0);
+        (packet.first_byte, packet.pieced) = (first_byte, first_byte);
     }
 
     #[inline(always)]
@@ -286,9 +288,10 @@ impl PacketSink for Transmitter<'_> {
 }
 
 impl uet_ses::Link for Transmitter<'_> {
-    #[inline]
+    #[inline(always)]
     fn put_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame) {
         if let Some(address) = self.hosts.local_address(owner, at) {
+            prefetch(address, (at.length as usize).min(PREFETCHED));
             self.close_piece();
             self.batch.pieces.push(Piece::Memory {
                 address,
