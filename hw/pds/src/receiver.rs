@@ -12,8 +12,8 @@ use crate::{Fabric, GuaranteedResponse, Instant, WINDOW};
 
 /// After this many packets an ACK goes out at the next opportunity.
 const ACK_PACKETS: u32 = 256;
-/// A packet that opens or fills a gap is acknowledged at once, and so are this many after it,
-/// which is what the sender needs to prove a loss.
+/// A packet that opens a gap counts as asking for an ACK, and so do this many after it, which is
+/// what the sender needs to prove a loss. One that fills a gap does too.
 const ACKS_AFTER_DISORDER: u8 = 3;
 /// What congestion control adds to a packet's UDP payload: the UDP header and 40 bytes.
 pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
@@ -138,7 +138,7 @@ pub(crate) struct Receiver {
     pub ack: PendingAck,
     /// It is in the list of PDCs that may have a delayed ACK.
     pub listed: bool,
-    /// Packets that are still to be acknowledged at once.
+    /// Packets that are still to count as asking for an ACK.
     prompt_acks: u8,
     /// The last ACK pushed the sender back.
     pushing: bool,
@@ -218,9 +218,10 @@ impl Receiver {
             let (word, mask) = bit(psn);
             self.arrived[word] |= mask;
         }
-        self.prompt_acks = match psn == self.end {
-            true => self.prompt_acks.saturating_sub(1),
-            false => ACKS_AFTER_DISORDER + 1,
+        self.prompt_acks = match psn - self.end {
+            0 => self.prompt_acks.saturating_sub(1),
+            1.. => ACKS_AFTER_DISORDER + 1,
+            _ => self.prompt_acks.max(1),
         };
         self.end = self.end.later(psn + 1);
         self.received_bytes += size as u64 + u64::from(NOMINAL_OVERHEAD);
@@ -334,9 +335,9 @@ impl Receiver {
         // Leaving when the delay is up could hold up a message that comes just then.
         let aging = ack.urgency == Urgency::Delayed && ack.due_at <= now + fabric.ack_delay / 4;
         let is_plenty = ack.packets >= ACK_PACKETS || ack.bytes > fabric.ack_bytes;
-        if marked || self.prompt_acks > 0 || flags.intersects(Flags::RETX | Flags::SYN) {
+        if marked || flags.intersects(Flags::RETX | Flags::SYN) {
             Urgency::Now
-        } else if flags.contains(Flags::ACK_REQUEST) {
+        } else if flags.contains(Flags::ACK_REQUEST) || self.prompt_acks > 0 {
             Urgency::Requested
         } else if is_plenty || aging {
             Urgency::Soon

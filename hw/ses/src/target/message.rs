@@ -106,7 +106,7 @@ impl Message {
     }
 
     /// Takes one packet's payload.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(
         &mut self,
         host: &mut impl Host,

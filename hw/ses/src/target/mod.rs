@@ -190,7 +190,7 @@ impl Target {
 
     /// The short way for most packets of a long transfer, which change nothing of its state but
     /// the bytes that remain. Says whether this was one.
-    #[inline(never)]
+    #[inline(always)]
     fn take_middle(
         &mut self,
         env: &mut Env<'_, impl Host>,

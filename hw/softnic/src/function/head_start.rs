@@ -157,7 +157,7 @@ impl Packets {
             self.bytes.extend_from_slice(headers.as_bytes());
             self.parts.push(part(address, HEADERS));
             let payload = ring.span(payload_offset(start, send) + bytes.start, bytes.len());
-            (self.parts).extend(payload.pieces().map(|(address, len)| part(address, len)));
+            payload.for_each_piece(|address, len| self.parts.push(part(address, len)));
         });
     }
 }

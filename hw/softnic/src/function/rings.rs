@@ -141,11 +141,16 @@ pub(crate) struct Span<'a> {
 }
 
 impl Span<'_> {
-    /// The address and length of each piece, for the kernel to read.
-    pub fn pieces(self) -> impl Iterator<Item = (usize, usize)> {
-        let pieces = [self.head, self.wrapped].into_iter();
-        (pieces.filter(|bytes| !bytes.is_empty()))
-            .map(|bytes| (self.window.address_of(bytes.clone()), bytes.len()))
+    /// Shows `visit` the address and length of each piece, for the kernel to read.
+    #[inline]
+    pub fn for_each_piece(&self, mut visit: impl FnMut(usize, usize)) {
+        visit(self.window.address_of(self.head.clone()), self.head.len());
+        if !self.wrapped.is_empty() {
+            visit(
+                self.window.address_of(self.wrapped.clone()),
+                self.wrapped.len(),
+            );
+        }
     }
 
     #[cold]
