@@ -5,6 +5,7 @@ mod completions;
 mod counters;
 mod datagrams;
 mod huge;
+mod injects;
 mod matching;
 mod messages;
 mod multi_recv;
@@ -15,6 +16,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
     let topics = [
         huge::tests(),
         messages::tests(),
+        injects::tests(),
         matching::tests(),
         multi_recv::tests(),
         rma::tests(),

@@ -62,6 +62,7 @@ impl Driver {
             default_job: memory.job,
             // Small enough to be reached.
             limits: Limits {
+                eager_size: 32_768,
                 pdcs: 64,
                 endpoints: 4,
                 cqs: 4,
