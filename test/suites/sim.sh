@@ -6,7 +6,12 @@ source "$(dirname "$0")/../lib.sh"
 build_test_tools
 SIM=$TARGET/debug/uet-sim
 
-check "2,000 runs under random faults keep every promise" within 600 "$SIM" faults --runs 2000
+faults() {
+    within 600 "$SIM" faults --runs 2000 | tee totals
+    expect '[(][1-9][0-9]* deferred, [1-9][0-9]* with a head start' totals
+}
+
+check "2,000 runs under random faults keep every promise" faults
 # Those with 1,024 hosts take too long here.
 check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots . one-flow both-ways \
     incast-15 incast-127 joined permutation-16 slow-link dead-link incast-dropping incast-no-ecn

@@ -16,6 +16,7 @@ pub struct Runway {
     pub payload_size: u16,
     /// Of all the messages.
     pub packets: u32,
+    /// There are several, so more may follow and routes are worth changing.
     is_stream: bool,
     first: Request,
     requests_ack: bool,
@@ -80,8 +81,11 @@ impl Pds {
         let sender = &mut pdc.sender;
         // Other bytes under these PSNs would be a silent corruption.
         assert_eq!(sender.next_psn(), runway.first.psn());
-        let sent = (0..runway.packets).map(|_| sender.send(now, runway.entropy, |_| false));
-        let last = sent.last().flatten().expect("the messages are queued");
+        for _ in 0..runway.packets {
+            let psn = sender.send(now, runway.entropy, |_| false);
+            assert!(psn.is_some(), "the messages are queued");
+        }
+        let last = sender.next_psn().previous();
         assert!(sender.packet(last).chunk.last);
         sender.end_burst(last);
         if runway.requests_ack {

@@ -31,7 +31,7 @@ pub(crate) enum Urgency {
     Delayed,
     /// With or just after the application's reply, if it has one.
     Soon,
-    /// The same, but not after: the sender may be waiting for it.
+    /// As `Soon`, but the sender may be waiting, so no reply gets a head start on it.
     Requested,
     Now,
 }

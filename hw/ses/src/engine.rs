@@ -127,17 +127,21 @@ impl Ses {
     /// Carries out what the last event left to do, and whatever that leads to.
     #[inline]
     pub(crate) fn settle(&mut self, now: Instant, host: &mut impl Host) {
-        let is_unsettled = self.has_chores()
-            || !self.target.restart_requests.is_empty()
-            || !self.initiator.restart_outcomes.is_empty()
-            || self.target.replies.has_queued();
-        if is_unsettled {
+        if self.is_unsettled() {
             self.work_off(now, host);
         }
         let waiting = self.initiator.deferrable_sends() + self.target.deferred_messages();
         if waiting > 0 && self.next_sweep == Instant::NEVER {
             self.plan_sweep(now, waiting as u32);
         }
+    }
+
+    #[inline]
+    fn is_unsettled(&self) -> bool {
+        self.has_chores()
+            || !self.target.restart_requests.is_empty()
+            || !self.initiator.restart_outcomes.is_empty()
+            || self.target.replies.has_queued()
     }
 
     #[cold]
@@ -244,7 +248,7 @@ impl Ses {
         sends: &'a [TxDescriptor],
         peer: &Peer,
     ) -> Option<HeadStart<'a>> {
-        if self.has_chores() {
+        if self.is_unsettled() {
             return None;
         }
         let endpoint = (id, &self.objects.endpoints[id]);

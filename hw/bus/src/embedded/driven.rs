@@ -182,6 +182,10 @@ impl Driven {
             slack if slack > 0 && self.is_watched() => {
                 self.slack.store(slack - 1, Ordering::Relaxed)
             }
+            // A post that is left in its ring could not wake a waiter with its completion.
+            _ if self.waiters.load(Ordering::Relaxed) > 0 => {
+                self.post(|nic| _ = nic.run(Turn::Transmit))
+            }
             _ => self.post(Nic::post),
         }
     }

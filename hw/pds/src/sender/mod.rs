@@ -184,8 +184,8 @@ impl Sender {
             || self.in_flight_bytes > 2 * u32::from(self.mtu.route)
     }
 
-    /// The bytes for the next burst. The last two of all that waits share theirs, so that the
-    /// target can work on one while the other is being sent.
+    /// The bytes for the next burst. A last message of 1 to 1.5 bursts is split 2:1, so that the
+    /// target can work on the first part while the second is being sent.
     pub fn burst_size(&self, most: u32) -> u32 {
         match self.queue.front().filter(|_| self.queue.len() == 1) {
             Some(only) if only.has_payload && (most..most + most / 2).contains(&only.length) => {

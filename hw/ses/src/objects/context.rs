@@ -77,9 +77,10 @@ pub(crate) struct UnexpectedBudget {
 }
 
 impl UnexpectedBudget {
-    /// Whether payloads may be kept that could stay with their senders. The rest is for headers.
-    pub fn is_roomy(&self, limit: usize) -> bool {
-        self.bytes <= limit / 2
+    /// Whether to keep a payload that could stay with its sender. If so, it will be admitted.
+    /// The rest of the room is for headers.
+    pub fn is_roomy(&self, limit: usize, cost: usize) -> bool {
+        self.bytes <= limit / 2 && cost <= limit / 4
     }
 
     pub fn admit(&mut self, limit: usize, sender: u64, cost: usize, overtaken: bool) -> bool {

@@ -139,6 +139,11 @@ impl Message {
     }
 }
 
+/// The room that an unexpected message takes, if `kept` of its bytes are buffered.
+fn cost_of(kept: usize) -> usize {
+    MESSAGE_COST + Buffers::capacity(kept)
+}
+
 /// The endpoint that takes a send.
 #[inline(always)]
 fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, ReturnCode> {
@@ -240,7 +245,10 @@ impl Target {
         let context = &objects.contexts[objects.endpoints[message.endpoint].context];
         let may_buffer = message.length <= context.limits.eager_size
             && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
-            && context.unexpected.is_roomy(context.limits.unexpected_bytes);
+            && context.unexpected.is_roomy(
+                context.limits.unexpected_bytes,
+                cost_of(message.length as usize),
+            );
         let tokens = tokens.filter(|_| !may_buffer);
         let clashes = tokens.is_some_and(|tokens| {
             self.deferred
@@ -251,7 +259,7 @@ impl Target {
         } else {
             message.length as usize
         };
-        let cost = MESSAGE_COST + Buffers::capacity(kept);
+        let cost = cost_of(kept);
         let endpoint = &mut objects.endpoints[message.endpoint];
         let context = &mut objects.contexts[endpoint.context];
         if lacks_data

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use super::context::{Context, Fetched, av_slot, check_body};
 use super::hosts::Surroundings;
 use super::rings::WorkRing;
-use crate::net::{MAX_PACKETS, Network, Run, part};
+use crate::net::{MAX_PACKETS, Network, Run, is_refusal, part};
 
 const HEADERS: usize = size_of::<Headers>();
 /// Up to this size, copying a payload costs less than having the kernel gather it.
@@ -47,14 +47,27 @@ impl Context {
         })
     }
 
-    /// What waits in that ring, if it starts with an inline payload and all are taken to be alike.
-    pub fn inline_posts(&self) -> Option<Fetched> {
+    #[inline(always)]
+    pub fn has_posts(&self) -> bool {
+        self.first_poster().is_some()
+    }
+
+    /// What waits to be sent, if it is inline payloads of one length in one ring. The first
+    /// `known` have been seen to be so.
+    pub fn inline_posts(&self, known: u32) -> Option<Fetched> {
         let (index, posted) = self.first_poster()?;
-        let first: TxDescriptor = self.endpoints[index].tx.descriptor(0);
-        let is_inline = first.flags.contains(TxFlags::INLINE) && check_body(&first).is_ok();
-        let count = is_inline.then(|| posted.div_ceil(first.units()))?;
+        let (rings, others) = self.endpoints[index..].split_first()?;
+        let first: TxDescriptor = rings.tx.descriptor(0);
+        check_body(&first).ok()?;
+        let (units, count) = (first.units(), posted / first.units());
+        // A descriptor's first word has its opcode, flags and length.
+        let shape = |post: u32| rings.tx.descriptor::<u64>((post * units) as usize * UNIT);
+        let is_run = first.flags.contains(TxFlags::INLINE)
+            && count * units == posted
+            && (known..count).all(|post| shape(post) == shape(0))
+            && (others.iter()).all(|other| other.tx.posted(&self.doorbells) == Ok(0));
         let bytes = u64::from(count) * u64::from(first.length);
-        Some(Fetched { count, bytes })
+        is_run.then_some(Fetched { count, bytes })
     }
 
     /// Sends and then fetches what waits in that ring, if it can leave so. Says whether it did.
@@ -72,6 +85,7 @@ impl Context {
             && let Some(peer) = rings
                 .av
                 .and_then(|av| self.avs[av_slot(av)].peer(first.peer))
+            // The limits are soft, and one run may pass them.
             && ses.can_transmit(rings.id)
             && let Some(start) = ses.head_start(now, rings.id, sends, &peer)
             && packets.send(world.network, &start, &rings.tx)
@@ -107,7 +121,7 @@ fn read_sends<'a>(
 }
 
 impl Packets {
-    /// Says whether the packets have left. If not, none has.
+    /// Says whether the packets count as sent. If not, none has left.
     #[inline(always)]
     fn send(&mut self, network: &mut Network, start: &HeadStart<'_>, ring: &WorkRing) -> bool {
         let (runway, length) = (&start.runway, start.sends[0].length as usize);
@@ -132,7 +146,12 @@ impl Packets {
         } else {
             self.gather(start, ring);
         }
-        network.send(&run, &self.parts).is_ok()
+        match network.send(&run, &self.parts) {
+            Ok(()) => {}
+            Err(error) if is_refusal(&error) => return false,
+            Err(_) => network.unsent += packets as u64,
+        }
+        true
     }
 
     #[inline(always)]

@@ -14,7 +14,7 @@ use uet_wire::pds::{Flags, PacketType, Prologue};
 use uet_wire::split;
 
 use super::Network;
-use super::send::{MAX_PACKETS, Run, part};
+use super::send::{MAX_PACKETS, Run, is_refusal, part};
 use crate::function::Hosts;
 use crate::prefetch::prefetch;
 
@@ -140,18 +140,14 @@ impl<'a> Transmitter<'a> {
         let Some(run) = self.run.take() else { return };
         let packets = self.batch.packet_ends.len();
         let end = self.batch.packet_ends[packets - 1];
-        match self
-            .send(&run, 0..end, packets)
-            .map_err(|error| error.raw_os_error())
-        {
+        match self.send(&run, 0..end, packets) {
             Ok(()) => {}
-            // One packet of the run may be to blame, or the route may lack the offload.
-            Err(Some(errno @ (libc::EFAULT | libc::EIO | libc::EINVAL | libc::EMSGSIZE))) => {
+            Err(error) if is_refusal(&error) => {
+                let lacks_offload = matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL));
                 let all_sent = self.send_singly(&run);
-                self.network.segmentation_offload &=
-                    !(all_sent && packets > 1 && errno != libc::EFAULT && errno != libc::EMSGSIZE);
+                self.network.segmentation_offload &= !(all_sent && packets > 1 && lacks_offload);
             }
-            // Like a loss in the network: the transport's timers decide whether it is fatal.
+            // The transport's timers decide whether it is fatal.
             Err(_) => self.network.unsent += packets as u64,
         }
         self.batch.pieces.drain(..end);

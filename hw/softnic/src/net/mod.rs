@@ -18,7 +18,7 @@ pub(crate) use capture::Capture;
 use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
-pub(crate) use send::{MAX_PACKETS, Run, part};
+pub(crate) use send::{MAX_PACKETS, Run, is_refusal, part};
 use slab::Slab;
 pub(crate) use socket::{Received, Socket};
 use uet_pds::{Entropy, Instant, PortId};

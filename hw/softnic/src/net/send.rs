@@ -49,6 +49,13 @@ fn may_be_about_another_packet(error: &io::Error) -> bool {
         .is_some_and(|errno| !local.contains(&errno))
 }
 
+/// Whether a send was refused whole, for one of its packets or for want of the offload. Any other
+/// error is like a loss in the network.
+pub(crate) fn is_refusal(error: &io::Error) -> bool {
+    let refusals = [libc::EFAULT, libc::EIO, libc::EINVAL, libc::EMSGSIZE];
+    (error.raw_os_error()).is_some_and(|errno| refusals.contains(&errno))
+}
+
 impl Network {
     #[inline(always)]
     pub(crate) fn send(&mut self, run: &Run, parts: &[iovec]) -> io::Result<()> {

@@ -14,8 +14,8 @@ use crate::{Watch, clock};
 
 /// Reads from one socket in one turn.
 const READS_PER_TURN: usize = 8;
-/// After this much, reading goes on before sending. Otherwise a queue of a whole window would build
-/// up under two-way traffic, and fall out of the cache.
+/// A turn that has read this much keeps reading, even with packets to send. Otherwise two-way
+/// traffic would queue up a whole window, which would fall out of the cache.
 const BULK_BYTES: u64 = 32 * 1024;
 /// Reads that must empty a socket before its errors are believed.
 const READS_BEFORE_ERRORS: usize = 4096;

@@ -208,7 +208,7 @@ impl Nic {
     fn take_turn(&mut self, turn: Turn) -> bool {
         let mut now = clock::now();
         let traffic = self.network.sent.batches + self.network.received.batches;
-        if self.posts.are_in_ring() && self.send_ahead(now) {
+        if self.vacate_ring(now, turn) {
             now = clock::now();
         }
         let mut worked = false;

@@ -1,6 +1,7 @@
 //! When a transmit post leaves. A lone one does at once; those that follow it before the next poll
 //! wait for each other.
 
+use slab::Slab;
 use uet_pds::{AckPolicy, Instant};
 
 use super::{Nic, Turn};
@@ -33,11 +34,6 @@ impl Posts {
         self.held.count > 0
     }
 
-    #[inline]
-    pub fn are_in_ring(&self) -> bool {
-        self.in_ring
-    }
-
     /// Whether those held, and `fetched` with them, should wait for more.
     pub fn hold_fetched(&mut self, now: Instant, fetched: Fetched) -> bool {
         self.held.count += fetched.count;
@@ -64,10 +60,11 @@ impl Posts {
     }
 }
 
-/// The one context that gets head starts. An embedded NIC seldom has another.
+/// The first context with posts in a transmit ring.
 #[inline(always)]
-fn first_context(functions: &mut slab::Slab<Function>) -> Option<&mut Context> {
-    functions.get_mut(0)?.running().next()
+fn poster(functions: &mut Slab<Function>) -> Option<&mut Context> {
+    let mut functions = functions.iter_mut();
+    functions.find_map(|(_, function)| function.running().find(|context| context.has_posts()))
 }
 
 impl Nic {
@@ -80,8 +77,9 @@ impl Nic {
         }
         let now = clock::now();
         if std::mem::replace(&mut self.posts.started, true) {
-            let context = first_context(&mut self.functions);
-            let Some(waiting) = context.and_then(|context| context.inline_posts()) else {
+            let context = poster(&mut self.functions);
+            let known = self.posts.held.count;
+            let Some(waiting) = context.and_then(|context| context.inline_posts(known)) else {
                 self.run(Turn::Transmit);
                 return;
             };
@@ -97,11 +95,18 @@ impl Nic {
         self.publish(now);
     }
 
+    /// Starts a turn, whose fetch will take any run that is held in its ring. Unless the turn only
+    /// posts a receive, the run leaves first. Says whether it did.
+    #[inline(always)]
+    pub(super) fn vacate_ring(&mut self, now: Instant, turn: Turn) -> bool {
+        std::mem::take(&mut self.posts.in_ring) && turn != Turn::Receive && self.send_ahead(now)
+    }
+
     /// Says whether anything has left.
     #[inline(never)]
-    pub(super) fn send_ahead(&mut self, now: Instant) -> bool {
+    fn send_ahead(&mut self, now: Instant) -> bool {
         (self.posts.held, self.posts.in_ring) = Default::default();
-        let Some(context) = first_context(&mut self.functions) else {
+        let Some(context) = poster(&mut self.functions) else {
             return false;
         };
         let mut world = Surroundings {

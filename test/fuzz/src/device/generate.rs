@@ -81,6 +81,18 @@ pub fn transmit(input: &mut Input) -> Vec<u8> {
     [descriptor.as_bytes(), segments.as_bytes(), &payload].concat()
 }
 
+pub fn inject(input: &mut Input) -> Vec<u8> {
+    let descriptor = TxDescriptor {
+        opcode: input.pick(&[TxOpcode::SEND, TxOpcode::TAGGED_SEND]),
+        flags: TxFlags::INLINE | input.pick(&[TxFlags::empty(), TxFlags::INJECT_COMPLETE]),
+        length: length(input).min(MAX_INLINE) as u32,
+        match_bits: KEY,
+        ..TxDescriptor::new_zeroed()
+    };
+    let payload = vec![input.any(); descriptor.length as usize];
+    [descriptor.as_bytes(), &payload].concat()
+}
+
 /// Returns the length of the operands.
 fn atomic(input: &mut Input, descriptor: &mut TxDescriptor) -> usize {
     let fetches = descriptor.opcode == TxOpcode::FETCH_ATOMIC;

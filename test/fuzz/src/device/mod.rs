@@ -53,7 +53,8 @@ fn pick_ring<'a>(input: &mut Input, rings: &'a mut [Ring]) -> &'a mut Ring {
 impl Session<'_> {
     fn step(&mut self) {
         match self.input.below(64) {
-            0..16 => self.transmit(),
+            0..13 => self.transmit(),
+            13..16 => self.inject_run(),
             16..28 => self.receive(),
             28..40 => {
                 let turns = [
@@ -90,7 +91,21 @@ impl Session<'_> {
     }
 
     fn transmit(&mut self) {
-        let mut bytes = generate::transmit(&mut self.input);
+        let bytes = generate::transmit(&mut self.input);
+        self.post_transmit(bytes);
+    }
+
+    /// Sends that are alike but for damage, each with the turn that could give it a head start.
+    fn inject_run(&mut self) {
+        let bytes = generate::inject(&mut self.input);
+        self.nic.run(Turn::Idle);
+        for _ in 0..self.input.pick(&[1, 2, 5]) {
+            self.post_transmit(bytes.clone());
+            self.nic.post();
+        }
+    }
+
+    fn post_transmit(&mut self, mut bytes: Vec<u8>) {
         self.maybe_damage(&mut bytes, 24);
         // It shares the job, so it may be sent to like any other peer.
         if TxDescriptor::read_from_prefix(&bytes).unwrap().0.peer.index as usize == SIBLING {

@@ -26,8 +26,9 @@ const ANY_NUMBER: u64 = u64::MAX << NUMBER_SHIFT;
 impl World {
     fn draw_length(&mut self) -> usize {
         let longest = self.plan.longest_message as usize;
+        let eager = self.plan.limits.eager_size as usize;
         match self.rng.u8(..8) {
-            0 => pick(&mut self.rng, &[0, 1, 1024, 1025, 8192, 32_768, 32_769]).min(longest),
+            0 => pick(&mut self.rng, &[0, 1, 1024, 1025, 8192, eager, eager + 1]).min(longest),
             1 | 2 => self.rng.usize(..=longest),
             3 | 4 => self.rng.usize(..=longest / 10),
             _ => self.rng.usize(..200),
