@@ -131,6 +131,10 @@ impl Pds {
                 continue;
             };
             pdc.scheduled = false;
+            if pdc.is_stale_syn(now, &self.config) {
+                self.timers.fire_by(handle, now);
+                continue;
+            }
             self.counters.resends += pdc.send_burst(now, &self.config, source, sink);
             self.counters.probes += u64::from(pdc.due.probe);
             pdc.send_controls(
@@ -196,6 +200,9 @@ impl Pdc {
         source: &mut impl PacketSource<S>,
         sink: &mut S,
     ) -> u64 {
+        if self.peer_id.is_none() && !self.has_sent() {
+            self.heard(now);
+        }
         // Unless it knows it, the target learns the home port from a syn's source port.
         let any_route = self.peer_id.is_some() || config.fabric.common_port.is_some();
         if any_route && !self.sends_in_order() && self.sender.has_bulk() {

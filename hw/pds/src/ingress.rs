@@ -93,7 +93,13 @@ impl Pds {
         };
         let code = NackCode::from(trim);
         match request.destination() {
-            Destination::Syn { .. } => self.nack_stray(arrival.path(), request, code),
+            Destination::Syn { start } => {
+                match self.table.by_syn(&SynKey::of(arrival, request, start)) {
+                    // Answers would keep its sender from ever timing out.
+                    SynLookup::Closed => self.counters.drop_stale += 1,
+                    _ => self.nack_stray(arrival.path(), request, code),
+                }
+            }
             Destination::Open(id) => match self.table.by_id(id).map(|handle| &self.table[handle]) {
                 Some(pdc) if pdc.accepts(arrival, request.source()) => {
                     self.outbox.nack(pdc, request, code)
@@ -191,11 +197,7 @@ impl Pds {
         request: &Request,
         start: Psn,
     ) -> Option<Result<PdcHandle, NackCode>> {
-        let key = SynKey {
-            path: arrival.path(),
-            source: request.source(),
-            start,
-        };
+        let key = SynKey::of(arrival, request, start);
         let mode = if request.is_rod() {
             Mode::Rod
         } else {
@@ -464,7 +466,7 @@ impl Pds {
             return self.counters.drop_stale += 1;
         }
         pdc.peer_id = Some(source);
-        pdc.heard(now);
+        pdc.answered(now);
         let before = pdc.sender.clear_psn();
         pdc.sender.on_ack(now, &self.config, feedback, upper);
         if pdc.sender.clear_psn() != before
@@ -492,7 +494,11 @@ impl Pds {
             return self.counters.drop_stale += 1;
         };
         let pdc = &mut self.table[handle];
-        pdc.heard(now);
+        // It may have lain in the socket while this process was stopped.
+        if source == PdcId::NONE && pdc.is_stale_syn(now, &self.config) {
+            return self.fail(now, handle, Cause::Silence, None, upper);
+        }
+        pdc.answered(now);
         if source != PdcId::NONE {
             pdc.peer_id = Some(source);
         }

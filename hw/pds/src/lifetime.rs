@@ -20,6 +20,10 @@ impl Pds {
     pub fn on_timeout(&mut self, now: Instant, upper: &mut impl Upper) {
         while let Some(handle) = self.timers.pop_due(now) {
             let pdc = &mut self.table[handle];
+            if pdc.is_stale_syn(now, &self.config) {
+                self.fail(now, handle, Cause::Silence, None, upper);
+                continue;
+            }
             pdc.sender.on_timer(now, &self.config);
             let retry = pdc.retry_deadline(&self.config) <= now;
             if pdc.receiver.deadline() <= now {
@@ -62,15 +66,14 @@ impl Pds {
     fn probe(&mut self, now: Instant, handle: PdcHandle, upper: &mut impl Upper) {
         let pdc = &mut self.table[handle];
         let liveness = &mut pdc.liveness;
-        // A syn may not outlast the target's memory of it, so it gets no allowance.
-        let tried = liveness.unanswered >= MIN_UNANSWERED || pdc.peer_id.is_none();
+        let tried = liveness.unanswered >= MIN_UNANSWERED;
         if tried && now - liveness.silent_since >= self.config.timeout {
             return self.fail(now, handle, Cause::Silence, None, upper);
         }
         if pdc.sender.mtu.is_hopeless(now, self.config.timeout) {
             return self.fail(now, handle, Cause::PathMtu, None, upper);
         }
-        if liveness.unanswered > 0 {
+        if std::mem::replace(&mut liveness.doubts_route, true) {
             pdc.sender.routes.on_silence(now);
         }
         // A syn request has one route, so if it goes unanswered twice a probe tries the others.

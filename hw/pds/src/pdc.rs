@@ -47,6 +47,9 @@ pub(crate) struct Liveness {
     pub attempts: u8,
     /// Those of them since the peer's last packet.
     pub unanswered: u8,
+    /// No ACK or NACK has followed the last of them. The peer's other packets show that it
+    /// lives, but not that this side's route works.
+    pub doubts_route: bool,
 }
 
 /// The route of ACKs and NACKs, which moves on when the peer shows that they do not arrive.
@@ -99,6 +102,7 @@ impl Pdc {
                 checked_at: now,
                 attempts: 0,
                 unanswered: 0,
+                doubts_route: false,
             },
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,
@@ -119,6 +123,24 @@ impl Pdc {
     pub fn heard(&mut self, now: Instant) {
         self.liveness.silent_since = now;
         self.liveness.unanswered = 0;
+    }
+
+    pub fn answered(&mut self, now: Instant) {
+        self.heard(now);
+        self.liveness.doubts_route = false;
+    }
+
+    /// Whether its target may have run its syn packets and forgotten them, so that no more may be
+    /// sent. Even a process that was stopped gets no allowance here.
+    #[inline]
+    pub fn is_stale_syn(&self, now: Instant, config: &Config) -> bool {
+        self.peer_id.is_none()
+            && self.has_sent()
+            && now - self.liveness.silent_since >= config.timeout
+    }
+
+    pub fn has_sent(&self) -> bool {
+        self.sender.next_psn() != self.start
     }
 
     pub fn progressed(&mut self, now: Instant) {

@@ -121,6 +121,8 @@ impl Routes {
     /// Not even a probe comes back on the current route.
     pub fn on_silence(&mut self, now: Instant) {
         let silent = self.current;
+        // Otherwise two dead routes that nothing else has tried would take turns.
+        self.suspects |= bit(silent);
         self.explore(now);
         if self.current == silent {
             self.suspects = 0;
@@ -148,6 +150,20 @@ mod tests {
             .into_iter()
             .for_each(|value| routes.on_good(Entropy(value)));
         assert_eq!(picks(&mut routes, Instant(0), 4), [6, 4, 1, 2]);
+    }
+
+    #[test]
+    fn silence_reaches_the_avoided_values_in_the_end() {
+        let (mut routes, now) = (Routes::new(4, 0), Instant(0));
+        [2, 3]
+            .into_iter()
+            .for_each(|value| routes.on_failed(now, Entropy(value), Duration::from_secs(1)));
+        let mut tried = [false; 4];
+        for _ in 0..4 {
+            routes.on_silence(now);
+            tried[usize::from(routes.current.0)] = true;
+        }
+        assert_eq!(tried, [true; 4]);
     }
 
     #[test]

@@ -3,17 +3,19 @@
 use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use slab::Slab;
+use uet_wire::pds::Request;
 use uet_wire::{PdcId, Psn};
 
 use crate::pdc::{Pdc, Role};
-use crate::{Instant, Path, PdcHandle};
+use crate::{Arrival, Instant, Path, PdcHandle};
 
 /// Peers cannot take more PDCs than this, which leaves ids for this NIC's own.
 const MAX_TARGETS: usize = 32_768;
 /// Keeps some ids free, so that a random one is soon found.
 pub(crate) const MAX_PDCS: usize = 61_440;
+const MAX_RESTING: usize = 1024;
 const MAX_TOMBSTONES: usize = 65_536;
 
 /// What all syn packets of one PDC have in common. Start_PSN tells a restarted peer apart.
@@ -22,6 +24,16 @@ pub(crate) struct SynKey {
     pub path: Path,
     pub source: PdcId,
     pub start: Psn,
+}
+
+impl SynKey {
+    pub fn of(arrival: &Arrival, request: &Request, start: Psn) -> Self {
+        Self {
+            path: arrival.path(),
+            source: request.source(),
+            start,
+        }
+    }
 }
 
 pub(crate) enum SynLookup {
@@ -35,6 +47,8 @@ pub(crate) enum SynLookup {
 pub(crate) struct Table {
     pdcs: Slab<Pdc>,
     by_id: HashMap<PdcId, PdcHandle>,
+    /// The ids of PDCs that have closed lately, which a peer may still remember.
+    resting: HashSet<PdcId>,
     by_syn: HashMap<SynKey, Option<PdcHandle>>,
     /// The closed entries of `by_syn`, oldest first, with the time when each may go.
     tombstones: VecDeque<(Instant, SynKey)>,
@@ -82,7 +96,10 @@ impl Table {
         if self.len() >= MAX_PDCS || (pdc.role == Role::Target && self.targets >= MAX_TARGETS) {
             return None;
         }
-        while pdc.id == PdcId::NONE || self.by_id.contains_key(&pdc.id) {
+        while pdc.id == PdcId::NONE
+            || self.by_id.contains_key(&pdc.id)
+            || self.resting.contains(&pdc.id)
+        {
             pdc.id = PdcId(rng.u16(..));
         }
         let handle = PdcHandle(self.pdcs.vacant_key() as u32);
@@ -105,6 +122,10 @@ impl Table {
         }
         let pdc = self.pdcs.remove(handle.slot());
         self.by_id.remove(&pdc.id);
+        if self.resting.len() == MAX_RESTING {
+            self.resting.clear();
+        }
+        self.resting.insert(pdc.id);
         if let Some(key) = syn_key(&pdc) {
             self.by_syn.insert(key, None);
             self.tombstones.push_back((forget_at, key));

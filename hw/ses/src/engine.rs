@@ -131,7 +131,9 @@ impl Ses {
             self.work_off(now, host);
         }
         let waiting = self.initiator.deferrable_sends() + self.target.deferred_messages();
-        if waiting > 0 && self.next_sweep == Instant::NEVER {
+        if waiting == 0 {
+            self.next_sweep = Instant::NEVER;
+        } else if self.next_sweep == Instant::NEVER {
             self.plan_sweep(now, waiting as u32);
         }
     }
@@ -144,7 +146,7 @@ impl Ses {
             || self.target.replies.has_queued()
     }
 
-    #[cold]
+    #[inline(never)]
     fn plan_sweep(&mut self, now: Instant, waiting: u32) {
         let interval = self.pds.config().watch_interval();
         self.next_sweep = now + interval.max(SWEEP_TIME_PER_MESSAGE * waiting);
