@@ -47,6 +47,15 @@ impl Counter {
         values
     }
 
+    /// As [`Self::read`], for a caller that may reuse the buffers of what has failed.
+    fn read_errors(&self) -> CounterValues {
+        let values = self.read();
+        if values.errors != 0 {
+            self.domain.finish_accelerator_copies();
+        }
+        values
+    }
+
     fn wait(&self, threshold: u64, deadline: Deadline) -> Result<()> {
         let start = self.device.read();
         let seen = Cell::new(start);
@@ -62,6 +71,7 @@ impl Counter {
             .wait
             .until(deadline, attempt, || self.device.arm(seen.get()));
         *lock(&self.reported) = seen.get();
+        let reached = reached.inspect_err(|_| self.domain.finish_accelerator_copies());
         reached?.ok_or(Errno(FI_ETIMEDOUT))
     }
 
@@ -145,25 +155,28 @@ pub unsafe extern "C" fn open(
 }
 
 /// These calls cannot fail, so a counter that is out of reach reads as one error.
-unsafe fn values(counter: *mut fid_cntr) -> CounterValues {
+unsafe fn values(
+    counter: *mut fid_cntr,
+    read: impl Fn(&Counter) -> CounterValues,
+) -> CounterValues {
     let failed = CounterValues {
         successes: 0,
         errors: 1,
     };
     guard_or(failed, || {
         // SAFETY: the counter is the caller's.
-        unsafe { object::get::<Arc<Counter>>(counter) }.map_or(failed, |counter| counter.read())
+        unsafe { object::get::<Arc<Counter>>(counter) }.map_or(failed, |counter| read(counter))
     })
 }
 
 unsafe extern "C" fn read(counter: *mut fid_cntr) -> u64 {
     // SAFETY: the same contract.
-    unsafe { values(counter) }.successes
+    unsafe { values(counter, Counter::read) }.successes
 }
 
 unsafe extern "C" fn readerr(counter: *mut fid_cntr) -> u64 {
     // SAFETY: the same contract.
-    unsafe { values(counter) }.errors
+    unsafe { values(counter, Counter::read_errors) }.errors
 }
 
 unsafe extern "C" fn update<const OP: u8>(counter: *mut fid_cntr, value: u64) -> c_int {

@@ -74,6 +74,13 @@ impl Domain {
         })
     }
 
+    /// A copy to an accelerator that the NIC has given up on can still land. This waits for it,
+    /// and so comes before anything that gives an unfinished operation's buffer back.
+    #[cold]
+    pub fn finish_accelerator_copies(&self) {
+        self.context.device().bus().finish_accelerator_copies();
+    }
+
     /// Fails unless an object's `domain` is this one.
     pub fn owns(&self, domain: &Self) -> Result<()> {
         ensure!(

@@ -26,7 +26,7 @@ compile orchestrator ../examples/orchestrator.c -I../prov/include -lfabric
 install -D -t /run/bin "$FI_PROVIDER_PATH"/{libuet_fi.so,uetctl,uet-nicd} "$PROGRAMS"/{shared-verify,orchestrator}
 chmod 1777 "$TMPDIR"
 export FI_PROVIDER_PATH=/run/bin PATH=/run/bin:$PATH FI_UET_DEVICE=/run/a/nicd.sock
-start_nicd a
+start_nicd a env FI_UET_ACCELERATORS=1
 start_nicd b
 
 # nic_count a|b NAME
@@ -85,10 +85,15 @@ revoked token: Required key not available
 END
 }
 
+# The counts are the whole NIC's, so they include the checks before this one.
 cuda_staging() {
-    keep_counters
+    local sent received
+    sent=$(nic_count a tx_bytes)
+    received=$(nic_count a rx_bytes)
     LD_LIBRARY_PATH=$STAND_IN within 60 "$PROGRAMS/shared-cuda-staging"
-    expect_traffic 1 $((27 << 20))
+    (($(nic_count a tx_bytes) - sent >= 27 << 20))
+    (($(nic_count a rx_bytes) - received >= 27 << 20))
+    (($(nic_count a drop_malformed) == 0))
 }
 
 tools() {

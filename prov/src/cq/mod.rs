@@ -190,6 +190,10 @@ impl Cq {
             ),
             (status, _) => error::completion_error(status, completion.return_code),
         };
+        // Not only after a local fault: a cancel, the peer or the NIC's end may have come first.
+        if !matches!(completion.status, Status::OK | Status::NO_MESSAGE) {
+            self.domain.finish_accelerator_copies();
+        }
         queue.error_data =
             (stranger.map(|address| address.encode(self.domain.format))).unwrap_or_default();
         queue.ring.consume();

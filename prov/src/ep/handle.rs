@@ -136,6 +136,7 @@ impl Class for Handle {
                 lock(&active.tx.ring).flush();
             }
             lock(&self.endpoint.setup).device.close()?;
+            self.endpoint.domain.finish_accelerator_copies();
         }
         Ok(())
     }

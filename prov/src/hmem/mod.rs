@@ -100,7 +100,7 @@ impl Memories {
 
     fn accelerators(&self) -> Result<&Arc<Accelerators>> {
         (self.accelerators.as_ref())
-            .ok_or_else(|| errno!(FI_ENOSYS, "this NIC cannot reach accelerator memory"))
+            .ok_or_else(|| errno!(FI_ENOSYS, "this NIC cannot reach accelerator memory; a shared NIC needs uet-nicd --accelerators"))
     }
 
     pub fn set_overrides(&self, ops: &fi_hmem_override_ops) -> Result<()> {

@@ -213,8 +213,7 @@ impl Class for Mr {
             region.close()?;
         }
         if let Memory::Accelerator(_) = self.memory {
-            let bus = self.domain.context.device().bus();
-            bus.finish_accelerator_copies();
+            self.domain.finish_accelerator_copies();
         }
         Ok(())
     }

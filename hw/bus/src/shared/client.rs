@@ -287,7 +287,10 @@ impl Bus for Shared {
     }
 
     fn finish_accelerator_copies(&self) {
-        if let Some(stagehand) = &*lock(&self.stagehand) {
+        // A forked child has neither the thread nor the stage.
+        if !self.attachment.is_inherited()
+            && let Some(stagehand) = &*lock(&self.stagehand)
+        {
             stagehand.finish_copy();
         }
     }

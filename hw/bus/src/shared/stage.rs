@@ -29,6 +29,8 @@ pub const ASKED: u32 = 3;
 pub const TAKEN: u32 = 4;
 /// The daemon has given up, and asks for nothing until the client shows that it runs again.
 pub const WITHDRAWN: u32 = 5;
+/// The states in which a copy may yet be made.
+pub const BUSY: [u32; 2] = [ASKED, TAKEN];
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -70,9 +72,13 @@ impl Stage {
     pub fn announce(&self, from: u32, to: u32) -> bool {
         let changed = self.change(from, to);
         if changed {
-            self.futex(libc::FUTEX_WAKE, i32::MAX as u32, None);
+            self.wake();
         }
         changed
+    }
+
+    pub fn wake(&self) {
+        self.futex(libc::FUTEX_WAKE, i32::MAX as u32, None);
     }
 
     /// Sleeps while the state is one of `states`, and returns the last that it saw.

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use clap::builder::BoolishValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
 use uet_bus::embedded::{Dscp, Faults, Protection, WireOptions};
 use uet_bus::link::{self, HostLink};
@@ -42,6 +43,9 @@ struct Arguments {
     /// Append every packet to a pcap file
     #[arg(long, value_name = "FILE", env = "FI_UET_PCAP")]
     pcap: Option<PathBuf>,
+    /// Serve accelerator (FI_HMEM) memory. Any local user can then hold all clients up
+    #[arg(long, env = "FI_UET_ACCELERATORS", value_parser = BoolishValueParser::new())]
+    accelerators: bool,
     /// The most domains of one user
     #[arg(long, value_name = "COUNT", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
     max_clients: u32,
@@ -120,6 +124,7 @@ fn serve(arguments: Arguments) -> Result<()> {
             pdcs: arguments.max_connections,
             queue_bytes: arguments.max_queue_memory,
             buffered_bytes: arguments.max_buffered,
+            accelerators: arguments.accelerators,
         },
     })?)
 }

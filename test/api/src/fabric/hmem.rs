@@ -3,8 +3,7 @@
 use std::ffi::c_void;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
-use std::{ptr, slice, thread};
+use std::{ptr, slice};
 
 use super::abi::*;
 use super::{Domain, Outcome};
@@ -12,7 +11,7 @@ use crate::host::{Buffer, PAGE};
 
 static ALLOCATIONS: Mutex<Vec<DeviceMemory>> = Mutex::new(Vec::new());
 static BROKEN: AtomicBool = AtomicBool::new(false);
-static DELAY: Mutex<Option<Duration>> = Mutex::new(None);
+static HOOK: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
 static COPIES: AtomicUsize = AtomicUsize::new(0);
 
 /// Memory that only the callbacks can reach.
@@ -45,9 +44,9 @@ pub fn set_broken(broken: bool) {
     BROKEN.store(broken, Ordering::SeqCst);
 }
 
-/// Makes the next callback sleep before it copies.
-pub fn delay_next_copy(delay: Duration) {
-    *DELAY.lock().expect("not poisoned") = Some(delay);
+/// Makes the next callback run `hook` before it copies.
+pub fn before_next_copy(hook: impl FnOnce() + Send + 'static) {
+    *HOOK.lock().expect("not poisoned") = Some(Box::new(hook));
 }
 
 /// How many times the callbacks have been called since the last time of asking.
@@ -72,8 +71,10 @@ fn walk(
     copy: impl Fn(*mut u8, usize, usize),
 ) -> isize {
     COPIES.fetch_add(1, Ordering::SeqCst);
-    let delay = DELAY.lock().expect("not poisoned").take();
-    thread::sleep(delay.unwrap_or_default());
+    let hook = HOOK.lock().expect("not poisoned").take();
+    if let Some(hook) = hook {
+        hook();
+    }
     let mut done = 0;
     for part in iov {
         let skipped = skip.min(part.iov_len);

@@ -31,7 +31,7 @@ fn running() -> MutexGuard<'static, Vec<Daemon>> {
 }
 
 fn add(arguments: &[&str]) -> String {
-    let daemon = Daemon::start(arguments);
+    let daemon = Daemon::start(&[&["--accelerators"], arguments].concat());
     daemon.job(&format!("add {JOBS} --user {}", users::current()));
     let socket = daemon.socket.clone();
     running().push(daemon);

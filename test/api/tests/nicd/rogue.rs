@@ -1,8 +1,10 @@
 //! What a client can do behind its provider's back: write to its own registers, rings and socket.
 
+use std::io::IoSliceMut;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::{fs, mem};
 
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, sockopt};
 use uet_api_tests::prelude::*;
 use uet_regmap::admin::{ADMIN_SLOTS, AdminOpcode, AdminSlot, Command, Reply};
 use uet_regmap::ids::ContextId;
@@ -41,6 +43,23 @@ pub fn connection() -> OwnedFd {
         .expect("a connection")
         .try_clone_to_owned()
         .unwrap()
+}
+
+/// New queue memory of this process's one domain: its device address, and its file.
+pub fn allocate(len: usize) -> (u64, fs::File) {
+    let (connection, request) = (connection(), [2, len as u64]);
+    sockopt::set_socket_timeout(&connection, sockopt::Timeout::Recv, Some(wait::DEADLINE)).unwrap();
+    rustix::net::send(&connection, request.as_bytes(), SendFlags::empty()).unwrap();
+    let mut space = [mem::MaybeUninit::uninit(); 256];
+    let (mut control, mut answer) = (RecvAncillaryBuffer::new(&mut space), [0; 9]);
+    let parts = &mut [IoSliceMut::new(&mut answer)];
+    rustix::net::recvmsg(&connection, parts, &mut control, RecvFlags::CMSG_CLOEXEC).unwrap();
+    let file = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    let address = u64::read_from_bytes(&answer[1..]).unwrap();
+    (address, file.expect("a memory file").into())
 }
 
 pub fn load<T: FromBytes>(memory: &Buffer) -> T {

@@ -106,7 +106,8 @@ impl Holdings {
 pub struct ClientHost {
     pub holdings: Arc<Holdings>,
     pub memory: Copier,
-    pub accelerator: Accelerator,
+    /// None without `--accelerators`.
+    pub accelerator: Option<Accelerator>,
     pub registers: Window,
     pub interrupter: Arc<Interrupter>,
 }
@@ -126,6 +127,10 @@ impl ClientHost {
         (offset as usize + len <= window.size())
             .then_some((window, offset as usize))
             .ok_or(Fault)
+    }
+
+    fn accelerator(&self) -> Result<&Accelerator, Fault> {
+        self.accelerator.as_ref().ok_or(Fault)
     }
 
     fn stage(&self) -> Result<Stage, Fault> {
@@ -152,7 +157,7 @@ impl Host for ClientHost {
 
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
         if at.memory == MemoryType::ACCELERATOR {
-            return self.accelerator.read(&self.stage()?, at, into);
+            return self.accelerator()?.read(&self.stage()?, at, into);
         }
         match host_address(at)? {
             address @ ..FIRST_ALLOCATION => self.memory.read(address, into),
@@ -164,7 +169,7 @@ impl Host for ClientHost {
     fn write(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
         let mut runs = pieces.chunk_by(|(at, _), (next, _)| adjoin(at, next));
         runs.try_for_each(|run| match run[0].0.memory {
-            MemoryType::ACCELERATOR => self.accelerator.write(&self.stage()?, run),
+            MemoryType::ACCELERATOR => self.accelerator()?.write(&self.stage()?, run),
             _ => (run.iter()).try_for_each(|(at, from)| self.write_host(at, from)),
         })
     }

@@ -52,6 +52,8 @@ pub struct Limits {
     pub operations: u32,
     /// Connections that it has opened. Each pair of endpoints takes up to three.
     pub pdcs: u32,
+    /// Whether it may have accelerator memory, for which the engine has to wait on it.
+    pub accelerators: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -77,7 +77,8 @@ impl Engine {
         let host = Box::new(ClientHost {
             holdings: Arc::clone(&holdings),
             memory: Copier::new(Arc::clone(&applicant.space), Arc::clone(&self.turns)),
-            accelerator: Accelerator::new(),
+            accelerator: (self.limits.accelerators)
+                .then(|| Accelerator::new(Arc::clone(&applicant.space), ticket.pid())),
             registers: registers.clone(),
             interrupter: Arc::clone(&self.interrupter),
         });
@@ -121,7 +122,7 @@ impl Engine {
                 pdcs: self.limits.pdcs,
                 ..Default::default()
             },
-            accelerator_memory: true,
+            accelerator_memory: self.limits.accelerators,
             memory_tokens: true,
             ..FunctionConfig::default()
         }
