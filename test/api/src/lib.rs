@@ -15,7 +15,7 @@ pub mod prelude {
     pub use crate::fabric::abi::*;
     pub use crate::fabric::*;
     pub use crate::host::*;
-    pub use crate::runner::{Test, Variant, is_embedded, missing, random, skip};
+    pub use crate::runner::{Test, Variant, has_own_nics, is_embedded, missing, random, skip};
     pub use crate::tests;
     pub use crate::wait::{self, KIB, MIB};
 }

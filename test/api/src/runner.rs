@@ -199,7 +199,7 @@ impl Test {
         if self.libfabric2 && env::var_os(library::LIBFABRIC2).is_none() {
             missing("UET_TEST_LIBFABRIC2 does not name a libfabric 2.x");
         }
-        if is_embedded() || shared_nics::count() > 0 {
+        if has_own_nics() {
             network::isolate();
         } else if self.one_host {
             network::require_private();
@@ -234,6 +234,11 @@ macro_rules! tests {
 pub fn is_embedded() -> bool {
     shared_nics::count() == 0
         && env::var("FI_UET_DEVICE").map_or(true, |device| device == "embedded")
+}
+
+/// Whether each test starts its NICs, which then have its settings and count only its traffic.
+pub fn has_own_nics() -> bool {
+    is_embedded() || shared_nics::count() > 0
 }
 
 /// A generator with the seed in `UET_TEST_SEED`, or a fixed one.

@@ -34,8 +34,22 @@ fn pair_set_to(setup: &Setup, name: &str, values: [&str; 2]) -> (Node, Node) {
     (a, b)
 }
 
+fn nic_has_crc() -> bool {
+    Capabilities(usage::register(CAPABILITIES)).contains(Capabilities::CRC)
+}
+
+/// The test's setting does not reach a NIC that was running already.
+fn pair_with_crc() -> (Node, Node) {
+    let pair = pair();
+    if !has_own_nics() && !nic_has_crc() {
+        skip("the NIC was started without the CRC");
+    }
+    assert!(nic_has_crc());
+    pair
+}
+
 fn every_size_passes_with_a_crc() {
-    let (a, b) = pair();
+    let (a, b) = pair_with_crc();
     sizes().for_each(|len| a.deliver(&b, len));
     let (parts, sink) = (scattered(100_000, 77, 3), Buffer::new(100_000));
     let receive = b.recv(&sink).post();
@@ -64,7 +78,7 @@ fn the_crc_catches_what_the_checksum_misses() {
 }
 
 fn missing_memory_is_an_error_with_a_crc() {
-    let (a, b) = pair();
+    let (a, b) = pair_with_crc();
     reach_into_a_hole(&a, &b);
 }
 
@@ -72,10 +86,7 @@ fn the_capability_bit_follows_the_setting() {
     for (value, has_crc) in [("", false), ("crc", true), ("none", false)] {
         process::set_env(PROTECTION, value);
         let _node = Node::open(&Setup::default());
-        assert_eq!(
-            Capabilities(usage::register(CAPABILITIES)).contains(Capabilities::CRC),
-            has_crc
-        );
+        assert_eq!(nic_has_crc(), has_crc);
     }
 }
 

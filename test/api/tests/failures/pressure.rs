@@ -173,7 +173,10 @@ fn a_long_unexpected_message_keeps_only_its_header() {
     let sends: Vec<_> = (0..COUNT)
         .map(|tag| send_early(a.send(&source).tag(tag), &b))
         .collect();
-    assert!(!is_embedded() || b.domain.statistic("unexpected_bytes") - before < COUNT * KIB as u64);
+    // A NIC that was running already also counts what other tests leave with it meanwhile.
+    if has_own_nics() {
+        assert!(b.domain.statistic("unexpected_bytes") - before < COUNT * KIB as u64);
+    }
     // They wait outside the ring, and hold up nothing behind them.
     a.assert_works_with(&b);
     for tag in (0..COUNT).rev() {
