@@ -13,7 +13,8 @@ use crate::{Instant, PdcHandle};
 
 /// Packets that may be in pieces at once, over all PDCs. The oldest gives way.
 const MAX_PARTIALS: usize = 512;
-/// Pieces are joined only within this time, which is too short for a PSN to come round again.
+/// A piece is joined only to others of which the last came within this time, which is too short
+/// for a PSN to come round again.
 const LIFETIME: Duration = Duration::from_secs(5);
 const PIECE: usize = Fragment::PAYLOAD as usize;
 
@@ -59,6 +60,7 @@ impl Reassembly {
         let partial = &mut self.partials[position];
         partial.body[..headers.len()].copy_from_slice(headers);
         partial.body[headers.len() + start..][..piece.len()].copy_from_slice(piece);
+        partial.expires = now + LIFETIME;
         partial.missing &= !(1 << fragment.index);
         if partial.missing != 0 {
             return Joined::Incomplete;

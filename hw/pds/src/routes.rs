@@ -20,6 +20,8 @@ const ROUND_TRIPS_PER_MOVE: u32 = 10;
 pub(crate) struct Routes {
     /// The value of the last burst, which ordered and short traffic stays on.
     pub current: Entropy,
+    /// A probe has just come back on it, so the next burst takes it too.
+    is_proven: bool,
     count: u16,
     /// Good values, oldest first from `head`.
     ring: [Entropy; RING],
@@ -44,6 +46,7 @@ impl Routes {
         let count = count.max(1);
         Self {
             current: Entropy::HOME,
+            is_proven: false,
             count,
             ring: [Entropy::HOME; RING],
             head: 0,
@@ -58,6 +61,9 @@ impl Routes {
 
     /// Chooses the route of a burst that may arrive out of order.
     pub fn spray(&mut self, now: Instant) {
+        if std::mem::take(&mut self.is_proven) {
+            return;
+        }
         self.picks = self.picks.wrapping_add(1);
         while self.len > 0 && !self.picks.is_multiple_of(EXPLORE_EVERY) {
             self.current = self.pop();
@@ -118,9 +124,14 @@ impl Routes {
         self.suspects |= bit(entropy);
     }
 
+    pub fn on_probe_answer(&mut self) {
+        self.is_proven = true;
+    }
+
     /// Not even a probe comes back on the current route.
     pub fn on_silence(&mut self, now: Instant) {
         let silent = self.current;
+        self.is_proven = false;
         // Otherwise two dead routes that nothing else has tried would take turns.
         self.suspects |= bit(silent);
         self.explore(now);

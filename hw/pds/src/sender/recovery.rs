@@ -93,6 +93,7 @@ impl Sender {
         if opaque != self.probe.1 {
             return;
         }
+        self.routes.on_probe_answer();
         for position in 0..self.packets.len() {
             let packet = &self.packets[position];
             if packet.state == State::InFlight && packet.serial <= self.probe.0 {
