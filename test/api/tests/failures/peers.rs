@@ -331,6 +331,7 @@ fn a_restarted_sender_works() {
 
 fn short_lived_clients_leave_nothing_behind() {
     const CLIENTS: u64 = 2000;
+    const SOURCE_PORTS: usize = 8;
     network::require_private();
     // Forking from a process that has libfabric loaded saves each client the start-up.
     let nursery = Process::spawn(|parent| {
@@ -380,9 +381,9 @@ fn short_lived_clients_leave_nothing_behind() {
         (usage::resident_with_nics(), usage::handles_with_nics())
     };
     let (half, all) = (serve(CLIENTS / 2), serve(CLIENTS / 2));
-    assert!(
-        all.0 < half.0 + MIB && all.1 == half.1,
-        "{half:?} became {all:?}"
-    );
+    let ([descriptors, threads], [before, threads_before]) = (all.1, half.1);
+    // Each source port's socket is opened on first use, which may come in either half.
+    let is_level = descriptors < before + SOURCE_PORTS && threads == threads_before;
+    assert!(all.0 < half.0 + MIB && is_level, "{half:?} became {all:?}");
     nursery.finish();
 }
