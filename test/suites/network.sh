@@ -100,7 +100,8 @@ ecmp() {
     start_sink $size
     from_source once $size &
     writer=$!
-    await 20 both_links_carried $((size / 12))
+    # The hash may give a link only one of the eight source ports.
+    await 20 both_links_carried $((size / 32))
     for host in ${1:+source sink}; do
         on "$host" nft "table inet silence { chain input {
             type filter hook prerouting priority 0

@@ -8,7 +8,7 @@ use crate::{Arrival, Config, Entropy, Instant, Mode, Path};
 
 /// Each unanswered probe tries another route each way, so this many go without backing off.
 const ROUTE_SEARCH_PROBES: u8 = 8;
-/// A silent peer is asked at least this often. With heavy loss and some dead routes four probes
+/// An unanswered probe is repeated at least this often. With heavy loss and some dead routes four probes
 /// in five fail, so it takes over a hundred to tell bad luck from death.
 const PROBES_PER_WATCH: u32 = 4;
 
@@ -179,9 +179,9 @@ impl Pdc {
         // Doubling every second attempt keeps recovery quick when loss is heavy.
         let backed_off = first.saturating_mul(1 << (attempts / 2).min(16));
         let since = self.liveness.checked_at.max(self.sender.last_sent);
-        let longest = match self.liveness.unanswered {
-            0 => config.watch_interval(),
-            _ => config.watch_interval() / PROBES_PER_WATCH,
+        let longest = match self.liveness.doubts_route {
+            false => config.watch_interval(),
+            true => config.watch_interval() / PROBES_PER_WATCH,
         };
         since + backed_off.min(longest)
     }
