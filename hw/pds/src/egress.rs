@@ -205,7 +205,8 @@ impl Pdc {
         }
         // Unless it knows it, the target learns the home port from a syn's source port.
         let any_route = self.peer_id.is_some() || config.fabric.common_port.is_some();
-        if any_route && !self.sends_in_order() && self.sender.has_bulk() {
+        // With only a probe to send, spraying would skip routes that its search must try.
+        if any_route && !self.sends_in_order() && self.sender.has_bulk() && self.sender.can_send() {
             self.sender.routes.spray(now);
         }
         let entropy = if any_route {
