@@ -10,7 +10,7 @@ use libc::iovec;
 use uet_pds::{Entropy, PacketSink, Path};
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_ses::{Blame, ContextKey};
-use uet_wire::pds::{Flags, PacketType, Prologue};
+use uet_wire::pds::{ControlType, Flags, PacketType, Prologue};
 use uet_wire::split;
 
 use super::Network;
@@ -118,11 +118,16 @@ impl<'a> Transmitter<'a> {
             && self.network.segmentation_offload
     }
 
+    fn route(&self) -> Option<(Path, Entropy)> {
+        let of_run = || self.run.as_ref().map(|run| (run.path, run.entropy));
+        self.packet.route.or_else(of_run)
+    }
+
     /// Sends the run, and makes the packet the start of the next.
     fn start_run(&mut self, bytes: usize, any_port: bool) {
-        let old_route = self.run.as_ref().map(|run| (run.path, run.entropy));
+        let route = self.route();
         self.flush();
-        self.run = (self.packet.route.or(old_route)).map(|(path, entropy)| Run {
+        self.run = route.map(|(path, entropy)| Run {
             path,
             entropy: if self.packet.rides {
                 Entropy::HOME
@@ -218,6 +223,13 @@ fn is_on_open_pdc(packet: &[u8]) -> bool {
     })
 }
 
+#[inline]
+fn is_probe(packet: &[u8]) -> bool {
+    split::<Prologue>(packet).is_ok_and(|(prologue, _)| {
+        prologue.kind() == PacketType::CONTROL && prologue.control_type() == ControlType::PROBE
+    })
+}
+
 impl Batch {
     /// Fills `parts` with as few entries as will do, and returns their size.
     #[inline]
@@ -274,6 +286,11 @@ impl PacketSink for Transmitter<'_> {
         self.close_piece();
         let copied = &self.batch.arena[self.packet.first_byte..];
         let (bytes, any_port) = (copied.len() + self.packet.pointed, is_on_open_pdc(copied));
+        if is_probe(copied)
+            && let Some((path, entropy)) = self.route()
+        {
+            self.network.doubt_route(&path, entropy);
+        }
         let joins = (self.run.as_ref()).is_some_and(|run| self.joins(run, bytes, any_port));
         match &mut self.run {
             Some(run) if joins => (run.packets, run.bytes) = (run.packets + 1, run.bytes + bytes),

@@ -51,6 +51,14 @@ impl Favourites {
         self.count(*peer, entropy)
     }
 
+    /// Makes a route earn its socket anew, and returns its place if it had one.
+    pub fn demote(&mut self, peer: SocketAddr, entropy: Entropy) -> Option<usize> {
+        let is_held = |place: &Place| place.earned && place.route == Some((peer, entropy));
+        let index = self.places.iter().position(is_held)?;
+        self.places[index] = Place::default();
+        Some(index)
+    }
+
     fn count(&mut self, peer: SocketAddr, entropy: Entropy) -> Standing {
         let route = Some((peer, entropy));
         // The routes to one peer take neighbouring places, so they never compete.

@@ -21,7 +21,7 @@ use hashbrown::HashMap;
 pub(crate) use send::{MAX_PACKETS, Run, is_refusal, part};
 use slab::Slab;
 pub(crate) use socket::{Received, Socket};
-use uet_pds::{Entropy, Instant, PortId};
+use uet_pds::{Entropy, Instant, Path, PortId};
 
 use crate::config::payload_for;
 use crate::{Link, Protection, WireOptions, clock};
@@ -158,6 +158,17 @@ impl Network {
         };
         port.sockets[0] = Some(socket);
         Ok(PortId(self.ports.insert(port) as u16))
+    }
+
+    /// A probe means that a route may be dead. If it has a connected socket, that socket's port
+    /// may be why, and ACKs from the other ports would keep both ends waiting.
+    #[cold]
+    fn doubt_route(&mut self, path: &Path, entropy: Entropy) {
+        if let Some(port) = self.ports.get_mut(path.local.0.into())
+            && let Some(place) = port.favourites.demote(path.remote, entropy)
+        {
+            port.reconnect(place, None);
+        }
     }
 
     pub fn port_mut(&mut self, id: PortId) -> &mut Port {
