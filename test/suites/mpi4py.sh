@@ -20,24 +20,32 @@ conda=yes
 { need_conda mpich && need_conda openmpi5; } || conda=
 isolate "$@"
 
-# "Ran N" counts skipped tests, and mpi4py skips RMA where the MPI lacks it.
-# The ranks' lines interleave, so a test's name and its result may be apart.
-windows_were_tested() {
-    expect 'testPutGet \(test_rma\.TestRMAWorld' output
-    (($(grep -Ec 'test_rma\.TestRMA[^ ]* \.\.\. ok' output) >= 20))
-    if grep -E 'test_rma\.TestRMA.*skipped' output; then
+# rank_passed REPORT LEAST_TESTS
+rank_passed() {
+    (($(awk '/^Ran [0-9]+ tests/ { print $2 }' "$1") >= $2))
+    expect '^OK' "$1"
+    # "Ran N" counts skipped tests, and mpi4py skips RMA where the MPI lacks it.
+    expect '^testPutGet \(test_rma\.TestRMAWorld.* ok$' "$1"
+    if grep -E 'test_rma\.TestRMA.*skipped' "$1"; then
         return 1
     fi
 }
 
 # run_tests LAUNCHER PYTHON_PREFIX LEAST_TESTS [ARGUMENT...]
 run_tests() {
+    local status=0 reports report
     keep_counters
+    # Each rank reports into a file of its own, since a launcher mixes their output in the middle of lines.
     # Spawning and connecting jobs is the launcher's work, and needs more of it than these launch lines give.
-    "$1" 2 "$2/bin/python" -B "$UET_TEST_CACHE/mpi4py-tests/test/main.py" -v \
-        -e test_spawn -e test_dynproc "${@:4}" 2>&1 | tee output
-    (($(grep -Eo 'Ran [0-9]+ tests' output | awk -v least="$3" '$2 >= least' | wc -l) == 2))
-    windows_were_tested
+    # shellcheck disable=SC2016
+    "$1" 2 sh -c 'exec "$@" >report.$$ 2>&1' sh "$2/bin/python" -B "$UET_TEST_CACHE/mpi4py-tests/test/main.py" -v \
+        -e test_spawn -e test_dynproc "${@:4}" || status=$?
+    reports=(report.*)
+    tail -n 18 "${reports[@]}"
+    ((status == 0 && ${#reports[@]} == 2))
+    for report in "${reports[@]}"; do
+        rank_passed "$report" "$3"
+    done
     expect_traffic 2 $((1 << 20))
 }
 

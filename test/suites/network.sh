@@ -87,9 +87,49 @@ both_links_carried() {
     (($(carried eth1) >= $1 && $(carried eth2) >= $1))
 }
 
-# ecmp [LINK]: one write over two links, of which one goes silent in both directions on the way.
-ecmp() {
-    local size=$((24 * MIB)) host writer
+# note_ports HOST: keeps the source ports that reach the host on each link.
+note_ports() {
+    on "$1" nft "table ip ports {
+        set eth1 { type inet_service; flags dynamic; }
+        set eth2 { type inet_service; flags dynamic; }
+        chain input {
+            type filter hook prerouting priority -10
+            iifname eth1 add @eth1 { udp sport }
+            iifname eth2 add @eth2 { udp sport }
+        }
+    }"
+}
+
+# ports_seen HOST LINK
+ports_seen() {
+    on "$1" nft list set ip ports "$2" | sed -n '/elements/,/}/p' | grep -Eo '[0-9]+' | wc -l
+}
+
+# Whether one side tried all eight of its source ports, and the hash gave them all one link.
+is_unlucky() {
+    local host first second
+    for host in source sink; do
+        first=$(ports_seen $host eth1 || true) second=$(ports_seen $host eth2 || true)
+        ((first * second > 0 || first + second < 8)) || return 0
+    done
+    return 1
+}
+
+# silence_after LINK BYTES: the link carries that much, and then nothing in either direction.
+# A drop at the sender would fail its send, so the sink marks its packets for the source to drop.
+silence_after() {
+    on sink nft "table ip silence {
+        quota life { over $2 bytes; }
+        chain input { type filter hook prerouting priority 0; iifname $1 quota name life counter drop; }
+        chain output { type filter hook postrouting priority 0; oifname $1 quota name life ip ttl set 7; }
+    }"
+    on source nft "table ip silence {
+        chain input { type filter hook prerouting priority 0; ip ttl 7 drop; }
+    }"
+}
+
+# two_links SIZE [LINK]: prepares for a write over two links, of which one goes silent on the way.
+two_links() {
     add_hosts source sink
     join 1 source sink 9000
     join 2 source sink 9000
@@ -97,22 +137,31 @@ ecmp() {
     ip -n sink route add $SOURCE nexthop via 10.79.1.1 nexthop via 10.79.2.1
     shape source eth1 100
     shape source eth2 100
-    start_sink $size
-    from_source once $size &
-    writer=$!
-    # The hash may give a link only one of the eight source ports.
-    await 20 both_links_carried $((size / 32))
-    for host in ${1:+source sink}; do
-        on "$host" nft "table inet silence { chain input {
-            type filter hook prerouting priority 0
-            iifname $1 counter drop
-        }; }"
+    note_ports source
+    note_ports sink
+    (($# == 1)) || silence_after "$2" $(($1 / 32))
+    rm -f stop address
+    start_sink "$1"
+}
+
+# ecmp [LINK]
+ecmp() {
+    local size=$((24 * MIB)) attempt
+    for attempt in 1 2 3; do
+        two_links $size "$@"
+        # The hash may give a link only one of the eight source ports.
+        if from_source once $size && both_links_carried $((size / 32)); then
+            break
+        fi
+        echo "attempt $attempt: eth1 carried $(carried eth1) bytes, and eth2 $(carried eth2)"
+        is_unlucky
+        ((attempt < 3))
+        exec 3>&-
+        wait "$SINK_PID" || true
     done
-    wait $writer
-    echo "eth1 carried $(carried eth1) bytes, and eth2 $(carried eth2)"
     stop_sink
     if (($# > 0)); then
-        on sink nft list table inet silence | tee silence
+        on sink nft list table ip silence | tee silence
         expect 'counter packets [1-9]' silence
     fi
 }
