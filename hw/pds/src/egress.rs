@@ -142,6 +142,10 @@ impl Pds {
                 sink,
             );
             last_burst = Some(pdc.path);
+            let has_more = pdc.sender.backlog() > 0;
+            if has_more && acks != AckPolicy::Hold && self.outbox.is_requested {
+                self.send_riders(now, self.table[handle].path, sink);
+            }
             self.reschedule(handle);
         }
         self.send_acks(now, acks, last_burst, sink);
@@ -151,6 +155,19 @@ impl Pds {
         }
         for (path, entropy, ack) in self.outbox.close_acks.drain(..) {
             send(sink, &path, entropy, &[ack.as_bytes()]);
+        }
+    }
+
+    /// Sends the ACKs that wait for a reply on `path`, behind the first burst of a long one. Their
+    /// peer may not post its receive until it has them.
+    fn send_riders(&mut self, now: Instant, path: Path, sink: &mut impl PacketSink) {
+        for &handle in &self.outbox.acks_soon {
+            if let Some(pdc) = self.table.get_mut(handle)
+                && pdc.path == path
+                && pdc.receiver.ack.urgency == Urgency::Requested
+            {
+                self.counters.tx_acks += pdc.send_acks(now, Entropy::ANY, &self.hold, sink);
+            }
         }
     }
 

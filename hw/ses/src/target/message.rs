@@ -358,6 +358,7 @@ impl Target {
         message.holder = Holder::Receive(slot);
         match message.body {
             Body::Buffered { complete: true, .. } => self.deliver(env, key, slot),
+            Body::Buffered { .. } => self.stop_buffering(env.host, key, slot),
             Body::Deferred(_) if slot.length == 0 => {
                 let about = message.completion();
                 self.close_slot(env.objects, slot, about);
@@ -365,6 +366,16 @@ impl Target {
             }
             Body::Deferred(_) => self.ask_for_restart(key),
             _ => {}
+        }
+    }
+
+    /// Moves what has come of a message into its slot, where the rest can then go straight.
+    fn stop_buffering(&mut self, host: &mut impl Host, key: MessageKey, slot: Slot) {
+        let message = &mut self.messages[key];
+        if let Body::Buffered { bytes, .. } = std::mem::replace(&mut message.body, Body::Placed) {
+            // The zeros in its gaps are overwritten by the packets that are still to come.
+            message.status = self.receives[slot.receive].place(host, slot, 0, &bytes);
+            self.buffers.give(bytes);
         }
     }
 

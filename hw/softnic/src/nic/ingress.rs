@@ -7,6 +7,7 @@ use uet_pds::{Arrival, Cause, Instant, Path, PortId};
 use uet_ses::Ses;
 
 use super::Nic;
+use super::parking::{Landed, is_answer_with_ack};
 use crate::faults::Origin;
 use crate::function::Surroundings;
 use crate::landing::Landing;
@@ -24,8 +25,18 @@ const MAX_UNTIMED_TURNS: u32 = 8;
 /// With more ports than this, one `poll` is cheaper than a read of each.
 const MAX_BLIND_PORTS: usize = 2;
 
+/// For whom the sockets are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reader {
+    /// It acts on a completion before the next turn.
+    Application,
+    Nic,
+}
+
 pub(super) struct Ingress {
     pub buffer: Landing,
+    /// What lies in `buffer` and has not been taken yet.
+    pub parked: Option<Landed>,
     watch: Watch,
     /// The sockets in `watch`, by port and entropy value.
     watched: Vec<(PortId, usize)>,
@@ -41,6 +52,7 @@ impl Ingress {
         let (watch, watched) = Default::default();
         Self {
             buffer,
+            parked: None,
             watch,
             watched,
             untimed_turns: 0,
@@ -48,6 +60,7 @@ impl Ingress {
             malformed: 0,
         }
     }
+
     /// A probe means that an answer is missing, and it may be waiting at an entropy socket.
     pub fn wants_inspection(&self, ses: &Ses) -> bool {
         self.probes_seen != ses.pds().counters().probes
@@ -59,18 +72,19 @@ impl Nic {
     ///
     /// After a system call the CPU mispredicts every return, so the way down to the read is inlined.
     #[inline(always)]
-    pub(super) fn receive(&mut self, now: &mut Instant) {
+    pub(super) fn receive(&mut self, now: &mut Instant, reader: Reader) {
+        self.unpark(*now);
         let mut emptied = true;
         if self.network.ports.len() > MAX_BLIND_PORTS {
             self.watch_sockets(|entropy| entropy == 0);
             for position in 0..self.ingress.watched.len() {
                 if self.ingress.watch.is_ready(position) {
-                    emptied &= self.read_port(now, self.ingress.watched[position].0);
+                    emptied &= self.read_port(now, self.ingress.watched[position].0, reader);
                 }
             }
         } else {
             for slot in 0..self.network.ports.capacity() {
-                emptied &= self.read_port(now, PortId(slot as u16));
+                emptied &= self.read_port(now, PortId(slot as u16), reader);
             }
         }
         if self.screen.deadline() <= *now {
@@ -94,13 +108,13 @@ impl Nic {
 
     /// Returns whether the socket is known to be empty.
     #[inline(always)]
-    fn read_port(&mut self, now: &mut Instant, port: PortId) -> bool {
+    fn read_port(&mut self, now: &mut Instant, port: PortId, reader: Reader) -> bool {
         let before = self.network.received.bytes;
         for read in 0..READS_PER_TURN {
             if read > 0 {
                 *now = clock::now();
             }
-            if !self.read_socket(*now, port, 0) {
+            if !self.read_socket(*now, (port, 0), reader) {
                 return true;
             }
             let is_bulk = self.network.received.bytes - before >= BULK_BYTES;
@@ -113,7 +127,15 @@ impl Nic {
 
     /// Takes one batch, and returns false if there was none.
     #[inline(always)]
-    fn read_socket(&mut self, now: Instant, port: PortId, entropy: usize) -> bool {
+    fn read_socket(
+        &mut self,
+        now: Instant,
+        (port, entropy): (PortId, usize),
+        reader: Reader,
+    ) -> bool {
+        if self.ingress.parked.is_some() && self.network.socket(port, entropy).is_some() {
+            self.unpark(now);
+        }
         let Some(socket) = self.network.socket(port, entropy) else {
             return false;
         };
@@ -156,18 +178,29 @@ impl Nic {
             self.screen_batch(now, origin, &received);
             return true;
         }
+        let (len, segment) = (received.len, received.segment);
+        let landed = Landed {
+            arrival,
+            len,
+            segment,
+        };
+        if reader == Reader::Application && is_answer_with_ack(batch, segment) {
+            self.take_ack_first(now, landed);
+        } else {
+            self.take_batch(now, &landed);
+        }
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn take_batch(&mut self, now: Instant, landed: &Landed) {
+        let batch = &self.ingress.buffer[..landed.len];
         let mut world = Surroundings {
             hosts: &self.hosts,
             network: &mut self.network,
         };
-        self.ses.receive(
-            now,
-            &mut world,
-            &arrival,
-            batch,
-            batch.chunks(received.segment),
-        );
-        true
+        let packets = batch.chunks(landed.segment);
+        (self.ses).receive(now, &mut world, &landed.arrival, batch, packets);
     }
 
     fn watch_sockets(&mut self, select: impl Fn(usize) -> bool) {
@@ -206,7 +239,7 @@ impl Nic {
 
     fn empty_socket(&mut self, now: Instant, port: PortId, entropy: usize) {
         (0..READS_BEFORE_ERRORS)
-            .take_while(|_| self.read_socket(now, port, entropy))
+            .take_while(|_| self.read_socket(now, (port, entropy), Reader::Nic))
             .for_each(drop);
     }
 

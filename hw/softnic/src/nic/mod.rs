@@ -1,6 +1,7 @@
 //! The NIC as a whole, and one turn of its work.
 
 mod ingress;
+mod parking;
 mod posts;
 mod publish;
 mod screen;
@@ -11,7 +12,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use ingress::Ingress;
+use ingress::{Ingress, Reader};
 use posts::Posts;
 use screen::Screen;
 use slab::Slab;
@@ -249,7 +250,11 @@ impl Nic {
             self.close_ports(*now);
             self.mirror_statistics(*now);
         }
-        self.receive(now);
+        let reader = match turn {
+            Turn::Poll => Reader::Application,
+            _ => Reader::Nic,
+        };
+        self.receive(now, reader);
         let completed = self.publish(*now);
         let acks = match turn {
             Turn::Idle => AckPolicy::Flush,
@@ -333,7 +338,7 @@ impl Nic {
             }
             let mut now = clock::now();
             self.fetch(now, true);
-            self.receive(&mut now);
+            self.receive(&mut now, Reader::Nic);
             self.transmit(now, acks);
         }
     }
@@ -388,6 +393,7 @@ impl Nic {
             let id = PortId(slot as u16);
             is_done(&self.ses, id, port.closes_by?).then_some(id)
         }) {
+            self.unpark(now);
             let mut world = Surroundings {
                 hosts: &self.hosts,
                 network: &mut self.network,
@@ -415,7 +421,7 @@ impl Nic {
         );
         // The last turn may have made room for descriptors after it had fetched.
         let can_fetch = (self.functions.iter()).any(|(_, function)| function.can_fetch(&self.ses));
-        if can_fetch || self.ses.has_output() {
+        if can_fetch || self.ses.has_output() || self.ingress.parked.is_some() {
             watch.limit(Duration::ZERO);
         } else if deadline != Instant::NEVER {
             watch.limit(deadline - clock::now());
