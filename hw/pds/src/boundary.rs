@@ -7,6 +7,8 @@ use uet_wire::Psn;
 use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
+use crate::Stride;
+
 /// A home port of this NIC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PortId(pub u16);
@@ -213,6 +215,16 @@ pub trait Upper {
     /// A packet arrived, once and in its PDC's order. `body` follows the PDS header.
     fn deliver(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict;
 
+    /// Offers a packet, and `later` ones of the same size with the following PSNs. Returns how many
+    /// of them were taken with a default verdict, and the last one's response. The rest must leave
+    /// no trace, and go to [`Self::deliver`].
+    fn deliver_stride<'a>(
+        &mut self,
+        delivery: Delivery<'_>,
+        body: &'a [u8],
+        later: impl Iterator<Item = &'a [u8]>,
+    ) -> (u32, Option<Response>);
+
     /// The target answered a packet with more than a default response. At most once a packet.
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]);
 
@@ -246,4 +258,7 @@ pub trait PacketSource<S> {
 
     /// Appends the upper layer's headers, and `part` of the chunk's payload.
     fn write(&mut self, chunk: Chunk, part: Range<u32>, sink: &mut S);
+
+    /// Gives `sink` whole packets, each with `payload` bytes.
+    fn write_stride(&mut self, stride: &Stride<'_>, payload: u16, sink: &mut S);
 }

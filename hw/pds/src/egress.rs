@@ -12,7 +12,8 @@ use crate::pdc::{Pdc, Phase, Role};
 use crate::receiver::{PendingAck, Urgency};
 use crate::sender::Packet;
 use crate::{
-    Config, Entropy, Instant, PacketSink, PacketSource, Path, PdcHandle, Pds, PortId, WINDOW,
+    Config, Entropy, Instant, PacketSink, PacketSource, Path, PdcHandle, Pds, PortId, Stride,
+    WINDOW,
 };
 
 /// The most packets that a segmented UDP send can carry.
@@ -223,8 +224,8 @@ impl Pdc {
         // Unless it knows it, the target learns the home port from a syn's source port.
         let any_route = self.peer_id.is_some() || config.fabric.common_port.is_some();
         // With only a probe to send, spraying would skip routes that its search must try.
-        if any_route && !self.sends_in_order() && self.sender.has_bulk() && self.sender.can_send() {
-            self.sender.routes.spray(now);
+        if any_route && self.sender.can_send() {
+            self.spray(now);
         }
         let entropy = if any_route {
             self.sender.routes.current
@@ -233,24 +234,19 @@ impl Pdc {
         };
         let (mut packets, mut bytes, mut resends, mut last) = (0, 0, 0, None);
         let burst = self.sender.burst_size(config.fabric.burst);
-        while self.sender.can_send()
-            && let Some(psn) = self.sender.send(now, entropy, |h| source.is_abandoned(h))
-        {
-            let mut flags = Flags::empty();
-            flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(psn));
+        while self.sender.can_send() {
+            let room = (BURST_PACKETS - packets, burst.saturating_sub(bytes));
+            let Some((psn, count)) = (self.send_stride((now, entropy), room, source, sink))
+                .or_else(|| {
+                    self.send_packet((now, entropy), source, sink)
+                        .map(|psn| (psn, 1))
+                })
+            else {
+                break;
+            };
             let packet = self.sender.packet(psn);
-            flags.set(Flags::RETX, packet.is_resent());
-            let header = self.request_header(psn, packet.next_header, flags);
-            if packet.payload > self.sender.mtu.payload_size(now) {
-                self.send_in_pieces(header, packet, entropy, source, sink);
-            } else {
-                sink.begin(&self.path, entropy);
-                sink.put(header.as_bytes());
-                source.write(packet.chunk, 0..packet.payload.into(), sink);
-                sink.end();
-            }
             resends += u64::from(packet.is_resent());
-            (packets, bytes, last) = (packets + 1, bytes + packet.size(), Some(psn));
+            (packets, bytes, last) = (packets + count, bytes + count * packet.size(), Some(psn));
             if packets == BURST_PACKETS || bytes + packet.size() > burst {
                 break;
             }
@@ -259,6 +255,58 @@ impl Pdc {
             self.sender.end_burst(last);
         }
         resends
+    }
+
+    /// Returns the last PSN, and how many packets there were.
+    #[inline(always)]
+    fn send_stride<S: PacketSink>(
+        &mut self,
+        (now, entropy): (Instant, Entropy),
+        room: (u32, u32),
+        source: &mut impl PacketSource<S>,
+        sink: &mut S,
+    ) -> Option<(Psn, u32)> {
+        self.peer_id?;
+        let count = (self.sender).send_stride((now, entropy), room, |h| source.is_abandoned(h));
+        if count == 0 {
+            return None;
+        }
+        let psn = self.sender.next_psn().offset(-(count as i32));
+        let first = self.sender.packet(psn);
+        let stride = Stride {
+            path: &self.path,
+            entropy,
+            count,
+            starts_burst: room.0 == BURST_PACKETS,
+            header: self.request_header(psn, first.next_header, Flags::empty()),
+            chunk: first.chunk,
+        };
+        source.write_stride(&stride, first.payload, sink);
+        Some((psn + (count - 1), count))
+    }
+
+    #[inline(always)]
+    fn send_packet<S: PacketSink>(
+        &mut self,
+        (now, entropy): (Instant, Entropy),
+        source: &mut impl PacketSource<S>,
+        sink: &mut S,
+    ) -> Option<Psn> {
+        let psn = self.sender.send(now, entropy, |h| source.is_abandoned(h))?;
+        let mut flags = Flags::empty();
+        flags.set(Flags::ACK_REQUEST, self.sender.requests_ack(psn));
+        let packet = self.sender.packet(psn);
+        flags.set(Flags::RETX, packet.is_resent());
+        let header = self.request_header(psn, packet.next_header, flags);
+        if packet.payload > self.sender.mtu.payload_size(now) {
+            self.send_in_pieces(header, packet, entropy, source, sink);
+        } else {
+            sink.begin(&self.path, entropy);
+            sink.put(header.as_bytes());
+            source.write(packet.chunk, 0..packet.payload.into(), sink);
+            sink.end();
+        }
+        Some(psn)
     }
 
     #[cold]

@@ -35,9 +35,7 @@ pub struct Outline {
 impl Runway {
     #[inline]
     pub fn header(&self, packet: u32) -> Request {
-        let mut header = self.first;
-        header.psn = (header.psn() + packet).0.into();
-        header.clear_psn_offset -= packet as i16;
+        let mut header = self.first.after(packet);
         if self.requests_ack && packet + 1 == self.packets {
             header.prologue = header.prologue.with(Flags::ACK_REQUEST);
         }
@@ -91,8 +89,8 @@ impl Pds {
         if runway.requests_ack {
             sender.note_ack_request();
         }
-        if runway.is_stream && !pdc.sends_in_order() && pdc.sender.has_bulk() {
-            pdc.sender.routes.spray(now);
+        if runway.is_stream {
+            pdc.spray(now);
         }
         pdc.scheduled = false;
         self.ready.retain(|&ready| ready != runway.pdc);

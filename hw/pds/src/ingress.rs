@@ -26,6 +26,7 @@ struct Incoming<'a> {
 
 impl Pds {
     /// Takes one packet. RUDI and UUD packets have no PDC, and are the caller's to handle.
+    /// The arrival must have been [normalized](crate::Fabric::normalize).
     pub fn receive(
         &mut self,
         now: Instant,
@@ -33,7 +34,6 @@ impl Pds {
         (header, body): (Header<'_>, &[u8]),
         upper: &mut impl Upper,
     ) {
-        let arrival = &self.config.fabric.normalize(arrival);
         if let Some(trim) = arrival.trim {
             return self.on_trimmed(arrival, header, trim);
         }
@@ -58,8 +58,7 @@ impl Pds {
         }
     }
 
-    /// [`Self::receive`] for a request that is not trimmed, and whose arrival has been
-    /// [normalized](crate::Fabric::normalize).
+    /// [`Self::receive`] for a request that is not trimmed.
     #[inline(always)]
     pub fn receive_request(
         &mut self,

@@ -20,6 +20,7 @@ mod receiver;
 mod routes;
 mod rtt;
 mod sender;
+mod stride;
 mod table;
 mod time;
 mod timers;
@@ -32,6 +33,7 @@ pub use egress::AckPolicy;
 pub use engine::{Config, Counters, Pds};
 pub use fabric::Fabric;
 pub use head_start::{Outline, Runway};
+pub use stride::Stride;
 pub use time::Instant;
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.

@@ -157,6 +157,13 @@ impl Pdc {
         self.mode == Mode::Rod && self.role == Role::Target
     }
 
+    /// Chooses a route for the next burst, if that may arrive out of order and the choice matters.
+    pub fn spray(&mut self, now: Instant) {
+        if !self.sends_in_order() && self.sender.has_bulk() {
+            self.sender.routes.spray(now);
+        }
+    }
+
     pub fn has_output(&self) -> bool {
         self.sender.can_send() || self.sender.clear_due || self.due.probe || self.due.close
     }

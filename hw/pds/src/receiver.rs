@@ -224,9 +224,38 @@ impl Receiver {
             _ => self.prompt_acks.max(1),
         };
         self.end = self.end.later(psn + 1);
-        self.received_bytes += size as u64 + u64::from(NOMINAL_OVERHEAD);
-        self.ack.packets += 1;
-        self.ack.bytes += size as u32;
+        self.count(1, size);
+    }
+
+    /// Whether `psn` is next, with no gap, held packet or stored response to see to.
+    #[inline]
+    pub fn is_calm_before(&self, psn: Psn) -> bool {
+        (self.next, self.end) == (psn, psn) && self.stored.is_empty() && self.prompt_acks == 0
+    }
+
+    /// Records and names the next packets, which were delivered in a calm and have no flags.
+    #[inline]
+    pub fn record_stride(
+        &mut self,
+        now: Instant,
+        (count, size): (u32, usize),
+        response: Option<Response>,
+        fabric: &Fabric,
+    ) -> Urgency {
+        self.ack.sack_from.get_or_insert(self.next);
+        self.next += count;
+        self.end = self.next;
+        self.count(count, size);
+        let urgency = self.name(now, self.next.previous(), Flags::empty(), false, fabric);
+        self.ack.response = response;
+        urgency
+    }
+
+    #[inline]
+    fn count(&mut self, packets: u32, size: usize) {
+        self.received_bytes += u64::from(packets * (size as u32 + NOMINAL_OVERHEAD));
+        self.ack.packets += packets;
+        self.ack.bytes += packets * size as u32;
     }
 
     /// Moves past the delivered packets, up to a gap or a held packet.

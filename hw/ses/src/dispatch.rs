@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use uet_pds::{
-    Cause, Chunk, Delivery, Fate, Handle, Instant, PacketSource, PdcHandle, Upper, Verdict,
+    Cause, Chunk, Delivery, Fate, Handle, Instant, PacketSource, PdcHandle, Stride, Upper, Verdict,
 };
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{DataResponse, Opcode, RequestStart, ReturnCode, Tokens};
+use uet_wire::ses::{DataResponse, Opcode, RequestStart, Response, ReturnCode, Tokens};
 use uet_wire::split;
 
 use crate::initiator::{Initiator, OpKey};
@@ -94,11 +94,7 @@ impl<H: Host> Dispatch<'_, H> {
             }
             Opcode::NO_OP => Err(ReturnCode::NO_MATCH),
             _ => {
-                let position = Position {
-                    pdc: delivery.pdc,
-                    psn: delivery.psn,
-                    backlog: delivery.backlog,
-                };
+                let position = Position::from(&delivery);
                 return self
                     .target
                     .on_request(&mut self.env, &request, position, self.batch);
@@ -128,6 +124,37 @@ impl<H: Host> Upper for Dispatch<'_, H> {
             _ => Ok(Verdict::Malformed),
         };
         verdict.unwrap_or(Verdict::Malformed)
+    }
+
+    #[inline(always)]
+    fn deliver_stride<'a>(
+        &mut self,
+        delivery: Delivery<'_>,
+        body: &'a [u8],
+        later: impl Iterator<Item = &'a [u8]>,
+    ) -> (u32, Option<Response>) {
+        match (delivery.next_header, delivery.at_target) {
+            (NextHeader::STANDARD_REQUEST, true) => {
+                // Only a read's first packet asks for the size, and that one is no middle.
+                let Some(first) = Request::parse(body, delivery.path, || MIN_PAYLOAD) else {
+                    return (0, None);
+                };
+                let at = (&first, Position::from(&delivery));
+                #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
+                let later = later.map(|body| body);
+                let count = (self.target).take_middles(&mut self.env, at, later, self.batch);
+                (count, Some(first.default_response()))
+            }
+            (NextHeader::RESPONSE_DATA, false) => {
+                let bodies = std::iter::once(body).chain(later);
+                (
+                    self.initiator
+                        .take_read_middles(self.env.host, delivery.pdc, bodies),
+                    None,
+                )
+            }
+            _ => (0, None),
+        }
     }
 
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]) {
@@ -192,6 +219,21 @@ impl<L: Link> PacketSource<L> for Contents<'_> {
                 .target
                 .replies
                 .write(self.objects, key, chunk, part, link),
+        }
+    }
+
+    #[inline(never)]
+    fn write_stride(&mut self, stride: &Stride<'_>, payload: u16, link: &mut L) {
+        let is_written = match stride.chunk.handle.into() {
+            Owner::Op(key) => self.initiator.write_stride(key, stride, link),
+            Owner::Reply(key) => {
+                (self.target.replies).write_stride(self.objects, key, stride, link)
+            }
+        };
+        if !is_written {
+            stride.unroll(link, |chunk, link| {
+                self.write(chunk, 0..payload.into(), link)
+            });
         }
     }
 }

@@ -10,7 +10,9 @@ use uet_regmap::ids::{CounterId, CqId, EndpointId};
 use uet_regmap::ring::CounterValues;
 use uet_regmap::statistics::Statistics;
 use uet_regmap::status::Status;
-use uet_wire::pds::{Flags, Header, PacketType};
+use uet_wire::pds::{Flags, Header, NextHeader, PacketType, Request};
+use uet_wire::ses::{RequestFlags, RequestStart};
+use uet_wire::split;
 
 use crate::dispatch::{Contents, Dispatch, Env, Owner};
 use crate::initiator::Initiator;
@@ -323,15 +325,19 @@ impl Ses {
         host: &mut impl Host,
         arrival: &Arrival,
         batch: &'a [u8],
-        packets: impl Iterator<Item = &'a [u8]>,
+        mut packets: impl Iterator<Item = &'a [u8]> + Clone,
     ) {
         let mut tally = self.tally;
         let (pds, mut upper) = self.split(now, host, batch);
         let arrival = &pds.config().fabric.normalize(arrival);
-        for packet in packets {
+        while let Some(packet) = packets.next() {
             match Header::parse_request(packet) {
                 Some((request, body)) if arrival.trim.is_none() => {
-                    pds.receive_request(now, arrival, request, body, &mut upper)
+                    let taken = may_be_middle(request, body)
+                        && upper.take_stride(pds, arrival, (request, body), &mut packets);
+                    if !taken {
+                        pds.receive_request(now, arrival, request, body, &mut upper)
+                    }
                 }
                 _ => upper.on_other_packet(pds, arrival, packet, &mut tally),
             }
@@ -512,7 +518,32 @@ impl Ses {
     }
 }
 
+/// Whether a packet is read data, or neither starts nor ends a request.
+#[inline(always)]
+fn may_be_middle(request: &Request, body: &[u8]) -> bool {
+    let is_inner = |(start, _): (&RequestStart, _)| {
+        !(start.has(RequestFlags::SOM) || start.has(RequestFlags::EOM))
+    };
+    request.prologue.next_header() == NextHeader::RESPONSE_DATA || split(body).is_ok_and(is_inner)
+}
+
 impl<H: Host> Dispatch<'_, H> {
+    /// Takes `first` and any of `later` that form a stride with it, or nothing. Says which.
+    #[inline(never)]
+    fn take_stride<'a>(
+        &mut self,
+        pds: &mut Pds,
+        arrival: &Arrival,
+        first: (&Request, &'a [u8]),
+        later: &mut (impl Iterator<Item = &'a [u8]> + Clone),
+    ) -> bool {
+        let count = pds.receive_stride((self.env.now, arrival), first, later.clone(), self);
+        if count > 1 {
+            later.nth(count as usize - 2);
+        }
+        count > 0
+    }
+
     /// Takes any packet but a plain request.
     #[inline(never)]
     fn on_other_packet(

@@ -1,7 +1,8 @@
 //! What the sublayer needs from the NIC around it.
 
-use uet_pds::{Handle, PacketSink, Path};
+use uet_pds::{Chunk, Handle, PacketSink, Path, Stride};
 use uet_regmap::descriptor::Segment;
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::ContextKey;
 
@@ -51,8 +52,43 @@ impl Body for [u8] {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Blame(pub(crate) Handle);
 
+impl From<&Stride<'_>> for Blame {
+    fn from(stride: &Stride<'_>) -> Self {
+        Self(stride.chunk.handle)
+    }
+}
+
 /// Where packets go.
 pub trait Link: PacketSink {
     /// Appends host memory to the packet. It must be read before the sublayer is called again.
     fn put_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame);
+
+    /// Takes whole packets, whose SES headers `header` makes and whose payloads fill `memory`.
+    fn put_stride<H: IntoBytes + Immutable>(
+        &mut self,
+        stride: &Stride<'_>,
+        header: impl Fn(Chunk) -> H,
+        memory: (ContextKey, &Segment),
+    ) {
+        put_singly(self, stride, header, memory);
+    }
+}
+
+/// [`Link::put_stride`], packet by packet.
+#[inline(never)]
+pub fn put_singly<H: IntoBytes + Immutable>(
+    link: &mut (impl Link + ?Sized),
+    stride: &Stride<'_>,
+    header: impl Fn(Chunk) -> H,
+    (owner, at): (ContextKey, &Segment),
+) {
+    stride.unroll(link, |chunk, link| {
+        let payload = Segment {
+            address: at.address + u64::from(chunk.offset - stride.chunk.offset),
+            length: chunk.length.into(),
+            ..*at
+        };
+        link.put(header(chunk).as_bytes());
+        link.put_memory(owner, &payload, stride.into());
+    });
 }

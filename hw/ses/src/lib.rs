@@ -19,13 +19,12 @@ mod table;
 mod target;
 
 pub use engine::Ses;
-pub use host::{Blame, Body, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD};
+pub use host::{Blame, Body, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD, put_singly};
 pub use initiator::{HeadStart, Headers, PauseChange, Peer};
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;
-pub use scatter::Scatter;
+pub use scatter::{Scatter, adjoin};
 
 /// The default of [`Limits::eager_size`]. This much may leave before a sender hears that it should
 /// stop, so deferring less would save nothing.
 const EAGER_LIMIT: u32 = 128 * 1024;
-pub use scatter::adjoin;

@@ -63,6 +63,13 @@ impl<const INLINE: usize> Scatter<INLINE> {
         })
     }
 
+    /// The `length` bytes from `offset`, if they lie in one segment.
+    #[inline]
+    pub fn piece(&self, offset: u64, length: u32) -> Option<Segment> {
+        let (first, _) = self.pieces(offset, length as usize).next()?;
+        (first.length == length.into()).then_some(first)
+    }
+
     pub fn read(
         &self,
         host: &mut impl Host,

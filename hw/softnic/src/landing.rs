@@ -13,6 +13,8 @@ use uet_regmap::PAGE_SIZE;
 use uet_ses::Fault;
 
 use crate::fork::PrivateFd;
+use crate::net::part;
+use crate::prefetch::prefetch;
 use crate::shared_memory::{Pages, sealed_file};
 
 /// Room for the most that receive offload joins.
@@ -86,10 +88,8 @@ impl Unloader {
                     iov_len: gap,
                 });
             }
-            parts.push(iovec {
-                iov_base: std::ptr::with_exposed_provenance_mut(address?),
-                iov_len: from.len(),
-            });
+            prefetch(address?, from.len());
+            parts.push(part(address?, from.len()));
             span = Some((start, offset + from.len()));
         }
         let (start, end) = span?;

@@ -138,6 +138,18 @@ header! {
 }
 
 impl Request {
+    /// The header of the packet `count` PSNs later, with the same flags and CLEAR_PSN.
+    #[inline]
+    pub fn after(mut self, count: u32) -> Self {
+        self.psn = (self.psn() + count).0.into();
+        self.clear_psn_offset = self
+            .clear_psn_offset
+            .get()
+            .wrapping_sub(count as i16)
+            .into();
+        self
+    }
+
     pub fn psn(&self) -> Psn {
         Psn(self.psn.get())
     }

@@ -308,7 +308,7 @@ impl Nic {
             let mut rest = &self.batch[..];
             let parts = together
                 .iter()
-                .filter_map(|packet| rest.split_off(..packet.size()));
+                .filter_map(move |packet| rest.split_off(..packet.size()));
             self.ses
                 .receive(now, memory, &together[0].arrival(), &self.batch, parts);
         }

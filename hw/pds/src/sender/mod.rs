@@ -3,6 +3,7 @@
 mod feedback;
 mod mtu;
 mod recovery;
+mod stride;
 
 use std::collections::VecDeque;
 

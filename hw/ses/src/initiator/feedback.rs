@@ -3,9 +3,9 @@
 use uet_pds::{Cause, Chunk, Fate, PdcHandle, Verdict};
 use uet_regmap::atomic::MAX_ELEMENT;
 use uet_regmap::status::Status;
-use uet_wire::MessageId;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{DataResponse, Header, Opcode, ReturnCode};
+use uet_wire::{MessageId, split};
 
 use super::flow::Lane;
 use super::op::{Op, Payload, Stage};
@@ -22,6 +22,18 @@ impl Op {
         }
     }
 
+    /// The bytes of this read that a packet of data stands for, or None if it cannot be one.
+    #[inline]
+    fn span_of(&self, response: &DataResponse, data: &[u8]) -> Option<u32> {
+        let span = match response.start.return_code().is_success() {
+            true => data.len() as u32,
+            false => response.modified_length.get(),
+        };
+        let fits = span <= self.unread && response.message_offset.get() <= self.length() - span;
+        (fits && data.len() == response.payload_length().into()).then_some(span)
+    }
+
+    #[inline(always)]
     fn place_read_data(&mut self, host: &mut impl Host, offset: u32, data: &[u8]) {
         if let Payload::Memory(memory) = &self.payload
             && !self.voided
@@ -117,7 +129,7 @@ impl Initiator {
         }
     }
 
-    /// Takes a packet of read data. One that reports an error stands for `modified_length` bytes.
+    /// Takes a packet of read data.
     pub fn on_read_data(
         &mut self,
         env: &mut Env<'_, impl Host>,
@@ -130,26 +142,56 @@ impl Initiator {
             return Verdict::Malformed;
         };
         let (op, code) = (&mut self.ops[key], response.start.return_code());
-        let offset = response.message_offset.get();
-        let span = if code.is_success() {
-            data.len() as u32
-        } else {
-            response.modified_length.get()
-        };
-        if span > op.unread
-            || offset > op.length() - span
-            || data.len() != response.payload_length().into()
-        {
+        let Some(span) = op.span_of(response, data) else {
             return Verdict::Malformed;
-        }
+        };
         if code.is_success() {
-            op.place_read_data(env.host, offset, data);
+            op.place_read_data(env.host, response.message_offset.get(), data);
         } else {
             op.refuse(code);
         }
         op.unread -= span;
         self.finish_if_read(env.objects, key);
         Verdict::Default(None)
+    }
+
+    /// Takes the leading packets of data that are for one read, and neither end nor fail it.
+    /// Returns how many.
+    #[inline(always)]
+    pub fn take_read_middles<'a>(
+        &mut self,
+        host: &mut impl Host,
+        pdc: PdcHandle,
+        bodies: impl Iterator<Item = &'a [u8]>,
+    ) -> u32 {
+        let mut packets = bodies
+            .map_while(|body| split::<DataResponse>(body).ok())
+            .peekable();
+        let Some(id) = packets
+            .peek()
+            .map(|(first, _)| first.read_request_message_id.get())
+        else {
+            return 0;
+        };
+        let Some(&key) = self.reads.get(&(pdc, MessageId(id))) else {
+            return 0;
+        };
+        let (op, mut count) = (&mut self.ops[key], 0);
+        for (response, data) in packets {
+            let is_good =
+                response.read_request_message_id == id && response.start.return_code().is_success();
+            if !is_good
+                || op
+                    .span_of(response, data)
+                    .is_none_or(|span| span == op.unread)
+            {
+                break;
+            }
+            op.place_read_data(host, response.message_offset.get(), data);
+            op.unread -= data.len() as u32;
+            count += 1;
+        }
+        count
     }
 
     /// A read keeps its message id until every byte is accounted for, even after an error, so

@@ -25,7 +25,7 @@ pub(crate) use op::OpKey;
 use op::{Op, Payload, Purpose, Stage};
 use orphans::Orphans;
 use rudi::RudiTransfers;
-use uet_pds::{Chunk, Entropy, Handle, Instant, Path, PdcHandle, Pds};
+use uet_pds::{Chunk, Entropy, Handle, Instant, Path, PdcHandle, Pds, Stride};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::CompletionKind;
 use uet_regmap::descriptor::TxFlags;
@@ -350,6 +350,11 @@ impl Initiator {
     #[inline(always)]
     pub fn write(&self, key: OpKey, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
         self.ops[key].write(chunk, part, link);
+    }
+
+    #[inline(always)]
+    pub fn write_stride(&self, key: OpKey, stride: &Stride<'_>, link: &mut impl Link) -> bool {
+        self.ops[key].write_stride(stride, link)
     }
 
     pub fn on_memory_fault(&mut self, key: OpKey) {

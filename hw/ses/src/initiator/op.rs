@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use uet_pds::{Chunk, Handle, Message};
+use uet_pds::{Chunk, Handle, Message, Stride};
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{Segment, TxFlags};
@@ -228,6 +228,22 @@ impl Op {
                 .pieces(offset as u64, length)
                 .for_each(|(at, _)| link.put_memory(self.report.context, &at, Blame(chunk.handle))),
         }
+    }
+
+    /// Writes a stride whose payload is one piece of memory. Says whether this is one.
+    #[inline(always)]
+    pub fn write_stride(&self, stride: &Stride<'_>, link: &mut impl Link) -> bool {
+        let Payload::Memory(memory) = &self.payload else {
+            return false;
+        };
+        let Chunk { offset, length, .. } = stride.chunk;
+        let at = memory.piece(offset.into(), stride.count * length);
+        let Some(at) = at.filter(|_| !self.is_read() && self.atomic.is_none()) else {
+            return false;
+        };
+        let header = |chunk: Chunk| position_header(self.header, chunk.offset, length, false);
+        link.put_stride(stride, header, (self.report.context, &at));
+        true
     }
 
     pub fn completion(&self, kind: CompletionKind) -> Completion {

@@ -14,6 +14,7 @@ mod reply;
 mod request;
 mod rudi;
 mod staging;
+mod stride;
 
 use access::Grant;
 use cookies::Cookies;
@@ -160,7 +161,7 @@ impl Target {
     ) -> Verdict {
         let known = match request.is_whole() {
             true => None,
-            false if self.take_middle(env, request, position, batch) => {
+            false if self.take_middles(env, (request, position), std::iter::empty(), batch) > 0 => {
                 // An ACK carries only the response to the newest packet.
                 let is_newest = request.payload.as_ptr_range().end == batch.as_ptr_range().end;
                 return match is_newest {
@@ -186,41 +187,6 @@ impl Target {
             },
         };
         self.go_on(env, (known.is_some(), inbound), request, position, batch)
-    }
-
-    /// The short way for most packets of a long transfer, which change nothing of its state but
-    /// the bytes that remain. Says whether this was one.
-    #[inline(always)]
-    fn take_middle(
-        &mut self,
-        env: &mut Env<'_, impl Host>,
-        request: &Request<'_>,
-        position: Position,
-        batch: &[u8],
-    ) -> bool {
-        let inbound = self.inbound.get_mut(&(position.pdc, request.message_id()));
-        let Some(inbound) = inbound.filter(|inbound| inbound.has_in_its_middle(request)) else {
-            return false;
-        };
-        match &inbound.sink {
-            &Sink::Message(key) => {
-                self.staging.flush(env.host, batch);
-                let host = &mut self.gather.before(env.host, key);
-                self.messages[key].fill(host, &self.receives, request);
-            }
-            &Sink::Read(key) if self.replies.has_room(position.backlog) => {
-                (self.replies).request(env.objects, key, request.offset, request.span);
-            }
-            Sink::Access(grant) if inbound.opcode == Opcode::WRITE => {
-                let to = grant.place_of(env.objects, request);
-                if !self.staging.stage(env.host, batch, to, request, position) {
-                    return false;
-                }
-            }
-            _ => return false,
-        }
-        inbound.remaining -= request.span;
-        true
     }
 
     /// Takes a packet into a message that has begun, with it or before.
@@ -510,14 +476,6 @@ impl Target {
 }
 
 impl Inbound {
-    #[inline]
-    fn has_in_its_middle(&self, request: &Request<'_>) -> bool {
-        (self.opcode, self.length) == (request.opcode(), request.length())
-            && request.offset > 0
-            && request.span < self.remaining
-            && !request.is_void()
-    }
-
     fn continues_with(&self, request: &Request<'_>) -> bool {
         let opcodes = [self.opcode, request.opcode()];
         (self.opcode == request.opcode() || opcodes.contains(&Opcode::MSG_ERROR))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use uet_pds::{Chunk, Message, PdcHandle, Pds};
+use uet_pds::{Chunk, Message, PdcHandle, Pds, Stride};
 use uet_regmap::ids::JobId;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{DataResponse, ResponseOpcode, ResponseStart, ReturnCode};
@@ -36,6 +36,26 @@ struct Reply {
     /// More requests may come for it.
     open: bool,
     abandoned: bool,
+}
+
+impl Reply {
+    #[inline(always)]
+    fn header(&self, chunk: Chunk) -> DataResponse {
+        let (code, payload, modified) = match self.grant {
+            Ok(grant) => (ReturnCode::OK, chunk.length, grant.length),
+            Err(code) => (code, 0, chunk.length),
+        };
+        DataResponse {
+            start: ResponseStart::new(ResponseOpcode::WITH_DATA, code),
+            response_message_id: self.message_id.0.into(),
+            reserved: 0,
+            job_id: U24::new(self.job.0),
+            read_request_message_id: self.message_id.0.into(),
+            payload_length: (payload as u16).into(),
+            modified_length: modified.into(),
+            message_offset: chunk.offset.into(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -148,21 +168,7 @@ impl Replies {
         link: &mut impl Link,
     ) {
         let reply = &self.table[key];
-        let (code, payload, modified) = match reply.grant {
-            Ok(grant) => (ReturnCode::OK, chunk.length, grant.length),
-            Err(code) => (code, 0, chunk.length),
-        };
-        let header = DataResponse {
-            start: ResponseStart::new(ResponseOpcode::WITH_DATA, code),
-            response_message_id: reply.message_id.0.into(),
-            reserved: 0,
-            job_id: U24::new(reply.job.0),
-            read_request_message_id: reply.message_id.0.into(),
-            payload_length: (payload as u16).into(),
-            modified_length: modified.into(),
-            message_offset: chunk.offset.into(),
-        };
-        link.put(header.as_bytes());
+        link.put(reply.header(chunk).as_bytes());
         if let Ok(grant) = reply.grant {
             let region = &objects.regions.table[grant.region];
             for (at, _) in region.memory.pieces(
@@ -172,6 +178,28 @@ impl Replies {
                 link.put_memory(region.context, &at, Blame(chunk.handle));
             }
         }
+    }
+
+    /// Writes a stride whose payload is one piece of memory. Says whether this is one.
+    #[inline(always)]
+    pub fn write_stride(
+        &self,
+        objects: &Objects,
+        key: ReplyKey,
+        stride: &Stride<'_>,
+        link: &mut impl Link,
+    ) -> bool {
+        let reply = &self.table[key];
+        let Ok(grant) = &reply.grant else {
+            return false;
+        };
+        let (region, first) = (&objects.regions.table[grant.region], stride.chunk);
+        let offset = grant.offset + u64::from(first.offset);
+        let Some(at) = region.memory.piece(offset, stride.count * first.length) else {
+            return false;
+        };
+        link.put_stride(stride, |chunk| reply.header(chunk), (region.context, &at));
+        true
     }
 
     /// Returns whether the read had not been refused before.

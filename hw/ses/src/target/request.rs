@@ -1,6 +1,6 @@
 //! A request packet, checked against itself.
 
-use uet_pds::{GuaranteedResponse, Path, PdcHandle, Verdict};
+use uet_pds::{Delivery, GuaranteedResponse, Path, PdcHandle, Verdict};
 use uet_regmap::address::{ABSOLUTE_INITIATOR, EndpointAddress};
 use uet_regmap::completion::CompletionFlags;
 use uet_regmap::ids::JobId;
@@ -22,6 +22,16 @@ pub(crate) struct Position {
     pub psn: Psn,
     /// Messages that wait to go back on the PDC.
     pub backlog: usize,
+}
+
+impl From<&Delivery<'_>> for Position {
+    fn from(delivery: &Delivery<'_>) -> Self {
+        Self {
+            pdc: delivery.pdc,
+            psn: delivery.psn,
+            backlog: delivery.backlog,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +81,31 @@ impl<'a> Request<'a> {
             && last == (request.span == left)
             && (request.span > 0 || request.is_whole());
         (consistent && header.start.version() == 0).then_some(request)
+    }
+
+    /// This packet from the middle of a message, and then those of the equally long `bodies` that
+    /// continue it and do not end it.
+    #[inline(always)]
+    pub fn and_followers(
+        &self,
+        bodies: impl Iterator<Item = &'a [u8]>,
+    ) -> impl Iterator<Item = Self> {
+        let (first, mut expected) = (*self, *self.header);
+        let mut offset = first.offset;
+        let followers = bodies.map_while(move |body| {
+            let (header, payload) = split::<StandardRequest>(body).ok()?;
+            offset += first.span;
+            expected.set_position(offset, first.span as u16);
+            let follows =
+                header.as_bytes() == expected.as_bytes() && first.span < first.length() - offset;
+            follows.then_some(Self {
+                header,
+                payload,
+                offset,
+                ..first
+            })
+        });
+        std::iter::once(first).chain(followers)
     }
 
     pub fn opcode(&self) -> Opcode {
@@ -130,9 +165,13 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub fn accepted(&self) -> Verdict {
+    pub fn default_response(&self) -> Response {
         let start = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
-        Verdict::Default(Some(response(&self.header.start, start, self.length())))
+        response(&self.header.start, start, self.length())
+    }
+
+    pub fn accepted(&self) -> Verdict {
+        Verdict::Default(Some(self.default_response()))
     }
 
     /// Tells the sender that only the header was kept.

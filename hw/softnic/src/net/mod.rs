@@ -7,13 +7,14 @@ mod carrier;
 mod favourites;
 mod send;
 mod socket;
+mod transmitter;
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use address::RawAddress;
-pub(crate) use batch::{Batch, Transmitter};
+pub(crate) use batch::Batch;
 pub(crate) use capture::Capture;
 use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
@@ -21,6 +22,7 @@ use hashbrown::HashMap;
 pub(crate) use send::{MAX_PACKETS, Run, is_refusal, part};
 use slab::Slab;
 pub(crate) use socket::{Received, Socket};
+pub(crate) use transmitter::Transmitter;
 use uet_pds::{Entropy, Instant, Path, PortId};
 
 use crate::config::payload_for;

@@ -133,7 +133,7 @@ impl Screening<'_> {
             &mut self.world,
             &from.arrival,
             batch,
-            packets.into_iter(),
+            packets.iter().copied(),
         );
     }
 
