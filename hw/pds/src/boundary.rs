@@ -228,7 +228,7 @@ pub trait Upper {
     /// The target answered a packet with more than a default response. At most once a packet.
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]);
 
-    /// The target has processed a packet. Called once a packet, in PSN order, after any response.
+    /// The target has processed a packet, or several of one message. In PSN order, after any response.
     fn acknowledged(&mut self, chunk: Chunk);
 
     /// A message whose last packet was not acknowledged is lost with its PDC. In posting order.

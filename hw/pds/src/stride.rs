@@ -81,8 +81,7 @@ impl Pds {
         }
         let later = later.zip(1..).map_while(|(packet, index)| {
             let (header, next) = Header::parse_request(packet)?;
-            (header.as_bytes() == request.after(index).as_bytes() && next.len() == body.len())
-                .then_some(next)
+            (header.is_after(request, index) && next.len() == body.len()).then_some(next)
         });
         let delivery = Delivery {
             pdc: handle,

@@ -2,7 +2,8 @@
 
 use uet_pds::{Chunk, Handle, PacketSink, Path, Stride};
 use uet_regmap::descriptor::Segment;
-use zerocopy::{Immutable, IntoBytes};
+use uet_wire::ses::{DataResponse, StandardRequest};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::ContextKey;
 
@@ -58,16 +59,36 @@ impl From<&Stride<'_>> for Blame {
     }
 }
 
+/// The SES header of a packet from the middle of a message.
+pub trait MiddleHeader: Copy + FromBytes + IntoBytes + KnownLayout + Immutable {
+    /// Makes it that of the packet with this chunk.
+    fn move_to(&mut self, chunk: Chunk);
+}
+
+impl MiddleHeader for StandardRequest {
+    #[inline(always)]
+    fn move_to(&mut self, chunk: Chunk) {
+        self.set_position(chunk.offset, chunk.length as u16);
+    }
+}
+
+impl MiddleHeader for DataResponse {
+    #[inline(always)]
+    fn move_to(&mut self, chunk: Chunk) {
+        self.message_offset.set(chunk.offset);
+    }
+}
+
 /// Where packets go.
 pub trait Link: PacketSink {
     /// Appends host memory to the packet. It must be read before the sublayer is called again.
     fn put_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame);
 
-    /// Takes whole packets, whose SES headers `header` makes and whose payloads fill `memory`.
-    fn put_stride<H: IntoBytes + Immutable>(
+    /// Takes whole packets, whose SES headers are like `header` and whose payloads fill `memory`.
+    fn put_stride(
         &mut self,
         stride: &Stride<'_>,
-        header: impl Fn(Chunk) -> H,
+        header: impl MiddleHeader,
         memory: (ContextKey, &Segment),
     ) {
         put_singly(self, stride, header, memory);
@@ -76,10 +97,10 @@ pub trait Link: PacketSink {
 
 /// [`Link::put_stride`], packet by packet.
 #[inline(never)]
-pub fn put_singly<H: IntoBytes + Immutable>(
+pub fn put_singly(
     link: &mut (impl Link + ?Sized),
     stride: &Stride<'_>,
-    header: impl Fn(Chunk) -> H,
+    mut header: impl MiddleHeader,
     (owner, at): (ContextKey, &Segment),
 ) {
     stride.unroll(link, |chunk, link| {
@@ -88,7 +109,8 @@ pub fn put_singly<H: IntoBytes + Immutable>(
             length: chunk.length.into(),
             ..*at
         };
-        link.put(header(chunk).as_bytes());
+        header.move_to(chunk);
+        link.put(header.as_bytes());
         link.put_memory(owner, &payload, stride.into());
     });
 }

@@ -19,7 +19,9 @@ mod table;
 mod target;
 
 pub use engine::Ses;
-pub use host::{Blame, Body, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD, put_singly};
+pub use host::{
+    Blame, Body, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD, MiddleHeader, put_singly,
+};
 pub use initiator::{HeadStart, Headers, PauseChange, Peer};
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;

@@ -1,5 +1,6 @@
 //! Headers of the packet delivery sublayer.
 
+use zerocopy::IntoBytes;
 use zerocopy::network_endian::{I16, U16, U32, U64};
 
 use crate::{ParseError, PdcId, Psn, U24, split};
@@ -148,6 +149,14 @@ impl Request {
             .wrapping_sub(count as i16)
             .into();
         self
+    }
+
+    /// Whether this is `first.after(count)`. Making that one to compare would stall on its stores.
+    #[inline]
+    pub fn is_after(&self, first: &Self, count: u32) -> bool {
+        self.prologue.as_bytes() == first.prologue.as_bytes()
+            && (self.spdcid, self.dpdcid) == (first.spdcid, first.dpdcid)
+            && (self.psn(), self.clear_psn()) == (first.psn() + count, first.clear_psn())
     }
 
     pub fn psn(&self) -> Psn {

@@ -1,5 +1,6 @@
 //! Headers of the semantic sublayer. The PDS header's `next_hdr` says which one follows it.
 
+use zerocopy::IntoBytes;
 use zerocopy::network_endian::{U16, U32, U64};
 
 use crate::{MessageId, U24};
@@ -176,6 +177,14 @@ impl StandardRequest {
         self.start
             .has(RequestFlags::SOM | RequestFlags::HEADER_DATA)
             .then(|| self.header_data.get())
+    }
+
+    /// Whether two headers are the same but for their position.
+    #[inline]
+    pub fn is_like(&self, other: &Self) -> bool {
+        let position = core::mem::offset_of!(Self, header_data);
+        self.as_bytes()[..position] == other.as_bytes()[..position]
+            && self.request_length == other.request_length
     }
 
     /// Makes this a packet other than the first.

@@ -6,7 +6,7 @@ use uet_wire::Psn;
 use uet_wire::pds::{Ack, CcState, Flags, MPR_UNIT, NextHeader, Sack};
 use uet_wire::ses::{ResponseOpcode, ResponseStart};
 
-use super::{Sender, State};
+use super::{Packet, Sender, State};
 use crate::congestion::Report;
 use crate::{Config, Instant, Upper, WINDOW};
 
@@ -150,7 +150,9 @@ impl Sender {
             self.window = (u32::from(sack.mpr) * MPR_UNIT).min(WINDOW);
         }
         let base = cack.offset(sack.sack_psn_offset.get().into());
-        let mut bits = sack.bitmap.get();
+        // What the CACK covers is about to be retired anyway.
+        let covered = (cack + 1 - base).max(0) as u32;
+        let mut bits = sack.bitmap.get() & u64::MAX.checked_shl(covered).unwrap_or(0);
         while bits != 0 {
             if let Some(position) = self.position(base + bits.trailing_zeros())
                 && self.packets[position].state != State::Answered
@@ -185,12 +187,40 @@ impl Sender {
         while let Some(packet) = self.packets.front()
             && (packet.state == State::Answered || !self.cack.is_before(self.base))
         {
-            let chunk = packet.chunk;
+            let first = packet.chunk.offset;
+            let skipped = self.retire_middles();
+            let mut chunk = self.packets[0].chunk;
+            (chunk.offset, chunk.length) = (first, chunk.length + skipped);
             self.arrive(0, State::Answered);
             self.packets.pop_front();
             self.base += 1;
             (self.pauses, self.trial) = (0, false);
             upper.acknowledged(chunk);
         }
+    }
+
+    /// Drops the leading packets whose arrival says nothing that the next one's will not say too,
+    /// and returns the length of their chunks.
+    #[inline(always)]
+    fn retire_middles(&mut self) -> u32 {
+        let covered = (self.cack - self.base).max(0) as usize;
+        let is_new = |packet: &Packet| packet.state == State::InFlight && !packet.is_resent();
+        let (mut count, mut length, mut bytes) = (0, 0, 0);
+        let pairs = self.packets.iter().zip(self.packets.iter().skip(1));
+        for (packet, next) in pairs.take(covered) {
+            let is_continued = !(packet.chunk.last || packet.ends_burst || next.chunk.abandoned);
+            if !(is_continued && is_new(packet) && is_new(next) && packet.payload == next.payload) {
+                break;
+            }
+            count += 1;
+            length += packet.chunk.length;
+            bytes += packet.nominal_size();
+        }
+        if count > 0 {
+            self.packets.drain(..count);
+            self.base += count as u32;
+            self.in_flight_bytes -= bytes;
+        }
+        length
     }
 }

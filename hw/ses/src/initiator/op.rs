@@ -241,8 +241,7 @@ impl Op {
         let Some(at) = at.filter(|_| !self.is_read() && self.atomic.is_none()) else {
             return false;
         };
-        let header = |chunk: Chunk| position_header(self.header, chunk.offset, length, false);
-        link.put_stride(stride, header, (self.report.context, &at));
+        link.put_stride(stride, self.header, (self.report.context, &at));
         true
     }
 

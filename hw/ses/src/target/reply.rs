@@ -198,7 +198,7 @@ impl Replies {
         let Some(at) = region.memory.piece(offset, stride.count * first.length) else {
             return false;
         };
-        link.put_stride(stride, |chunk| reply.header(chunk), (region.context, &at));
+        link.put_stride(stride, reply.header(first), (region.context, &at));
         true
     }
 

@@ -90,14 +90,14 @@ impl<'a> Request<'a> {
         &self,
         bodies: impl Iterator<Item = &'a [u8]>,
     ) -> impl Iterator<Item = Self> {
-        let (first, mut expected) = (*self, *self.header);
-        let mut offset = first.offset;
+        let (first, mut offset) = (*self, self.offset);
         let followers = bodies.map_while(move |body| {
             let (header, payload) = split::<StandardRequest>(body).ok()?;
             offset += first.span;
-            expected.set_position(offset, first.span as u16);
-            let follows =
-                header.as_bytes() == expected.as_bytes() && first.span < first.length() - offset;
+            let follows = header.is_like(first.header)
+                && header.message_offset() == offset
+                && header.payload_length() == first.header.payload_length()
+                && first.span < first.length() - offset;
             follows.then_some(Self {
                 header,
                 payload,

@@ -4,13 +4,17 @@ use slab::Slab;
 use uet_pds::Path;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::ContextId;
-use uet_ses::{ContextKey, Fault};
+use uet_ses::{ContextKey, Fault, MIN_PAYLOAD};
 
 use super::FunctionId;
 use super::tokens::Tokens;
 use crate::Host;
 use crate::landing::Unloader;
 use crate::net::Network;
+use crate::prefetch::prefetch;
+
+/// How far beyond a packet its buffer is prefetched, for the packets that will follow.
+const LOOK_AHEAD: usize = 8192;
 
 pub(crate) struct Hosts {
     unloader: Unloader,
@@ -95,7 +99,13 @@ impl uet_ses::Host for Surroundings<'_> {
         if at.memory == MemoryType::IMPORTED {
             return self.hosts.write(owner, at, from);
         }
-        self.hosts.of_context(owner)?.write_posted(at, from)
+        let host = self.hosts.of_context(owner)?;
+        if from.len() >= MIN_PAYLOAD.into()
+            && let Some(address) = host.local_address(at)
+        {
+            prefetch(address.wrapping_add(LOOK_AHEAD), from.len());
+        }
+        host.write_posted(at, from)
     }
 
     fn write_region(

@@ -6,9 +6,11 @@
 use std::ops::Range;
 
 use libc::iovec;
-use uet_pds::Path;
+use uet_pds::{Path, Stride};
 use uet_regmap::descriptor::Segment;
-use uet_ses::{Blame, ContextKey};
+use uet_ses::{Blame, ContextKey, MiddleHeader};
+use uet_wire::pds::Request;
+use zerocopy::IntoBytes;
 
 use super::send::part;
 use crate::function::Hosts;
@@ -64,6 +66,33 @@ fn append(parts: &mut Vec<iovec>, address: usize, len: usize) {
 }
 
 impl Batch {
+    #[inline(always)]
+    pub(super) fn add_stride<H: MiddleHeader>(
+        &mut self,
+        stride: &Stride<'_>,
+        header: H,
+        payloads: Source,
+    ) {
+        let (count, size) = (stride.count as usize, size_of::<Request>() + size_of::<H>());
+        let headers = self.arena.len()..self.arena.len() + count * size;
+        self.arena.resize(headers.end, 0);
+        let places = self.arena[headers.clone()].chunks_exact_mut(size);
+        for (place, (request, chunk)) in places.zip(stride.packets()) {
+            let (pds, ses) = place.split_at_mut(size_of::<Request>());
+            pds.copy_from_slice(request.as_bytes());
+            // Changing it first, and then copying it, would stall on the store.
+            ses.copy_from_slice(header.as_bytes());
+            H::mut_from_bytes(ses)
+                .expect("a header has no alignment")
+                .move_to(chunk);
+        }
+        self.pieces.push(Piece::Stride {
+            count,
+            headers,
+            payloads,
+        });
+    }
+
     /// Fills `parts` from the first `count` pieces.
     #[inline]
     pub(super) fn gather(&mut self, count: usize) {

@@ -1,11 +1,10 @@
 //! Joins consecutive packets into segmented sends.
 
-use uet_pds::{Chunk, Entropy, PacketSink, Path, Stride};
+use uet_pds::{Entropy, PacketSink, Path, Stride};
 use uet_regmap::descriptor::{MemoryType, Segment};
-use uet_ses::{Blame, ContextKey, Link, put_singly};
+use uet_ses::{Blame, ContextKey, Link, MiddleHeader, put_singly};
 use uet_wire::pds::{ControlType, Flags, PacketType, Prologue, Request};
 use uet_wire::split;
-use zerocopy::{Immutable, IntoBytes};
 
 use super::Network;
 use super::batch::{Batch, Piece, Source};
@@ -259,14 +258,14 @@ impl Link for Transmitter<'_> {
     }
 
     #[inline(always)]
-    fn put_stride<H: IntoBytes + Immutable>(
+    fn put_stride(
         &mut self,
         stride: &Stride<'_>,
-        header: impl Fn(Chunk) -> H,
+        header: impl MiddleHeader,
         (owner, at): (ContextKey, &Segment),
     ) {
-        let (count, header_size) = (stride.count as usize, size_of::<Request>() + size_of::<H>());
-        let size = header_size + stride.chunk.length as usize;
+        let count = stride.count as usize;
+        let size = size_of::<Request>() + size_of_val(&header) + stride.chunk.length as usize;
         let is_one_send =
             self.network.segmentation_offload && count <= MAX_PACKETS && count * size <= MAX_BYTES;
         let Some(payloads) = self
@@ -281,19 +280,7 @@ impl Link for Transmitter<'_> {
         }
         prefetch(payloads.address, at.length as usize);
         self.begin(stride.path, stride.entropy);
-        let headers = self.packet.first_byte..self.packet.first_byte + count * header_size;
-        self.batch.arena.resize(headers.end, 0);
-        let places = self.batch.arena[headers.clone()].chunks_exact_mut(header_size);
-        for (place, (request, chunk)) in places.zip(stride.packets()) {
-            let (pds, ses) = place.split_at_mut(size_of::<Request>());
-            pds.copy_from_slice(request.as_bytes());
-            ses.copy_from_slice(header(chunk).as_bytes());
-        }
-        self.batch.pieces.push(Piece::Stride {
-            count,
-            headers,
-            payloads,
-        });
+        self.batch.add_stride(stride, header, payloads);
         self.add((count, size), true);
     }
 }
