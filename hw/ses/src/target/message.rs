@@ -60,6 +60,8 @@ enum Body {
     Buffered {
         bytes: Vec<u8>,
         complete: bool,
+        /// Some have come out of order, so `bytes` may have gaps.
+        disordered: bool,
     },
     /// Still with the sender.
     Deferred(Deferred),
@@ -119,7 +121,13 @@ impl Message {
             (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
                 bytes.extend_from_slice(payload)
             }
-            (Body::Buffered { bytes, .. }, _) => {
+            (
+                Body::Buffered {
+                    bytes, disordered, ..
+                },
+                _,
+            ) => {
+                *disordered = true;
                 bytes.resize(bytes.len().max(offset + payload.len()), 0);
                 bytes[offset..offset + payload.len()].copy_from_slice(payload);
             }
@@ -291,6 +299,7 @@ impl Target {
             None => Body::Buffered {
                 bytes: self.buffers.take(kept),
                 complete: false,
+                disordered: false,
             },
         };
         let queue = usize::from(message.is_tagged());
@@ -358,7 +367,9 @@ impl Target {
         message.holder = Holder::Receive(slot);
         match message.body {
             Body::Buffered { complete: true, .. } => self.deliver(env, key, slot),
-            Body::Buffered { .. } => self.stop_buffering(env.host, key, slot),
+            Body::Buffered {
+                disordered: false, ..
+            } => self.stop_buffering(env.host, key, slot),
             Body::Deferred(_) if slot.length == 0 => {
                 let about = message.completion();
                 self.close_slot(env.objects, slot, about);
@@ -373,7 +384,6 @@ impl Target {
     fn stop_buffering(&mut self, host: &mut impl Host, key: MessageKey, slot: Slot) {
         let message = &mut self.messages[key];
         if let Body::Buffered { bytes, .. } = std::mem::replace(&mut message.body, Body::Placed) {
-            // The zeros in its gaps are overwritten by the packets that are still to come.
             message.status = self.receives[slot.receive].place(host, slot, 0, &bytes);
             self.buffers.give(bytes);
         }
