@@ -7,9 +7,9 @@ source "$(dirname "$0")/../lib.sh"
 need_apt strace
 isolate "$@"
 
-# An empty poll is a system call too, but their number follows the wait, not the messages.
-# So strace lets the data path's calls pass uncounted, and the kernel counts those that moved a datagram.
-DATA_PATH=sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg,poll,ppoll,epoll_wait,epoll_pwait
+# An empty poll is a system call too, and so is the yield after many. Their number follows the wait, not the messages.
+# So strace lets these pass uncounted, and the kernel counts the calls that moved a datagram.
+DATA_PATH=sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg,poll,ppoll,epoll_wait,epoll_pwait,sched_yield
 
 # The benchmark client runs its rounds twice: to warm up, and to be measured.
 # run TEST SIZE ROUNDS [WRAPPER...]

@@ -28,6 +28,8 @@ struct Place {
     route: Option<(SocketAddr, Entropy)>,
     lead: u16,
     earned: bool,
+    /// The route has been probed since it earned its socket.
+    doubted: bool,
 }
 
 /// Routes are hashed to places, and a majority vote of recent sends decides each place.
@@ -51,10 +53,19 @@ impl Favourites {
         self.count(*peer, entropy)
     }
 
-    /// Makes a route earn its socket anew, and returns its place if it had one.
-    pub fn demote(&mut self, peer: SocketAddr, entropy: Entropy) -> Option<usize> {
-        let is_held = |place: &Place| place.earned && place.route == Some((peer, entropy));
-        let index = self.places.iter().position(is_held)?;
+    fn place_of(&self, peer: SocketAddr, entropy: Entropy) -> Option<usize> {
+        (self.places.iter()).position(|place| place.earned && place.route == Some((peer, entropy)))
+    }
+
+    pub fn doubt(&mut self, peer: SocketAddr, entropy: Entropy) {
+        if let Some(index) = self.place_of(peer, entropy) {
+            self.places[index].doubted = true;
+        }
+    }
+
+    /// Makes a doubted route earn its socket anew, and returns its place.
+    pub fn demote_if_doubted(&mut self, peer: SocketAddr, entropy: Entropy) -> Option<usize> {
+        let index = (self.place_of(peer, entropy)).filter(|&index| self.places[index].doubted)?;
         self.places[index] = Place::default();
         Some(index)
     }
@@ -86,7 +97,7 @@ impl Favourites {
             Place {
                 route,
                 lead: 1,
-                earned: false,
+                ..Place::default()
             },
         );
         if previous.earned {
@@ -103,6 +114,23 @@ mod tests {
 
     fn peer(port: u16) -> SocketAddr {
         SocketAddr::from(([127, 0, 0, 1], port))
+    }
+
+    #[test]
+    fn a_route_loses_its_socket_only_once_it_has_been_doubted() {
+        let mut favourites = Favourites::default();
+        let votes = (0..EARNED).map(|_| favourites.vote(&peer(1), Entropy::HOME));
+        let Some(Standing::Promoted(place)) = votes.last() else {
+            panic!("it was not promoted")
+        };
+        favourites.doubt(peer(2), Entropy::HOME);
+        assert_eq!(favourites.demote_if_doubted(peer(1), Entropy::HOME), None);
+        favourites.doubt(peer(1), Entropy::HOME);
+        let vote = |favourites: &mut Favourites| favourites.vote(&peer(1), Entropy::HOME);
+        assert_eq!(vote(&mut favourites), Standing::Favourite(place));
+        let demoted = favourites.demote_if_doubted(peer(1), Entropy::HOME);
+        assert_eq!(demoted, Some(place));
+        assert_eq!(vote(&mut favourites), Standing::Ordinary);
     }
 
     #[test]

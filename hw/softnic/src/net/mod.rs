@@ -162,12 +162,20 @@ impl Network {
         Ok(PortId(self.ports.insert(port) as u16))
     }
 
-    /// A probe means that a route may be dead. If it has a connected socket, that socket's port
-    /// may be why, and ACKs from the other ports would keep both ends waiting.
+    /// A probe means that a route may be dead, or only that its peer was descheduled.
     #[cold]
     fn doubt_route(&mut self, path: &Path, entropy: Entropy) {
+        if let Some(port) = self.ports.get_mut(path.local.0.into()) {
+            port.favourites.doubt(path.remote, entropy);
+        }
+    }
+
+    /// A resend after a probe means that packets were lost. The port of the route's connected socket
+    /// may be why, and answers to probes from the other port would keep both ends trying it.
+    #[cold]
+    fn blame_route(&mut self, path: &Path, entropy: Entropy) {
         if let Some(port) = self.ports.get_mut(path.local.0.into())
-            && let Some(place) = port.favourites.demote(path.remote, entropy)
+            && let Some(place) = port.favourites.demote_if_doubted(path.remote, entropy)
         {
             port.reconnect(place, None);
         }

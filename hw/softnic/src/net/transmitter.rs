@@ -43,28 +43,30 @@ struct Draft {
 }
 
 /// What a packet means for the choice of its socket.
-#[derive(Clone, Copy, Default)]
-struct Addressing {
-    /// The peer finds it by its PDC's id, and not by its source port.
-    any_port: bool,
-    is_probe: bool,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Addressing {
+    /// The peer may go by its source port.
+    Fixed,
+    /// The peer finds it by its PDC's id, so any source port will do.
+    Free,
+    Resend,
+    /// It must leave from the port that a resend would fall back on.
+    Probe,
 }
 
 impl Addressing {
     #[inline]
     fn of(packet: &[u8]) -> Self {
-        split::<Prologue>(packet).map_or_else(
-            |_| Self::default(),
-            |(prologue, _)| {
-                let is_control = prologue.kind() == PacketType::CONTROL;
-                let is_request =
-                    matches!(prologue.kind(), PacketType::RUD_REQ | PacketType::ROD_REQ);
-                Self {
-                    any_port: (is_request || is_control) && !prologue.has(Flags::SYN),
-                    is_probe: is_control && prologue.control_type() == ControlType::PROBE,
-                }
-            },
-        )
+        let Ok((prologue, _)) = split::<Prologue>(packet) else {
+            return Self::Fixed;
+        };
+        match prologue.kind() {
+            _ if prologue.has(Flags::SYN) => Self::Fixed,
+            PacketType::RUD_REQ | PacketType::ROD_REQ if prologue.has(Flags::RETX) => Self::Resend,
+            PacketType::CONTROL if prologue.control_type() == ControlType::PROBE => Self::Probe,
+            PacketType::RUD_REQ | PacketType::ROD_REQ | PacketType::CONTROL => Self::Free,
+            _ => Self::Fixed,
+        }
     }
 }
 
@@ -236,12 +238,13 @@ impl PacketSink for Transmitter<'_> {
         self.close_piece();
         let copied = &self.batch.arena[self.packet.first_byte..];
         let (size, addressing) = (copied.len() + self.packet.pointed, Addressing::of(copied));
-        if addressing.is_probe
-            && let Some((path, entropy)) = self.route()
-        {
-            self.network.doubt_route(&path, entropy);
+        match (addressing, self.route()) {
+            (Addressing::Probe, Some((path, entropy))) => self.network.doubt_route(&path, entropy),
+            (Addressing::Resend, Some((path, entropy))) => self.network.blame_route(&path, entropy),
+            _ => {}
         }
-        self.add((1, size), addressing.any_port);
+        let any_port = matches!(addressing, Addressing::Free | Addressing::Resend);
+        self.add((1, size), any_port);
     }
 }
 

@@ -1,7 +1,8 @@
 //! What the network does to packets, and what packets give away.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 
 use uet_api_tests::prelude::*;
 
@@ -14,6 +15,7 @@ tests! {
     ends_with_unequal_mtus_work_or_name_the_mtu.one_host().short_timeout(),
     heavy_loss_only_slows_a_transfer.nic_each().both_orders(),
     a_partition_shorter_than_the_timeout_loses_nothing.one_host().both_orders(),
+    a_busy_pair_outlives_the_routes_that_it_used_most.one_host().both_orders(),
     no_packet_holds_a_page_address.one_host(),
 }
 
@@ -134,6 +136,35 @@ fn a_partition_shorter_than_the_timeout_loses_nothing() {
         passed > 50 && since.get_or_insert_with(Instant::now).elapsed() < Duration::from_secs(1)
     });
     move_a_mebibyte(&a, &b);
+}
+
+/// Busy routes get sockets of their own, whose ports may hash to a dead link while all others work.
+fn a_busy_pair_outlives_the_routes_that_it_used_most() {
+    let relay = Relay::jumbo();
+    let (a, b) = pair();
+    let play = |rounds| {
+        for _ in 0..rounds {
+            a.deliver(&b, 8);
+            b.deliver(&a, 8);
+        }
+    };
+    play(200);
+    let homes = [&a, &b].map(|node| node.name().fep().port());
+    let (note, noted) = mpsc::channel();
+    relay.set(move |packet| {
+        note.send(packet.source_port()).unwrap();
+        Fate::Deliver
+    });
+    play(20);
+    relay.heal();
+    let busy: HashSet<_> = noted
+        .try_iter()
+        .filter(|port| !homes.contains(port))
+        .collect();
+    assert!(busy.len() >= 2, "{busy:?}");
+    relay.drop_if(move |packet| busy.contains(&packet.source_port()));
+    play(200);
+    assert!(a.domain.statistic("resends") > 0 && b.domain.statistic("resends") > 0);
 }
 
 fn no_packet_holds_a_page_address() {
