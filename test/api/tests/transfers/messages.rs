@@ -15,6 +15,7 @@ tests! {
     a_burst_both_ways_arrives_once.everywhere(),
     held_back_doorbells_ring_later.both_orders(),
     two_processes_play_ping_pong.both_orders_and_loss(),
+    a_long_answer_finds_the_receive_posted_after_its_question.lossless(),
     bad_calls_are_turned_down,
     a_failed_post_starts_those_held_back,
 }
@@ -252,6 +253,37 @@ fn two_processes_play_ping_pong() {
         sink.assert_pattern(seed);
     }
     echo.finish();
+}
+
+/// Waits as an application does: on one queue, which it stops reading once it has what it wants.
+fn poll_alone(op: &Op) {
+    let start = Instant::now();
+    loop {
+        if let Some(end) = op.poll() {
+            return assert_eq!(end.err, 0);
+        }
+        assert!(start.elapsed() < wait::DEADLINE, "an operation never ended");
+    }
+}
+
+/// The question's acknowledgement and the start of the answer arrive together.
+fn a_long_answer_finds_the_receive_posted_after_its_question() {
+    const ROUNDS: u64 = 50;
+    let (a, b) = pair();
+    let (question, heard) = (Buffer::patterned(8, 1), Buffer::new(8));
+    let (answer, sink) = (Buffer::patterned(256 * KIB, 2), Buffer::new(256 * KIB));
+    for _ in 0..ROUNDS {
+        let (hearing, asking) = (b.recv(&heard).post(), a.send(&question).post());
+        poll_alone(&hearing);
+        let answering = b.send(&answer).post();
+        poll_alone(&asking);
+        a.recv(&sink).done();
+        answering.done();
+    }
+    sink.assert_pattern(2);
+    // A shared NIC does not wait for its client, nor does the standby thread for a descheduled one.
+    let deferred = a.domain.statistic("deferred");
+    assert!(deferred < ROUNDS / 2 || !is_embedded(), "{deferred}");
 }
 
 fn bad_calls_are_turned_down() {
