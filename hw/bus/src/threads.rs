@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -24,4 +25,18 @@ pub fn spawn_without_signals(
     // SAFETY: the set is the one that the first call filled.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &raw const previous, ptr::null_mut()) };
     spawned
+}
+
+/// How late the calling thread's sleeps may end, so that the kernel can share a timer interrupt.
+#[derive(Default)]
+pub struct TimerSlack(Duration);
+
+impl TimerSlack {
+    /// Zero restores the thread's default.
+    pub fn set(&mut self, slack: Duration) {
+        if mem::replace(&mut self.0, slack) != slack {
+            // SAFETY: the call takes no pointer.
+            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack.as_nanos() as libc::c_ulong) };
+        }
+    }
 }

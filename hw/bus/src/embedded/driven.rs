@@ -12,10 +12,14 @@ use uet_softnic::{EventFd, Nic, Turn, Watch, cancel};
 
 use super::lock;
 use crate::float;
+use crate::threads::TimerSlack;
 
 /// The standby thread takes over when the application has not polled for this long. The
 /// transport's shortest blind resend waits several times as long.
 const STANDBY_DELAY: Duration = Duration::from_millis(4);
+/// How far that delay may be stretched or cut, so that it ends with the scheduler's tick. A timer
+/// interrupt of its own would cost the application as much again.
+const STANDBY_LEEWAY: Duration = Duration::from_micros(500);
 /// A waiter does not see sockets that are opened while it sleeps, so it looks again this often.
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 /// How long an exiting thread tries for the lock, which it may hold itself if a signal handler exits.
@@ -232,7 +236,14 @@ impl Driven {
         };
         let worked = state.with_nic(
             #[inline(always)]
-            |nic| nic.poll(),
+            |nic| {
+                let worked = nic.poll();
+                // A waiter counts itself before it takes the lock, and the standby thread is roused.
+                if !worked && self.waiters.load(Ordering::Relaxed) == 0 {
+                    nic.tune_sockets();
+                }
+                worked
+            },
         ) == Some(true);
         state.empty_polls = if worked {
             0
@@ -294,14 +305,17 @@ impl Driven {
     /// The standby thread: it watches an application that polls, and stands in for one that does not.
     pub fn stand_by(&self) {
         let mut watch = Watch::default();
+        let mut slack = TimerSlack::default();
         let mut serving = false;
         while !self.stopping.load(Ordering::Acquire) {
             watch.clear();
             let wake = watch.add(self.wake.as_fd().as_raw_fd());
             if serving {
+                slack.set(Duration::ZERO);
                 self.serve(&mut watch);
             } else {
-                watch.limit(STANDBY_DELAY);
+                slack.set(2 * STANDBY_LEEWAY);
+                watch.limit(STANDBY_DELAY - STANDBY_LEEWAY);
             }
             watch.sleep();
             self.parked.store(false, Ordering::Relaxed);

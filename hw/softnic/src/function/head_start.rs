@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use super::context::{Context, Fetched, av_slot, check_body};
 use super::hosts::Surroundings;
 use super::rings::WorkRing;
-use crate::net::{MAX_PACKETS, Network, Run, is_refusal, part};
+use crate::net::{MAX_PACKETS, Network, Run, SourcePort, is_refusal, part};
 
 const HEADERS: usize = size_of::<Headers>();
 /// Up to this size, copying a payload costs less than having the kernel gather it.
@@ -129,7 +129,7 @@ impl Packets {
         let run = Run {
             path: runway.path,
             entropy: runway.entropy,
-            any_port: true,
+            port: SourcePort::Any,
             segment: HEADERS + length.min(payload),
             packets,
             bytes: packets * HEADERS + start.sends.len() * length,

@@ -39,18 +39,29 @@ pub(crate) struct Favourites {
     hasher: DefaultHashBuilder,
     /// The place of the last send.
     latest: usize,
+    /// Nothing has trailed that send yet.
+    is_fresh: bool,
 }
 
 impl Favourites {
     /// Counts a send to `peer`.
     #[inline]
     pub fn vote(&mut self, peer: &SocketAddr, entropy: Entropy) -> Standing {
+        self.is_fresh = true;
         let route = Some((*peer, entropy));
         let place = &self.places[self.latest % FAVOURITES];
         if place.lead == MAX_LEAD && place.route == route {
             return Standing::Favourite(self.latest);
         }
         self.count(*peer, entropy)
+    }
+
+    /// The place of the last send, if `peer` holds it. Each send can be trailed once, so that a
+    /// dead route swallows no more ACKs than requests.
+    pub fn trail(&mut self, peer: &SocketAddr) -> Option<usize> {
+        let place = &self.places[self.latest];
+        let holds = place.earned && place.route.is_some_and(|(to, _)| to == *peer);
+        (std::mem::take(&mut self.is_fresh) && holds).then_some(self.latest)
     }
 
     fn place_of(&self, peer: SocketAddr, entropy: Entropy) -> Option<usize> {

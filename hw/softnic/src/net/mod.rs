@@ -5,6 +5,7 @@ mod batch;
 mod capture;
 mod carrier;
 mod favourites;
+mod partner;
 mod send;
 mod socket;
 mod transmitter;
@@ -19,7 +20,8 @@ pub(crate) use capture::Capture;
 use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
-pub(crate) use send::{MAX_PACKETS, Run, is_refusal, part};
+use partner::{Change, Partner};
+pub(crate) use send::{MAX_PACKETS, Run, SourcePort, is_refusal, part};
 use slab::Slab;
 pub(crate) use socket::{Received, Socket};
 pub(crate) use transmitter::Transmitter;
@@ -30,6 +32,9 @@ use crate::{Link, Protection, WireOptions, clock};
 
 /// Source ports of one home port, its own included.
 pub(crate) const ENTROPIES: u16 = 8;
+/// Where a port keeps the two sockets that requests arrive at.
+pub(crate) const HOME: usize = 0;
+pub(crate) const PARTNER: usize = ENTROPIES as usize + FAVOURITES;
 /// How long the routes' MTUs are remembered, and for how many peers.
 const ROUTE_LIFETIME: Duration = Duration::from_secs(1);
 const MAX_ROUTES: usize = 4096;
@@ -38,9 +43,10 @@ const MAX_ROUTES: usize = 4096;
 pub(crate) struct Port {
     pub number: u16,
     /// By entropy value. The first is the home port's; the others are opened on first use.
-    /// After them come the sockets of favourite routes.
-    pub sockets: [Option<Socket>; ENTROPIES as usize + FAVOURITES],
+    /// After them come the sockets of favourite routes, and then the partner's.
+    pub sockets: [Option<Socket>; PARTNER + 1],
     favourites: Favourites,
+    pub partner: Partner,
     pub endpoints: u32,
     /// Its last endpoint has gone: it closes when its PDCs have, or at this time.
     pub closes_by: Option<Instant>,
@@ -48,7 +54,7 @@ pub(crate) struct Port {
 
 impl Port {
     pub fn home(&self) -> Option<&Socket> {
-        self.sockets[0].as_ref()
+        self.sockets[HOME].as_ref()
     }
 
     /// Counts a send to `peer` from any source port, and returns the index of a socket that is
@@ -64,6 +70,12 @@ impl Port {
         self.sockets[index].is_some().then_some(index)
     }
 
+    /// The connected socket of the last request, once, if that went to `peer`.
+    fn trailing(&mut self, peer: &SocketAddr) -> Option<usize> {
+        let index = usize::from(ENTROPIES) + self.favourites.trail(peer)?;
+        self.sockets[index].is_some().then_some(index)
+    }
+
     /// Replaces a favourite's socket, and returns its index.
     #[cold]
     fn reconnect(&mut self, place: usize, to: Option<(&Link, &SocketAddr)>) -> usize {
@@ -74,6 +86,21 @@ impl Port {
             Some(socket)
         });
         index
+    }
+
+    /// `silent` is an address that nothing is ever sent from.
+    #[cold]
+    fn change_partner(&mut self, link: &Link, change: Change, silent: SocketAddr) {
+        match (change, &self.sockets[PARTNER]) {
+            (Change::Open(source), _) => {
+                self.sockets[PARTNER] = self.home().and_then(|home| home.twin(link, source).ok());
+                if self.sockets[PARTNER].is_none() {
+                    self.partner = Partner::default();
+                }
+            }
+            (Change::Divert, Some(socket)) => _ = socket.connect(&RawAddress::new(silent, link)),
+            _ => self.sockets[PARTNER] = None,
+        }
     }
 
     /// The home port's socket stands in for one that cannot be opened.
@@ -155,10 +182,11 @@ impl Network {
             number: socket.port,
             sockets: Default::default(),
             favourites: Favourites::default(),
+            partner: Partner::default(),
             endpoints: 0,
             closes_by: None,
         };
-        port.sockets[0] = Some(socket);
+        port.sockets[HOME] = Some(socket);
         Ok(PortId(self.ports.insert(port) as u16))
     }
 
@@ -181,6 +209,17 @@ impl Network {
         }
     }
 
+    /// Opens and closes the partners' sockets. Every port must just have been found empty.
+    #[inline]
+    pub fn review_partners(&mut self) {
+        for (_, port) in &mut self.ports {
+            if let Some(change) = port.partner.review() {
+                port.change_partner(&self.link, change, self.scout.address(&self.link));
+            }
+        }
+    }
+
+    #[inline]
     pub fn port_mut(&mut self, id: PortId) -> &mut Port {
         &mut self.ports[id.0.into()]
     }

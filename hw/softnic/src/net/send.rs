@@ -13,12 +13,22 @@ pub(crate) const MAX_PACKETS: usize = 64;
 /// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
 const SEND_ATTEMPTS: usize = 4;
 
+/// Which source ports will do for a send.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SourcePort {
+    /// That of its entropy value.
+    Own,
+    /// The peer learns nothing from it.
+    Any,
+    /// As `Own`, or that of a request that has just gone to the same peer.
+    Trailing,
+}
+
 /// The packets of one send: of one size, but for a shorter last one.
 pub(crate) struct Run {
     pub path: Path,
     pub entropy: Entropy,
-    /// The peer learns nothing from the source port.
-    pub any_port: bool,
+    pub port: SourcePort,
     pub segment: usize,
     pub packets: usize,
     pub bytes: usize,
@@ -62,9 +72,11 @@ impl Network {
         let (peer, link) = (&run.path.remote, &self.link);
         let port = self.ports.get_mut(run.path.local.0.into());
         let port = port.ok_or(io::ErrorKind::NotConnected)?;
-        let connected = (self.connects && run.any_port)
-            .then(|| port.connected_to(link, peer, run.entropy))
-            .flatten();
+        let connected = match run.port {
+            SourcePort::Any if self.connects => port.connected_to(link, peer, run.entropy),
+            SourcePort::Trailing => port.trailing(peer),
+            _ => None,
+        };
         let (socket, destination) = match connected {
             Some(index) => (port.sockets[index].as_ref(), None),
             None => (

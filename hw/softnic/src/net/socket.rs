@@ -70,16 +70,17 @@ fn message(
 impl Socket {
     /// A socket with no options, on `port` of the link's address.
     pub fn plain(link: &Link, port: u16) -> io::Result<Self> {
+        Self::unbound(link)?.bind(link, port)
+    }
+
+    fn unbound(link: &Link) -> io::Result<Self> {
         let ipv6 = link.ip.is_ipv6();
         let family = if ipv6 { libc::AF_INET6 } else { libc::AF_INET };
         let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
         // SAFETY: the new descriptor has no other owner.
         let fd = unsafe { PrivateFd::open(|| libc::socket(family, kind, 0)) }?;
-        let address = RawAddress::new(SocketAddr::new(link.ip, port), link);
-        // SAFETY: the address is valid for its size.
-        check(unsafe { libc::bind(fd.as_raw_fd(), address.as_ptr(), RawAddress::SIZE) } as isize)?;
         Ok(Self {
-            port: bound_port(&fd)?,
+            port: 0,
             fd,
             ipv6,
             dscp: 0,
@@ -87,9 +88,37 @@ impl Socket {
         })
     }
 
+    fn bind(mut self, link: &Link, port: u16) -> io::Result<Self> {
+        let address = RawAddress::new(SocketAddr::new(link.ip, port), link);
+        // SAFETY: the address is valid for its size.
+        let result = unsafe { libc::bind(self.as_raw_fd(), address.as_ptr(), RawAddress::SIZE) };
+        check(result as isize)?;
+        self.port = bound_port(&self.fd)?;
+        Ok(self)
+    }
+
     /// A socket for UET packets: they are never fragmented, and carry ECN.
     pub fn open(link: &Link, port: u16, dscp: u8) -> io::Result<Self> {
-        let mut socket = Self::plain(link, port)?;
+        Self::for_uet(link, dscp)?.bind(link, port)
+    }
+
+    /// A second socket on this one's port, which takes what comes from `source`. The port can be
+    /// shared only during the call.
+    pub fn twin(&self, link: &Link, source: SocketAddr) -> io::Result<Self> {
+        let share = |socket: &Self, on| socket.set(libc::SOL_SOCKET, libc::SO_REUSEADDR, on);
+        let twin = Self::for_uet(link, self.dscp)?;
+        share(&twin, 1)?;
+        share(self, 1)?;
+        let bound = twin.bind(link, self.port);
+        share(self, 0)?;
+        let twin = bound?;
+        share(&twin, 0)?;
+        twin.connect(&RawAddress::new(source, link))?;
+        Ok(twin)
+    }
+
+    fn for_uet(link: &Link, dscp: u8) -> io::Result<Self> {
+        let mut socket = Self::unbound(link)?;
         socket.set_ip(
             (libc::IP_MTU_DISCOVER, libc::IPV6_MTU_DISCOVER),
             libc::IP_PMTUDISC_DO,

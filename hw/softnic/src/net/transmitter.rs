@@ -8,7 +8,7 @@ use uet_wire::split;
 
 use super::Network;
 use super::batch::{Batch, Piece, Source};
-use super::send::{MAX_PACKETS, Run, is_refusal};
+use super::send::{MAX_PACKETS, Run, SourcePort, is_refusal};
 use crate::function::Hosts;
 use crate::prefetch::prefetch;
 
@@ -52,6 +52,8 @@ enum Addressing {
     Resend,
     /// It must leave from the port that a resend would fall back on.
     Probe,
+    /// Only probes can show that its route is dead, and they search the routes' own ports.
+    Ack,
 }
 
 impl Addressing {
@@ -65,7 +67,17 @@ impl Addressing {
             PacketType::RUD_REQ | PacketType::ROD_REQ if prologue.has(Flags::RETX) => Self::Resend,
             PacketType::CONTROL if prologue.control_type() == ControlType::PROBE => Self::Probe,
             PacketType::RUD_REQ | PacketType::ROD_REQ | PacketType::CONTROL => Self::Free,
+            PacketType::ACK_CC => Self::Ack,
             _ => Self::Fixed,
+        }
+    }
+
+    #[inline]
+    fn port(self) -> SourcePort {
+        match self {
+            Self::Fixed | Self::Probe => SourcePort::Own,
+            Self::Free | Self::Resend => SourcePort::Any,
+            Self::Ack => SourcePort::Trailing,
         }
     }
 }
@@ -98,11 +110,11 @@ impl<'a> Transmitter<'a> {
 
     /// Counts the draft, which is `packets` of `size` bytes, into the run or else into a new one.
     #[inline(always)]
-    fn add(&mut self, (packets, size): (usize, usize), any_port: bool) {
+    fn add(&mut self, (packets, size): (usize, usize), port: SourcePort) {
         match &mut self.run {
             Some(run)
                 if self.packet.route.is_none()
-                    && (any_port == run.any_port || self.packet.rides)
+                    && (port == run.port || self.packet.rides)
                     && (size == run.segment || (size < run.segment && packets == 1))
                     && run.bytes == run.segment * run.packets
                     && run.bytes + packets * size <= MAX_BYTES
@@ -112,7 +124,7 @@ impl<'a> Transmitter<'a> {
                 run.packets += packets;
                 run.bytes += packets * size;
             }
-            _ => self.start_run((packets, size), any_port),
+            _ => self.start_run((packets, size), port),
         }
     }
 
@@ -122,7 +134,7 @@ impl<'a> Transmitter<'a> {
     }
 
     /// Sends the run, and makes the draft the start of the next.
-    fn start_run(&mut self, (packets, size): (usize, usize), any_port: bool) {
+    fn start_run(&mut self, (packets, size): (usize, usize), port: SourcePort) {
         let route = self.route();
         self.flush(self.packet.first_piece);
         self.run = route.map(|(path, entropy)| Run {
@@ -132,7 +144,7 @@ impl<'a> Transmitter<'a> {
             } else {
                 entropy
             },
-            any_port,
+            port,
             segment: size,
             packets,
             bytes: packets * size,
@@ -243,8 +255,7 @@ impl PacketSink for Transmitter<'_> {
             (Addressing::Resend, Some((path, entropy))) => self.network.blame_route(&path, entropy),
             _ => {}
         }
-        let any_port = matches!(addressing, Addressing::Free | Addressing::Resend);
-        self.add((1, size), any_port);
+        self.add((1, size), addressing.port());
     }
 }
 
@@ -284,6 +295,6 @@ impl Link for Transmitter<'_> {
         prefetch(payloads.address, at.length as usize);
         self.begin(stride.path, stride.entropy);
         self.batch.add_stride(stride, header, payloads);
-        self.add((count, size), true);
+        self.add((count, size), SourcePort::Any);
     }
 }

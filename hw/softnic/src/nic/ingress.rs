@@ -11,6 +11,7 @@ use super::parking::{Landed, is_answer_with_ack};
 use crate::faults::Origin;
 use crate::function::Surroundings;
 use crate::landing::Landing;
+use crate::net::{HOME, PARTNER, Port};
 use crate::{Watch, clock};
 
 /// Reads from one socket in one turn.
@@ -76,7 +77,7 @@ impl Nic {
         self.unpark(*now);
         let mut emptied = true;
         if self.network.ports.len() > MAX_BLIND_PORTS {
-            self.watch_sockets(|entropy| entropy == 0);
+            self.watch_sockets(|index| index == HOME || index == PARTNER);
             for position in 0..self.ingress.watched.len() {
                 if self.ingress.watch.is_ready(position) {
                     emptied &= self.read_port(now, self.ingress.watched[position].0, reader);
@@ -106,15 +107,36 @@ impl Nic {
         }
     }
 
-    /// Returns whether the socket is known to be empty.
+    /// Returns whether the port is known to be empty.
     #[inline(always)]
     fn read_port(&mut self, now: &mut Instant, port: PortId, reader: Reader) -> bool {
+        let Some(Port { partner, .. }) = self.network.ports.get(port.0.into()) else {
+            return true;
+        };
+        let sockets: &[usize] = match partner.has_socket() {
+            false => &[HOME],
+            true if reader == Reader::Application && partner.excuses_home(*now) => &[PARTNER],
+            true => &[HOME, PARTNER],
+        };
+        let mut emptied = true;
+        for &index in sockets {
+            emptied &= self.read_run(now, (port, index), reader);
+            if emptied && index == HOME {
+                self.network.port_mut(port).partner.home_was_empty(*now);
+            }
+        }
+        emptied
+    }
+
+    /// Returns whether the socket is known to be empty.
+    #[inline(always)]
+    fn read_run(&mut self, now: &mut Instant, socket: (PortId, usize), reader: Reader) -> bool {
         let before = self.network.received.bytes;
         for read in 0..READS_PER_TURN {
             if read > 0 {
                 *now = clock::now();
             }
-            if !self.read_socket(*now, (port, 0), reader) {
+            if !self.read_socket(*now, socket, reader) {
                 return true;
             }
             let is_bulk = self.network.received.bytes - before >= BULK_BYTES;
@@ -159,6 +181,8 @@ impl Nic {
                 received.marked,
             );
         }
+        let partner = &mut self.network.port_mut(port).partner;
+        partner.heard(received.source, entropy != PARTNER);
         self.ingress.malformed += u64::from(batch.is_empty());
         let traffic = &mut self.network.received;
         traffic.batches += 1;
@@ -225,12 +249,13 @@ impl Nic {
         self.watch_sockets(|_| true);
         for position in 0..self.ingress.watched.len() {
             let (port, entropy) = self.ingress.watched[position];
-            if entropy != 0 && self.ingress.watch.is_ready(position) {
+            if !matches!(entropy, HOME | PARTNER) && self.ingress.watch.is_ready(position) {
                 self.empty_socket(now, port, entropy);
             }
             if self.ingress.watch.has_error(position) {
                 // A peer's last ACKs must be taken before the news that it has gone.
-                self.empty_socket(now, port, 0);
+                self.empty_socket(now, port, HOME);
+                self.empty_socket(now, port, PARTNER);
                 self.read_errors(now, port, entropy);
             }
         }

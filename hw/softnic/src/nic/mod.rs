@@ -199,6 +199,13 @@ impl Nic {
         self.take_turn(Turn::Poll)
     }
 
+    /// Suits the sockets to the traffic. Call it after a poll that found no work, and only if no
+    /// thread sleeps on a [`Watch`] unawares, since packets may come to a new socket from now on.
+    #[inline]
+    pub fn tune_sockets(&mut self) {
+        self.network.review_partners();
+    }
+
     /// Whether a sender may be waiting for the next receive that is posted.
     #[inline]
     pub fn receives_are_urgent(&self) -> bool {
@@ -249,6 +256,9 @@ impl Nic {
             self.inspect_sockets(*now);
             self.close_ports(*now);
             self.mirror_statistics(*now);
+        }
+        if turn == Turn::Idle {
+            (self.network.ports.iter_mut()).for_each(|(_, port)| port.partner.slept());
         }
         let reader = match turn {
             Turn::Poll => Reader::Application,

@@ -2,6 +2,7 @@
 
 mod damage;
 mod packets;
+mod partners;
 mod paths;
 mod peers;
 mod pressure;
@@ -13,6 +14,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         pressure::tests(),
         teardown::tests(),
         paths::tests(),
+        partners::tests(),
         packets::tests(),
         damage::tests(),
     ];

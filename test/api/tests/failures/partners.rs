@@ -1,0 +1,96 @@
+//! A port that hears from one peer only gets a second socket for it. Nothing else may change.
+
+use std::fs;
+
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketType, sockopt};
+use uet_api_tests::prelude::*;
+
+use crate::cases::*;
+
+const OWN_SOCKETS: &str = "only the embedded NIC has partners";
+
+tests! {
+    a_partner_shuts_out_no_peer_and_loses_its_socket_to_them.lossless().embedded(OWN_SOCKETS),
+    a_port_with_a_partner_cannot_be_shared.lossless().embedded(OWN_SOCKETS),
+    a_partner_is_served_while_the_application_sleeps.lossless().embedded(OWN_SOCKETS),
+    a_dead_partner_is_noticed_at_once.embedded(OWN_SOCKETS),
+}
+
+/// How many sockets are bound to the node's home port.
+fn sockets(node: &Node) -> usize {
+    let home = node.name().fep();
+    let table = if home.is_ipv6() { "udp6" } else { "udp" };
+    let table = fs::read_to_string(format!("/proc/self/net/{table}")).unwrap();
+    let port = format!(":{:04X}", home.port());
+    let locals = (table.lines()).filter_map(|line| line.split_whitespace().nth(1));
+    locals.filter(|local| local.ends_with(&port)).count()
+}
+
+/// Repeats `exchange` until the node's port has this many sockets.
+fn until_sockets(node: &Node, count: usize, exchange: impl Fn()) {
+    network::require_private();
+    wait::until("the port's sockets to change", || {
+        (0..20).for_each(|_| exchange());
+        sockets(node) == count
+    });
+}
+
+fn a_partner_shuts_out_no_peer_and_loses_its_socket_to_them() {
+    let ((a, b), c) = (pair(), Node::open(&Setup::default()));
+    let address = c.learn(&b.name());
+    for _ in 0..3 {
+        until_sockets(&b, 2, || a.deliver(&b, 8));
+        until_sockets(&b, 1, || {
+            c.deliver_at(address, &b, 8);
+            a.deliver(&b, 8);
+        });
+    }
+    until_sockets(&b, 2, || c.deliver_at(address, &b, 8));
+    move_a_mebibyte(&a, &b);
+}
+
+fn a_port_with_a_partner_cannot_be_shared() {
+    let (a, b) = pair();
+    until_sockets(&b, 2, || a.deliver(&b, 8));
+    let home = b.name().fep();
+    let family = match home.is_ipv6() {
+        true => AddressFamily::INET6,
+        false => AddressFamily::INET,
+    };
+    let socket = net::socket(family, SocketType::DGRAM, None).unwrap();
+    sockopt::set_socket_reuseaddr(&socket, true).unwrap();
+    sockopt::set_socket_reuseport(&socket, true).unwrap();
+    assert_eq!(net::bind(&socket, &home), Err(Errno::ADDRINUSE));
+}
+
+fn a_partner_is_served_while_the_application_sleeps() {
+    let a = Node::open(&Setup::default());
+    let b = Node::open(&Setup::with(|setup| {
+        (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_UNSPEC, false);
+    }));
+    a.meet(&b);
+    let word = number(0);
+    let _region = b.expose(&word, KEY);
+    until_sockets(&b, 2, || {
+        a.write(&number(1), KEY).done();
+        assert_eq!(b.cq.sread(0).err(), Some(FI_EAGAIN));
+    });
+    a.write(&Buffer::patterned(8, 7), KEY).done();
+    word.assert_pattern(7);
+
+    let write = a.write(&word, KEY).data(9).post();
+    let entries = b.cq.sread(wait::DEADLINE.as_millis() as i32).unwrap();
+    assert_eq!(entries[0].data, 9);
+    write.done();
+}
+
+/// The host reports the closed port to whichever socket is connected to it.
+fn a_dead_partner_is_noticed_at_once() {
+    let a = Node::open(&Setup::default());
+    let (server, peer) = start_server(&a);
+    let write = || a.write(&number(1), KEY).to(peer);
+    until_sockets(&a, 2, || _ = write().done());
+    server.kill();
+    assert_eq!(write().post().wait().err, FI_ECONNREFUSED);
+}
