@@ -20,7 +20,7 @@ pub(crate) use capture::Capture;
 use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
-use partner::{Change, Partner};
+use partner::Partner;
 pub(crate) use send::{MAX_PACKETS, Run, SourcePort, is_refusal, part};
 use slab::Slab;
 pub(crate) use socket::{Received, Socket};
@@ -88,19 +88,16 @@ impl Port {
         index
     }
 
-    /// `silent` is an address that nothing is ever sent from.
     #[cold]
-    fn change_partner(&mut self, link: &Link, change: Change, silent: SocketAddr) {
-        match (change, &self.sockets[PARTNER]) {
-            (Change::Open(source), _) => {
-                self.sockets[PARTNER] = self.home().and_then(|home| home.twin(link, source).ok());
-                if self.sockets[PARTNER].is_none() {
-                    self.partner = Partner::default();
-                }
-            }
-            (Change::Divert, Some(socket)) => _ = socket.connect(&RawAddress::new(silent, link)),
-            _ => self.sockets[PARTNER] = None,
-        }
+    fn seat_partner(&mut self, link: &Link) {
+        let home = self.sockets[HOME].as_ref();
+        let open = |source| home?.twin(link, source).ok();
+        self.sockets[PARTNER] = self.partner.seat(clock::now(), open);
+    }
+
+    /// Its socket must have been diverted, and then emptied.
+    pub fn dismiss_partner(&mut self) {
+        (self.sockets[PARTNER], self.partner) = Default::default();
     }
 
     /// The home port's socket stands in for one that cannot be opened.
@@ -209,13 +206,24 @@ impl Network {
         }
     }
 
-    /// Opens and closes the partners' sockets. Every port must just have been found empty.
+    /// Opens the sockets that have been earned. Every port must just have been found empty, so that
+    /// no packet is overtaken.
     #[inline]
-    pub fn review_partners(&mut self) {
+    pub fn seat_partners(&mut self) {
         for (_, port) in &mut self.ports {
-            if let Some(change) = port.partner.review() {
-                port.change_partner(&self.link, change, self.scout.address(&self.link));
+            if port.partner.has_earned_socket() {
+                port.seat_partner(&self.link);
             }
+        }
+    }
+
+    /// Sends the partner's traffic to the home socket again. What its own has queued stays there.
+    #[cold]
+    pub fn divert_partner(&self, port: PortId) {
+        // Nothing is ever sent from the scout.
+        let silent = RawAddress::new(self.scout.address(&self.link), &self.link);
+        if let Some(socket) = self.socket(port, PARTNER) {
+            let _ = socket.connect(&silent);
         }
     }
 

@@ -12,48 +12,33 @@ const EARNED: u16 = 128;
 const INTERRUPTION: u16 = 16;
 /// While only the partner speaks, others wait this long at most for the home socket to be read.
 const HOME_INTERVAL: Duration = Duration::from_micros(10);
-
-/// What is to become of the partner's socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Change {
-    Open(SocketAddr),
-    /// Send its traffic to the home socket again, and keep what it has queued.
-    Divert,
-    Close,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Stage {
-    #[default]
-    Vacant,
-    Seated,
-    Leaving,
-}
+/// After a socket could not be opened.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Partner {
     source: Option<SocketAddr>,
     lead: u16,
-    stage: Stage,
+    is_seated: bool,
     home_due: Instant,
+    next_try: Instant,
 }
 
 impl Partner {
     #[inline]
     pub fn has_socket(&self) -> bool {
-        self.stage != Stage::Vacant
+        self.is_seated
     }
 
     /// Counts a batch that was read from either socket.
     #[inline]
     pub fn heard(&mut self, source: SocketAddr, at_home: bool) {
-        self.lead = match (self.stage, at_home) {
-            (Stage::Vacant, _) if self.source.replace(source) != Some(source) => 1,
-            // A lead that is gone stays so until the next review.
-            (Stage::Seated, _) if self.lead == 0 => 0,
-            (Stage::Vacant, _) | (Stage::Seated, false) => (self.lead + 1).min(EARNED),
-            (Stage::Seated, true) => self.lead.saturating_sub(INTERRUPTION),
-            (Stage::Leaving, _) => 0,
+        self.lead = match (self.is_seated, at_home) {
+            (false, _) if self.source.replace(source) != Some(source) => 1,
+            // A lead that is gone stays so.
+            (true, _) if self.lead == 0 => 0,
+            (true, true) => self.lead.saturating_sub(INTERRUPTION),
+            _ => (self.lead + 1).min(EARNED),
         };
     }
 
@@ -73,17 +58,34 @@ impl Partner {
         self.home_due = now + HOME_INTERVAL;
     }
 
-    /// Call it when the port has nothing to read, so that no change overtakes or drops a packet.
     #[inline]
-    pub fn review(&mut self) -> Option<Change> {
-        let (stage, change) = match (self.stage, self.lead) {
-            (Stage::Vacant, EARNED) => (Stage::Seated, Change::Open(self.source?)),
-            (Stage::Seated, 0) => (Stage::Leaving, Change::Divert),
-            (Stage::Leaving, _) => (Stage::Vacant, Change::Close),
-            _ => return None,
-        };
-        self.stage = stage;
-        Some(change)
+    pub fn has_earned_socket(&self) -> bool {
+        !self.is_seated && self.lead == EARNED
+    }
+
+    #[inline]
+    pub fn has_lost_socket(&self) -> bool {
+        self.is_seated && self.lead == 0
+    }
+
+    /// Returns the socket that `open` makes for the source.
+    pub fn seat<S>(
+        &mut self,
+        now: Instant,
+        open: impl FnOnce(SocketAddr) -> Option<S>,
+    ) -> Option<S> {
+        let mut socket = None;
+        if now >= self.next_try {
+            socket = self.source.and_then(open);
+            if socket.is_none() {
+                self.next_try = now + RETRY_INTERVAL;
+            }
+        }
+        self.is_seated = socket.is_some();
+        if !self.is_seated {
+            self.lead = 0;
+        }
+        socket
     }
 }
 
@@ -95,13 +97,19 @@ mod tests {
         SocketAddr::from(([127, 0, 0, 1], port))
     }
 
-    fn seated() -> Partner {
-        let mut partner = Partner::default();
+    fn earn(partner: &mut Partner) {
         for _ in 0..EARNED {
-            assert_eq!(partner.review(), None);
+            assert!(!partner.has_earned_socket());
             partner.heard(source(1), true);
         }
-        assert_eq!(partner.review(), Some(Change::Open(source(1))));
+        assert!(partner.has_earned_socket());
+    }
+
+    fn seated() -> Partner {
+        let mut partner = Partner::default();
+        earn(&mut partner);
+        assert_eq!(partner.seat(Instant(1), Some), Some(source(1)));
+        assert!(partner.has_socket() && !partner.has_earned_socket());
         partner
     }
 
@@ -110,7 +118,7 @@ mod tests {
         let mut partner = Partner::default();
         for batch in 0..10_000 {
             partner.heard(source(batch / (EARNED - 1) % 2), true);
-            assert_eq!(partner.review(), None);
+            assert!(!partner.has_earned_socket());
         }
     }
 
@@ -119,7 +127,7 @@ mod tests {
         let mut partner = Partner::default();
         for _ in 0..10_000 {
             partner.heard(source(1), true);
-            assert_eq!(partner.review(), None);
+            assert!(!partner.has_earned_socket());
             partner.slept();
         }
     }
@@ -139,14 +147,24 @@ mod tests {
     }
 
     #[test]
-    fn a_socket_is_diverted_before_it_is_closed() {
+    fn what_is_left_in_a_lost_socket_does_not_win_it_back() {
         let mut partner = seated();
-        (0..EARNED / INTERRUPTION).for_each(|_| partner.heard(source(2), true));
+        for _ in 0..EARNED / INTERRUPTION {
+            assert!(!partner.has_lost_socket());
+            partner.heard(source(2), true);
+        }
         partner.heard(source(1), false);
-        assert_eq!(partner.review(), Some(Change::Divert));
-        partner.heard(source(1), false);
-        assert!(partner.has_socket());
-        assert_eq!(partner.review(), Some(Change::Close));
-        assert!(!partner.has_socket() && partner.review().is_none());
+        assert!(partner.has_lost_socket());
+    }
+
+    #[test]
+    fn a_socket_that_cannot_be_opened_is_tried_once_in_a_while() {
+        let (mut partner, now) = (Partner::default(), Instant(1));
+        earn(&mut partner);
+        assert_eq!(partner.seat(now, |_| None::<()>), None);
+        earn(&mut partner);
+        assert_eq!(partner.seat(now, Some), None);
+        earn(&mut partner);
+        assert_eq!(partner.seat(now + RETRY_INTERVAL, Some), Some(source(1)));
     }
 }

@@ -107,6 +107,10 @@ impl Socket {
     pub fn twin(&self, link: &Link, source: SocketAddr) -> io::Result<Self> {
         let share = |socket: &Self, on| socket.set(libc::SOL_SOCKET, libc::SO_REUSEADDR, on);
         let twin = Self::for_uet(link, self.dscp)?;
+        // A process that has dropped its privileges gets less than peers have been told of.
+        if twin.buffer_size()? < self.buffer_size()? {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         share(&twin, 1)?;
         share(self, 1)?;
         let bound = twin.bind(link, self.port);

@@ -19,8 +19,8 @@ const READS_PER_TURN: usize = 8;
 /// A turn that has read this much keeps reading, even with packets to send. Otherwise two-way
 /// traffic would queue up a whole window, which would fall out of the cache.
 const BULK_BYTES: u64 = 32 * 1024;
-/// Reads that must empty a socket before its errors are believed.
-const READS_BEFORE_ERRORS: usize = 4096;
+/// Reads after which a socket counts as emptied, however fast it fills.
+const READS_TO_EMPTY: usize = 4096;
 /// Turns that may pass without timers, because the sockets are never empty.
 const MAX_UNTIMED_TURNS: u32 = 8;
 /// With more ports than this, one `poll` is cheaper than a read of each.
@@ -113,19 +113,38 @@ impl Nic {
         let Some(Port { partner, .. }) = self.network.ports.get(port.0.into()) else {
             return true;
         };
-        let sockets: &[usize] = match partner.has_socket() {
-            false => &[HOME],
-            true if reader == Reader::Application && partner.excuses_home(*now) => &[PARTNER],
-            true => &[HOME, PARTNER],
+        let index = match partner.has_socket() {
+            false => HOME,
+            true if reader == Reader::Application && partner.excuses_home(*now) => PARTNER,
+            true if self.read_home(now, port) => PARTNER,
+            true => return false,
         };
-        let mut emptied = true;
-        for &index in sockets {
-            emptied &= self.read_run(now, (port, index), reader);
-            if emptied && index == HOME {
-                self.network.port_mut(port).partner.home_was_empty(*now);
-            }
+        self.read_run(now, (port, index), reader)
+    }
+
+    /// Reads the home socket of a port with a partner, and returns whether it had nothing.
+    ///
+    /// Otherwise both sockets are emptied. The partner's probes come from another port, and one
+    /// that is answered before the packets ahead of it are read would report them lost.
+    #[inline(never)]
+    fn read_home(&mut self, now: &mut Instant, port: PortId) -> bool {
+        let before = self.network.received.batches;
+        self.empty_socket(*now, port, HOME);
+        let partner = &mut self.network.ports[port.0.into()].partner;
+        let is_leaving = partner.has_lost_socket();
+        if !is_leaving && self.network.received.batches == before {
+            partner.home_was_empty(*now);
+            return true;
         }
-        emptied
+        if is_leaving {
+            self.network.divert_partner(port);
+        }
+        self.empty_socket(*now, port, PARTNER);
+        if is_leaving {
+            self.network.port_mut(port).dismiss_partner();
+        }
+        *now = clock::now();
+        false
     }
 
     /// Returns whether the socket is known to be empty.
@@ -263,13 +282,13 @@ impl Nic {
     }
 
     fn empty_socket(&mut self, now: Instant, port: PortId, entropy: usize) {
-        (0..READS_BEFORE_ERRORS)
+        (0..READS_TO_EMPTY)
             .take_while(|_| self.read_socket(now, (port, entropy), Reader::Nic))
             .for_each(drop);
     }
 
     fn read_errors(&mut self, now: Instant, port: PortId, entropy: usize) {
-        for _ in 0..READS_BEFORE_ERRORS {
+        for _ in 0..READS_TO_EMPTY {
             let socket = self.network.socket(port, entropy);
             let Some(report) =
                 socket.and_then(|socket| socket.receive_error(&mut self.ingress.buffer))

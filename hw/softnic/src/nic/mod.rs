@@ -203,7 +203,7 @@ impl Nic {
     /// thread sleeps on a [`Watch`] unawares, since packets may come to a new socket from now on.
     #[inline]
     pub fn tune_sockets(&mut self) {
-        self.network.review_partners();
+        self.network.seat_partners();
     }
 
     /// Whether a sender may be waiting for the next receive that is posted.
