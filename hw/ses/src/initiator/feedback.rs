@@ -262,7 +262,9 @@ impl Initiator {
             return;
         };
         if used.reads > 0 {
-            let orphans: Vec<_> = self.reads.extract_if(|(on, _), _| *on == pdc).collect();
+            let mut orphans: Vec<_> = self.reads.extract_if(|(on, _), _| *on == pdc).collect();
+            // The map's order differs from run to run, and a seed must repeat.
+            orphans.sort_unstable_by_key(|&((_, message), _)| message.0);
             for (_, key) in orphans {
                 self.give_up(objects, key, cause.unwrap_or(Cause::Reset));
             }
