@@ -14,4 +14,4 @@ faults() {
 check "2,000 runs under random faults keep every promise" faults
 # Those with 1,024 hosts take too long here.
 check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots . one-flow both-ways \
-    incast-15 incast-127 joined permutation-16 slow-link dead-link incast-dropping incast-no-ecn
+    incast-15 incast-127 joined permutation-16 one-route-16 slow-link dead-link incast-dropping incast-no-ecn

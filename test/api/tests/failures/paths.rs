@@ -15,7 +15,7 @@ tests! {
     ends_with_unequal_mtus_work_or_name_the_mtu.one_host().short_timeout(),
     heavy_loss_only_slows_a_transfer.nic_each().both_orders(),
     a_partition_shorter_than_the_timeout_loses_nothing.one_host().both_orders(),
-    a_busy_pair_outlives_the_routes_that_it_used_most.one_host().both_orders(),
+    a_busy_pair_outlives_the_routes_that_it_used_most.nic_each().both_orders(),
     no_packet_holds_a_page_address.one_host(),
 }
 

@@ -207,8 +207,9 @@ fn a_peer_stopped_for_ten_seconds_loses_nothing() {
             nodes[1].send(&source).post(),
             nodes[0].write(&source, KEY).post(),
         ];
+        ops.extend((0..50).map(|_| nodes[1].add(1, KEY).post()));
         pause();
-        ops.extend((0..100).map(|_| nodes[1].add(1, KEY).post()));
+        ops.extend((0..50).map(|_| nodes[1].add(1, KEY).post()));
         ops.iter().for_each(|op| _ = op.done());
         channel.announce("done");
         channel.reached("done");

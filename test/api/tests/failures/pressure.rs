@@ -20,15 +20,15 @@ tests! {
 }
 
 const MILLION: u64 = 1_000_000;
-/// What a flooded process may grow by.
-const MEMORY_CAP: usize = 128 * MIB;
+/// What a flooded process and its NICs may grow by: one sender's 48 MiB, and 16 for all else.
+const MEMORY_CAP: usize = 64 * MIB;
 
 fn a_million_unexpected_messages_hold_the_sender_back() {
     let (a, b) = pair_with(&Setup::with(|setup| {
         (setup.order, setup.selective) = (FI_ORDER_SAS, false)
     }));
     let (word, sinks) = (number(0), Buffer::new(500 * 8));
-    let (_region, resident) = (b.expose(&sinks, KEY), usage::resident());
+    let (_region, resident) = (b.expose(&sinks, KEY), usage::resident_with_nics());
     let mut sent = 0u64;
     let mut send_some = || {
         let before = sent;
@@ -47,7 +47,7 @@ fn a_million_unexpected_messages_hold_the_sender_back() {
     while let Some(sent) = wait::within(Duration::from_millis(500), &mut send_some) {
         assert!(sent < MILLION, "the sender was never held back");
     }
-    let growth = usage::resident() - resident;
+    let growth = usage::resident_with_nics() - resident;
     assert!(growth < MEMORY_CAP, "memory grew by {growth} bytes");
     // Messages wait; RMA does not.
     a.write(&number(1), KEY).done();
@@ -65,7 +65,7 @@ fn a_million_unexpected_messages_hold_the_sender_back() {
             assert_eq!((entry.err, sink.word()), (0, serial));
         }
     }
-    assert!(usage::resident() - resident < MEMORY_CAP);
+    assert!(usage::resident_with_nics() < resident + MEMORY_CAP);
     assert_eq!(b.domain.statistic("unexpected_bytes"), 0);
 }
 

@@ -126,7 +126,10 @@ fn a_million_addresses_are_cheap() {
     // Nothing is ever sent to these.
     for pid in 1000..2000 {
         let names: Vec<_> = (0..1000)
-            .map(|index| name.with_pid(pid).with_index(index))
+            .map(|index| {
+                name.with_ipv4([127, 1, (pid >> 8) as u8, pid as u8])
+                    .with_port(2000 + index)
+            })
             .collect();
         assert_eq!(a.av.insert_into(&names, &mut slots, 0), Ok(1000));
     }

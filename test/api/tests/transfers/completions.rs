@@ -370,6 +370,17 @@ fn sends_and_rma_keep_their_order() {
     sink.assert_pattern(1);
     assert_eq!(echo.word(), 7);
 
+    // The write lands on the last bytes of the message before it.
+    let message = memory.tail(2 * MIB - 16 * KIB);
+    let ops = [
+        b.recv(&message).post(),
+        a.send(&Buffer::patterned(16 * KIB, 3)).post(),
+        a.write(&number(8), KEY).at(offset).post(),
+    ];
+    ops.iter().for_each(|op| _ = op.done());
+    a.read(&echo, KEY).at(offset).done();
+    assert_eq!(echo.word(), 8);
+
     let notice = b.recv(&number(0)).post();
     let ops = [
         a.write(&Buffer::patterned(2 * MIB, 2), KEY).post(),
