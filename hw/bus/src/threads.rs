@@ -35,8 +35,9 @@ impl TimerSlack {
     /// Zero restores the thread's default.
     pub fn set(&mut self, slack: Duration) {
         if mem::replace(&mut self.0, slack) != slack {
-            // SAFETY: the call takes no pointer.
-            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack.as_nanos() as libc::c_ulong) };
+            let (nanoseconds, unused) = (slack.as_nanos() as libc::c_ulong, 0 as libc::c_ulong);
+            // SAFETY: the call takes no pointer. Valgrind checks the unused arguments too.
+            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, nanoseconds, unused, unused, unused) };
         }
     }
 }

@@ -152,7 +152,7 @@ fn posted_receives_are_bounded() {
         (b.domain.info().rx().size..4 * MILLION as usize).contains(&count),
         "{count} receives"
     );
-    assert!(usage::resident() - resident < 4 * MEMORY_CAP);
+    assert!(usage::resident() - resident < 512 * MIB);
     // Matches make room, both for the receives that still wait in the ring and for a cancel.
     let (last, serial) = (count - 1, number(0));
     for tag in (0..count.min(5000) - 2).chain([last]) {

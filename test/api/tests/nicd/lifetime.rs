@@ -18,7 +18,8 @@ tests! {
 }
 
 fn two_thousand_killed_clients_leave_nothing_behind() {
-    let daemon = Daemon::start(&[]);
+    // The NIC remembers each closed connection for two timeouts, which would look like a leak.
+    let daemon = Daemon::start(&["--timeout", "1"]);
     let (node, memory) = (Node::open(&Setup::default()), Buffer::new(64 * KIB));
     let (_region, name, before) = (
         node.expose(&memory, KEY),
@@ -47,7 +48,6 @@ fn two_thousand_killed_clients_leave_nothing_behind() {
     };
     let (warm, last) = (memory_after(0..200), memory_after(200..2200));
     eprintln!("{warm} bytes after 200 clients, {last} after 2,000 more, and {before:?}");
-    // The NIC remembers each closed connection for a minute, in about 200 bytes.
     assert!(
         last < warm + MIB,
         "the daemon grew from {warm} to {last} bytes"
