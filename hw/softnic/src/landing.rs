@@ -13,7 +13,7 @@ use uet_regmap::PAGE_SIZE;
 use uet_ses::Fault;
 
 use crate::fork::PrivateFd;
-use crate::net::part;
+use crate::net::{Network, part};
 use crate::prefetch::prefetch;
 use crate::shared_memory::{Pages, sealed_file};
 
@@ -69,6 +69,7 @@ impl Unloader {
     pub fn copy<'a>(
         &self,
         pieces: impl Iterator<Item = (Option<usize>, &'a [u8])>,
+        network: &mut Network,
     ) -> Option<Result<(), Fault>> {
         let mut skipped = [0u8; MAX_GAP];
         let mut parts = SmallVec::<[iovec; 144]>::new();
@@ -78,7 +79,10 @@ impl Unloader {
                 .as_ptr()
                 .addr()
                 .checked_sub(self.0.pages.base().addr().get())?;
-            let (start, end) = span.unwrap_or((offset, offset));
+            // The socket can only give a batch again from its start.
+            let is_near_start = offset <= START + MAX_GAP;
+            let first = if is_near_start { START } else { offset };
+            let (start, end) = span.unwrap_or((first, first));
             let gap = offset
                 .checked_sub(end)
                 .filter(|&gap| gap <= MAX_GAP && offset + from.len() <= FILE_SIZE)?;
@@ -93,15 +97,23 @@ impl Unloader {
             span = Some((start, offset + from.len()));
         }
         let (start, end) = span?;
+        let len = end - start;
+        // SAFETY: `parts` are `skipped`, and memory that its owner opened to the NIC.
+        let is_placed = unsafe {
+            (start == START && network.reread(&parts) == Some(len))
+                || self.read_file(start, &parts) == Some(len)
+        };
+        network.peek.placed += len;
+        Some(is_placed.then_some(()).ok_or(Fault))
+    }
+
+    /// # Safety
+    /// The kernel must be allowed to write to `parts`.
+    unsafe fn read_file(&self, start: usize, parts: &[iovec]) -> Option<usize> {
         let (fd, count) = (self.0.fd.as_raw_fd(), parts.len());
-        // SAFETY: the kernel writes only to `skipped`, and to memory that its owner opened to the
-        // NIC. The raw call is no cancellation point.
+        // SAFETY: the caller's promise. The raw call is no cancellation point.
         let copied =
             unsafe { libc::syscall(libc::SYS_preadv, fd, parts.as_ptr(), count, start, 0) };
-        Some(if usize::try_from(copied) == Ok(end - start) {
-            Ok(())
-        } else {
-            Err(Fault)
-        })
+        usize::try_from(copied).ok()
     }
 }

@@ -120,9 +120,8 @@ impl uet_ses::Host for Surroundings<'_> {
         let local = pieces
             .iter()
             .map(|(at, from)| (host.local_address(at), *from));
-        self.hosts
-            .unloader
-            .copy(local)
+        (self.hosts.unloader)
+            .copy(local, self.network)
             .unwrap_or_else(|| host.write(pieces))
     }
 

@@ -6,6 +6,7 @@ mod capture;
 mod carrier;
 mod favourites;
 mod partner;
+mod peek;
 mod send;
 mod socket;
 mod transmitter;
@@ -21,6 +22,7 @@ use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
 use partner::Partner;
+pub(crate) use peek::Peek;
 pub(crate) use send::{MAX_PACKETS, Run, SourcePort, is_refusal, part};
 use slab::Slab;
 pub(crate) use socket::{Received, Socket};
@@ -134,6 +136,7 @@ pub(crate) struct Network {
     pub buffer_size: u32,
     /// A socket's error queue may hold reports.
     pub errors_pending: bool,
+    pub peek: Peek,
     pub sent: Traffic,
     pub received: Traffic,
     pub unsent: u64,
@@ -157,6 +160,7 @@ impl Network {
             // The CRC covers the source port, which must be known before the send.
             connects: options.protection == Protection::None,
             errors_pending: false,
+            peek: Peek::default(),
             sent: Traffic::default(),
             received: Traffic::default(),
             unsent: 0,

@@ -10,8 +10,10 @@ use uet_pds::Instant;
 const EARNED: u16 = 128;
 /// What a batch from anyone else costs it. A batch of its own adds one, up to `EARNED`.
 const INTERRUPTION: u16 = 16;
-/// While only the partner speaks, others wait this long at most for the home socket to be read.
+/// While only the partner speaks, others wait this long for the home socket to be read.
 const HOME_INTERVAL: Duration = Duration::from_micros(10);
+/// And this much longer while the partner's socket is never empty, since each read then delays it.
+const BUSY_LEEWAY: Duration = Duration::from_micros(40);
 /// After a socket could not be opened.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -20,6 +22,8 @@ pub(crate) struct Partner {
     source: Option<SocketAddr>,
     lead: u16,
     is_seated: bool,
+    /// The last poll found a batch.
+    is_busy: bool,
     home_due: Instant,
     next_try: Instant,
 }
@@ -50,7 +54,13 @@ impl Partner {
     /// Whether a poll can leave the home socket unread.
     #[inline]
     pub fn excuses_home(&self, now: Instant) -> bool {
-        self.lead == EARNED && now < self.home_due
+        self.lead == EARNED
+            && (now < self.home_due || (self.is_busy && now < self.home_due + BUSY_LEEWAY))
+    }
+
+    #[inline]
+    pub fn polled(&mut self, found_a_batch: bool) {
+        self.is_busy = found_a_batch;
     }
 
     #[inline]
@@ -144,6 +154,17 @@ mod tests {
             partner.heard(source(1), false);
         }
         assert!(partner.excuses_home(now));
+    }
+
+    #[test]
+    fn a_busy_partner_puts_the_home_socket_off_a_little_longer() {
+        let (mut partner, now) = (seated(), Instant(1));
+        partner.home_was_empty(now);
+        partner.polled(true);
+        assert!(partner.excuses_home(now + HOME_INTERVAL));
+        assert!(!partner.excuses_home(now + HOME_INTERVAL + BUSY_LEEWAY));
+        partner.polled(false);
+        assert!(!partner.excuses_home(now + HOME_INTERVAL));
     }
 
     #[test]

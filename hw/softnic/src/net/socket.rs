@@ -294,10 +294,11 @@ impl Socket {
 
     /// An error other than `WouldBlock` is about an earlier send: see [`Self::receive_error`].
     #[inline(always)]
-    pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Received> {
+    pub fn receive(&self, buffer: &mut [u8], peeks: bool) -> io::Result<Received> {
+        let flags = if peeks { libc::MSG_PEEK } else { 0 };
         let (mut segment, mut traffic_class) = (0, 0);
         let room = (buffer, &mut [0; PACKET_CONTROLS][..]);
-        let (len, source) = self.read(room, 0, |level, kind, data| match (level, kind) {
+        let (len, source) = self.read(room, flags, |level, kind, data| match (level, kind) {
             (libc::SOL_UDP, libc::UDP_GRO) => segment = integer(data) as usize,
             (libc::SOL_IP, libc::IP_TOS) => traffic_class = data.first().copied().unwrap_or(0),
             (libc::SOL_IPV6, libc::IPV6_TCLASS) => traffic_class = integer(data) as u8,
@@ -311,6 +312,18 @@ impl Socket {
             marked: traffic_class & ECN_MARKED == ECN_MARKED,
             dscp: traffic_class >> 2,
         })
+    }
+
+    /// Reads the next batch into `parts`, as far as they reach.
+    ///
+    /// # Safety
+    /// The kernel must be allowed to write to `parts`. An unmapped one is only an error.
+    pub unsafe fn scatter(&self, parts: &[iovec]) -> io::Result<usize> {
+        let mut message = message((std::ptr::null_mut(), 0), parts, &mut []);
+        // SAFETY: the header is live, and the parts are the caller's promise.
+        let len =
+            unsafe { libc::syscall(libc::SYS_recvmsg, self.as_raw_fd(), &raw mut message, 0) };
+        check(len as isize)
     }
 
     /// Takes one report from the error queue, with the quoted packet in `buffer`.

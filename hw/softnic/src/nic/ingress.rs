@@ -11,7 +11,7 @@ use super::parking::{Landed, is_answer_with_ack};
 use crate::faults::Origin;
 use crate::function::Surroundings;
 use crate::landing::Landing;
-use crate::net::{HOME, PARTNER, Port};
+use crate::net::{HOME, PARTNER, Peek, Port};
 use crate::{Watch, clock};
 
 /// Reads from one socket in one turn.
@@ -119,7 +119,11 @@ impl Nic {
             true if self.read_home(now, port) => PARTNER,
             true => return false,
         };
-        self.read_run(now, (port, index), reader)
+        let before = self.network.received.batches;
+        let emptied = self.read_run(now, (port, index), reader);
+        let found = self.network.received.batches != before;
+        self.network.port_mut(port).partner.polled(found);
+        emptied
     }
 
     /// Reads the home socket of a port with a partner, and returns whether it had nothing.
@@ -181,7 +185,8 @@ impl Nic {
             return false;
         };
         let socket_port = socket.port;
-        let received = match socket.receive(&mut self.ingress.buffer) {
+        let peeks = self.network.peek.is_due() && !self.screen.sees_everything();
+        let received = match socket.receive(&mut self.ingress.buffer, peeks) {
             Ok(received) => received,
             Err(error) => {
                 let reports_error = error.raw_os_error() != Some(libc::EAGAIN);
@@ -200,6 +205,7 @@ impl Nic {
                 received.marked,
             );
         }
+        self.network.peek = Peek::new(peeks.then_some((port, entropy)));
         let partner = &mut self.network.port_mut(port).partner;
         partner.heard(received.source, entropy != PARTNER);
         self.ingress.malformed += u64::from(batch.is_empty());
@@ -218,6 +224,7 @@ impl Nic {
                 arrival,
                 socket_port,
             };
+            self.network.drop_peeked();
             self.screen_batch(now, origin, &received);
             return true;
         }
@@ -232,6 +239,7 @@ impl Nic {
         } else {
             self.take_batch(now, &landed);
         }
+        self.network.drop_peeked();
         true
     }
 

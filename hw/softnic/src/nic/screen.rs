@@ -33,6 +33,11 @@ impl Screen {
         }
     }
 
+    #[inline]
+    pub fn sees_everything(&self) -> bool {
+        self.sees_everything
+    }
+
     /// Whether a batch must go through [`Nic::screen_batch`].
     #[inline]
     pub fn wants(&self, batch: &[u8]) -> bool {

@@ -1,6 +1,7 @@
 //! Regions, keys and jobs.
 
 mod accelerator;
+mod bulk;
 mod jobs;
 mod lifetime;
 mod model;
@@ -12,6 +13,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         model::tests(),
         refusals::tests(),
         regions::tests(),
+        bulk::tests(),
         jobs::tests(),
         lifetime::tests(),
         accelerator::tests(),
