@@ -75,6 +75,8 @@ check "no allocation: RMA read" allocates_nothing read 65536 5
 # One call a message, unless a late reply lets its acknowledgement go alone. Were all to go alone, it would be 2.
 check_hosts "socket calls: 8-byte ping-pong" socket_calls pingpong 8 5000 1.5
 check_hosts "socket calls: 8-byte stream" socket_calls stream 8 500 0.25
+# The slowest send of a whole run. Were its time taken for part of the wait, runs would stop forming.
+check_hosts "socket calls: 512-byte stream" socket_calls stream 512 2000 0.5
 # 128 packets, of which one send can carry seven.
 check_hosts "socket calls: 1 MiB stream" socket_calls stream 1048576 4 40
 

@@ -118,6 +118,10 @@ impl Nic {
         if sent.is_err() {
             self.stop_faulty(now);
         }
+        if sent == Ok(true) {
+            // The send's own time is no part of the hold.
+            self.posts.release(now);
+        }
         sent == Ok(true)
     }
 
