@@ -141,6 +141,15 @@ fn a_partition_shorter_than_the_timeout_loses_nothing() {
 /// Busy routes get sockets of their own, whose ports may hash to a dead link while all others work.
 fn a_busy_pair_outlives_the_routes_that_it_used_most() {
     let relay = Relay::jumbo();
+    // A late answer moves a sender to another route, and it then meets no dead port.
+    wait::until("a try in which both lose packets", || {
+        relay.heal();
+        outlive_busy_ports(relay)
+    });
+}
+
+/// Says whether both sides had such ports, and lost packets to them.
+fn outlive_busy_ports(relay: &Relay) -> bool {
     let (a, b) = pair();
     let play = |rounds| {
         for _ in 0..rounds {
@@ -161,10 +170,10 @@ fn a_busy_pair_outlives_the_routes_that_it_used_most() {
         .try_iter()
         .filter(|port| !homes.contains(port))
         .collect();
-    assert!(busy.len() >= 2, "{busy:?}");
+    let had_ports = busy.len() >= 2;
     relay.drop_if(move |packet| busy.contains(&packet.source_port()));
     play(200);
-    assert!(a.domain.statistic("resends") > 0 && b.domain.statistic("resends") > 0);
+    had_ports && a.domain.statistic("resends") > 0 && b.domain.statistic("resends") > 0
 }
 
 fn no_packet_holds_a_page_address() {
