@@ -8,7 +8,8 @@ need_apt strace
 isolate "$@"
 
 # An empty poll is a system call too, and so is the yield after many. Their number follows the wait, not the messages.
-# So strace lets these pass uncounted, and the kernel counts the calls that moved a datagram.
+# So strace lets these pass uncounted, and the kernel counts the datagrams sent and received.
+# A lingering batch counts once, although it takes a peek and a share of the call that drops it.
 DATA_PATH=sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg,poll,ppoll,epoll_wait,epoll_pwait,sched_yield
 
 # The benchmark client runs its rounds twice: to warm up, and to be measured.
@@ -75,7 +76,7 @@ check "no allocation: RMA read" allocates_nothing read 65536 5
 # One call a message, unless a late reply lets its acknowledgement go alone. Were all to go alone, it would be 2.
 check_hosts "socket calls: 8-byte ping-pong" socket_calls pingpong 8 5000 1.5
 check_hosts "socket calls: 8-byte stream" socket_calls stream 8 500 0.25
-# The slowest send of a whole run. Were its time taken for part of the wait, runs would stop forming.
+# A packed send of these takes long. If that time counted as waiting, the NIC would stop packing them.
 check_hosts "socket calls: 512-byte stream" socket_calls stream 512 2000 0.5
 # 128 packets, of which one send can carry seven.
 check_hosts "socket calls: 1 MiB stream" socket_calls stream 1048576 4 40

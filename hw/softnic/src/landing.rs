@@ -100,8 +100,7 @@ impl Unloader {
         let len = end - start;
         // SAFETY: `parts` are `skipped`, and memory that its owner opened to the NIC.
         let is_placed = unsafe {
-            (start == START && network.reread(&parts) == Some(len))
-                || self.read_file(start, &parts) == Some(len)
+            (start == START && network.reread(&parts)) || self.read_file(start, &parts) == Some(len)
         };
         network.peek.placed += len;
         Some(is_placed.then_some(()).ok_or(Fault))

@@ -241,6 +241,20 @@ impl Network {
         self.ports.get(port.0.into())?.sockets[entropy].as_ref()
     }
 
+    #[inline]
+    pub fn socket_mut(&mut self, port: PortId, entropy: usize) -> Option<&mut Socket> {
+        self.ports.get_mut(port.0.into())?.sockets[entropy].as_mut()
+    }
+
+    /// Makes the sockets readable only for packets that have not been read, as `poll` needs.
+    pub fn stop_lingering(&mut self) {
+        for (_, port) in &mut self.ports {
+            for socket in port.sockets.iter_mut().flatten() {
+                self.errors_pending |= socket.stop_lingering().is_err();
+            }
+        }
+    }
+
     /// The address and UDP port that a packet with this entropy leaves from.
     pub fn source(&mut self, port: PortId, entropy: Entropy) -> Option<SocketAddr> {
         let port = self.ports.get_mut(port.0.into())?;

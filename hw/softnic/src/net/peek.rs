@@ -44,16 +44,21 @@ impl Peek {
 
 impl Network {
     /// Moves the start of a batch that was peeked at into `parts`, and drops its rest from the
-    /// socket. Returns how many bytes that placed, if there was such a batch and nothing failed.
+    /// socket. Says whether there was such a batch, and it has filled them.
     ///
     /// # Safety
     /// The kernel must be allowed to write to `parts`.
-    pub unsafe fn reread(&mut self, parts: &[iovec]) -> Option<usize> {
-        let (port, index) = self.peek.holder.take()?;
+    pub unsafe fn reread(&mut self, parts: &[iovec]) -> bool {
+        let holder = self.peek.holder.take();
+        let Some(socket) =
+            holder.and_then(|(port, index)| self.ports[port.0.into()].sockets[index].as_mut())
+        else {
+            return false;
+        };
         for _ in 0..READ_ATTEMPTS {
             // SAFETY: the caller's promise.
-            match unsafe { self.socket(port, index)?.scatter(parts) } {
-                Ok(placed) => return Some(placed),
+            match unsafe { socket.reread(parts) } {
+                Ok(len) => return len >= parts.iter().map(|part| part.iov_len).sum(),
                 Err(error) if matches!(error.raw_os_error(), Some(libc::EFAULT | libc::EAGAIN)) => {
                     break;
                 }
@@ -61,7 +66,7 @@ impl Network {
             }
         }
         self.peek.has_faulted = true;
-        None
+        false
     }
 
     /// Must follow every peek, before its socket is read again.

@@ -1,5 +1,6 @@
 //! Reading the sockets, and running the timers once they are empty.
 
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::parking::{Landed, is_answer_with_ack};
 use crate::faults::Origin;
 use crate::function::Surroundings;
 use crate::landing::Landing;
-use crate::net::{HOME, PARTNER, Peek, Port};
+use crate::net::{HOME, PARTNER, Peek, Port, Received};
 use crate::{Watch, clock};
 
 /// Reads from one socket in one turn.
@@ -32,6 +33,12 @@ pub(super) enum Reader {
     /// It acts on a completion before the next turn.
     Application,
     Nic,
+}
+
+/// What a run of reads from one socket came to.
+struct Reads {
+    found_any: bool,
+    emptied: bool,
 }
 
 pub(super) struct Ingress {
@@ -77,6 +84,7 @@ impl Nic {
         self.unpark(*now);
         let mut emptied = true;
         if self.network.ports.len() > MAX_BLIND_PORTS {
+            self.network.stop_lingering();
             self.watch_sockets(|index| index == HOME || index == PARTNER);
             for position in 0..self.ingress.watched.len() {
                 if self.ingress.watch.is_ready(position) {
@@ -119,11 +127,11 @@ impl Nic {
             true if self.read_home(now, port) => PARTNER,
             true => return false,
         };
-        let before = self.network.received.batches;
-        let emptied = self.read_run(now, (port, index), reader);
-        let found = self.network.received.batches != before;
-        self.network.port_mut(port).partner.polled(found);
-        emptied
+        let reads = self.read_run(now, (port, index), reader);
+        if index == PARTNER {
+            (self.network.port_mut(port).partner).polled(reads.found_any);
+        }
+        reads.emptied
     }
 
     /// Reads the home socket of a port with a partner, and returns whether it had nothing.
@@ -132,11 +140,10 @@ impl Nic {
     /// that is answered before the packets ahead of it are read would report them lost.
     #[inline(never)]
     fn read_home(&mut self, now: &mut Instant, port: PortId) -> bool {
-        let before = self.network.received.batches;
-        self.empty_socket(*now, port, HOME);
+        let found_any = self.empty_socket(*now, port, HOME);
         let partner = &mut self.network.ports[port.0.into()].partner;
         let is_leaving = partner.has_lost_socket();
-        if !is_leaving && self.network.received.batches == before {
+        if !is_leaving && !found_any {
             partner.home_was_empty(*now);
             return true;
         }
@@ -151,23 +158,28 @@ impl Nic {
         false
     }
 
-    /// Returns whether the socket is known to be empty.
     #[inline(always)]
-    fn read_run(&mut self, now: &mut Instant, socket: (PortId, usize), reader: Reader) -> bool {
+    fn read_run(&mut self, now: &mut Instant, socket: (PortId, usize), reader: Reader) -> Reads {
         let before = self.network.received.bytes;
         for read in 0..READS_PER_TURN {
             if read > 0 {
                 *now = clock::now();
             }
             if !self.read_socket(*now, socket, reader) {
-                return true;
+                return Reads {
+                    found_any: read > 0,
+                    emptied: true,
+                };
             }
             let is_bulk = self.network.received.bytes - before >= BULK_BYTES;
             if self.ses.has_events() || (self.ses.has_output() && !is_bulk) {
                 break;
             }
         }
-        false
+        Reads {
+            found_any: true,
+            emptied: false,
+        }
     }
 
     /// Takes one batch, and returns false if there was none.
@@ -181,11 +193,11 @@ impl Nic {
         if self.ingress.parked.is_some() && self.network.socket(port, entropy).is_some() {
             self.unpark(now);
         }
-        let Some(socket) = self.network.socket(port, entropy) else {
+        let peeks = self.network.peek.is_due() && !self.screen.sees_everything();
+        let Some(socket) = self.network.socket_mut(port, entropy) else {
             return false;
         };
         let socket_port = socket.port;
-        let peeks = self.network.peek.is_due() && !self.screen.sees_everything();
         let received = match socket.receive(&mut self.ingress.buffer, peeks) {
             Ok(received) => received,
             Err(error) => {
@@ -194,53 +206,69 @@ impl Nic {
                 return reports_error;
             }
         };
-        let batch = &self.ingress.buffer[..received.len];
-        if let Some(capture) = &self.network.capture {
-            let local = socket.address(&self.network.link);
-            capture.received(
-                received.source,
-                local,
-                batch,
-                received.segment,
-                received.marked,
-            );
-        }
         self.network.peek = Peek::new(peeks.then_some((port, entropy)));
         let partner = &mut self.network.port_mut(port).partner;
         partner.heard(received.source, entropy != PARTNER);
-        self.ingress.malformed += u64::from(batch.is_empty());
-        let traffic = &mut self.network.received;
-        traffic.batches += 1;
-        traffic.bytes += batch.len() as u64;
-        traffic.packets += batch.len().div_ceil(received.segment).max(1) as u64;
+        self.record_batch(socket_port, &received);
         let arrival = Arrival {
             port,
             source: received.source,
             marked: received.marked,
             trim: self.network.options.dscp.trim(received.dscp),
         };
-        if self.screen.wants(batch) {
-            let origin = Origin {
-                arrival,
-                socket_port,
-            };
-            self.network.drop_peeked();
-            self.screen_batch(now, origin, &received);
-            return true;
+        let origin = Origin {
+            arrival,
+            socket_port,
+        };
+        self.dispatch_batch(now, origin, &received, reader);
+        self.network.drop_peeked();
+        true
+    }
+
+    #[inline(always)]
+    fn record_batch(&mut self, socket_port: u16, received: &Received) {
+        let Received {
+            len,
+            segment,
+            source,
+            marked,
+            ..
+        } = *received;
+        if let Some(capture) = &self.network.capture {
+            let local = SocketAddr::new(self.network.link.ip, socket_port);
+            capture.received(source, local, &self.ingress.buffer[..len], segment, marked);
         }
-        let (len, segment) = (received.len, received.segment);
+        self.ingress.malformed += u64::from(len == 0);
+        let traffic = &mut self.network.received;
+        traffic.batches += 1;
+        traffic.bytes += len as u64;
+        traffic.packets += len.div_ceil(segment).max(1) as u64;
+    }
+
+    #[inline(always)]
+    fn dispatch_batch(
+        &mut self,
+        now: Instant,
+        origin: Origin,
+        received: &Received,
+        reader: Reader,
+    ) {
+        let Received { len, segment, .. } = *received;
+        let (batch, arrival) = (&self.ingress.buffer[..len], origin.arrival);
         let landed = Landed {
             arrival,
             len,
             segment,
         };
-        if reader == Reader::Application && is_answer_with_ack(batch, segment) {
+        if self.screen.wants(batch) {
+            // The screen may change the batch, and the socket's copy would then differ.
+            self.network.drop_peeked();
+            self.screen_batch(now, origin, received);
+        } else if reader == Reader::Application && is_answer_with_ack(batch, segment) {
             self.take_ack_first(now, landed);
         } else {
             self.take_batch(now, &landed);
         }
-        self.network.drop_peeked();
-        true
     }
 
     #[inline(always)]
@@ -289,10 +317,10 @@ impl Nic {
         self.network.errors_pending = false;
     }
 
-    fn empty_socket(&mut self, now: Instant, port: PortId, entropy: usize) {
-        (0..READS_TO_EMPTY)
-            .take_while(|_| self.read_socket(now, (port, entropy), Reader::Nic))
-            .for_each(drop);
+    /// Returns whether it had anything.
+    fn empty_socket(&mut self, now: Instant, port: PortId, entropy: usize) -> bool {
+        let read = |_: &usize| self.read_socket(now, (port, entropy), Reader::Nic);
+        (0..READS_TO_EMPTY).take_while(read).count() > 0
     }
 
     fn read_errors(&mut self, now: Instant, port: PortId, entropy: usize) {

@@ -240,6 +240,9 @@ impl Nic {
             self.close_ports(now);
             self.mirror_statistics(now);
         }
+        if turn == Turn::Idle {
+            self.network.stop_lingering();
+        }
         worked
             || fetched.count > 0
             || traffic != self.network.sent.batches + self.network.received.batches

@@ -105,7 +105,9 @@ impl Nic {
     /// Says whether anything has left.
     #[inline(never)]
     fn send_ahead(&mut self, now: Instant) -> bool {
-        (self.posts.held, self.posts.in_ring) = Default::default();
+        // The hold ends here: the send's own time is no part of it.
+        self.posts.release(now);
+        self.posts.in_ring = false;
         let Some(context) = poster(&mut self.functions) else {
             return false;
         };
@@ -117,10 +119,6 @@ impl Nic {
         context.fault = context.fault.or(sent.err());
         if sent.is_err() {
             self.stop_faulty(now);
-        }
-        if sent == Ok(true) {
-            // The send's own time is no part of the hold.
-            self.posts.release(now);
         }
         sent == Ok(true)
     }

@@ -1,6 +1,7 @@
 //! Dead peers, floods, narrow paths and bad packets.
 
 mod damage;
+mod lingering;
 mod packets;
 mod partners;
 mod paths;
@@ -15,6 +16,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         teardown::tests(),
         paths::tests(),
         partners::tests(),
+        lingering::tests(),
         packets::tests(),
         damage::tests(),
     ];

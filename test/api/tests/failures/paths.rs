@@ -140,12 +140,14 @@ fn a_partition_shorter_than_the_timeout_loses_nothing() {
 
 /// Busy routes get sockets of their own, whose ports may hash to a dead link while all others work.
 fn a_busy_pair_outlives_the_routes_that_it_used_most() {
+    const TRIES: usize = 4;
     let relay = Relay::jumbo();
-    // A late answer moves a sender to another route, and it then meets no dead port.
-    wait::until("a try in which both lose packets", || {
+    // About once in 300 tries, a late answer has moved a sender to another route before the cut.
+    let has_lost = (0..TRIES).any(|_| {
         relay.heal();
         outlive_busy_ports(relay)
     });
+    assert!(has_lost, "no busy port was cut on both sides");
 }
 
 /// Says whether both sides had such ports, and lost packets to them.

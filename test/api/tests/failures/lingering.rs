@@ -1,0 +1,166 @@
+//! Long batches from this host stay in their socket after they have been read. Nothing else may change.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::net::sockopt;
+use uet_api_tests::prelude::*;
+
+use crate::cases::*;
+
+const POLLED: &str = "a shared NIC sleeps when it likes, which ends the lingering";
+
+tests! {
+    every_datagram_is_taken_once_as_lingering_starts_and_ends.embedded(POLLED),
+    writes_land_whole_among_stray_datagrams.lossless().embedded(POLLED),
+    a_fault_in_a_lingering_write_harms_no_other.lossless().embedded(POLLED),
+    a_dead_peer_is_noticed_while_batches_linger.lossless().embedded(POLLED),
+    nothing_lingers_while_the_application_is_away.lossless().embedded(POLLED),
+    nothing_lingers_among_short_messages.embedded(POLLED),
+}
+
+/// Several sends' worth.
+const LONG: usize = 28 * 8 * KIB;
+const FULL_BUFFER: usize = 8 * MIB;
+
+fn peek_offset(socket: &OwnedFd) -> libc::c_int {
+    let (mut offset, mut size) = (0, size_of::<libc::c_int>() as libc::socklen_t);
+    let (fd, value) = (socket.as_raw_fd(), (&raw mut offset).cast());
+    // SAFETY: the value is writable for its size.
+    unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEEK_OFF, value, &mut size) };
+    offset
+}
+
+/// Whether any socket of this process holds batches that have been read, straight after `work`.
+fn lingers_after(work: impl FnOnce()) -> bool {
+    // This takes long enough for the standby thread to step in.
+    let sockets = usage::sockets_with_nics();
+    work();
+    sockets.iter().any(|socket| peek_offset(socket) > 0)
+}
+
+fn lingers() -> bool {
+    lingers_after(|| {})
+}
+
+/// Repeats `exchange` until batches linger, or until none does.
+fn until_lingering(wanted: bool, mut exchange: impl FnMut()) {
+    let is_full = |socket| sockopt::socket_recv_buffer_size(socket).unwrap() >= FULL_BUFFER;
+    if !usage::sockets_with_nics().iter().any(is_full) {
+        skip("nothing lingers in a small buffer; raise net.core.rmem_max and wmem_max to 4 MiB");
+    }
+    wait::until("the lingering to change", || {
+        lingers_after(|| (0..60).for_each(|_| exchange())) == wanted
+    });
+}
+
+/// Sends datagrams that are no UET packets to an endpoint's port.
+fn stray_sender(home: SocketAddr) -> impl Fn(usize) {
+    let socket = UdpSocket::bind((home.ip(), 0)).unwrap();
+    move |len| assert_eq!(socket.send_to(&vec![0xFF; len], home).unwrap(), len)
+}
+
+/// No sequence number would hide a datagram that was read twice, or make up for one that was dropped.
+fn every_datagram_is_taken_once_as_lingering_starts_and_ends() {
+    let (a, b) = pair_with(&datagram_setup());
+    let stray = stray_sender(b.name().fep());
+    let (mut random, mut seed) = (random(), 0);
+    let mut exchange = |longest: usize| {
+        let posted: Vec<_> = (0..random.usize(1..4))
+            .map(|_| {
+                let sink = Buffer::new(random.usize(8..=longest));
+                let receive = b.recv(&sink).post();
+                seed += 1;
+                a.send(&Buffer::patterned(sink.size(), seed)).done();
+                (0..random.usize(0..3)).for_each(|_| stray(0));
+                (receive, sink, seed)
+            })
+            .collect();
+        for (receive, sink, seed) in posted {
+            assert_eq!(receive.done().len, sink.size());
+            sink.assert_pattern(seed);
+        }
+    };
+    for _ in 0..5 {
+        until_lingering(true, || exchange(8 * KIB));
+        until_lingering(false, || exchange(100));
+        until_lingering(true, || exchange(8 * KIB));
+        wait::away_until("the standby thread", || !lingers());
+    }
+    exchange(8 * KIB);
+    b.cq.assert_quiet();
+}
+
+/// A write is read again at an offset, which counts the bytes of all that lingers before it.
+fn writes_land_whole_among_stray_datagrams() {
+    let (a, b) = pair();
+    let stray = stray_sender(b.name().fep());
+    let target = Buffer::new(LONG);
+    let _region = b.expose(&target, KEY);
+    let (mut random, mut seed) = (random(), 0);
+    let mut write = || {
+        let len = random.usize(1..=LONG);
+        seed += 1;
+        stray([0, 0, 1, 1000][random.usize(0..4)]);
+        a.write(&Buffer::patterned(len, seed), KEY).done();
+        target.slice(0, len).assert_pattern(seed);
+    };
+    (0..5).for_each(|_| until_lingering(true, &mut write));
+    assert!(b.domain.statistic("drop_duplicate") <= a.domain.statistic("resends"));
+}
+
+/// A read that faults leaves the offset before its batch.
+fn a_fault_in_a_lingering_write_harms_no_other() {
+    let (a, b) = pair();
+    let (target, sum) = (Buffer::new(LONG), number(0));
+    let _regions = [b.expose(&target, KEY), b.expose(&sum, 1)];
+    for round in 1..=3 {
+        let source = Buffer::patterned(LONG, round);
+        until_lingering(true, || _ = a.write(&source, KEY).done());
+        let hole = target.slice(round as usize * 60 * KIB, PAGE);
+        hole.unmap();
+        a.write(&source, KEY).fails(FI_EFAULT);
+        a.add(1, 1).done();
+        hole.map_again();
+        a.write(&Buffer::patterned(LONG, 10 + round), KEY).done();
+        target.assert_pattern(10 + round);
+        assert_eq!(sum.word(), round);
+    }
+    assert!(b.domain.statistic("drop_duplicate") <= a.domain.statistic("resends"));
+}
+
+/// The host's reports of a closed port make reads fail, and the calls that drop batches too.
+fn a_dead_peer_is_noticed_while_batches_linger() {
+    let (a, b) = pair();
+    let (server, peer) = start_server(&b);
+    server.kill();
+    let target = Buffer::new(LONG);
+    let _region = b.expose(&target, KEY);
+    let mut seed = 0;
+    until_lingering(true, || {
+        seed += 1;
+        let write = a.write(&Buffer::patterned(LONG, seed), KEY).post();
+        let refused = b.write(&number(1), KEY).to(peer).post();
+        write.done();
+        target.assert_pattern(seed);
+        assert_eq!(refused.wait().err, FI_ECONNREFUSED);
+    });
+}
+
+/// Such a socket is always readable, so whoever slept on it would spin.
+fn nothing_lingers_while_the_application_is_away() {
+    let (a, b) = pair();
+    let target = Buffer::new(LONG);
+    let _region = b.expose(&target, KEY);
+    until_lingering(true, || a.deliver(&b, LONG));
+    let write = a.write(&Buffer::patterned(LONG, 1), KEY).post();
+    wait::away_until("the standby threads", || target.holds(1) && !lingers());
+    write.done();
+}
+
+fn nothing_lingers_among_short_messages() {
+    let (a, b) = pair();
+    for _ in 0..20 {
+        assert!(!lingers_after(|| (0..100).for_each(|_| a.deliver(&b, KIB))));
+    }
+}
