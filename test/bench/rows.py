@@ -42,6 +42,10 @@ class Row:
     def is_latency(self) -> bool:
         return self.imb or self.test == "pingpong"
 
+    @property
+    def is_rma(self) -> bool:
+        return self.test in ("write", "read")
+
     def required(self, size: int) -> float | None:
         if size in self.targets:
             return self.targets[size]

@@ -14,6 +14,10 @@ from rows import BARE, MIB, SHARED, UET, Link, Row
 MAX_WINDOW = 64
 WINDOW_BYTES = 64 * MIB
 
+# Under fabtests each side of an RMA test starts its own clock, up to a window apart. Over a few windows,
+# a provider whose directions take turns would seem up to twice as fast as it is.
+LEAST_RMA_WINDOWS = 16
+
 DEADLINE_SECONDS = 120
 # How long one side may outlast the other. Some providers wait for ever for a last packet that was lost.
 GRACE_SECONDS = 5
@@ -139,15 +143,16 @@ class Runner:
             command += ["-I", max(500 if row.link.loss_percent else 10, round(messages / 2))]
         else:
             window = max(1, min(MAX_WINDOW, WINDOW_BYTES // max(size, 1)))
+            windows = max(LEAST_RMA_WINDOWS if row.is_rma else 1, round(messages / window))
             # A whole window of warm-up touches every buffer before the clock starts.
-            command += ["-W", window, "-w", window, "-I", window * max(1, round(messages / window))]
+            command += ["-W", window, "-w", window, "-I", window * windows]
         # Trading addresses out of band, with -E, would add a second's sleep to every run.
         server = start([*self.on("b", provider), *command, "-s", os.environ["HOST_B"], "-B", FABTESTS_PORT])
         await_listener(server)
         client = start([*self.on("a", provider), *command, "-P", FABTESTS_PORT, os.environ["HOST_B"]])
         outputs = finish(client, server)
         # RMA goes both ways, and one side may end early by starving the other. So the later one counts.
-        timed = outputs if row.test in ("write", "read") else outputs[:1]
+        timed = outputs if row.is_rma else outputs[:1]
         return max(map(float, re.findall(r"usec/xfer: ([\d.]+)", "".join(timed))), default=0) / 1e6
 
     def imb(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
