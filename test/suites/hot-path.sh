@@ -9,7 +9,6 @@ isolate "$@"
 
 # An empty poll is a system call too, and so is the yield after many. Their number follows the wait, not the messages.
 # So strace lets these pass uncounted, and the kernel counts the datagrams sent and received.
-# A lingering batch counts once, although it takes a peek and a share of the call that drops it.
 DATA_PATH=sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg,poll,ppoll,epoll_wait,epoll_pwait,sched_yield
 
 # The benchmark client runs its rounds twice: to warm up, and to be measured.
@@ -21,10 +20,10 @@ run() {
     expect_traffic 2 $((messages * $2))
 }
 
-# at_most WHAT COUNT LIMIT_PER_MESSAGE
+# at_most WHAT COUNT LIMIT_PER_MESSAGE [NAME_OF_A_MESSAGE]
 at_most() {
-    awk -v what="$1" -v count="$2" -v messages="$messages" -v limit="$3" 'BEGIN {
-        printf "%s: %.3f per message; the limit is %s\n", what, count / messages, limit
+    awk -v what="$1" -v count="$2" -v messages="$messages" -v limit="$3" -v unit="${4:-message}" 'BEGIN {
+        printf "%s: %.3f per %s; the limit is %s\n", what, count / messages, unit, limit
         exit !(count > 0 && count / messages <= limit)
     }'
 }
@@ -53,6 +52,13 @@ socket_calls() {
     at_most receives $(($(both_hosts InDatagrams) - receives)) "$4"
 }
 
+# reads_per_batch TEST SIZE ROUNDS LIMIT: the kernel's counts leave out peeks, so the client counts its own reads.
+reads_per_batch() {
+    run "$1" "$2" "$3"
+    messages=$(counter rx_batches)
+    at_most reads "$(cat client.out server.out | awk -F= '$1 == "reads" { sum += $2 } END { print sum }')" "$4" batch
+}
+
 # other_calls TEST SIZE ROUNDS LIMIT: start-up is left out. So is the standby thread, which wakes by the clock.
 other_calls() {
     run "$1" "$2" "$3" strace --seccomp-bpf --follow-forks --output-separately --output calls --trace "!$DATA_PATH"
@@ -64,7 +70,7 @@ other_calls() {
     at_most "other system calls" "$(wc -l <counted)" "$4"
 }
 
-compile hot-path bench/main.c bench/fabric.c bench/heap.c -lfabric
+compile hot-path bench/main.c bench/fabric.c bench/heap.c bench/reads.c -lfabric -ldl
 
 check "no allocation: 8-byte ping-pong" allocates_nothing pingpong 8 1000
 check "no allocation: 64 KiB ping-pong" allocates_nothing pingpong 65536 100
@@ -81,5 +87,12 @@ check_hosts "socket calls: 512-byte stream" socket_calls stream 512 2000 0.5
 # 128 packets, of which one send can carry seven.
 check_hosts "socket calls: 1 MiB stream" socket_calls stream 1048576 4 40
 
+check "reads: 8-byte ping-pong" reads_per_batch pingpong 8 5000 1.01
+# A long batch is peeked at, and dropped later with three others. A write's is also read into place.
+check "reads: 1 MiB stream" reads_per_batch stream 1048576 2 1.5
+check "reads: RMA write" reads_per_batch write 1048576 2 2.5
+
 check "other system calls: 8-byte ping-pong" other_calls pingpong 8 25000 0.05
 check "other system calls: 8-byte stream" other_calls stream 8 1000 0.05
+# A call for each batch would make it 19.
+check "other system calls: 1 MiB stream" other_calls stream 1048576 4 5

@@ -97,6 +97,11 @@ impl Port {
         self.sockets[PARTNER] = self.partner.seat(clock::now(), open);
     }
 
+    /// After an error, some socket is still readable, so whoever sleeps on them comes back.
+    fn stop_lingering(&mut self) -> io::Result<()> {
+        (self.sockets.iter_mut().flatten()).try_for_each(Socket::stop_lingering)
+    }
+
     /// Its socket must have been diverted, and then emptied.
     pub fn dismiss_partner(&mut self) {
         (self.sockets[PARTNER], self.partner) = Default::default();
@@ -217,6 +222,8 @@ impl Network {
         for (_, port) in &mut self.ports {
             if port.partner.has_earned_socket() {
                 port.seat_partner(&self.link);
+                // The home socket may now be quiet for good.
+                self.errors_pending |= port.stop_lingering().is_err();
             }
         }
     }
@@ -249,9 +256,7 @@ impl Network {
     /// Makes the sockets readable only for packets that have not been read, as `poll` needs.
     pub fn stop_lingering(&mut self) {
         for (_, port) in &mut self.ports {
-            for socket in port.sockets.iter_mut().flatten() {
-                self.errors_pending |= socket.stop_lingering().is_err();
-            }
+            self.errors_pending |= port.stop_lingering().is_err();
         }
     }
 

@@ -7,6 +7,7 @@ pub mod daemon;
 pub mod network;
 pub mod process;
 mod relay;
+mod sandbox;
 pub mod shared_nics;
 pub mod usage;
 pub mod users;
@@ -17,6 +18,7 @@ pub use crowd::Crowd;
 pub use daemon::Daemon;
 pub use process::Process;
 pub use relay::{Fate, Faults, Packet, Relay};
+pub use sandbox::forbid;
 
 /// Panics with `errno` if a system call returned -1.
 #[track_caller]

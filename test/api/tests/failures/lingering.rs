@@ -16,7 +16,8 @@ tests! {
     a_fault_in_a_lingering_write_harms_no_other.lossless().embedded(POLLED),
     a_dead_peer_is_noticed_while_batches_linger.lossless().embedded(POLLED),
     nothing_lingers_while_the_application_is_away.lossless().embedded(POLLED),
-    nothing_lingers_among_short_messages.embedded(POLLED),
+    lingering_works_where_recvmmsg_is_forbidden.embedded(POLLED),
+    short_batches_end_the_lingering_and_start_none.embedded(POLLED),
 }
 
 /// Several sends' worth.
@@ -31,26 +32,31 @@ fn peek_offset(socket: &OwnedFd) -> libc::c_int {
     offset
 }
 
-/// Whether any socket of this process holds batches that have been read, straight after `work`.
-fn lingers_after(work: impl FnOnce()) -> bool {
-    // This takes long enough for the standby thread to step in.
-    let sockets = usage::sockets_with_nics();
-    work();
-    sockets.iter().any(|socket| peek_offset(socket) > 0)
-}
+/// This process's sockets. Listing them takes long enough for the standby thread to step in.
+struct Sockets(Vec<OwnedFd>);
 
-fn lingers() -> bool {
-    lingers_after(|| {})
+impl Sockets {
+    fn list() -> Self {
+        let sockets = usage::sockets_with_nics();
+        let is_full = |socket| sockopt::socket_recv_buffer_size(socket).unwrap() >= FULL_BUFFER;
+        if !sockets.iter().any(is_full) {
+            skip("nothing lingers in a small buffer; raise net.core.rmem_max to 4 MiB");
+        }
+        Self(sockets)
+    }
+
+    /// Whether any holds batches that have been read.
+    fn linger(&self) -> bool {
+        self.0.iter().any(|socket| peek_offset(socket) > 0)
+    }
 }
 
 /// Repeats `exchange` until batches linger, or until none does.
 fn until_lingering(wanted: bool, mut exchange: impl FnMut()) {
-    let is_full = |socket| sockopt::socket_recv_buffer_size(socket).unwrap() >= FULL_BUFFER;
-    if !usage::sockets_with_nics().iter().any(is_full) {
-        skip("nothing lingers in a small buffer; raise net.core.rmem_max and wmem_max to 4 MiB");
-    }
     wait::until("the lingering to change", || {
-        lingers_after(|| (0..60).for_each(|_| exchange())) == wanted
+        let sockets = Sockets::list();
+        (0..60).for_each(|_| exchange());
+        sockets.linger() == wanted
     });
 }
 
@@ -85,7 +91,7 @@ fn every_datagram_is_taken_once_as_lingering_starts_and_ends() {
         until_lingering(true, || exchange(8 * KIB));
         until_lingering(false, || exchange(100));
         until_lingering(true, || exchange(8 * KIB));
-        wait::away_until("the standby thread", || !lingers());
+        wait::away_until("the standby thread", || !Sockets::list().linger());
     }
     exchange(8 * KIB);
     b.cq.assert_quiet();
@@ -112,17 +118,21 @@ fn writes_land_whole_among_stray_datagrams() {
 /// A read that faults leaves the offset before its batch.
 fn a_fault_in_a_lingering_write_harms_no_other() {
     let (a, b) = pair();
-    let (target, sum) = (Buffer::new(LONG), number(0));
-    let _regions = [b.expose(&target, KEY), b.expose(&sum, 1)];
+    let (target, holed, sum) = (Buffer::new(LONG), Buffer::new(LONG), number(0));
+    let _regions = [
+        b.expose(&target, KEY),
+        b.expose(&sum, 1),
+        b.expose(&holed, 2),
+    ];
     for round in 1..=3 {
-        let source = Buffer::patterned(LONG, round);
-        until_lingering(true, || _ = a.write(&source, KEY).done());
-        let hole = target.slice(round as usize * 60 * KIB, PAGE);
+        let [before, after] = [round, 10 + round].map(|seed| Buffer::patterned(LONG, seed));
+        let hole = holed.slice(round as usize * 60 * KIB, PAGE);
         hole.unmap();
-        a.write(&source, KEY).fails(FI_EFAULT);
+        until_lingering(true, || _ = a.write(&before, KEY).done());
+        a.write(&before, 2).fails(FI_EFAULT);
         a.add(1, 1).done();
+        a.write(&after, KEY).done();
         hole.map_again();
-        a.write(&Buffer::patterned(LONG, 10 + round), KEY).done();
         target.assert_pattern(10 + round);
         assert_eq!(sum.word(), round);
     }
@@ -154,13 +164,37 @@ fn nothing_lingers_while_the_application_is_away() {
     let _region = b.expose(&target, KEY);
     until_lingering(true, || a.deliver(&b, LONG));
     let write = a.write(&Buffer::patterned(LONG, 1), KEY).post();
-    wait::away_until("the standby threads", || target.holds(1) && !lingers());
+    wait::away_until("the standby threads", || {
+        target.holds(1) && !Sockets::list().linger()
+    });
     write.done();
 }
 
-fn nothing_lingers_among_short_messages() {
+fn lingering_works_where_recvmmsg_is_forbidden() {
+    forbid(libc::SYS_recvmmsg, None, libc::EPERM);
     let (a, b) = pair();
-    for _ in 0..20 {
-        assert!(!lingers_after(|| (0..100).for_each(|_| a.deliver(&b, KIB))));
-    }
+    until_lingering(true, || a.deliver(&b, LONG));
+    wait::away_until("the standby threads", || !Sockets::list().linger());
+    move_a_mebibyte(&a, &b);
+}
+
+fn short_batches_end_the_lingering_and_start_none() {
+    // Each try has a new pair, and too few batches for a partner's socket.
+    wait::until("a try that the standby thread stays out of", || {
+        let (a, b) = pair_with(&datagram_setup());
+        let sockets = Sockets::list();
+        let lingers_after = |count, len| {
+            let buffer = Buffer::new(len);
+            for _ in 0..count {
+                let receive = b.recv(&buffer).post();
+                a.send(&buffer).done();
+                receive.done();
+            }
+            sockets.linger()
+        };
+        assert!(!lingers_after(40, KIB));
+        let has_lingered = lingers_after(40, 4 * KIB);
+        assert!(!lingers_after(40, KIB));
+        has_lingered
+    });
 }

@@ -10,7 +10,7 @@ use std::os::fd::AsRawFd;
 
 use libc::{c_int, mmsghdr};
 
-use super::{BUFFER_BYTES, Socket, check};
+use super::{Socket, check};
 
 /// A read that leaves its batch in the queue, and moves the offset over the whole of it.
 pub(super) const LINGER: c_int = libc::MSG_PEEK | libc::MSG_TRUNC;
@@ -18,11 +18,14 @@ pub(super) const LINGER: c_int = libc::MSG_PEEK | libc::MSG_TRUNC;
 const LONG_BYTES: usize = 2048;
 /// So many long batches without a sleep start the lingering, and so many short ones in a row end it.
 const STREAK: u8 = 32;
-/// Full ones then outlast a second-level cache, and take a sixth of the socket's buffer. More would
-/// push the application's own data out of the third level.
+/// Full ones then outlast a second-level cache. More would push the application's own data out of
+/// the third level.
 const MAX_BATCHES: usize = 20;
 /// Dropping more at once would hold up the next packet.
 const DROPS_PER_CALL: usize = 4;
+/// They take 1.3 MiB of the receive buffer, and the kernel credits what has been dropped only a
+/// quarter of the buffer at a time. This much still leaves room for two full windows.
+const LEAST_BUFFER: u32 = 8 << 20;
 /// The values of `SO_PEEK_OFF` at which a peek returns the oldest batch.
 const START: c_int = 0;
 const NO_OFFSET: c_int = -1;
@@ -85,10 +88,10 @@ impl Socket {
 
     #[cold]
     fn start_lingering(&mut self) {
-        // Only a packet from a device's own queue has an id.
+        // Only a packet from a device's own queue has an id. A wrong guess costs only speed.
         let is_local = matches!(self.get(libc::SOL_SOCKET, libc::SO_INCOMING_NAPI_ID), Ok(0));
-        // The kernel doubles what it is asked for. A smaller buffer is all promised to peers.
-        let has_room = (self.buffer_size()).is_ok_and(|size| size >= 2 * BUFFER_BYTES as u32);
+        let buffer = self.get(libc::SOL_SOCKET, libc::SO_RCVBUF);
+        let has_room = buffer.is_ok_and(|size| size >= LEAST_BUFFER);
         self.lingering.streak = 0;
         self.lingering.mode = match is_local && has_room && self.seek(START).is_ok() {
             true => Mode::On,
@@ -118,25 +121,40 @@ impl Socket {
     /// Takes batches out of the queue. Each moves the offset back by its length, as far as 0.
     #[inline(never)]
     fn drop_oldest(&mut self) -> io::Result<()> {
-        // SAFETY: plain integers and pointers, for which zero is valid.
-        let mut messages: [mmsghdr; DROPS_PER_CALL] = unsafe { std::mem::zeroed() };
-        let messages = &mut messages[..self.lingering.batches.min(DROPS_PER_CALL)];
-        let (fd, first, count) = (self.as_raw_fd(), messages.as_mut_ptr(), messages.len());
-        let (flags, no_timeout) = (libc::MSG_TRUNC, 0usize);
-        // SAFETY: the headers are writable, and none points anywhere.
-        let dropped =
-            unsafe { libc::syscall(libc::SYS_recvmmsg, fd, first, count, flags, no_timeout) };
-        let dropped = check(dropped as isize).inspect_err(|error| {
+        let most = self.lingering.batches.min(DROPS_PER_CALL);
+        let (batches, bytes) = self.discard(most).inspect_err(|error| {
             // Only something outside the NIC can have emptied the queue.
             if error.kind() == io::ErrorKind::WouldBlock {
                 (self.lingering.mode, self.lingering.batches) = (Mode::Ending, 0);
             }
         })?;
-        for message in &messages[..dropped] {
-            self.lingering.batches -= 1;
-            self.lingering.bytes -= message.msg_len as usize;
-        }
+        self.lingering.batches -= batches;
+        self.lingering.bytes -= bytes;
         Ok(())
+    }
+
+    /// Returns how many batches have gone, and their bytes.
+    fn discard(&self, most: usize) -> io::Result<(usize, usize)> {
+        // SAFETY: plain integers and pointers, for which zero is valid.
+        let mut messages: [mmsghdr; DROPS_PER_CALL] = unsafe { std::mem::zeroed() };
+        let (fd, first) = (self.as_raw_fd(), messages[..most].as_mut_ptr());
+        let (flags, no_timeout) = (libc::MSG_TRUNC, 0usize);
+        // SAFETY: that many headers are writable, and none points anywhere.
+        let count =
+            unsafe { libc::syscall(libc::SYS_recvmmsg, fd, first, most, flags, no_timeout) };
+        let bytes = |count| {
+            (messages.iter().take(count))
+                .map(|m| m.msg_len as usize)
+                .sum()
+        };
+        match check(count as isize) {
+            // A sandbox may refuse this call, which the NIC makes nowhere else.
+            Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM)) => {
+                // SAFETY: there is nothing to write to.
+                unsafe { self.scatter(&[], flags) }.map(|len| (1, len))
+            }
+            count => count.map(|count| (count, bytes(count))),
+        }
     }
 
     /// Lets `read` peek at the last batch again.

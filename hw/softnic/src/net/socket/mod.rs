@@ -15,9 +15,10 @@ use super::address::RawAddress;
 use crate::Link;
 use crate::fork::PrivateFd;
 
-/// Asked of the kernel for each direction. It grants `net.core.rmem_max` and `wmem_max` at most,
-/// unless the process may administer the network.
-const BUFFER_BYTES: c_int = 4 << 20;
+/// Asked of the kernel, which doubles them. It grants `net.core.wmem_max` and `rmem_max` at most,
+/// unless the process may administer the network. The difference is for batches that linger.
+const SEND_BUFFER: c_int = 4 << 20;
+const RECEIVE_BUFFER: c_int = 6 << 20;
 const ECN_CAPABLE: c_int = 0b10;
 
 pub(crate) struct Socket {
@@ -119,12 +120,12 @@ impl Socket {
         );
         let _ = socket.set_ip((libc::IP_RECVTOS, libc::IPV6_RECVTCLASS), 1);
         socket.receive_offload = socket.set(libc::SOL_UDP, libc::UDP_GRO, 1).is_ok();
-        for (forced, capped) in [
-            (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF),
-            (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF),
+        for (forced, capped, bytes) in [
+            (libc::SO_RCVBUFFORCE, libc::SO_RCVBUF, RECEIVE_BUFFER),
+            (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF, SEND_BUFFER),
         ] {
-            if socket.set(libc::SOL_SOCKET, forced, BUFFER_BYTES).is_err() {
-                let _ = socket.set(libc::SOL_SOCKET, capped, BUFFER_BYTES);
+            if socket.set(libc::SOL_SOCKET, forced, bytes).is_err() {
+                let _ = socket.set(libc::SOL_SOCKET, capped, bytes);
             }
         }
         Ok(socket)

@@ -105,18 +105,23 @@ impl Socket {
     /// # Safety
     /// The kernel must be allowed to write to `parts`. An unmapped one is only an error.
     pub unsafe fn reread(&mut self, parts: &[iovec]) -> io::Result<usize> {
-        let scatter = |socket: &Self, flags: c_int| {
-            let (fd, nowhere) = (socket.as_raw_fd(), (std::ptr::null_mut(), 0));
-            let mut message = message(nowhere, parts, &mut []);
-            // SAFETY: the header is live, and the parts are the caller's promise.
-            let len = unsafe { libc::syscall(libc::SYS_recvmsg, fd, &raw mut message, flags) };
-            check(len as isize)
-        };
+        // SAFETY: the caller's promise.
+        let scatter = |socket: &Self, flags: c_int| unsafe { socket.scatter(parts, flags) };
         match self.lingering.is_on() {
             false => scatter(self, 0),
             true if parts.is_empty() => Ok(0),
             true => self.rewound(|socket| scatter(socket, LINGER)),
         }
+    }
+
+    /// # Safety
+    /// The kernel must be allowed to write to `parts`.
+    pub(super) unsafe fn scatter(&self, parts: &[iovec], flags: c_int) -> io::Result<usize> {
+        let mut message = message((std::ptr::null_mut(), 0), parts, &mut []);
+        // SAFETY: the header is live, and the parts are the caller's promise.
+        let len =
+            unsafe { libc::syscall(libc::SYS_recvmsg, self.as_raw_fd(), &raw mut message, flags) };
+        check(len as isize)
     }
 
     /// Takes one report from the error queue, with the quoted packet in `buffer`.
