@@ -11,6 +11,7 @@ import platform
 import re
 import sys
 import time
+from itertools import product
 from pathlib import Path
 
 import table
@@ -71,8 +72,8 @@ def collect(runner: Runner, rows: list[Row], arguments: argparse.Namespace) -> S
             print(
                 f"{elapsed:4.0f} s  repeat {repeat + 1} of {arguments.repeats}  {row.name}", file=sys.stderr
             )
-            sizes = arguments.sizes or row.sizes
-            for provider in (provider for provider in providers if row.suits(split_provider(provider)[0])):
+            suited = [provider for provider in providers if row.suits(split_provider(provider)[0])]
+            for sizes, provider in product(runner.groups(row, arguments.sizes or row.sizes), suited):
                 try:
                     times = runner.run(row, provider, sizes)
                 except RunError as error:

@@ -101,14 +101,19 @@ class Runner:
         if row.imb:
             times = self.imb(row, provider, sizes)
         elif self.fabtests and provider not in (BARE, SHARED):
-            if (row.name, provider) not in self.estimates:
-                self.estimates[row.name, provider] = self.client(row, provider, sizes)
+            estimates = self.estimates.setdefault((row.name, provider), {})
+            if unknown := [size for size in sizes if size not in estimates]:
+                estimates.update(self.client(row, provider, unknown))
             times = {size: self.fabtest(self.fabtests, row, provider, size) for size in sizes}
         else:
             times = self.client(row, provider, sizes)
         if missing := [size for size in sizes if not times.get(size)]:
             raise RunError(f"no figure was printed for sizes {missing}")
         return times
+
+    def groups(self, row: Row, sizes: Sequence[int]) -> list[Sequence[int]]:
+        """The sizes of each turn. The machine drifts, so runs that are compared should follow each other."""
+        return [sizes] if row.imb else [[size] for size in sizes]
 
     def duration(self, row: Row) -> float:
         # Losses are rare and some cost 200 ms, so a short run would say little.

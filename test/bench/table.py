@@ -1,19 +1,34 @@
 """The results as a Markdown table."""
 
 from collections.abc import Sequence
-from statistics import median
+from statistics import median, quantiles
 
 from rows import BARE, KIB, UET, Row, Samples, size_name
 
+QUARTERS = 4
+
+
+def good_times(samples: Samples, row: Row, size: int, provider: str) -> list[float]:
+    return [time for time in samples.get((row.name, size, provider), []) if time]
+
 
 def median_time(samples: Samples, row: Row, size: int, provider: str) -> float | None:
-    times = [time for time in samples.get((row.name, size, provider), []) if time]
+    times = good_times(samples, row, size, provider)
     return median(times) if times else None
 
 
 def speed_up(samples: Samples, row: Row, size: int, over: str) -> float | None:
     ours, theirs = (median_time(samples, row, size, provider) for provider in (UET, over))
     return theirs / ours if ours and theirs else None
+
+
+def quartile_speed_ups(samples: Samples, row: Row, size: int) -> str:
+    """On a machine with a fast and a slow state, two medians can fall into different ones."""
+    ours, theirs = (good_times(samples, row, size, provider) for provider in (UET, row.baseline))
+    if min(len(ours), len(theirs)) < QUARTERS:
+        return ""
+    fast, _, slow = (them / us for us, them in zip(quantiles(ours), quantiles(theirs), strict=True))
+    return f"{fast:.2f}x, {slow:.2f}x"
 
 
 def figure(samples: Samples, row: Row, size: int, provider: str) -> str:
@@ -36,6 +51,7 @@ def verdict(samples: Samples, row: Row, size: int) -> list[str]:
     return [
         f"{of_bare:.2f}x" if of_bare else "",
         f"{ratio:.2f}x {row.baseline}" if ratio else "",
+        quartile_speed_ups(samples, row, size),
         f"{required:.1f}x" if required else "",
         ("yes" if ratio >= required else "NO") if ratio and required else "",
     ]
@@ -46,7 +62,8 @@ def sizes_measured(samples: Samples, row: Row) -> list[int]:
 
 
 def render(samples: Samples, rows: Sequence[Row], providers: Sequence[str]) -> str:
-    header = ["Benchmark", "Size", *providers, "uet against bare", "uet's speed", "Required", "Met"]
+    ratios = ["uet against bare", "uet's speed", "Fast, slow quartile"]
+    header = ["Benchmark", "Size", *providers, *ratios, "Required", "Met"]
     body = [
         [row.title, size_name(size)]
         + [figure(samples, row, size, provider) for provider in providers]
