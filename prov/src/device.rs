@@ -64,7 +64,9 @@ pub fn links(settings: &Settings) -> Result<Vec<HostLink>> {
         return Ok(vec![vfio::link(address).map_err(cannot_use)?]);
     } else if let DeviceName::Shared(socket) = &settings.device.0 {
         let daemon = shared::Connection::open(socket).map_err(cannot_use)?;
-        return Ok(vec![daemon.link().clone()]);
+        let link = daemon.link().clone();
+        daemon.close();
+        return Ok(vec![link]);
     }
     let all = uet_bus::link::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))?;
     match &settings.iface {

@@ -57,6 +57,12 @@ impl Connection {
         &self.link
     }
 
+    /// Waits for the daemon to end the connection, which until then counts against the user's limit.
+    pub fn close(self) {
+        socket::stop_sending(self.as_fd());
+        let _ = receive(self.as_fd(), self.timeout);
+    }
+
     pub fn grant(&self, job: JobId, grantee: Grantee) -> io::Result<()> {
         match grantee {
             Grantee::User(user) => self.call(Request::GrantToUser { job, user }, &[]),

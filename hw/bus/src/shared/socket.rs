@@ -116,6 +116,12 @@ pub fn hang_up(socket: BorrowedFd<'_>) {
     unsafe { libc::shutdown(socket.as_raw_fd(), libc::SHUT_RDWR) };
 }
 
+/// Tells the other end that nothing more will be sent.
+pub fn stop_sending(socket: BorrowedFd<'_>) {
+    // SAFETY: the call takes numbers only.
+    unsafe { libc::shutdown(socket.as_raw_fd(), libc::SHUT_WR) };
+}
+
 /// Whether `fd` has one of `events`, or has hung up, before `timeout` or a signal.
 pub fn poll(fd: BorrowedFd<'_>, events: i16, timeout: Option<Duration>) -> bool {
     let entry = libc::pollfd {

@@ -73,18 +73,8 @@ fn queue_memory_is_limited() {
 fn the_domains_of_a_user_are_limited() {
     let _daemon = Daemon::start(&["--max-clients", "4"]);
     let (info, bystander) = (Setup::default().info().unwrap(), Bystander::start());
-    // A connection that has ended keeps its place for a moment, and fi_domain makes two.
-    let open = |_| {
-        let attempt = || Domain::with_info(info.clone());
-        wait::within(10 * wait::SETTLE, || {
-            attempt().ok().or_else(|| {
-                std::thread::sleep(wait::SETTLE);
-                None
-            })
-        })
-        .map_or_else(attempt, Ok)
-    };
-    let domains = exhaust("--max-clients", open);
+    // fi_domain first asks for the link, on a connection that must not keep the last place.
+    let domains = exhaust("--max-clients", |_| Domain::with_info(info.clone()));
     assert_eq!(domains.len(), 4);
     bystander.finish();
 }

@@ -49,11 +49,12 @@ fn descriptors<const COUNT: usize>(fds: Vec<OwnedFd>) -> io::Result<[OwnedFd; CO
 }
 
 pub struct Session {
-    connection: Arc<OwnedFd>,
     peer: Credentials,
     engine: Handle,
     attached: Option<(Ticket, Arc<Holdings>)>,
     seat: Arc<Seat>,
+    /// Dropped last, so that a client that sees it close finds its seat free.
+    connection: Arc<OwnedFd>,
 }
 
 impl Session {
