@@ -215,16 +215,6 @@ pub trait Upper {
     /// A packet arrived, once and in its PDC's order. `body` follows the PDS header.
     fn deliver(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict;
 
-    /// Offers a packet, and `later` ones of the same size with the following PSNs. Returns how many
-    /// of them were taken with a default verdict, and the last one's response. The rest must leave
-    /// no trace, and go to [`Self::deliver`].
-    fn deliver_stride<'a>(
-        &mut self,
-        delivery: Delivery<'_>,
-        body: &'a [u8],
-        later: impl Iterator<Item = &'a [u8]>,
-    ) -> (u32, Option<Response>);
-
     /// The target answered a packet with more than a default response. At most once a packet.
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]);
 

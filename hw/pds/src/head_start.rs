@@ -60,7 +60,10 @@ impl Pds {
             && !(self.has_output() || self.outbox.is_requested)
             && bytes <= self.config.fabric.burst
             && sender.has_room_for(packets, bytes);
-        is_clear.then(|| Runway {
+        if !is_clear {
+            return None;
+        }
+        Some(Runway {
             pdc: handle,
             path: pdc.path,
             entropy: sender.routes.current,
@@ -74,7 +77,7 @@ impl Pds {
 
     /// The packets of `runway` have left. Their messages must be the first ones submitted since,
     /// at the same `now`, and nothing else may have happened to their PDC.
-    pub fn note_sent(&mut self, now: Instant, runway: &Runway) {
+    pub fn note_sent(&mut self, now: Instant, runway: Runway) {
         let pdc = &mut self.table[runway.pdc];
         let sender = &mut pdc.sender;
         // Other bytes under these PSNs would be a silent corruption.

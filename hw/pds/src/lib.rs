@@ -33,7 +33,7 @@ pub use egress::AckPolicy;
 pub use engine::{Config, Counters, Pds};
 pub use fabric::Fabric;
 pub use head_start::{Outline, Runway};
-pub use stride::Stride;
+pub use stride::{Stride, StrideTaker};
 pub use time::Instant;
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.

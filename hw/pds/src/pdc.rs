@@ -114,6 +114,7 @@ impl Pdc {
     }
 
     /// Whether a packet from `source` can be this PDC's. Any UDP source port will do.
+    #[inline(always)]
     pub fn accepts(&self, arrival: &Arrival, source: PdcId) -> bool {
         arrival.port == self.path.local
             && arrival.source.ip() == self.path.remote.ip()

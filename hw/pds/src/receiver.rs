@@ -233,20 +233,20 @@ impl Receiver {
         (self.next, self.end) == (psn, psn) && self.stored.is_empty() && self.prompt_acks == 0
     }
 
-    /// Records and names the next packets, which were delivered in a calm and have no flags.
-    #[inline]
+    /// Records and names the next packets, which were delivered in a calm.
+    #[inline(always)]
     pub fn record_stride(
         &mut self,
         now: Instant,
         (count, size): (u32, usize),
-        response: Option<Response>,
+        (flags, response): (Flags, Option<Response>),
         fabric: &Fabric,
     ) -> Urgency {
         self.ack.sack_from.get_or_insert(self.next);
         self.next += count;
         self.end = self.next;
         self.count(count, size);
-        let urgency = self.name(now, self.next.previous(), Flags::empty(), false, fabric);
+        let urgency = self.name(now, self.next.previous(), flags, false, fabric);
         self.ack.response = response;
         urgency
     }

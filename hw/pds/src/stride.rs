@@ -1,14 +1,16 @@
-//! The middle of a long message: consecutive packets that differ only in position and payload.
+//! Consecutive packets whose PDS headers differ only in PSN: the middle of a long message or, on
+//! the way in, a run of short ones.
 //!
 //! Nothing is decided between them, so they are sent and received together. The outcome is that of
 //! taking them one by one.
 
 use uet_wire::PdcId;
-use uet_wire::pds::{Header, Request};
+use uet_wire::pds::{Flags, Header, Request};
+use uet_wire::ses::Response;
 use zerocopy::IntoBytes;
 
 use crate::pdc::{Phase, Role};
-use crate::{Arrival, Chunk, Delivery, Entropy, Instant, PacketSink, Path, Pds, Upper};
+use crate::{Arrival, Chunk, Delivery, Entropy, Instant, PacketSink, Path, Pds};
 
 /// Packets to send on an open PDC. None of them starts or ends its message.
 #[derive(Clone, Copy, Debug)]
@@ -53,9 +55,22 @@ impl Stride<'_> {
     }
 }
 
+/// Takes a stride's packets.
+pub trait StrideTaker {
+    /// Offers a packet, and `later` ones of the same size with the following PSNs. Returns how many
+    /// of them were taken with a default verdict, and the last one's response. The rest must leave
+    /// no trace, and go to [`crate::Upper::deliver`].
+    fn take<'a>(
+        self,
+        delivery: Delivery<'_>,
+        body: &'a [u8],
+        later: impl Iterator<Item = &'a [u8]>,
+    ) -> (u32, Option<Response>);
+}
+
 impl Pds {
     /// Takes `request` and as many of `later` as continue it, provided that they come in order and
-    /// call for nothing. Returns how many packets that made; if none, nothing has changed.
+    /// call for nothing but an ACK. Returns how many packets that made; if none, nothing has changed.
     ///
     /// The arrival must be as for [`Self::receive_request`].
     #[inline(always)]
@@ -64,9 +79,10 @@ impl Pds {
         (now, arrival): (Instant, &Arrival),
         (request, body): (&Request, &'a [u8]),
         later: impl Iterator<Item = &'a [u8]>,
-        upper: &mut impl Upper,
+        taker: impl StrideTaker,
     ) -> u32 {
-        let is_plain = request.prologue.flags().is_empty() && !arrival.marked;
+        let flags = request.prologue.flags();
+        let is_plain = (flags - Flags::ACK_REQUEST).is_empty() && !arrival.marked;
         let Some(handle) = is_plain
             .then(|| self.table.by_id(PdcId(request.dpdcid.get())))
             .flatten()
@@ -91,12 +107,16 @@ impl Pds {
             at_target: pdc.role == Role::Target,
             backlog: pdc.sender.backlog(),
         };
-        let (count, response) = upper.deliver_stride(delivery, body, later);
+        let (count, response) = taker.take(delivery, body, later);
         if count > 0 {
             pdc.heard(now);
             let size = size_of::<Request>() + body.len();
-            let urgency =
-                (pdc.receiver).record_stride(now, (count, size), response, &self.config.fabric);
+            let urgency = (pdc.receiver).record_stride(
+                now,
+                (count, size),
+                (flags, response),
+                &self.config.fabric,
+            );
             self.want_ack(now, handle, urgency);
         }
         count

@@ -34,6 +34,7 @@ layout! {
 }
 
 impl EndpointAddress {
+    #[inline(always)]
     pub fn new(fep: SocketAddr, pid: u16, index: u16) -> Self {
         let ip = match fep.ip() {
             IpAddr::V4(v4) => v4.to_ipv6_mapped(),
@@ -49,6 +50,7 @@ impl EndpointAddress {
     }
 
     /// The inverse of [`Self::initiator`].
+    #[inline(always)]
     pub fn of_initiator(fep: SocketAddr, initiator: u32) -> Self {
         let field = |bits: u32| bits as u16 & MAX_PID_OR_INDEX;
         Self::new(fep, field(initiator >> 12), field(initiator))

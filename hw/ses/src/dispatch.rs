@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use uet_pds::{
-    Cause, Chunk, Delivery, Fate, Handle, Instant, PacketSource, PdcHandle, Stride, Upper, Verdict,
+    Cause, Chunk, Delivery, Fate, Handle, Instant, PacketSource, PdcHandle, Stride, StrideTaker,
+    Upper, Verdict,
 };
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
@@ -126,37 +127,6 @@ impl<H: Host> Upper for Dispatch<'_, H> {
         verdict.unwrap_or(Verdict::Malformed)
     }
 
-    #[inline(always)]
-    fn deliver_stride<'a>(
-        &mut self,
-        delivery: Delivery<'_>,
-        body: &'a [u8],
-        later: impl Iterator<Item = &'a [u8]>,
-    ) -> (u32, Option<Response>) {
-        match (delivery.next_header, delivery.at_target) {
-            (NextHeader::STANDARD_REQUEST, true) => {
-                // Only a read's first packet asks for the size, and that one is no middle.
-                let Some(first) = Request::parse(body, delivery.path, || MIN_PAYLOAD) else {
-                    return (0, None);
-                };
-                let at = (&first, Position::from(&delivery));
-                #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
-                let later = later.map(|body| body);
-                let count = (self.target).take_middles(&mut self.env, at, later, self.batch);
-                (count, Some(first.default_response()))
-            }
-            (NextHeader::RESPONSE_DATA, false) => {
-                let bodies = std::iter::once(body).chain(later);
-                (
-                    self.initiator
-                        .take_read_middles(self.env.host, delivery.pdc, bodies),
-                    None,
-                )
-            }
-            _ => (0, None),
-        }
-    }
-
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]) {
         if let Owner::Op(key) = chunk.handle.into() {
             self.initiator
@@ -192,6 +162,63 @@ impl<H: Host> Upper for Dispatch<'_, H> {
             pdc,
             cause.map_or(Status::SENDER_ABORTED, status_of),
         );
+    }
+}
+
+/// Takes the middle of a long message.
+impl<H: Host> StrideTaker for &mut Dispatch<'_, H> {
+    #[inline(always)]
+    fn take<'a>(
+        self,
+        delivery: Delivery<'_>,
+        body: &'a [u8],
+        later: impl Iterator<Item = &'a [u8]>,
+    ) -> (u32, Option<Response>) {
+        match (delivery.next_header, delivery.at_target) {
+            (NextHeader::STANDARD_REQUEST, true) => {
+                // Only a read's first packet asks for the size, and that one is no middle.
+                let Some(first) = Request::parse(body, delivery.path, || MIN_PAYLOAD) else {
+                    return (0, None);
+                };
+                let at = (&first, Position::from(&delivery));
+                #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
+                let later = later.map(|body| body);
+                let count = (self.target).take_middles(&mut self.env, at, later, self.batch);
+                (count, Some(first.default_response()))
+            }
+            (NextHeader::RESPONSE_DATA, false) => {
+                let bodies = std::iter::once(body).chain(later);
+                (
+                    self.initiator
+                        .take_read_middles(self.env.host, delivery.pdc, bodies),
+                    None,
+                )
+            }
+            _ => (0, None),
+        }
+    }
+}
+
+/// Takes short sends for which receives are posted.
+pub(crate) struct Expected<'a, H> {
+    pub env: Env<'a, H>,
+    pub target: &'a mut Target,
+}
+
+impl<H: Host> StrideTaker for Expected<'_, H> {
+    #[inline(always)]
+    fn take<'a>(
+        mut self,
+        delivery: Delivery<'_>,
+        body: &'a [u8],
+        later: impl Iterator<Item = &'a [u8]>,
+    ) -> (u32, Option<Response>) {
+        match (delivery.next_header, delivery.at_target) {
+            (NextHeader::STANDARD_REQUEST, true) => {
+                (self.target).take_expected(&mut self.env, delivery.path, (body, later))
+            }
+            _ => (0, None),
+        }
     }
 }
 

@@ -1,18 +1,16 @@
-//! The sublayer's data path. Its admin commands are in `control`.
+//! The sublayer's data path. Its admin commands are in `control`, and packets come in through `ingress`.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use uet_pds::{AckPolicy, Arrival, Cause, Config, Instant, Path, Pds, PortId};
+use uet_pds::{AckPolicy, Cause, Config, Instant, Path, Pds, PortId};
 use uet_regmap::completion::Completion;
 use uet_regmap::descriptor::{RxDescriptor, RxOpcode, Segment, Trigger, TxDescriptor};
 use uet_regmap::ids::{CounterId, CqId, EndpointId};
 use uet_regmap::ring::CounterValues;
 use uet_regmap::statistics::Statistics;
 use uet_regmap::status::Status;
-use uet_wire::pds::{Flags, Header, NextHeader, PacketType, Request};
-use uet_wire::ses::{RequestFlags, RequestStart};
-use uet_wire::split;
+use uet_wire::pds::{Header, PacketType};
 
 use crate::dispatch::{Contents, Dispatch, Env, Owner};
 use crate::initiator::Initiator;
@@ -33,7 +31,7 @@ pub struct Ses {
     pub(crate) target: Target,
     /// When to look after deferred messages.
     next_sweep: Instant,
-    tally: Tally,
+    pub(crate) tally: Tally,
 }
 
 impl Ses {
@@ -259,8 +257,9 @@ impl Ses {
         (self.initiator).head_start((now, &self.pds), endpoint, sends, peer)
     }
 
+    #[inline(always)]
     pub fn note_sent(&mut self, now: Instant, start: &HeadStart<'_>) {
-        self.pds.note_sent(now, &start.runway);
+        self.pds.note_sent(now, start.runway);
     }
 
     /// Takes a receive descriptor, as [`Self::post_transmit`] takes a transmit descriptor.
@@ -316,38 +315,6 @@ impl Ses {
             }
         }
         withdrawn.len()
-    }
-
-    /// Takes packets that came together. Each of `packets` must be a part of `batch`.
-    pub fn receive<'a>(
-        &mut self,
-        now: Instant,
-        host: &mut impl Host,
-        arrival: &Arrival,
-        batch: &'a [u8],
-        mut packets: impl Iterator<Item = &'a [u8]> + Clone,
-    ) {
-        let mut tally = self.tally;
-        let (pds, mut upper) = self.split(now, host, batch);
-        let arrival = &pds.config().fabric.normalize(arrival);
-        while let Some(packet) = packets.next() {
-            match Header::parse_request(packet) {
-                Some((request, body)) if arrival.trim.is_none() => {
-                    let taken = may_be_middle(request, body)
-                        && upper.take_stride(pds, arrival, (request, body), &mut packets);
-                    if !taken {
-                        pds.receive_request(now, arrival, request, body, &mut upper)
-                    }
-                }
-                _ => upper.on_other_packet(pds, arrival, packet, &mut tally),
-            }
-            if !upper.target.staging.faults.is_empty() {
-                upper.target.amend_faults(now, pds);
-            }
-        }
-        upper.flush_writes(pds);
-        self.tally = tally;
-        self.settle(now, host);
     }
 
     /// The host reports that `packet` cannot be delivered.
@@ -514,65 +481,6 @@ impl Ses {
             let (pds, mut upper) = self.split(now, host, &[]);
             pds.abort_port(now, port, &mut upper);
             self.settle(now, host);
-        }
-    }
-}
-
-/// Whether a packet is read data, or neither starts nor ends a request.
-#[inline(always)]
-fn may_be_middle(request: &Request, body: &[u8]) -> bool {
-    let is_inner = |(start, _): (&RequestStart, _)| {
-        !(start.has(RequestFlags::SOM) || start.has(RequestFlags::EOM))
-    };
-    request.prologue.next_header() == NextHeader::RESPONSE_DATA || split(body).is_ok_and(is_inner)
-}
-
-impl<H: Host> Dispatch<'_, H> {
-    /// Takes `first` and any of `later` that form a stride with it, or nothing. Says which.
-    #[inline(never)]
-    fn take_stride<'a>(
-        &mut self,
-        pds: &mut Pds,
-        arrival: &Arrival,
-        first: (&Request, &'a [u8]),
-        later: &mut (impl Iterator<Item = &'a [u8]> + Clone),
-    ) -> bool {
-        let count = pds.receive_stride((self.env.now, arrival), first, later.clone(), self);
-        if count > 1 {
-            later.nth(count as usize - 2);
-        }
-        count > 0
-    }
-
-    /// Takes any packet but a plain request.
-    #[inline(never)]
-    fn on_other_packet(
-        &mut self,
-        pds: &mut Pds,
-        arrival: &Arrival,
-        packet: &[u8],
-        tally: &mut Tally,
-    ) {
-        match Header::parse(packet) {
-            Ok((Header::Uud(uud), body)) => self.on_datagram(arrival, uud, body, tally),
-            Ok((Header::Rudi(rudi), body)) => self.on_rudi(arrival, rudi, body, tally),
-            Ok((Header::Nack(nack), _)) if nack.prologue.has(Flags::RUDI) => {
-                self.on_rudi_nack(&arrival.path(), nack, tally);
-            }
-            Ok(parsed) => {
-                // It may close a PDC that staged writes belong to.
-                self.flush_writes(pds);
-                pds.receive(self.env.now, arrival, parsed, self);
-            }
-            Err(_) => tally.malformed += 1,
-        }
-    }
-
-    #[inline]
-    fn flush_writes(&mut self, pds: &mut Pds) {
-        self.target.staging.flush(self.env.host, self.batch);
-        if !self.target.staging.faults.is_empty() {
-            self.target.amend_faults(self.env.now, pds);
         }
     }
 }

@@ -11,6 +11,7 @@ mod dispatch;
 mod engine;
 mod gather;
 mod host;
+mod ingress;
 mod initiator;
 mod objects;
 mod scatter;

@@ -157,6 +157,19 @@ header! {
 }
 
 impl StandardRequest {
+    /// The header and payload of a packet that holds all of a plain or tagged send.
+    #[inline(always)]
+    pub fn parse_whole_send(body: &[u8]) -> Option<(&Self, &[u8])> {
+        let (header, payload) = crate::split::<Self>(body).ok()?;
+        let start = &header.start;
+        let is_whole_send = matches!(start.opcode(), Opcode::SEND | Opcode::TAGGED_SEND)
+            && start.version() == 0
+            && start.has(RequestFlags::SOM | RequestFlags::EOM)
+            && !start.has(RequestFlags::INITIATOR_ERROR)
+            && header.request_length.get() as usize == payload.len();
+        is_whole_send.then_some((header, payload))
+    }
+
     /// Where this packet lies in its message.
     pub fn message_offset(&self) -> u32 {
         if self.start.has(RequestFlags::SOM) {

@@ -24,6 +24,7 @@ use crate::objects::endpoint::Endpoint;
 pub struct Headers(Request, StandardRequest);
 
 /// Sends that may leave before they are posted: see [`crate::Ses::head_start`].
+#[derive(Clone)]
 pub struct HeadStart<'a> {
     pub runway: Runway,
     pub sends: &'a [TxDescriptor],
@@ -113,7 +114,7 @@ impl Initiator {
         let is_early = descriptor.flags.contains(TxFlags::INJECT_COMPLETE);
         // Counting one send as it is posted could trigger work that goes before the next.
         let follows = |other| !(is_counted && is_early) && is_like(descriptor, other);
-        if !others.iter().all(follows) {
+        if !(others.is_empty() || others.iter().all(follows)) {
             return None;
         }
         let outline = Outline {

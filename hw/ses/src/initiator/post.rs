@@ -133,6 +133,7 @@ pub(super) fn counter_of(
 }
 
 /// A request header that names `peer` and is stamped with the sender's job and identity.
+#[inline(always)]
 pub(super) fn header_to(
     opcode: Opcode,
     sender: &Endpoint,
@@ -164,7 +165,7 @@ pub(super) fn header_to(
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn header_of(
     descriptor: &TxDescriptor,
     opcode: Opcode,
@@ -207,7 +208,7 @@ pub(super) fn header_of(
 }
 
 /// The job of a transfer to `peer`, and whether the transfer may go.
-#[inline]
+#[inline(always)]
 pub(super) fn admit(endpoint: &Endpoint, peer: Option<&Peer>) -> (JobId, Status) {
     let Some(entry) = peer.map(|peer| &peer.entry) else {
         return (JobId::FALLBACK, Status::BAD_PEER);

@@ -70,6 +70,7 @@ impl Endpoint {
     }
 
     /// Under relative addressing another job does not see the endpoint at all.
+    #[inline(always)]
     pub fn is_visible_to(&self, sender: Credentials) -> bool {
         self.enabled
             && self.is_relative() == sender.relative
@@ -139,12 +140,12 @@ impl Endpoints {
     #[inline(always)]
     pub fn resolve(&self, name: Name, sender: Credentials) -> Result<EndpointId, ReturnCode> {
         let namesakes = self.by_name.get(&name).map_or(&[][..], SmallVec::as_slice);
-        let found = namesakes
-            .iter()
-            .find(|&&id| self.table[id].is_visible_to(sender));
-        found
-            .copied()
-            .ok_or_else(|| self.explain_miss(name, sender))
+        for &id in namesakes {
+            if self.table[id].is_visible_to(sender) {
+                return Ok(id);
+            }
+        }
+        Err(self.explain_miss(name, sender))
     }
 
     /// The endpoints of one process that `sender` can see.

@@ -160,14 +160,16 @@ impl Queues {
     }
 
     /// The oldest posted receive that takes `envelope`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_receive(
         &self,
         envelope: &Envelope,
         receives: &Table<ReceiveKey, Receive>,
     ) -> Option<ReceiveKey> {
-        let pioneer = (self.pioneer).filter(|&key| receives[key].pattern.matches(envelope));
-        pioneer.or_else(|| self.find_chained(envelope, receives))
+        match self.pioneer {
+            Some(key) if receives[key].pattern.matches(envelope) => Some(key),
+            _ => self.find_chained(envelope, receives),
+        }
     }
 
     #[inline(never)]
@@ -195,7 +197,7 @@ impl Queues {
 
     fn index(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
         self.by_tag.push(
-            messages[key].envelope.tag & !self.unindexed_bits,
+            messages[key].heading.envelope.tag & !self.unindexed_bits,
             key,
             &mut ByTag(messages),
         );
@@ -204,7 +206,7 @@ impl Queues {
     pub(super) fn unlist(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
         self.by_age.remove(BY_AGE, key, &mut ByAge(messages));
         self.by_tag.remove(
-            messages[key].envelope.tag & !self.unindexed_bits,
+            messages[key].heading.envelope.tag & !self.unindexed_bits,
             key,
             &mut ByTag(messages),
         );
@@ -220,7 +222,8 @@ impl Queues {
             return None;
         }
         let bits = self.unindexed_bits | pattern.ignore;
-        let matches = |messages: &Table<_, Message>, key| pattern.matches(&messages[key].envelope);
+        let matches =
+            |messages: &Table<_, Message>, key| pattern.matches(&messages[key].heading.envelope);
         if bits.count_ones() > MAX_UNINDEXED_BITS {
             return successors(self.by_age.first(BY_AGE), |&key| {
                 messages[key].by_age.next()

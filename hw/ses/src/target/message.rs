@@ -4,13 +4,13 @@ use std::hash::BuildHasher;
 
 use uet_pds::Path;
 use uet_regmap::admin::{EndpointFlags, EndpointKind};
-use uet_regmap::completion::{Completion, CompletionFlags};
+use uet_regmap::completion::Completion;
 use uet_regmap::ids::EndpointId;
 use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
 
 use super::chains::Links;
-use super::matching::Envelope;
+use super::heading::Heading;
 use super::receive::{Receive, ReceiveKey, Slot};
 use super::request::{Position, Request};
 use super::{Rejection, Sink, Target};
@@ -71,14 +71,10 @@ enum Body {
 
 pub(crate) struct Message {
     pub endpoint: EndpointId,
-    pub envelope: Envelope,
-    pub length: u32,
+    pub heading: Heading,
     pub holder: Holder,
     pub by_tag: Links,
     pub by_age: Links,
-    /// TAGGED, and the sender's addressing mode.
-    flags: CompletionFlags,
-    data: Option<u64>,
     body: Body,
     /// Its share of the room for unexpected messages.
     cost: u32,
@@ -86,25 +82,9 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    fn is_tagged(&self) -> bool {
-        self.flags.contains(CompletionFlags::TAGGED)
-    }
-
     #[inline]
     pub fn completion(&self) -> Completion {
-        let mut flags = self.flags;
-        flags.set(CompletionFlags::REMOTE_DATA, self.data.is_some());
-        Completion {
-            tag: self.envelope.tag,
-            data: self.data.unwrap_or(0),
-            length: self.length,
-            source: self.envelope.source,
-            job: self.envelope.job,
-            endpoint: self.endpoint,
-            status: self.status,
-            flags,
-            ..Completion::default()
-        }
+        self.heading.completion(self.endpoint, self.status)
     }
 
     /// Takes one packet's payload.
@@ -115,7 +95,7 @@ impl Message {
         receives: &Table<ReceiveKey, Receive>,
         request: &Request<'_>,
     ) {
-        self.data = self.data.or(request.header.header_data());
+        self.heading.data = self.heading.data.or(request.header.header_data());
         let (offset, payload) = (request.offset as usize, request.payload);
         match (&mut self.body, self.holder) {
             (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
@@ -143,7 +123,7 @@ impl Message {
 
     /// Picks the sender's share of the room for unexpected messages, alike in every run.
     fn sender_hash(&self) -> u64 {
-        foldhash::fast::FixedState::default().hash_one(self.envelope.source) >> 32
+        foldhash::fast::FixedState::default().hash_one(self.heading.envelope.source) >> 32
     }
 }
 
@@ -154,16 +134,18 @@ fn cost_of(kept: usize) -> usize {
 
 /// The endpoint that takes a send.
 #[inline(always)]
-fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, ReturnCode> {
+pub(super) fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
     let id = objects
         .endpoints
         .resolve(request.target(), request.credentials())?;
     let endpoint = &objects.endpoints[id];
     if (endpoint.kind == EndpointKind::DATAGRAM) != (request.opcode() == Opcode::DATAGRAM_SEND) {
-        Err(ReturnCode::UNSUPPORTED_OP)
+        Err(ReturnCode::UNSUPPORTED_OP.into())
     } else if endpoint.has(EndpointFlags::OWN_JOBS_ONLY) && !endpoint.jobs.contains(&request.job())
     {
-        Err(ReturnCode::PERM_VIOLATION)
+        Err(ReturnCode::PERM_VIOLATION.into())
+    } else if !objects.cqs.has_room(endpoint.bindings.rx_cq) {
+        Err(Rejection::Busy)
     } else {
         Ok(id)
     }
@@ -189,53 +171,40 @@ impl Target {
             return self.begin_restart(request, tokens);
         }
         let id = admit(objects, request)?;
-        if !objects.cqs.has_room(objects.endpoints[id].bindings.rx_cq) {
-            return Err(Rejection::Busy);
+        let heading = Heading::of(request);
+        let slot = self.find_slot(objects, id, &heading);
+        if let Some(slot) = slot.filter(|_| request.is_whole()) {
+            self.place_whole(env, (id, slot), &heading, request.payload);
+            return Ok(Sink::Void);
         }
-        let tagged = matches!(
-            request.opcode(),
-            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND
-        );
-        let tag = if tagged {
-            request.header.match_bits.get()
-        } else {
-            0
-        };
-        let envelope = Envelope {
-            tag,
-            source: request.source(),
-            job: request.job(),
-        };
-        let slot = self.find_slot(objects, id, tagged, &envelope, request.length());
-        let mut flags = request.source_flags();
-        flags.set(CompletionFlags::TAGGED, tagged);
         let message = Message {
             endpoint: id,
-            envelope,
-            length: request.length(),
+            heading,
             holder: slot.map_or(Holder::Queue, Holder::Receive),
             by_tag: Links::default(),
             by_age: Links::default(),
-            flags,
-            data: request.header.header_data(),
             body: Body::Placed,
             cost: 0,
             status: Status::OK,
         };
-        match slot {
-            Some(slot) if request.is_whole() => {
-                let mut about = message.completion();
-                about.status =
-                    self.receives[slot.receive].place(env.host, slot, 0, request.payload);
-                self.close_slot(objects, slot, about);
-                Ok(Sink::Void)
-            }
-            Some(_) => Ok(Sink::Message(self.messages.insert(message))),
-            None => {
-                let overtaken = position.is_some_and(|position| self.is_overtaken(position));
-                self.keep_unexpected(objects, message, request, tokens, overtaken)
-            }
+        if slot.is_some() {
+            return Ok(Sink::Message(self.messages.insert(message)));
         }
+        let overtaken = position.is_some_and(|position| self.is_overtaken(position));
+        self.keep_unexpected(objects, message, request, tokens, overtaken)
+    }
+
+    /// Fills a slot with a whole message, and reports it.
+    #[inline(always)]
+    pub(super) fn place_whole(
+        &mut self,
+        env: &mut Env<'_, impl Host>,
+        (id, slot): (EndpointId, Slot),
+        heading: &Heading,
+        payload: &[u8],
+    ) {
+        let status = self.receives[slot.receive].place(env.host, slot, 0, payload);
+        self.close_slot(env.objects, slot, heading.completion(id, status));
     }
 
     #[inline(never)]
@@ -249,13 +218,13 @@ impl Target {
     ) -> Result<Sink, Rejection> {
         // A peek must see the header data, which only the first packet has.
         let lacks_data =
-            request.header.start.has(RequestFlags::HEADER_DATA) && message.data.is_none();
+            request.header.start.has(RequestFlags::HEADER_DATA) && message.heading.data.is_none();
         let context = &objects.contexts[objects.endpoints[message.endpoint].context];
-        let may_buffer = message.length <= context.limits.eager_size
+        let may_buffer = message.heading.length <= context.limits.eager_size
             && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
             && context.unexpected.is_roomy(
                 context.limits.unexpected_bytes,
-                cost_of(message.length as usize),
+                cost_of(message.heading.length as usize),
             );
         let tokens = tokens.filter(|_| !may_buffer);
         let clashes = tokens.is_some_and(|tokens| {
@@ -265,7 +234,7 @@ impl Target {
         let kept = if tokens.is_some() {
             0
         } else {
-            message.length as usize
+            message.heading.length as usize
         };
         let cost = cost_of(kept);
         let endpoint = &mut objects.endpoints[message.endpoint];
@@ -302,7 +271,7 @@ impl Target {
                 disordered: false,
             },
         };
-        let queue = usize::from(message.is_tagged());
+        let queue = usize::from(message.heading.is_tagged());
         let key = self.messages.insert(message);
         endpoint.queues[queue].list(key, &mut self.messages);
         self.counts.unexpected += 1;
@@ -325,7 +294,7 @@ impl Target {
             (&Body::Deferred(deferred), Holder::Receive(slot))
                 if deferred.tokens == tokens
                     && slot.length == request.length()
-                    && message.envelope.job == request.job() =>
+                    && message.heading.envelope.job == request.job() =>
             {
                 message.body = Body::Restarted(deferred);
                 Ok(Sink::Message(key))
@@ -353,7 +322,7 @@ impl Target {
             Holder::Receive(slot) => self.deliver(env, key, slot),
             Holder::Queue if status != Status::OK => {
                 let queues = &mut env.objects.endpoints[message.endpoint].queues;
-                queues[usize::from(message.is_tagged())].unlist(key, &mut self.messages);
+                queues[usize::from(message.heading.is_tagged())].unlist(key, &mut self.messages);
                 self.drop_message(env.objects, key);
             }
             Holder::Nobody => self.drop_message(env.objects, key),
@@ -407,8 +376,8 @@ impl Target {
         (deferred.asking, deferred.overdue) = (true, false);
         self.restart_requests.push(RestartRequest {
             endpoint: message.endpoint,
-            sender: message.envelope.source,
-            job: message.envelope.job,
+            sender: message.heading.envelope.source,
+            job: message.heading.envelope.job,
             tokens: deferred.tokens,
             wanted: if let Holder::Receive(slot) = message.holder {
                 slot.length

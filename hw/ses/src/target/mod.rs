@@ -7,6 +7,8 @@
 mod access;
 mod chains;
 mod cookies;
+mod expected;
+mod heading;
 mod matching;
 mod message;
 mod receive;

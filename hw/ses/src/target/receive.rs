@@ -8,7 +8,8 @@ use uet_regmap::status::Status;
 
 use super::Target;
 use super::chains::Links;
-use super::matching::{Envelope, Pattern};
+use super::heading::Heading;
+use super::matching::Pattern;
 use super::message::{Holder, MessageKey};
 use crate::dispatch::Env;
 use crate::objects::Objects;
@@ -257,7 +258,7 @@ impl Target {
                 self.cookies.add(key, &mut self.receives);
                 return queues.post(key, &mut self.receives);
             };
-            let length = self.messages[message].length;
+            let length = self.messages[message].heading.length;
             if receive.gives_way_to(length) {
                 return self.end_receive(env.objects, key, Status::OK);
             }
@@ -277,15 +278,13 @@ impl Target {
         &mut self,
         objects: &mut Objects,
         id: EndpointId,
-        tagged: bool,
-        envelope: &Envelope,
-        length: u32,
+        heading: &Heading,
     ) -> Option<Slot> {
         loop {
-            let key = objects.endpoints[id].queues[usize::from(tagged)]
-                .find_receive(envelope, &self.receives)?;
-            if !self.receives[key].gives_way_to(length) {
-                return Some(self.take_slot(objects, key, length));
+            let key = objects.endpoints[id].queues[usize::from(heading.is_tagged())]
+                .find_receive(&heading.envelope, &self.receives)?;
+            if !self.receives[key].gives_way_to(heading.length) {
+                return Some(self.take_slot(objects, key, heading.length));
             }
             self.end_receive(objects, key, Status::OK);
         }
@@ -470,7 +469,7 @@ impl Target {
             memory,
             pattern_of(descriptor, None),
         );
-        let slot = self.take_slot(env.objects, key, self.messages[message].length);
+        let slot = self.take_slot(env.objects, key, self.messages[message].heading.length);
         self.give_slot(env, message, slot);
     }
 

@@ -83,6 +83,19 @@ impl<'a> Request<'a> {
         (consistent && header.start.version() == 0).then_some(request)
     }
 
+    /// From [`StandardRequest::parse_whole_send`].
+    #[inline(always)]
+    pub fn whole((header, payload): (&'a StandardRequest, &'a [u8]), path: &'a Path) -> Self {
+        Self {
+            header,
+            atomic: None,
+            payload,
+            path,
+            offset: 0,
+            span: payload.len() as u32,
+        }
+    }
+
     /// This packet from the middle of a message, and then those of the equally long `bodies` that
     /// continue it and do not end it.
     #[inline(always)]
@@ -153,6 +166,7 @@ impl<'a> Request<'a> {
         }
     }
 
+    #[inline(always)]
     pub fn source(&self) -> EndpointAddress {
         EndpointAddress::of_initiator(self.path.remote, self.header.initiator.get())
     }
