@@ -16,13 +16,14 @@ pub(crate) fn prefetch(address: usize, len: usize) {
     }
 }
 
+/// Fetches the cache line of any address.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn line(address: usize) {
+pub(crate) fn line(address: usize) {
     use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
     // SAFETY: it accesses no memory, and every x86-64 processor has it.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address)) };
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-fn line(_address: usize) {}
+pub(crate) fn line(_address: usize) {}

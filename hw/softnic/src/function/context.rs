@@ -169,6 +169,7 @@ impl EndpointRings {
             };
             ses.post_receive(now, host, self.id, (&descriptor, segments), peer.as_ref())?;
         }
+        self.rx.warm();
         Ok(())
     }
 
@@ -193,6 +194,7 @@ impl EndpointRings {
             fetched.count += 1;
             fetched.bytes += u64::from(descriptor.length);
         }
+        self.tx.warm();
         Ok(())
     }
 }

@@ -1,14 +1,17 @@
 //! Sends inline messages straight from their ring, and fetches them afterwards.
 
+use std::cmp::Ordering;
+use std::slice::from_ref;
+
 use libc::iovec;
 use uet_pds::Instant;
 use uet_regmap::descriptor::{TxDescriptor, TxFlags};
 use uet_regmap::ring::UNIT;
 use uet_regmap::status::Status;
-use uet_ses::{Body, HeadStart, Headers, Ses};
+use uet_ses::{Body, HeadStart, Headers, Peer, Ses};
 use zerocopy::IntoBytes;
 
-use super::context::{Context, Fetched, av_slot, check_body};
+use super::context::{Context, EndpointRings, Fetched, av_slot, check_body};
 use super::hosts::Surroundings;
 use super::rings::WorkRing;
 use crate::net::{MAX_PACKETS, Network, Run, SourcePort, is_refusal, part};
@@ -18,6 +21,13 @@ const HEADERS: usize = size_of::<Headers>();
 const JOINED: usize = 256;
 /// The stretch of a ring whose payloads and their headers fit one send.
 const MAX_UNITS: u32 = 56 * 1024 / UNIT as u32;
+
+/// The units that wait in the transmit ring of a context's endpoint.
+#[derive(Clone, Copy)]
+pub(crate) struct Posted {
+    index: usize,
+    posted: u32,
+}
 
 /// Working space.
 #[derive(Default)]
@@ -37,25 +47,19 @@ struct Packets {
 unsafe impl Send for Packets {}
 
 impl Context {
-    /// The first endpoint with posts in its transmit ring, and their units.
+    /// Those of the first endpoint that has any.
     #[inline(always)]
-    fn first_poster(&self) -> Option<(usize, u32)> {
+    pub fn posts(&self) -> Option<Posted> {
         let mut rings = self.endpoints.iter().enumerate();
         rings.find_map(|(index, rings)| match rings.tx.posted(&self.doorbells) {
-            Ok(posted @ 1..) if rings.av.is_some() => Some((index, posted)),
+            Ok(posted @ 1..) if rings.av.is_some() => Some(Posted { index, posted }),
             _ => None,
         })
     }
 
-    #[inline(always)]
-    pub fn has_posts(&self) -> bool {
-        self.first_poster().is_some()
-    }
-
     /// What waits to be sent, if it is inline payloads of one length in one ring. The first
     /// `known` have been seen to be so.
-    pub fn inline_posts(&self, known: u32) -> Option<Fetched> {
-        let (index, posted) = self.first_poster()?;
+    pub fn inline_posts(&self, Posted { index, posted }: Posted, known: u32) -> Option<Fetched> {
         let (rings, others) = self.endpoints[index..].split_first()?;
         let first: TxDescriptor = rings.tx.descriptor(0);
         check_body(&first).ok()?;
@@ -70,54 +74,88 @@ impl Context {
         is_run.then_some(Fetched { count, bytes })
     }
 
-    /// Sends and then fetches what waits in that ring, if it can leave so. Says whether it did.
+    /// Sends and then fetches what waits in a ring, if it can leave so. Says whether it did.
     #[inline(always)]
     pub fn send_ahead(
         &mut self,
-        now: Instant,
+        (now, Posted { index, posted }): (Instant, Posted),
         ses: &mut Ses,
         world: &mut Surroundings<'_>,
         Ahead { sends, packets }: &mut Ahead,
     ) -> Result<bool, Status> {
-        if let Some((index, posted)) = self.first_poster()
-            && let rings = &mut self.endpoints[index]
-            && let Some(first) = read_sends(&rings.tx, posted, sends)
-            && let Some(peer) = rings
-                .av
-                .and_then(|av| self.avs[av_slot(av)].peer(first.peer))
-            // The limits are soft, and one run may pass them.
-            && ses.can_transmit(rings.id)
-            && let Some(start) = ses.head_start(now, rings.id, sends, &peer)
-            && packets.send(world.network, &start, &rings.tx)
-        {
-            for send in start.sends {
-                rings.fetch_transmit(now, ses, world, send, Some(&peer))?;
+        let rings = &mut self.endpoints[index];
+        let first: TxDescriptor = rings.tx.descriptor(0);
+        let peer = (rings.av).and_then(|av| self.avs[av_slot(av)].peer(first.peer));
+        // The limits are soft, and one run may pass them.
+        let is_fit = check_body(&first).is_ok() && ses.can_transmit(rings.id);
+        let Some(peer) = peer.as_ref().filter(|_| is_fit) else {
+            return Ok(false);
+        };
+        match posted.cmp(&first.units()) {
+            Ordering::Less => Ok(false),
+            // A copy of its own, in which the compiler leaves out the loops.
+            Ordering::Equal => rings.send_ahead(now, ses, world, (from_ref(&first), peer), packets),
+            Ordering::Greater => {
+                read_sends(&rings.tx, (first, posted), sends);
+                rings.send_run_ahead(now, ses, world, (sends, peer), packets)
             }
-            ses.note_sent(now, &start);
-            return Ok(true);
         }
-        Ok(false)
+    }
+}
+
+impl EndpointRings {
+    #[inline(always)]
+    fn send_ahead(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        world: &mut Surroundings<'_>,
+        (sends, peer): (&[TxDescriptor], &Peer),
+        packets: &mut Packets,
+    ) -> Result<bool, Status> {
+        let Some(start) = ses.head_start(now, self.id, sends, peer) else {
+            return Ok(false);
+        };
+        if !packets.send(world.network, &start, &self.tx) {
+            return Ok(false);
+        }
+        for send in sends {
+            self.fetch_transmit(now, ses, world, send, Some(peer))?;
+        }
+        ses.note_sent(now, &start);
+        self.tx.warm();
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn send_run_ahead(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        world: &mut Surroundings<'_>,
+        run: (&[TxDescriptor], &Peer),
+        packets: &mut Packets,
+    ) -> Result<bool, Status> {
+        self.send_ahead(now, ses, world, run, packets)
     }
 }
 
 /// Copies as many descriptors as one send could carry, taking all to be as long as the first.
 /// [`Ses::head_start`] checks that they are.
-#[inline(always)]
-fn read_sends<'a>(
+#[inline(never)]
+fn read_sends(
     ring: &WorkRing,
-    posted: u32,
-    sends: &'a mut Vec<TxDescriptor>,
-) -> Option<&'a TxDescriptor> {
+    (first, posted): (TxDescriptor, u32),
+    sends: &mut Vec<TxDescriptor>,
+) {
     sends.clear();
-    sends.push(ring.descriptor(0));
-    check_body(&sends[0]).ok()?;
-    let units = sends[0].units();
+    sends.push(first);
+    let units = first.units();
     let mut read = units;
     while read + units <= posted.min(MAX_UNITS) && sends.len() < MAX_PACKETS {
         sends.push(ring.descriptor(read as usize * UNIT));
         read += units;
     }
-    sends.first().filter(|_| units <= posted)
 }
 
 impl Packets {
@@ -144,7 +182,8 @@ impl Packets {
         if length <= JOINED {
             self.join(start, ring);
         } else {
-            self.gather(start, ring);
+            // A copy, so that the original can stay in registers.
+            self.gather(&start.clone(), ring);
         }
         match network.send(&run, &self.parts) {
             Ok(()) => {}

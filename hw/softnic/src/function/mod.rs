@@ -12,7 +12,7 @@ use std::mem::offset_of;
 
 pub(crate) use admin::Machinery;
 pub(crate) use context::{Context, Fetched};
-pub(crate) use head_start::Ahead;
+pub(crate) use head_start::{Ahead, Posted};
 pub(crate) use hosts::{Hosts, Surroundings};
 use registers::Registers;
 use uet_regmap::PAGE_SIZE;

@@ -13,8 +13,11 @@ use uet_regmap::status::Status;
 use uet_ses::{Body, PauseChange, Peer};
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::Host;
 use crate::shared_memory::Window;
+use crate::{Host, prefetch};
+
+/// A descriptor with a short payload, or with one segment.
+const WARM_UNITS: usize = 3;
 
 fn map(host: &dyn Host, address: u64, len: usize) -> Result<Window, Status> {
     host.map(address, len)
@@ -130,6 +133,14 @@ impl WorkRing {
         self.window
             .word(offset_of!(RingHeader, fetched))
             .store(self.fetched, Ordering::Release);
+    }
+
+    /// Prefetches the place of the next descriptor. It has not been touched for a whole lap, and a
+    /// poster on this core would wait for it at its doorbell's barrier.
+    #[inline]
+    pub fn warm(&self) {
+        let next = self.window.address_of(self.span(0, 0).head);
+        (0..WARM_UNITS).for_each(|unit| prefetch::line(next + unit * UNIT));
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) struct Favourites {
 
 impl Favourites {
     /// Counts a send to `peer`.
-    #[inline]
+    #[inline(always)]
     pub fn vote(&mut self, peer: &SocketAddr, entropy: Entropy) -> Standing {
         self.is_fresh = true;
         let route = Some((*peer, entropy));
@@ -81,6 +81,7 @@ impl Favourites {
         Some(index)
     }
 
+    #[inline(never)]
     fn count(&mut self, peer: SocketAddr, entropy: Entropy) -> Standing {
         let route = Some((peer, entropy));
         // The routes to one peer take neighbouring places, so they never compete.

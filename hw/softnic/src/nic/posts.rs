@@ -6,7 +6,7 @@ use uet_pds::{AckPolicy, Instant};
 
 use super::{Nic, Turn};
 use crate::clock;
-use crate::function::{Ahead, Context, Fetched, Function, Surroundings};
+use crate::function::{Ahead, Context, Fetched, Function, Posted, Surroundings};
 use crate::patience::Patience;
 
 /// A run of posts leaves once it is this long, or this large.
@@ -62,9 +62,15 @@ impl Posts {
 
 /// The first context with posts in a transmit ring.
 #[inline(always)]
-fn poster(functions: &mut Slab<Function>) -> Option<&mut Context> {
-    let mut functions = functions.iter_mut();
-    functions.find_map(|(_, function)| function.running().find(|context| context.has_posts()))
+fn poster(functions: &mut Slab<Function>) -> Option<(&mut Context, Posted)> {
+    for (_, function) in functions {
+        for context in function.running() {
+            if let Some(posts) = context.posts() {
+                return Some((context, posts));
+            }
+        }
+    }
+    None
 }
 
 impl Nic {
@@ -77,9 +83,10 @@ impl Nic {
         }
         let now = clock::now();
         if std::mem::replace(&mut self.posts.started, true) {
-            let context = poster(&mut self.functions);
             let known = self.posts.held.count;
-            let Some(waiting) = context.and_then(|context| context.inline_posts(known)) else {
+            let waiting = poster(&mut self.functions)
+                .and_then(|(context, posts)| context.inline_posts(posts, known));
+            let Some(waiting) = waiting else {
                 self.run(Turn::Transmit);
                 return;
             };
@@ -108,14 +115,15 @@ impl Nic {
         // The hold ends here: the send's own time is no part of it.
         self.posts.release(now);
         self.posts.in_ring = false;
-        let Some(context) = poster(&mut self.functions) else {
+        let Some((context, posts)) = poster(&mut self.functions) else {
             return false;
         };
         let mut world = Surroundings {
             hosts: &self.hosts,
             network: &mut self.network,
         };
-        let sent = context.send_ahead(now, &mut self.ses, &mut world, &mut self.posts.ahead);
+        let ahead = &mut self.posts.ahead;
+        let sent = context.send_ahead((now, posts), &mut self.ses, &mut world, ahead);
         context.fault = context.fault.or(sent.err());
         if sent.is_err() {
             self.stop_faulty(now);
