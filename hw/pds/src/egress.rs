@@ -224,7 +224,7 @@ impl Pdc {
         // Unless it knows it, the target learns the home port from a syn's source port.
         let any_route = self.peer_id.is_some() || config.fabric.common_port.is_some();
         // With only a probe to send, spraying would skip routes that its search must try.
-        if any_route && self.sender.can_send() {
+        if any_route && self.sender.can_send() && !self.sender.has_lone_message() {
             self.spray(now);
         }
         let entropy = if any_route {
@@ -343,7 +343,7 @@ impl Pdc {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn request_header(&self, psn: Psn, next_header: NextHeader, mut flags: Flags) -> Request {
         let kind = if self.sends_in_order() {
             PacketType::ROD_REQ

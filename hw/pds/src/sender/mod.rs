@@ -20,6 +20,9 @@ use crate::routes::Routes;
 use crate::rtt::Rtt;
 use crate::{Cause, Chunk, Config, Entropy, Fate, Handle, Instant, Message, Upper, WINDOW};
 
+/// The most that an application can inject.
+const LONE_BYTES: u32 = 16 * 1024;
+
 /// Counts transmissions, so that it orders resent packets too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Serial(u64);
@@ -185,6 +188,13 @@ impl Sender {
             || self.in_flight_bytes > 2 * u32::from(self.mtu.route)
     }
 
+    /// Whether all there is to send is one short message that nobody waits for. It stays on the
+    /// current route, as it would with a head start, since the peer may keep a socket for that.
+    pub fn has_lone_message(&self) -> bool {
+        let is_new = self.queue.len() == 1 && !self.head_started && self.lost == 0;
+        is_new && self.sends_bursts && self.queue[0].length <= LONE_BYTES && !self.queue[0].awaited
+    }
+
     /// The bytes for the next burst. A last message of 1 to 1.5 bursts is split 2:1, so that the
     /// target can work on the first part while the second is being sent.
     pub fn burst_size(&self, most: u32) -> u32 {
@@ -217,7 +227,7 @@ impl Sender {
     }
 
     /// Whether a new message of this nominal size would leave whole, with nothing before it.
-    #[inline]
+    #[inline(always)]
     pub fn has_room_for(&self, packets: u32, bytes: u32) -> bool {
         let is_held_up = self.lost > 0 || self.paused_until.is_some() || self.trial;
         self.queue.is_empty()
