@@ -1,5 +1,6 @@
 //! The NIC as a whole, and one turn of its work.
 
+mod glance;
 mod ingress;
 mod parking;
 mod posts;
@@ -28,7 +29,7 @@ use crate::shared_memory::Window;
 use crate::{Config, FunctionConfig, FunctionId, Host, Protection, Watch, clock};
 
 /// Bursts between two looks at the sockets, and such rounds in one turn.
-const BURSTS_PER_ROUND: usize = 4;
+const BURSTS_PER_ROUND: usize = 5;
 const ROUNDS_PER_TURN: usize = 8;
 /// How often the entropy sockets, the error queues and the statistics get attention.
 const CHORE_INTERVAL: Duration = Duration::from_millis(4);
@@ -88,15 +89,16 @@ impl Nic {
             ..defaults
         });
         let (landing, unloader) = Landing::new()?;
+        let screen = Screen::new(&network);
         Ok(Self {
-            screen: Screen::new(&network),
+            ingress: Ingress::new(landing, &network, &screen),
+            screen,
             sealer: (config.wire.protection == Protection::Crc).then(Box::default),
             ses,
             network,
             own_port,
             hosts: Hosts::new(unloader),
             functions: Slab::new(),
-            ingress: Ingress::new(landing),
             batch: Batch::default(),
             posts: Posts::default(),
             ack_patience: Patience::default(),

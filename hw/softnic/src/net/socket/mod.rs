@@ -1,5 +1,6 @@
 //! A UDP socket, with the offloads and error reports that the NIC uses.
 
+mod glance;
 mod linger;
 mod read;
 
@@ -7,6 +8,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
+pub(crate) use glance::Glance;
+use glance::Glancing;
 use libc::{c_int, cmsghdr, iovec, msghdr};
 use linger::Lingering;
 pub(crate) use read::Received;
@@ -30,6 +33,7 @@ pub(crate) struct Socket {
     /// The kernel joins packets for this socket.
     pub receive_offload: bool,
     lingering: Lingering,
+    glancing: Glancing,
 }
 
 fn check(result: isize) -> io::Result<usize> {
@@ -69,6 +73,7 @@ impl Socket {
             dscp: 0,
             receive_offload: false,
             lingering: Lingering::default(),
+            glancing: Glancing::default(),
         })
     }
 
