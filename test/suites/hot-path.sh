@@ -87,9 +87,7 @@ check_hosts "socket calls: 512-byte stream" socket_calls stream 512 2000 0.5
 # 128 packets, of which one send can carry seven.
 check_hosts "socket calls: 1 MiB stream" socket_calls stream 1048576 4 40
 
-# A lone packet of under 1 KiB is glanced at, and read properly while the next is awaited.
-check "reads: 8-byte ping-pong" reads_per_batch pingpong 8 5000 2.01
-check "reads: 1 KiB ping-pong" reads_per_batch pingpong 1024 5000 1.01
+check "reads: 8-byte ping-pong" reads_per_batch pingpong 8 5000 1.01
 check "reads: 8-byte stream" reads_per_batch stream 8 500 1.5
 # A long batch is peeked at, and dropped later with three others. A write's is also read into place.
 check "reads: 1 MiB stream" reads_per_batch stream 1048576 2 1.5

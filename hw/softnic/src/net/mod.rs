@@ -22,11 +22,10 @@ use carrier::Carrier;
 use favourites::{FAVOURITES, Favourites, Standing};
 use hashbrown::HashMap;
 use partner::Partner;
-pub(crate) use partner::Reads;
 pub(crate) use peek::Peek;
 pub(crate) use send::{MAX_PACKETS, Run, SourcePort, is_refusal, part};
 use slab::Slab;
-pub(crate) use socket::{Glance, Received, Socket};
+pub(crate) use socket::{Received, Socket};
 pub(crate) use transmitter::Transmitter;
 use uet_pds::{Entropy, Instant, Path, PortId};
 
@@ -123,16 +122,6 @@ pub(crate) struct Traffic {
     pub packets: u64,
     pub bytes: u64,
     pub batches: u64,
-}
-
-impl Traffic {
-    /// Adds one batch.
-    #[inline(always)]
-    pub fn count(&mut self, packets: usize, bytes: usize) {
-        self.batches += 1;
-        self.packets += packets as u64;
-        self.bytes += bytes as u64;
-    }
 }
 
 pub(crate) struct Network {

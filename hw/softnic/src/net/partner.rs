@@ -14,33 +14,8 @@ const INTERRUPTION: u16 = 16;
 const HOME_INTERVAL: Duration = Duration::from_micros(10);
 /// And this much longer while the partner's socket is never empty, since each read then delays it.
 const BUSY_LEEWAY: Duration = Duration::from_micros(40);
-/// Empty polls that follow each other this closely come from an application with nothing to do.
-const SPIN_INTERVAL: Duration = Duration::from_micros(4);
-/// Until this many of them, an answer may be close. Each poll then glances several times, since the way
-/// out to the application and back is as long as a glance.
-const EAGER_POLLS: u8 = 32;
-const EAGER_GLANCES: u8 = 4;
 /// After a socket could not be opened.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-
-/// What a run of reads from one socket came to.
-#[derive(Clone, Copy)]
-pub(crate) struct Reads {
-    pub found_any: bool,
-    pub emptied: bool,
-}
-
-impl Reads {
-    pub const NONE: Self = Self {
-        found_any: false,
-        emptied: true,
-    };
-    /// It stopped before the socket was found empty.
-    pub const SOME: Self = Self {
-        found_any: true,
-        emptied: false,
-    };
-}
 
 #[derive(Default)]
 pub(crate) struct Partner {
@@ -49,12 +24,6 @@ pub(crate) struct Partner {
     is_seated: bool,
     /// The last poll found a batch.
     is_busy: bool,
-    /// Polls in a row that found the socket empty, and the time of the last.
-    idle_polls: u8,
-    polled_at: Instant,
-    /// The application was spinning when the last batch came. So the second read that a glance
-    /// needs is likely to fall into a wait too.
-    was_awaited: bool,
     home_due: Instant,
     next_try: Instant,
 }
@@ -63,11 +32,6 @@ impl Partner {
     #[inline]
     pub fn has_socket(&self) -> bool {
         self.is_seated
-    }
-
-    #[inline]
-    pub fn source(&self) -> Option<SocketAddr> {
-        self.source
     }
 
     /// Counts a batch that was read from either socket.
@@ -95,25 +59,8 @@ impl Partner {
     }
 
     #[inline]
-    pub fn polled(&mut self, now: Instant, reads: Reads) {
-        let spins = now < std::mem::replace(&mut self.polled_at, now) + SPIN_INTERVAL;
-        self.is_busy = reads.found_any;
-        if reads.found_any {
-            self.was_awaited = std::mem::take(&mut self.idle_polls) > 0 && spins;
-        } else {
-            self.was_awaited &= spins || self.idle_polls == 0;
-            self.idle_polls = self.idle_polls.saturating_add(1);
-        }
-    }
-
-    /// How often a poll should [glance](super::Socket::glance) at the socket, if at all.
-    #[inline]
-    pub fn glances(&self) -> Option<u8> {
-        match self.idle_polls {
-            _ if !self.was_awaited => None,
-            ..EAGER_POLLS => Some(EAGER_GLANCES),
-            _ => Some(1),
-        }
+    pub fn polled(&mut self, found_a_batch: bool) {
+        self.is_busy = found_a_batch;
     }
 
     #[inline]
@@ -213,33 +160,11 @@ mod tests {
     fn a_busy_partner_puts_the_home_socket_off_a_little_longer() {
         let (mut partner, now) = (seated(), Instant(1));
         partner.home_was_empty(now);
-        partner.polled(now, Reads::SOME);
+        partner.polled(true);
         assert!(partner.excuses_home(now + HOME_INTERVAL));
         assert!(!partner.excuses_home(now + HOME_INTERVAL + BUSY_LEEWAY));
-        partner.polled(now, Reads::NONE);
+        partner.polled(false);
         assert!(!partner.excuses_home(now + HOME_INTERVAL));
-    }
-
-    #[test]
-    fn only_an_application_that_spins_gets_glances_and_several_only_for_a_while() {
-        let (mut partner, mut now) = (seated(), Instant(1));
-        let mut poll = |after, reads| {
-            now = now + after;
-            partner.polled(now, reads);
-            partner.glances()
-        };
-        let (soon, late) = (SPIN_INTERVAL / 2, SPIN_INTERVAL);
-        for reads in [Reads::NONE, Reads::NONE, Reads::SOME, Reads::NONE] {
-            assert_eq!(poll(late, reads), None);
-        }
-        assert_eq!(poll(soon, Reads::SOME), Some(EAGER_GLANCES));
-        // Sending the answer takes a while.
-        assert_eq!(poll(late, Reads::NONE), Some(EAGER_GLANCES));
-        let waiting = (0..1000).map(|_| poll(soon, Reads::NONE));
-        assert_eq!(waiting.last(), Some(Some(1)));
-        assert_eq!(poll(late, Reads::NONE), None);
-        assert_eq!(poll(soon, Reads::SOME), Some(EAGER_GLANCES));
-        assert_eq!(poll(soon, Reads::SOME), None);
     }
 
     #[test]

@@ -99,7 +99,9 @@ impl Network {
             let size = segment.map_or(run.bytes, usize::from);
             capture.sent(socket.address(link), *peer, parts, size);
         }
-        self.sent.count(run.packets, run.bytes);
+        self.sent.batches += 1;
+        self.sent.packets += run.packets as u64;
+        self.sent.bytes += run.bytes as u64;
         Ok(())
     }
 }

@@ -9,11 +9,10 @@ use uet_ses::Ses;
 
 use super::Nic;
 use super::parking::{Landed, is_answer_with_ack};
-use super::screen::Screen;
 use crate::faults::Origin;
 use crate::function::Surroundings;
 use crate::landing::Landing;
-use crate::net::{HOME, Network, PARTNER, Peek, Port, Reads, Received};
+use crate::net::{HOME, PARTNER, Peek, Port, Received};
 use crate::{Watch, clock};
 
 /// Reads from one socket in one turn.
@@ -36,12 +35,16 @@ pub(super) enum Reader {
     Nic,
 }
 
+/// What a run of reads from one socket came to.
+struct Reads {
+    found_any: bool,
+    emptied: bool,
+}
+
 pub(super) struct Ingress {
     pub buffer: Landing,
     /// What lies in `buffer` and has not been taken yet.
     pub parked: Option<Landed>,
-    /// Nothing needs a packet's code point, or must see the packet before it is taken.
-    pub may_glance: bool,
     watch: Watch,
     /// The sockets in `watch`, by port and entropy value.
     watched: Vec<(PortId, usize)>,
@@ -53,14 +56,11 @@ pub(super) struct Ingress {
 }
 
 impl Ingress {
-    pub fn new(buffer: Landing, network: &Network, screen: &Screen) -> Self {
+    pub fn new(buffer: Landing) -> Self {
         let (watch, watched) = Default::default();
         Self {
             buffer,
             parked: None,
-            may_glance: !(screen.sees_everything()
-                || network.capture.is_some()
-                || network.options.dscp.expects_trimming()),
             watch,
             watched,
             untimed_turns: 0,
@@ -127,15 +127,9 @@ impl Nic {
             true if self.read_home(now, port) => PARTNER,
             true => return false,
         };
-        let reads = if (index, reader) == (PARTNER, Reader::Application)
-            && let Some(reads) = self.glance(*now, port)
-        {
-            reads
-        } else {
-            self.read_run(now, (port, index), reader)
-        };
+        let reads = self.read_run(now, (port, index), reader);
         if index == PARTNER {
-            (self.network.port_mut(port).partner).polled(*now, reads);
+            (self.network.port_mut(port).partner).polled(reads.found_any);
         }
         reads.emptied
     }
@@ -182,7 +176,10 @@ impl Nic {
                 break;
             }
         }
-        Reads::SOME
+        Reads {
+            found_any: true,
+            emptied: false,
+        }
     }
 
     /// Takes one batch, and returns false if there was none.
@@ -200,10 +197,8 @@ impl Nic {
         let Some(socket) = self.network.socket_mut(port, entropy) else {
             return false;
         };
-        let (socket_port, peeks) = (socket.port, peeks && !socket.holds_glanced());
+        let socket_port = socket.port;
         let received = match socket.receive(&mut self.ingress.buffer, peeks) {
-            // A marked one is taken again, as a duplicate, so that its ACK echoes the mark.
-            Ok(received) if received.is_repeat && !received.marked => return true,
             Ok(received) => received,
             Err(error) => {
                 let reports_error = error.raw_os_error() != Some(libc::EAGAIN);
@@ -244,8 +239,10 @@ impl Nic {
             capture.received(source, local, &self.ingress.buffer[..len], segment, marked);
         }
         self.ingress.malformed += u64::from(len == 0);
-        let packets = len.div_ceil(segment).max(1);
-        self.network.received.count(packets, len);
+        let traffic = &mut self.network.received;
+        traffic.batches += 1;
+        traffic.bytes += len as u64;
+        traffic.packets += len.div_ceil(segment).max(1) as u64;
     }
 
     #[inline(always)]
@@ -322,14 +319,8 @@ impl Nic {
 
     /// Returns whether it had anything.
     fn empty_socket(&mut self, now: Instant, port: PortId, entropy: usize) -> bool {
-        let read = |_: &usize| self.read_batch(now, port, entropy);
+        let read = |_: &usize| self.read_socket(now, (port, entropy), Reader::Nic);
         (0..READS_TO_EMPTY).take_while(read).count() > 0
-    }
-
-    /// [`Self::read_socket`], where nobody waits for it.
-    #[inline(never)]
-    pub(super) fn read_batch(&mut self, now: Instant, port: PortId, entropy: usize) -> bool {
-        self.read_socket(now, (port, entropy), Reader::Nic)
     }
 
     fn read_errors(&mut self, now: Instant, port: PortId, entropy: usize) {

@@ -1,6 +1,5 @@
 //! The NIC as a whole, and one turn of its work.
 
-mod glance;
 mod ingress;
 mod parking;
 mod posts;
@@ -28,7 +27,7 @@ use crate::protection::Sealer;
 use crate::shared_memory::Window;
 use crate::{Config, FunctionConfig, FunctionId, Host, Protection, Watch, clock};
 
-/// Bursts between two looks at the sockets, and such rounds in one turn.
+/// Bursts between two looks at the sockets (enough for 256 KiB), and such rounds in one turn.
 const BURSTS_PER_ROUND: usize = 5;
 const ROUNDS_PER_TURN: usize = 8;
 /// How often the entropy sockets, the error queues and the statistics get attention.
@@ -89,16 +88,15 @@ impl Nic {
             ..defaults
         });
         let (landing, unloader) = Landing::new()?;
-        let screen = Screen::new(&network);
         Ok(Self {
-            ingress: Ingress::new(landing, &network, &screen),
-            screen,
+            screen: Screen::new(&network),
             sealer: (config.wire.protection == Protection::Crc).then(Box::default),
             ses,
             network,
             own_port,
             hosts: Hosts::new(unloader),
             functions: Slab::new(),
+            ingress: Ingress::new(landing),
             batch: Batch::default(),
             posts: Posts::default(),
             ack_patience: Patience::default(),

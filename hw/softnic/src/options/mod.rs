@@ -106,10 +106,6 @@ pub struct Dscp {
 impl Dscp {
     pub const ACCEPTED: &str = "data=N,trimmed=N,last_hop=N or some of them, where N is 0 to 63";
 
-    pub(crate) fn expects_trimming(&self) -> bool {
-        self.trimmed.or(self.last_hop).is_some()
-    }
-
     /// Where a packet that arrives with `code_point` was trimmed, if it was.
     #[inline]
     pub(crate) fn trim(&self, code_point: u8) -> Option<Trim> {

@@ -1,6 +1,5 @@
 //! A UDP socket, with the offloads and error reports that the NIC uses.
 
-mod glance;
 mod linger;
 mod read;
 
@@ -8,8 +7,6 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
-pub(crate) use glance::Glance;
-use glance::Glancing;
 use libc::{c_int, cmsghdr, iovec, msghdr};
 use linger::Lingering;
 pub(crate) use read::Received;
@@ -33,7 +30,6 @@ pub(crate) struct Socket {
     /// The kernel joins packets for this socket.
     pub receive_offload: bool,
     lingering: Lingering,
-    glancing: Glancing,
 }
 
 fn check(result: isize) -> io::Result<usize> {
@@ -73,7 +69,6 @@ impl Socket {
             dscp: 0,
             receive_offload: false,
             lingering: Lingering::default(),
-            glancing: Glancing::default(),
         })
     }
 

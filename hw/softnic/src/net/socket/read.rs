@@ -19,8 +19,6 @@ pub(crate) struct Received {
     pub source: SocketAddr,
     pub marked: bool,
     pub dscp: u8,
-    /// It has been taken at a [glance](Socket::glance) already.
-    pub is_repeat: bool,
 }
 
 /// The host's word that a packet could not be delivered.
@@ -82,28 +80,21 @@ impl Socket {
         };
         let capacity = buffer.len();
         let (mut segment, mut traffic_class) = (0, 0);
-        let room = (&mut *buffer, &mut [0; PACKET_CONTROLS][..]);
-        let read = self.read(room, flags, |level, kind, data| match (level, kind) {
+        let room = (buffer, &mut [0; PACKET_CONTROLS][..]);
+        let (len, source) = self.read(room, flags, |level, kind, data| match (level, kind) {
             (libc::SOL_UDP, libc::UDP_GRO) => segment = integer(data) as usize,
             (libc::SOL_IP, libc::IP_TOS) => traffic_class = data.first().copied().unwrap_or(0),
             (libc::SOL_IPV6, libc::IPV6_TCLASS) => traffic_class = integer(data) as u8,
             _ => {}
-        });
-        let (len, source) = read.inspect_err(|error| {
-            if error.raw_os_error() == Some(libc::EAGAIN) {
-                self.glancing.found_nothing();
-            }
         })?;
         self.lingering.count(len);
         let len = len.min(capacity);
         let segment = if segment == 0 { len.max(1) } else { segment };
-        let marked = traffic_class & ECN_MARKED == ECN_MARKED;
         Ok(Received {
             len,
             segment,
             source,
-            marked,
-            is_repeat: self.glancing.found(&buffer[..len], marked),
+            marked: traffic_class & ECN_MARKED == ECN_MARKED,
             dscp: traffic_class >> 2,
         })
     }
