@@ -58,8 +58,8 @@ impl Stride<'_> {
 /// Takes a stride's packets.
 pub trait StrideTaker {
     /// Offers a packet, and `later` ones of the same size with the following PSNs. Returns how many
-    /// of them were taken with a default verdict, and the last one's response. The rest must leave
-    /// no trace, and go to [`crate::Upper::deliver`].
+    /// of them were taken with a default verdict, and the last one's response. The rest go to
+    /// [`crate::Upper::deliver`], and must fare there as if they had not been offered.
     fn take<'a>(
         self,
         delivery: Delivery<'_>,
@@ -70,7 +70,7 @@ pub trait StrideTaker {
 
 impl Pds {
     /// Takes `request` and as many of `later` as continue it, provided that they come in order and
-    /// call for nothing but an ACK. Returns how many packets that made; if none, nothing has changed.
+    /// call for nothing but an ACK. Returns how many packets that made; if none, the PDC is unchanged.
     ///
     /// The arrival must be as for [`Self::receive_request`].
     #[inline(always)]

@@ -192,7 +192,11 @@ impl Sender {
     /// current route, as it would with a head start, since the peer may keep a socket for that.
     pub fn has_lone_message(&self) -> bool {
         let is_new = self.queue.len() == 1 && !self.head_started && self.lost == 0;
-        is_new && self.sends_bursts && self.queue[0].length <= LONE_BYTES && !self.queue[0].awaited
+        // A long read's data may be submitted a packet at a time.
+        let is_short_request = |message: &Message| {
+            message.length <= LONE_BYTES && message.next_header != NextHeader::RESPONSE_DATA
+        };
+        is_new && self.sends_bursts && is_short_request(&self.queue[0]) && !self.queue[0].awaited
     }
 
     /// The bytes for the next burst. A last message of 1 to 1.5 bursts is split 2:1, so that the
