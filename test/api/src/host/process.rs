@@ -14,8 +14,9 @@ use crate::wait;
 
 /// Holds the child's function as a distance from [`run_if_child`], which every run agrees on.
 const ROLE: &str = "UET_TEST_ROLE";
-/// Seconds after which a test process counts as hung.
-const LIFETIME: u32 = 150;
+/// Seconds after which a test process counts as hung. The longest test takes 40 on an idle
+/// machine, and may have to share two cores with seven other threads.
+const LIFETIME: u32 = 400;
 
 /// What a child process runs. Its argument leads to the parent.
 pub type Role = fn(&Channel);
