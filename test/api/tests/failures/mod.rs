@@ -1,5 +1,6 @@
 //! Dead peers, floods, narrow paths and bad packets.
 
+mod by_hand;
 mod damage;
 mod lingering;
 mod packets;
@@ -7,6 +8,7 @@ mod partners;
 mod paths;
 mod peers;
 mod pressure;
+mod runs;
 mod teardown;
 
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
@@ -18,6 +20,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         partners::tests(),
         lingering::tests(),
         packets::tests(),
+        runs::tests(),
         damage::tests(),
     ];
     topics.into_iter().flatten().collect()

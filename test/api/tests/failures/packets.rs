@@ -1,13 +1,12 @@
 //! Packets made by hand, and sent to the test's own endpoints from a plain UDP socket.
 
-use std::net::{SocketAddr, UdpSocket};
-
 use uet_api_tests::prelude::*;
 use uet_wire::U24;
-use uet_wire::pds::{self, Flags, NextHeader, PacketType, Prologue};
-use uet_wire::ses::{self, Opcode, RequestFlags, RequestStart, ReturnCode, StandardRequest};
+use uet_wire::pds::{self, Flags, NextHeader};
+use uet_wire::ses::{self, Opcode, RequestFlags, RequestStart, ReturnCode};
 use zerocopy::IntoBytes;
 
+use super::by_hand::*;
 use crate::cases::*;
 
 tests! {
@@ -19,119 +18,6 @@ tests! {
     noise_harms_nothing,
     a_congestion_mark_is_echoed,
     a_flood_of_syns_stays_under_its_cap.nic_each(),
-}
-
-const JOB: u32 = 0x0A_0B0C;
-const VALUE: [u8; 8] = *b"by hand!";
-
-/// A peer that speaks UET by hand, with a new PDC for each request.
-struct RawPeer {
-    socket: UdpSocket,
-    target: SocketAddr,
-    last_pdc: u16,
-}
-
-impl RawPeer {
-    fn new(node: &Node) -> Self {
-        let target = node.name().fep();
-        // The second of two shared NICs is in another namespace.
-        let socket = UdpSocket::bind((target.ip(), 0))
-            .or_else(|_| UdpSocket::bind("0.0.0.0:0"))
-            .unwrap();
-        socket.set_nonblocking(true).unwrap();
-        Self {
-            socket,
-            target,
-            last_pdc: 0,
-        }
-    }
-
-    fn packet(&mut self, next: NextHeader, ses: &[u8], payload: &[u8]) -> Vec<u8> {
-        self.last_pdc += 1;
-        let header = pds::Request {
-            prologue: Prologue::new(PacketType::RUD_REQ, next, Flags::SYN | Flags::ACK_REQUEST),
-            clear_psn_offset: (-1).into(),
-            psn: (u32::from(self.last_pdc) << 16).into(),
-            spdcid: self.last_pdc.into(),
-            dpdcid: 0.into(),
-        };
-        [header.as_bytes(), ses, payload].concat()
-    }
-
-    fn standard(&mut self, request: &StandardRequest, payload: &[u8]) -> Vec<u8> {
-        self.packet(NextHeader::STANDARD_REQUEST, request.as_bytes(), payload)
-    }
-
-    fn send(&self, packet: &[u8]) {
-        self.socket.send_to(packet, self.target).unwrap();
-    }
-
-    /// Sends the newest packet, and returns the verdict in its acknowledgement.
-    #[track_caller]
-    fn verdict(&self, packet: &[u8]) -> ReturnCode {
-        self.send(packet);
-        let mut space = [0; 9000];
-        wait::value("an acknowledgement", || {
-            let len = self.socket.recv(&mut space).ok()?;
-            let (pds::Header::Ack(ack, ..), rest) = pds::Header::parse(&space[..len]).unwrap()
-            else {
-                return None;
-            };
-            let code = match ses::Header::parse(ack.prologue.next_header(), rest)
-                .unwrap()
-                .0
-            {
-                ses::Header::Response(response) => response.start.return_code(),
-                ses::Header::None => ReturnCode::OK,
-                other => panic!("{other:?}"),
-            };
-            (ack.dpdcid.get() == self.last_pdc).then_some(if code.is_success() {
-                ReturnCode::OK
-            } else {
-                code
-            })
-        })
-    }
-
-    #[track_caller]
-    fn ask(&mut self, request: &StandardRequest) -> ReturnCode {
-        let packet = self.standard(request, &VALUE);
-        self.verdict(&packet)
-    }
-}
-
-/// A correct write of [`VALUE`] to [`KEY`] at `node`.
-fn write_to(node: &Node) -> StandardRequest {
-    let name = node.name();
-    let mut flags = RequestFlags::SOM | RequestFlags::EOM;
-    flags.set(RequestFlags::RELATIVE, !name.is_absolute());
-    let start = RequestStart {
-        opcode: Opcode::WRITE.0,
-        flags: flags.bits(),
-        message_id: 1.into(),
-        ri_generation: 0,
-        job_id: U24::new(JOB),
-        pid_on_fep: name.pid().into(),
-        resource_index: name.index().into(),
-    };
-    StandardRequest {
-        start,
-        match_bits: KEY.into(),
-        request_length: 8.into(),
-        ..Default::default()
-    }
-}
-
-fn changed(
-    mut request: StandardRequest,
-    change: impl FnOnce(&mut StandardRequest),
-) -> StandardRequest {
-    change(&mut request);
-    request
-}
-
-fn in_the_job() -> Setup {
-    Setup::with(|setup| setup.job = Some(JOB))
 }
 
 fn each_wrong_request_gets_its_return_code() {
