@@ -10,7 +10,7 @@ use crate::Host;
 use crate::dispatch::Env;
 
 impl Target {
-    /// Ends such sends, up to the first of `bodies` that is none. Returns how many that made, and
+    /// Ends such sends, up to the first packet that is none. Returns how many that made, and
     /// the response to the last. No write may be staged.
     #[inline(always)]
     pub fn take_expected<'a>(

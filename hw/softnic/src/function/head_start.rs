@@ -47,7 +47,7 @@ struct Packets {
 unsafe impl Send for Packets {}
 
 impl Context {
-    /// Those of the first endpoint that has any.
+    /// The posts of the first endpoint that has any.
     #[inline(always)]
     pub fn posts(&self) -> Option<Posted> {
         let mut rings = self.endpoints.iter().enumerate();

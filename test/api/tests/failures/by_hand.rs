@@ -81,10 +81,9 @@ impl RawPeer {
             ses::Header::None => ReturnCode::OK,
             other => panic!("{other:?}"),
         };
-        let cumulative = ack.cack_psn.get();
         Some(Ack {
-            psn: cumulative.wrapping_add_signed(ack.ack_psn_offset.get().into()),
-            cumulative,
+            psn: ack.ack_psn().expect("no probe was sent").0,
+            cumulative: ack.cack_psn().0,
             code: if code.is_success() {
                 ReturnCode::OK
             } else {
