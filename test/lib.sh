@@ -11,6 +11,7 @@
 # lib/hosts.sh    two private hosts, joined by a veth pair
 # lib/uet.sh      building the provider and reading its counters
 # lib/mpi.sh      a launch line for each MPI
+# lib/release.sh  the last release, built from git history
 
 set -euo pipefail
 
@@ -40,3 +41,5 @@ source "$ROOT/test/lib/hosts.sh"
 source "$ROOT/test/lib/uet.sh"
 # shellcheck source=lib/mpi.sh
 source "$ROOT/test/lib/mpi.sh"
+# shellcheck source=lib/release.sh
+source "$ROOT/test/lib/release.sh"

@@ -1,9 +1,13 @@
-/* Between the timing loop (main.c) and a way of moving bytes (fabric.c or socket.c). */
+/* Between the timing loop (main.c or away.c) and a way of moving bytes (fabric.c or socket.c). */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
+#include <time.h>
+
+#include "../common/require.h"
 
 enum test {
 	PINGPONG, /* One message each way per round. */
@@ -34,6 +38,23 @@ bool transport_round(size_t size, int window, bool last);
 void transport_idle(void);
 
 void transport_close(void);
+
+static inline double now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+/* Page-aligned and already touched, so that no timed round takes a page fault. */
+static inline uint8_t *resident(size_t size)
+{
+	void *memory;
+
+	REQUIRE(!posix_memalign(&memory, 4096, size), "no memory for %zu bytes", size);
+	return memset(memory, 1, size);
+}
 
 /* Present only where heap.c is linked in. */
 uint64_t heap_allocations(void) __attribute__((weak));

@@ -1,6 +1,7 @@
 """Compares uet with other providers and a bare UDP socket, between two network namespaces.
 
 Providers take turns within each repeat, each side is pinned to one core, and figures are medians.
+The first provider is compared with each of the others, by the median of each repeat's ratio.
 With FABTESTS_BIN set, fabtests' benchmarks take the place of the project's own client.
 """
 
@@ -15,8 +16,8 @@ from itertools import product
 from pathlib import Path
 
 import table
-from rows import BARE, KIB, MIB, PROVIDERS, ROWS, SHARED, UET, Link, Row, Samples
-from runners import RunError, Runner, set_link, split_provider
+from rows import BARE, KIB, MIB, PROVIDERS, RELEASE, RELEASE_SHARED, ROWS, Link, Provider, Row, Samples
+from runners import RunError, Runner, set_link
 
 
 def row_list(text: str) -> list[Row]:
@@ -44,10 +45,16 @@ def parse_arguments() -> argparse.Namespace:
         "--providers",
         type=lambda text: text.split(","),
         default=PROVIDERS,
-        help=f"default: {','.join(PROVIDERS)}. Settings follow a plus, as in uet+FI_UET_PROTECTION=crc",
+        help=f"default: {','.join(PROVIDERS)}. {RELEASE} and {RELEASE_SHARED} are the last release. "
+        "Settings follow a plus, as in uet+FI_UET_PROTECTION=crc",
     )
     add("--repeats", type=int, default=7, help="default: %(default)s")
     add("--seconds", type=float, default=0.1, help="the length of one measurement; default: %(default)s")
+    add(
+        "--host-buffers",
+        action="store_true",
+        help="allow any socket buffer that this host and user can have; default: Linux's default limits",
+    )
     add("--output", type=Path, help="the folder for the table, samples and plots; default: target/bench")
     arguments = parser.parse_args()
     if arguments.repeats < 1 or arguments.seconds <= 0:
@@ -72,34 +79,37 @@ def collect(runner: Runner, rows: list[Row], arguments: argparse.Namespace) -> S
             print(
                 f"{elapsed:4.0f} s  repeat {repeat + 1} of {arguments.repeats}  {row.name}", file=sys.stderr
             )
-            suited = [provider for provider in providers if row.suits(split_provider(provider)[0])]
+            suited = filter(row.suits, map(Provider, providers))
             for sizes, provider in product(runner.groups(row, arguments.sizes or row.sizes), suited):
                 try:
                     times = runner.run(row, provider, sizes)
                 except RunError as error:
-                    print(f"{row.name} failed over {provider}: {error}", file=sys.stderr)
+                    print(f"{row.name} failed over {provider.label}: {error}", file=sys.stderr)
                     times = {}
-                for size in sizes:
-                    samples.setdefault((row.name, size, provider), []).append(times.get(size))
+                for case in row.figures or sizes:
+                    samples.setdefault((row.name, case, provider.label), []).append(times.get(case))
     return samples
 
 
-def method(runner: Runner, repeats: int) -> str:
+def method(runner: Runner, repeats: int, first: str) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     client = "fabtests" if runner.fabtests else "the project's client"
+    buffers = "Linux's default limits" if runner.default_buffers else "this host's limits for this user"
     return (
         f"Medians of {repeats} interleaved runs of {client}, over veth at MTU 9000 unless stated.\n"
         f"Cores {runner.cpus[0]} and {runner.cpus[1]} of {model[1] if model else platform.machine()}, "
         f"Linux {platform.release()}. '{BARE}' is a UDP socket with no protocol.\n"
-        f"'{BARE}' and '{SHARED}' always use the project's client.\n\n"
+        f"Socket buffers are within {buffers}.\n"
+        f"'{BARE}', the shared NIC and the rows with computing always use the project's client.\n"
+        f"'Against' is the speed of {first} as a multiple of another's: the median of each repeat's ratio.\n\n"
     )
 
 
 def save(samples: Samples, rows: list[Row], providers: list[str], report: str, folder: Path) -> None:
     (folder / "results.md").write_text(report)
     records = [
-        json.dumps({"row": row, "size": size, "provider": provider, "seconds_per_message": times})
-        for (row, size, provider), times in samples.items()
+        json.dumps({"row": row, "case": case, "provider": provider, "seconds": times})
+        for (row, case, provider), times in samples.items()
     ]
     (folder / "samples.jsonl").write_text("\n".join(records) + "\n")
     for row in rows:
@@ -121,15 +131,18 @@ def main() -> int:
     os.chdir(os.environ["TMPDIR"])
 
     rows = [row for row in arguments.rows if not row.imb or "MPICH" in os.environ]
-    runner = Runner(arguments.seconds, sorted(os.sched_getaffinity(0))[:2], fabtests)
+    runner = Runner(
+        arguments.seconds, sorted(os.sched_getaffinity(0))[:2], fabtests, not arguments.host_buffers
+    )
     samples = collect(runner, rows, arguments)
     if not samples:
         sys.exit("error: none of those providers can run any of those rows")
-    report = method(runner, arguments.repeats) + table.render(samples, rows, arguments.providers)
+    report = method(runner, arguments.repeats, arguments.providers[0])
+    report += table.render(samples, rows, arguments.providers)
     print(f"\n{report}", flush=True)
     save(samples, rows, arguments.providers, report, folder)
     print(f"The table, samples and plots are in {folder}")
-    return any(None in times for (_, _, provider), times in samples.items() if provider.startswith(UET))
+    return any(None in times for (_, _, provider), times in samples.items() if Provider(provider).is_uet)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 /* Moves the benchmark's bytes through a libfabric provider, at the newest API that the loaded library has. */
 #include "../common/fabric.h"
 #include "../common/side.h"
-#include "bench.h"
+#include "operations.h"
 
 /* The tags of the client's messages. */
 enum { MORE_ROUNDS = 0, LAST_ROUND = 1 };
@@ -28,7 +28,7 @@ static struct card peer_card;
 static fi_addr_t peer;
 
 static struct fi_context2 transmit_contexts[MAX_WINDOW], receive_contexts[MAX_WINDOW];
-static int transmits_pending, receives_pending;
+int transmits_pending, receives_pending;
 static uint64_t received_tag;
 
 void transport_idle(void)
@@ -46,13 +46,13 @@ void transport_idle(void)
 	}
 }
 
-static void drain(void)
+void drain(void)
 {
 	while (transmits_pending || receives_pending)
 		transport_idle();
 }
 
-static void post_send(int slot, size_t size, uint64_t tag)
+void post_send(int slot, size_t size, uint64_t tag)
 {
 	void *data = bench->outgoing + slot * size;
 
@@ -64,14 +64,25 @@ static void post_send(int slot, size_t size, uint64_t tag)
 	POST(fi_tsend(ep, data, size, NULL, peer, tag, &transmit_contexts[slot]), transport_idle);
 }
 
-static void post_receive(int slot, size_t size)
+void post_acknowledged_send(int slot, size_t size, uint64_t tag)
+{
+	struct iovec data = { bench->outgoing + slot * size, size };
+	struct fi_msg_tagged message = {
+		.msg_iov = &data, .iov_count = 1, .addr = peer, .tag = tag, .context = &transmit_contexts[slot]
+	};
+
+	transmits_pending++;
+	POST(fi_tsendmsg(ep, &message, FI_COMPLETION | FI_TRANSMIT_COMPLETE), transport_idle);
+}
+
+void post_receive(int slot, size_t size, uint64_t tag)
 {
 	receives_pending++;
-	POST(fi_trecv(ep, bench->incoming + slot * size, size, NULL, FI_ADDR_UNSPEC, 0, LAST_ROUND,
+	POST(fi_trecv(ep, bench->incoming + slot * size, size, NULL, FI_ADDR_UNSPEC, tag, LAST_ROUND,
 		      &receive_contexts[slot]), transport_idle);
 }
 
-static void post_rma(int slot, size_t size)
+void post_rma(int slot, size_t size)
 {
 	size_t offset = slot * size;
 
@@ -90,12 +101,12 @@ static bool exchange(int messages, size_t size, size_t answer_size, bool last)
 	if (bench->client) {
 		for (int slot = 0; slot < messages; slot++)
 			post_send(slot, size, last ? LAST_ROUND : MORE_ROUNDS);
-		post_receive(0, answer_size);
+		post_receive(0, answer_size, 0);
 		drain();
 		return last;
 	}
 	for (int slot = 0; slot < messages; slot++)
-		post_receive(slot, size);
+		post_receive(slot, size, 0);
 	drain();
 	post_send(0, answer_size, 0);
 	while (transmits_pending)

@@ -2,7 +2,6 @@
 #include <getopt.h>
 #include <inttypes.h>
 #include <sys/param.h>
-#include <time.h>
 
 #include "../common/pattern.h"
 #include "../common/side.h"
@@ -23,14 +22,6 @@ struct phase {
 	long rounds;
 	double seconds;
 };
-
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec + time.tv_nsec / 1e9;
-}
 
 static int window_for(size_t size)
 {
@@ -123,15 +114,6 @@ static void parse_options(int argc, char **argv)
 	bench.via = argv[optind++];
 	bench.test = parse_test(argv[optind++]);
 	bench.client = role_is_client(argv[argc - 1]);
-}
-
-/* Page-aligned and already touched, so that no timed round takes a page fault. */
-static uint8_t *resident(size_t size)
-{
-	void *memory;
-
-	REQUIRE(!posix_memalign(&memory, 4096, size), "no memory for %zu bytes", size);
-	return memset(memory, 1, size);
 }
 
 int main(int argc, char **argv)

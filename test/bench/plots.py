@@ -6,8 +6,8 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
-from rows import BARE, UET, Row, Samples, size_name
-from table import median_time, sizes_measured
+from rows import BARE, UET, Provider, Row, Samples, size_name
+from table import median_time, sizes_measured, speed_up
 
 COLOURS = {
     UET: "#d55e00",
@@ -28,17 +28,17 @@ def draw(samples: Samples, row: Row, providers: Sequence[str], path: Path) -> No
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     figure.suptitle(row.title)
     absolute, relative = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
-    for provider in filter(row.suits, providers):
-        points = list(zip(sizes, times(provider), times(row.baseline), strict=True))
-        values = [time * 1e6 if row.is_latency else size / time / 1e6 for size, time, _ in points]
-        ratios = [baseline / time for _, time, baseline in points]
+    suited = [provider for provider in providers if row.suits(Provider(provider))]
+    baseline = row.baseline if row.baseline in suited else suited[-1]
+    for provider in suited:
+        points = zip(sizes, times(provider), strict=True)
+        values = [time * 1e6 if row.is_latency else size / time / 1e6 for size, time in points]
+        ratios = [speed_up(samples, row, size, provider, baseline) or NO_FIGURE for size in sizes]
         (line,) = absolute.plot(sizes, values, ".-", color=COLOURS.get(provider), label=provider)
-        relative.plot(sizes, ratios, ".-", color=line.get_color())
-    required = [row.required(size) or NO_FIGURE for size in sizes]
-    relative.plot(sizes, required, "k_", markersize=14, label="required of uet")
+        relative.plot(sizes, ratios, ".-", color=line.get_color(), label=provider)
 
     absolute.set_ylabel("microseconds (lower is better)" if row.is_latency else "MB/s (higher is better)")
-    relative.set_ylabel(f"speed as a multiple of {row.baseline}'s")
+    relative.set_ylabel(f"speed as a multiple of {baseline}'s")
     for axes in (absolute, relative):
         axes.set_xscale("log", base=2)
         axes.set_yscale("log")

@@ -1,6 +1,6 @@
-"""What is measured, and what is required of uet there."""
+"""What is measured, and over which providers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 KIB = 1 << 10
 MIB = 1 << 20
@@ -11,18 +11,54 @@ BARE = "bare"
 RXD = "udp;ofi_rxd"
 # uet through uet-nicd, which runs on the same core as its client.
 SHARED = "uet-shared"
+# The same two, as they were at the last release.
+RELEASE = "uet-release"
+RELEASE_SHARED = "uet-release-shared"
 PROVIDERS = (UET, SHARED, "tcp", "tcp;ofi_rxm", RXD, BARE)
 
-# Seconds per message, one for each repeat, by row name, size and provider. None is a failed run.
-Samples = dict[tuple[str, int, str], list[float | None]]
+# One line of the table: a message size, or the name of a figure that away.c prints.
+Case = int | str
+# Seconds, one for each repeat, by row name, case and provider. None is a failed run.
+Samples = dict[tuple[str, Case, str], list[float | None]]
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A column of the table, such as 'uet+FI_UET_PROTECTION=crc'."""
+
+    label: str
+
+    @property
+    def name(self) -> str:
+        return self.label.split("+")[0]
+
+    @property
+    def settings(self) -> list[str]:
+        return self.label.split("+")[1:]
+
+    @property
+    def is_uet(self) -> bool:
+        return self.name in (UET, SHARED, RELEASE, RELEASE_SHARED)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.name in (SHARED, RELEASE_SHARED)
+
+    @property
+    def is_release(self) -> bool:
+        return self.name in (RELEASE, RELEASE_SHARED)
+
+    @property
+    def libfabric_name(self) -> str:
+        return UET if self.is_uet else self.name
 
 
 @dataclass(frozen=True)
 class Link:
     mtu: int = 9000
     loss_percent: int = 0
-    # "packets" turns segmentation offload off, so that each packet is lost alone; "batches" leaves it on.
-    loss_unit: str = "batches"
+    # "packets" turns segmentation offload off, so that each packet is lost alone; "bursts" leaves it on.
+    loss_unit: str = "bursts"
 
 
 @dataclass(frozen=True)
@@ -31,51 +67,61 @@ class Row:
     title: str
     # A test of the project's client, or an IMB benchmark.
     test: str
-    sizes: tuple[int, ...]
-    # How many times faster than the baseline uet must be, at the sizes that have a target of their own.
-    targets: dict[int, float] = field(default_factory=dict)
+    sizes: tuple[int, ...] = ()
     baseline: str = "tcp"
     link: Link = Link()
     imb: bool = False
+    # The tests of away.c have these in place of sizes.
+    figures: tuple[str, ...] = ()
+    # The figure that the row's others are compared with.
+    reference: str | None = None
 
     @property
     def is_latency(self) -> bool:
-        return self.imb or self.test == "pingpong"
+        return self.imb or bool(self.figures) or self.test == "pingpong"
 
     @property
     def is_rma(self) -> bool:
         return self.test in ("write", "read")
 
-    def required(self, size: int) -> float | None:
-        if size in self.targets:
-            return self.targets[size]
-        if self.sizes != SWEEP:
-            return None
-        return 1.0 if size <= 16 * KIB else 0.8
-
-    def suits(self, provider: str) -> bool:
-        if provider == BARE:
-            return not self.imb and not self.link.loss_percent
-        if provider == SHARED and self.link != Link():
+    def suits(self, provider: Provider) -> bool:
+        if provider.is_shared:
+            return self.link == Link() and not self.imb
+        if provider.is_uet:
+            return True
+        # The other providers move nothing while the application computes.
+        if self.figures:
             return False
-        if self.link.loss_percent:
-            return provider in (UET, "tcp", self.baseline)
-        return not (self.imb and provider not in (UET, self.baseline))
+        return provider.name in ("tcp", self.baseline) or not (self.imb or self.link.loss_percent)
+
+
+def median_and_worst(*names: str) -> tuple[str, ...]:
+    return tuple(f"{name}, {step}" for name in names for step in ("median", "worst"))
 
 
 LOSSY = Link(loss_percent=1, loss_unit="packets")
 
 ROWS = (
-    Row("pingpong", "Tagged ping-pong", "pingpong", SWEEP, {8: 1.2}),
-    Row("stream", "Tagged stream", "stream", SWEEP, {8: 5.0}),
-    Row("write", "RMA write, both ways at once", "write", (MIB,), {MIB: 1.2}),
-    Row("read", "RMA read, both ways at once", "read", (MIB,), {MIB: 1.2}),
-    Row("mtu1500", "Tagged stream, MTU 1500", "stream", (MIB,), {MIB: 0.7}, link=Link(mtu=1500)),
-    Row("loss-pingpong", "Ping-pong, 1% of packets lost", "pingpong", (8,), {8: 1.0}, RXD, LOSSY),
-    Row("loss-stream", "Stream, 1% of packets lost", "stream", (MIB,), {MIB: 0.9}, link=LOSSY),
+    Row("pingpong", "Tagged ping-pong", "pingpong", SWEEP),
+    Row("stream", "Tagged stream", "stream", SWEEP),
+    Row("write", "RMA write, both ways at once", "write", (MIB,)),
+    Row("read", "RMA read, both ways at once", "read", (MIB,)),
     Row(
-        "loss-batches", "Stream, 1% of batches lost", "stream", (MIB,), {MIB: 0.9}, link=Link(loss_percent=1)
+        "away-long", "8 B + 8 B + 1 MiB, then computing", "long", figures=median_and_worst("first two", "all")
     ),
+    Row("away-short", "4 x 8 B, then computing", "short", figures=median_and_worst("all")),
+    Row("away-ack", "Ping-pong, then computing", "ack", figures=median_and_worst("ACK")),
+    Row(
+        "away-target",
+        "8 MB write to a computing target",
+        "target",
+        figures=("never polls, median", "every 3 ms, median", "every 300 us, median"),
+        reference="never polls, median",
+    ),
+    Row("mtu1500", "Tagged stream, MTU 1500", "stream", (MIB,), link=Link(mtu=1500)),
+    Row("loss-pingpong", "Ping-pong, 1% of packets lost", "pingpong", (8,), RXD, LOSSY),
+    Row("loss-stream", "Stream, 1% of packets lost", "stream", (MIB,), link=LOSSY),
+    Row("loss-bursts", "Stream, 1% of bursts lost", "stream", (MIB,), link=Link(loss_percent=1)),
     Row("imb-pingpong", "IMB PingPong", "PingPong", SWEEP, imb=True),
     Row("imb-sendrecv", "IMB Sendrecv", "Sendrecv", SWEEP, imb=True),
     Row("imb-allreduce", "IMB Allreduce", "Allreduce", SWEEP, imb=True),

@@ -16,18 +16,25 @@ if need_conda mpich && need_conda intelmpi; then
 else
     say "micromamba is missing, so the IMB rows will be skipped"
 fi
+if [[ $* == *uet-release* ]]; then
+    need_release optimised || die "uet-release is built from commit $RELEASE, so it needs a clone that has it"
+fi
 isolate "$@"
 isolated || die "the benchmark needs network namespaces; run it as root"
 
 compile bench-fabric bench/main.c bench/fabric.c -lfabric
 compile bench-socket bench/main.c bench/socket.c
+compile bench-away bench/away.c bench/fabric.c -lfabric
+compile default-buffers.so bench/default_buffers.c -shared -fPIC
+DEFAULT_BUFFERS=$PROGRAMS/default-buffers.so
 
-# Each host's daemon shares a core with its client, and sleeps while others are measured.
-read -ra cores < <("${python[0]}" -c 'import os; print(*sorted(os.sched_getaffinity(0)))')
-start_nicd a taskset -c "${cores[0]}"
-start_nicd b taskset -c "${cores[1]:-${cores[0]}}"
+# A NIC that set its buffers without calling the C library would escape the limit. The kernel doubles what is asked for.
+start_nicd a env LD_PRELOAD="$DEFAULT_BUFFERS"
+largest=$(ss -Huam | grep -Eo '\<[rt]b[0-9]+' | cut -c3- | sort -n | tail -1)
+((largest <= 2 * 212992)) || die "uet-nicd has a socket buffer of $largest bytes, in spite of $DEFAULT_BUFFERS"
+stop_nicd a
 
 unset FI_PROVIDER
 export FI_UET_IFACE=$LINK FI_TCP_IFACE=$LINK FI_UDP_IFACE=$LINK
-export ROOT TARGET PROGRAMS HOST_A HOST_B
+export ROOT TARGET PROGRAMS DEFAULT_BUFFERS HOST_A HOST_B
 "${python[@]}" "$@"

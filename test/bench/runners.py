@@ -2,13 +2,15 @@
 
 import os
 import re
+import select
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rows import BARE, MIB, SHARED, UET, Link, Row
+from rows import BARE, MIB, Case, Link, Provider, Row
 
 # The same as the project's client uses.
 MAX_WINDOW = 64
@@ -17,6 +19,9 @@ WINDOW_BYTES = 64 * MIB
 # Under fabtests each side of an RMA test starts its own clock, up to a window apart. Over a few windows,
 # a provider whose directions take turns would seem up to twice as fast as it is.
 LEAST_RMA_WINDOWS = 16
+
+# How many steps away.c takes for each second of --seconds.
+STEPS_PER_SECOND = 210
 
 DEADLINE_SECONDS = 120
 # How long one side may outlast the other. Some providers wait for ever for a last packet that was lost.
@@ -29,8 +34,8 @@ FABTESTS = {
     "read": ["fi_rma_bw", "-e", "rdm", "-o", "read"],
 }
 
-# Seconds per message, by size.
-Times = dict[int, float]
+# Seconds per message, or for the figure that is named.
+Times = dict[Case, float]
 
 
 class RunError(Exception):
@@ -48,10 +53,12 @@ def set_link(link: Link) -> None:
     hosts("set_loss", link.loss_percent, link.loss_unit)
 
 
-def split_provider(provider: str) -> tuple[str, list[str]]:
-    """Parts 'uet+FI_UET_PROTECTION=crc' into a name and its settings."""
-    name, *settings = provider.split("+")
-    return name, settings
+def library_folder(provider: Provider) -> Path:
+    return Path(os.environ["RELEASE_DIR" if provider.is_release else "FI_PROVIDER_PATH"])
+
+
+def daemon_socket(host: str) -> Path:
+    return Path(f"/run/{host}/nicd.sock")
 
 
 def start(command: Sequence[object]) -> subprocess.Popen[str]:
@@ -89,48 +96,98 @@ def await_listener(server: subprocess.Popen[str]) -> None:
         time.sleep(0.005)
 
 
+def await_serving(daemon: subprocess.Popen[str]) -> None:
+    assert daemon.stdout
+    said = b""
+    while b"serving" not in said:
+        ready = select.select([daemon.stdout], [], [], GRACE_SECONDS)[0]
+        if not ready or not (more := os.read(daemon.stdout.fileno(), 4096)):
+            raise RunError(f"uet-nicd did not start\n{said.decode()}")
+        said += more
+
+
 @dataclass
 class Runner:
     seconds: float
     cpus: Sequence[int]
     fabtests: Path | None
+    default_buffers: bool
     # fabtests takes a count, not a time; the project's client finds one that lasts as long.
-    estimates: dict[tuple[str, str], Times] = field(default_factory=dict)
+    estimates: dict[tuple[str, Provider], Times] = field(default_factory=dict)
 
-    def run(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
-        if row.imb:
-            times = self.imb(row, provider, sizes)
-        elif self.fabtests and provider not in (BARE, SHARED):
-            estimates = self.estimates.setdefault((row.name, provider), {})
-            if unknown := [size for size in sizes if size not in estimates]:
-                estimates.update(self.client(row, provider, unknown))
-            times = {size: self.fabtest(self.fabtests, row, provider, size) for size in sizes}
-        else:
-            times = self.client(row, provider, sizes)
-        if missing := [size for size in sizes if not times.get(size)]:
-            raise RunError(f"no figure was printed for sizes {missing}")
+    def run(self, row: Row, provider: Provider, sizes: Sequence[int]) -> Times:
+        with self.daemons(provider):
+            times = self.measure(row, provider, sizes)
+        if missing := [case for case in row.figures or sizes if not times.get(case)]:
+            raise RunError(f"no figure was printed for {missing}")
         return times
+
+    def measure(self, row: Row, provider: Provider, sizes: Sequence[int]) -> Times:
+        if row.imb:
+            return self.imb(row, provider, sizes)
+        if row.figures:
+            return self.away(row, provider)
+        if not self.fabtests or provider.name == BARE or provider.is_shared:
+            return self.client(row, provider, sizes)
+        estimates = self.estimates.setdefault((row.name, provider), {})
+        if unknown := [size for size in sizes if size not in estimates]:
+            estimates.update(self.client(row, provider, unknown))
+        return {size: self.fabtest(self.fabtests, row, provider, size) for size in sizes}
 
     def groups(self, row: Row, sizes: Sequence[int]) -> list[Sequence[int]]:
         """The sizes of each turn. The machine drifts, so runs that are compared should follow each other."""
-        return [sizes] if row.imb else [[size] for size in sizes]
+        return [sizes] if row.imb or row.figures else [[size] for size in sizes]
+
+    @contextmanager
+    def daemons(self, provider: Provider) -> Iterator[None]:
+        """Runs a shared NIC on each host, with the provider's settings, if the provider needs one."""
+        program = [library_folder(provider) / "uet-nicd", "--iface", os.environ["FI_UET_IFACE"]]
+        daemons = [
+            start([*self.on(host, provider), *program, "--socket", daemon_socket(host)])
+            for host in ("ab" if provider.is_shared else "")
+        ]
+        try:
+            for daemon in daemons:
+                await_serving(daemon)
+            yield
+        finally:
+            for daemon in daemons:
+                daemon.terminate()
+                daemon.communicate(timeout=GRACE_SECONDS)
 
     def duration(self, row: Row) -> float:
         # Losses are rare and some cost 200 ms, so a short run would say little.
         return self.seconds * (5 if row.link.loss_percent else 1)
 
-    def on(self, host: str, provider: str, libraries: Path | None = None) -> list[object]:
+    def on(self, host: str, provider: Provider, mpich: Path | None = None) -> list[object]:
         """The start of a command line: a host, its core, and the provider's environment."""
-        libraries = libraries or Path(os.environ["UET_TEST_LIBFABRIC2"]).parent
-        place: list[object] = ["ip", "netns", "exec", host, "taskset", "-c", self.cpus["ab".index(host)]]
-        device = [f"FI_UET_DEVICE=/run/{host}/nicd.sock"] if provider == SHARED else []
-        return [*place, "env", f"LD_LIBRARY_PATH={libraries}", *device, *split_provider(provider)[1]]
+        libraries = mpich / "lib" if mpich else Path(os.environ["UET_TEST_LIBFABRIC2"]).parent
+        # IMB comes with Intel MPI, whose binary interface MPICH shares.
+        preloads = [libraries / "libmpi.so.12"] if mpich else []
+        if self.default_buffers:
+            preloads.append(Path(os.environ["DEFAULT_BUFFERS"]))
+        return [
+            *("ip", "netns", "exec", host, "taskset", "-c", self.cpus["ab".index(host)], "env"),
+            f"LD_LIBRARY_PATH={libraries}",
+            f"LD_PRELOAD={':'.join(map(str, preloads))}",
+            f"FI_PROVIDER_PATH={library_folder(provider)}",
+            *([f"FI_UET_DEVICE={daemon_socket(host)}"] if provider.is_shared else []),
+            *provider.settings,
+        ]
 
-    def client(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
+    def away(self, row: Row, provider: Provider) -> Times:
+        steps = max(3, min(1000, round(self.seconds * STEPS_PER_SECOND)))
+        command = [Path(os.environ["PROGRAMS"], "bench-away"), steps, provider.libfabric_name, row.test]
+        client = start([*self.on("a", provider), *command, "client"])
+        server = start([*self.on("b", provider), *command, "server"])
+        lines = re.findall(r"^(.+): ([\d.]+)$", finish(client, server)[0], re.MULTILINE)
+        return {figure: float(seconds) for figure, seconds in lines}
+
+    def client(self, row: Row, provider: Provider, sizes: Sequence[int]) -> Times:
         def side(host: str, role: str) -> subprocess.Popen[str]:
-            program = Path(os.environ["PROGRAMS"], "bench-socket" if provider == BARE else "bench-fabric")
-            name = split_provider(provider)[0]
-            via = {BARE: os.environ[f"HOST_{host.upper()}"], SHARED: UET}.get(name, name)
+            bare = provider.name == BARE
+            program = Path(os.environ["PROGRAMS"], "bench-socket" if bare else "bench-fabric")
+            via = os.environ[f"HOST_{host.upper()}"] if bare else provider.libfabric_name
             return start(
                 [*self.on(host, provider), program, "-s", self.duration(row), via, row.test, *sizes, role]
             )
@@ -139,10 +196,10 @@ class Runner:
         lines = re.findall(r"^size=(\d+) messages=(\d+) seconds=(\S+)", output, re.MULTILINE)
         return {int(size): float(seconds) / int(messages) for size, messages, seconds in lines}
 
-    def fabtest(self, folder: Path, row: Row, provider: str, size: int) -> float:
+    def fabtest(self, folder: Path, row: Row, provider: Provider, size: int) -> float:
         messages = self.duration(row) / self.estimates[row.name, provider][size]
         program, *options = FABTESTS[row.test]
-        command = [folder / program, *options, "-p", split_provider(provider)[0], "-S", size, "-m"]
+        command = [folder / program, *options, "-p", provider.libfabric_name, "-S", size, "-m"]
         if row.test == "pingpong":
             # Under loss, a few rounds might meet none.
             command += ["-I", max(500 if row.link.loss_percent else 10, round(messages / 2))]
@@ -160,13 +217,11 @@ class Runner:
         timed = outputs if row.is_rma else outputs[:1]
         return max(map(float, re.findall(r"usec/xfer: ([\d.]+)", "".join(timed))), default=0) / 1e6
 
-    def imb(self, row: Row, provider: str, sizes: Sequence[int]) -> Times:
+    def imb(self, row: Row, provider: Provider, sizes: Sequence[int]) -> Times:
         mpich = Path(os.environ["MPICH"])
         Path("sizes").write_text("".join(f"{size}\n" for size in sizes))
         rank = [
-            f"FI_PROVIDER={split_provider(provider)[0]}",
-            # IMB comes with Intel MPI, whose binary interface MPICH shares.
-            f"LD_PRELOAD={mpich}/lib/libmpi.so.12",
+            f"FI_PROVIDER={provider.libfabric_name}",
             Path(os.environ["INTELMPI"], "bin/IMB-MPI1"),
             *(
                 row.test,
@@ -177,7 +232,7 @@ class Runner:
             ),
         ]
         launch = ["env", "MPIR_CVAR_CH4_NETMOD=ofi", "MPIR_CVAR_NOLOCAL=1", mpich / "bin/mpiexec"]
-        a, b = (["-n", 1, *self.on(host, provider, mpich / "lib"), *rank] for host in "ab")
+        a, b = (["-n", 1, *self.on(host, provider, mpich), *rank] for host in "ab")
         output = finish(start([*launch, *a, ":", *b]))[0]
         lines = [line.split() for line in output.splitlines() if re.match(r" +\d+ +\d+ ", line)]
         # PingPong prints one time; the others print the least, the most and the mean over the ranks.

@@ -85,13 +85,13 @@ set_mtu() {
     ip -n b link set "$LINK" mtu "$1"
 }
 
-# set_loss PERCENT [packets|batches [MATCH]]: each host drops that share of what comes from the link,
+# set_loss PERCENT [packets|bursts [MATCH]]: each host drops that share of what comes from the link,
 # or of what also fits an nftables match.
 set_loss() {
     local host offload=on
     [[ ${2:-} != packets ]] || offload=off
     for host in a b; do
-        # With segmentation offload, a veth passes a whole batch as one packet, to be dropped as one.
+        # With segmentation offload, a veth passes a whole burst as one packet, to be dropped as one.
         on $host ethtool -K "$LINK" tx-udp-segmentation $offload tso $offload >/dev/null
         on $host nft flush ruleset
         (($1 == 0)) || on $host nft "table inet loss { chain input {
@@ -106,7 +106,7 @@ dropped() {
     on "$1" nft list table inet loss | sed -n 's/.*counter packets \([0-9]*\).*/\1/p'
 }
 
-# udp_counter a|b NAME: prints one of the kernel's UDP counters. A batch counts as one datagram.
+# udp_counter a|b NAME: prints one of the kernel's UDP counters. A burst counts as one datagram.
 udp_counter() {
     on "$1" nstat --ignore --noupdate --zeros "Udp$2" | awk '/^Udp/ { print $2 }'
 }

@@ -5,6 +5,7 @@ export FI_PROVIDER_PATH=${UET_TEST_LIBDIR:-$TARGET/release}
 # Naming another provider shows whether a failure is uet's own.
 export FI_PROVIDER=${UET_TEST_PROVIDER:-uet}
 PROGRAMS=$TARGET/test-programs
+declare -A NICD_PIDS
 
 build_uet() {
     need_build_tools
@@ -25,8 +26,17 @@ compile() {
 
 # start_nicd a|b [WRAPPER...]: starts that host's shared NIC on /run/HOST/nicd.sock. It ends with the namespaces.
 start_nicd() {
-    on "$1" "${@:2}" "$FI_PROVIDER_PATH/uet-nicd" --iface "$LINK" --socket "/run/$1/nicd.sock" 2>"/run/nicd-$1.log" &
+    rm -f "/run/nicd-$1.log"
+    ip netns exec "$1" "${@:2}" "$FI_PROVIDER_PATH/uet-nicd" --iface "$LINK" --socket "/run/$1/nicd.sock" \
+        2>"/run/nicd-$1.log" &
+    NICD_PIDS[$1]=$!
     await 10 grep -qs serving "/run/nicd-$1.log"
+}
+
+# stop_nicd a|b
+stop_nicd() {
+    kill "${NICD_PIDS[$1]}"
+    wait "${NICD_PIDS[$1]}"
 }
 
 # Makes each domain that is opened from now on append its counters to ./counters.
