@@ -11,7 +11,7 @@ use super::{Completion, Counter, Node, Op, Outcome, Region};
 use crate::host::Buffer;
 use crate::wait;
 
-/// Which of the calls for one operation to use. Remote data selects the `*data` twin.
+/// Which of the calls for one operation to use. Remote data selects the `*data` form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     Plain,

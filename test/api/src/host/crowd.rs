@@ -3,12 +3,14 @@
 //! They speak just enough UET for a path that loses nothing: each acknowledges a message, and sends
 //! it back on a PDC of its own.
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use uet_wire::pds::{self, Flags, Header, NextHeader, PacketType, Prologue};
+use rustix::net::sockopt;
+use uet_wire::pds::{self, ControlType, Flags, Header, NextHeader, PacketType, Prologue};
 use uet_wire::ses::StandardRequest;
 use zerocopy::IntoBytes;
 
@@ -20,6 +22,7 @@ const FIRST_ADDRESS: u32 = Ipv4Addr::new(127, 1, 0, 0).to_bits();
 /// A member's ids for the PDC that it is the target of, and for the one that it opens.
 const TARGET_ID: u16 = 1;
 const INITIATOR_ID: u16 = 2;
+const RECEIVE_BUFFER: usize = 16 << 20;
 
 #[derive(Clone, Copy)]
 struct Member {
@@ -34,6 +37,8 @@ pub struct Crowd {
     socket: UdpSocket,
     node: Address,
     members: Vec<Member>,
+    /// The member and the last PSN of each PDC that the node has closed.
+    closed: HashSet<(usize, u32)>,
 }
 
 /// An `IP_PKTINFO` control message.
@@ -50,6 +55,10 @@ impl Crowd {
         network::require_private();
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).expect("a socket");
         socket.set_nonblocking(true).expect("a socket");
+        // Members answer no probe, so a request that did not fit would never be sent again.
+        sockopt::set_socket_recv_buffer_size_force(&socket, RECEIVE_BUFFER)
+            .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, RECEIVE_BUFFER))
+            .expect("a receive buffer");
         let (fd, on) = (socket.as_raw_fd(), 1);
         // SAFETY: the value is valid for its size.
         check("IP_PKTINFO", unsafe {
@@ -70,6 +79,7 @@ impl Crowd {
             socket,
             node: node.name(),
             members: vec![member; count],
+            closed: HashSet::new(),
         }
     }
 
@@ -88,14 +98,24 @@ impl Crowd {
                     messages += usize::from(self.echo(member, request, body))
                 }
                 (Header::Ack(ack, ..), _) => self.members[member].peer_id = Some(ack.spdcid.get()),
+                (Header::Control(control), _)
+                    if control.request.prologue.control_type() == ControlType::CLOSE_COMMAND =>
+                {
+                    self.acknowledge(member, &control.request);
+                    self.closed.insert((member, control.request.psn.get()));
+                }
                 _ => {}
             }
         }
         messages
     }
 
-    /// Returns whether the message was new.
-    fn echo(&mut self, index: usize, request: &pds::Request, body: &[u8]) -> bool {
+    /// How many PDCs the node has closed, as far as [`Self::serve`] has seen.
+    pub fn closed_pdcs(&self) -> usize {
+        self.closed.len()
+    }
+
+    fn acknowledge(&self, index: usize, request: &pds::Request) {
         let ack = pds::Ack {
             prologue: Prologue::new(PacketType::ACK, NextHeader::NONE, Flags::empty()),
             ack_psn_offset: 0.into(),
@@ -104,6 +124,11 @@ impl Crowd {
             dpdcid: request.spdcid,
         };
         self.send(index, ack.as_bytes());
+    }
+
+    /// Returns whether the message was new.
+    fn echo(&mut self, index: usize, request: &pds::Request, body: &[u8]) -> bool {
+        self.acknowledge(index, request);
         let member = &mut self.members[index];
         if member.answered.replace(request.psn.get()) == Some(request.psn.get()) {
             return false;

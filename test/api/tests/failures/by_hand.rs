@@ -202,7 +202,7 @@ impl Connection {
         self.packet(&pattern(tag, 0, len), |send| tagged(send, tag))
     }
 
-    /// Sends packets of one length so that they are read as one batch.
+    /// Sends packets of one length so that they are read as one burst.
     pub fn send_together(&self, packets: &[Vec<u8>]) {
         self.set_segment(packets[0].len());
         self.peer.send(&packets.concat());

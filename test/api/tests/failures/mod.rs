@@ -1,14 +1,13 @@
 //! Dead peers, floods, narrow paths and bad packets.
 
+mod bursts;
 mod by_hand;
 mod damage;
-mod lingering;
 mod packets;
-mod partners;
 mod paths;
 mod peers;
 mod pressure;
-mod runs;
+mod sockets;
 mod teardown;
 
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
@@ -17,10 +16,9 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         pressure::tests(),
         teardown::tests(),
         paths::tests(),
-        partners::tests(),
-        lingering::tests(),
+        sockets::tests(),
         packets::tests(),
-        runs::tests(),
+        bursts::tests(),
         damage::tests(),
     ];
     topics.into_iter().flatten().collect()

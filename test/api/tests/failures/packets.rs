@@ -215,6 +215,8 @@ fn a_flood_of_syns_stays_under_its_cap() {
     });
     let before = usage::resident_with_nics();
     let mut peers = [(); 4].map(|()| RawPeer::new(&b));
+    // On a slow machine the oldest PDCs may be forgotten before the flood ends.
+    let mut most_open = 0;
     for peer in &mut peers {
         for _ in 0..250 {
             let goal = b.domain.statistic("rx_packets") + 100;
@@ -225,15 +227,16 @@ fn a_flood_of_syns_stays_under_its_cap() {
             wait::until("the syns to be read", || {
                 b.domain.statistic("rx_packets") >= goal
             });
+            most_open = most_open.max(b.domain.statistic("pdcs_open"));
         }
-        assert!(b.domain.statistic("pdcs_open") <= MOST_PDCS + 1);
+        assert!(most_open <= MOST_PDCS + 1);
         assert!(
             usage::resident_with_nics() - before < 64 * MIB,
             "memory grew by {} bytes",
             usage::resident_with_nics() - before
         );
     }
-    assert!(b.domain.statistic("pdcs_open") >= MOST_PDCS && b.domain.statistic("tx_nacks") > 0);
+    assert!(most_open >= MOST_PDCS && b.domain.statistic("tx_nacks") > 0);
     a.assert_works_with(&b);
 }
 

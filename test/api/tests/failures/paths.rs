@@ -1,10 +1,11 @@
 //! What the network does to packets, and what packets give away.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
 
 use uet_api_tests::prelude::*;
+use uet_wire::pds::Header;
 
 use crate::cases::*;
 
@@ -15,7 +16,7 @@ tests! {
     ends_with_unequal_mtus_work_or_name_the_mtu.one_host().short_timeout(),
     heavy_loss_only_slows_a_transfer.nic_each().both_orders(),
     a_partition_shorter_than_the_timeout_loses_nothing.one_host().both_orders(),
-    a_busy_pair_outlives_the_routes_that_it_used_most.nic_each().both_orders(),
+    a_busy_pair_outlives_the_routes_that_it_uses.nic_each().both_orders(),
     no_packet_holds_a_page_address.one_host(),
 }
 
@@ -138,44 +139,32 @@ fn a_partition_shorter_than_the_timeout_loses_nothing() {
     move_a_mebibyte(&a, &b);
 }
 
-/// Busy routes get sockets of their own, whose ports may hash to a dead link while all others work.
-fn a_busy_pair_outlives_the_routes_that_it_used_most() {
-    const TRIES: usize = 4;
+/// Each side loses the source port of its next request for good, as if it hashed to a dead link.
+fn a_busy_pair_outlives_the_routes_that_it_uses() {
     let relay = Relay::jumbo();
-    // About once in 300 tries, a late answer has moved a sender to another route before the cut.
-    let has_lost = (0..TRIES).any(|_| {
+    for rounds_before in [1, 200] {
         relay.heal();
-        outlive_busy_ports(relay)
-    });
-    assert!(has_lost, "no busy port was cut on both sides");
-}
-
-/// Says whether both sides had such ports, and lost packets to them.
-fn outlive_busy_ports(relay: &Relay) -> bool {
-    let (a, b) = pair();
-    let play = |rounds| {
-        for _ in 0..rounds {
-            a.deliver(&b, 8);
-            b.deliver(&a, 8);
-        }
-    };
-    play(200);
-    let homes = [&a, &b].map(|node| node.name().fep().port());
-    let (note, noted) = mpsc::channel();
-    relay.set(move |packet| {
-        note.send(packet.source_port()).unwrap();
-        Fate::Deliver
-    });
-    play(20);
-    relay.heal();
-    let busy: HashSet<_> = noted
-        .try_iter()
-        .filter(|port| !homes.contains(port))
-        .collect();
-    let had_ports = busy.len() >= 2;
-    relay.drop_if(move |packet| busy.contains(&packet.source_port()));
-    play(200);
-    had_ports && a.domain.statistic("resends") > 0 && b.domain.statistic("resends") > 0
+        let (a, b) = pair();
+        let play = |rounds| {
+            for _ in 0..rounds {
+                a.deliver(&b, 8);
+                b.deliver(&a, 8);
+            }
+        };
+        let resends = || [&a, &b].map(|node| node.domain.statistic("resends"));
+        play(rounds_before);
+        let (before, mut dead_ports) = (resends(), HashMap::new());
+        relay.drop_if(move |packet| {
+            let (side, port) = (packet.destination(), packet.source_port());
+            if let Ok((Header::Request(..), _)) = Header::parse(packet.payload()) {
+                dead_ports.entry(side).or_insert(port);
+            }
+            dead_ports.get(&side) == Some(&port)
+        });
+        play(200);
+        let after = resends();
+        assert!(after[0] > before[0] && after[1] > before[1]);
+    }
 }
 
 fn no_packet_holds_a_page_address() {

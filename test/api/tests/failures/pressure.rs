@@ -111,14 +111,23 @@ fn ten_thousand_active_peers_are_cheap() {
     let peers: Vec<_> = (0..PEERS)
         .map(|member| node.av.insert(&crowd.address(member)))
         .collect();
-    for _ in 0..2 {
-        peers
-            .chunks(50)
-            .for_each(|some| _ = crowd.exchange(&node, some, &word));
+    let mut most_open = 0;
+    for some in peers.chunks(50).chain(peers.chunks(50)) {
+        crowd.exchange(&node, some, &word);
+        most_open = most_open.max(node.domain.statistic("pdcs_open") as usize);
     }
-    let each = (usage::resident_with_nics() - before.0) / PEERS;
+    let growth = usage::resident_with_nics() - before.0;
+    let open = node.domain.statistic("pdcs_open") as usize;
+    crowd.serve();
+    // Each peer has a PDC each way. On a slow machine some are idle for long enough to be closed,
+    // and then opened again, so the memory is shared among the peers that had both at one time.
+    let closed = crowd.closed_pdcs();
+    assert!(
+        open.abs_diff(2 * PEERS) <= closed,
+        "{open} PDCs are open, and {closed} were closed"
+    );
+    let each = growth / (most_open / 2).min(PEERS);
     assert!(each <= 4 * KIB, "{each} bytes a peer");
-    assert_eq!(node.domain.statistic("pdcs_open"), 2 * PEERS as u64);
     // A probe may have opened each of the other seven routes.
     assert!(usage::handles_with_nics()[0] < before.1 + 8);
 }

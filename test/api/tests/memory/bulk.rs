@@ -1,4 +1,4 @@
-//! Long writes, whose packets the kernel moves from a socket into place, and what travels among them.
+//! Long writes, whose packets arrive in bursts, and what travels among them.
 
 use uet_api_tests::prelude::*;
 
@@ -43,13 +43,12 @@ fn what_follows_a_long_write_is_taken_once() {
         target.assert_pattern(round);
     }
     assert_eq!(sum.word(), ROUNDS);
-    // A batch that stayed in its socket would be read again. A shared NIC counts for other tests too.
+    // No packet is read twice. A shared NIC counts for other tests too.
     if is_embedded() {
         assert!(b.domain.statistic("drop_duplicate") <= a.domain.statistic("resends"));
     }
 }
 
-/// The kernel refuses such an address before it has taken the batch from its socket.
 fn a_long_write_to_an_impossible_address_fails() {
     let (a, b) = pair();
     // SAFETY: the test neither reads nor writes the view.

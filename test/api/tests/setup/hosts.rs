@@ -47,9 +47,9 @@ fn a_kernel_without_udp_offloads_works() {
     let (a, b) = pair();
     use_every_operation(&a, &b);
     assert_eq!(offloads(), [false, false]);
-    for (packets, batches) in [("tx_packets", "tx_batches"), ("rx_packets", "rx_batches")] {
+    for (packets, bursts) in [("tx_packets", "tx_batches"), ("rx_packets", "rx_batches")] {
         wait::until("the counts to agree", || {
-            a.domain.statistic(packets) == a.domain.statistic(batches)
+            a.domain.statistic(packets) == a.domain.statistic(bursts)
         });
     }
 }

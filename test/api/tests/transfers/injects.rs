@@ -1,16 +1,16 @@
-//! Runs of injected messages, which the NIC may send from their ring before it has fetched them.
+//! Bursts of injected messages, whose data travels in the transmit ring.
 
 use uet_api_tests::prelude::*;
 
 use crate::cases::*;
 
 tests! {
-    runs_of_every_shape_arrive_intact.everywhere(),
-    a_run_that_changes_course_reaches_each_peer.both_orders_and_loss(),
+    bursts_of_every_shape_arrive_intact.everywhere(),
+    a_burst_that_changes_course_reaches_each_peer.both_orders_and_loss(),
 }
 
 /// Posts a message for each length without polling in between, then receives them all.
-fn send_run(sender: &Node, receivers: &[(&Node, u64)], lens: &[usize], first_tag: u64) {
+fn send_burst(sender: &Node, receivers: &[(&Node, u64)], lens: &[usize], first_tag: u64) {
     let messages = || {
         let numbered = lens.iter().zip(first_tag..);
         numbered.zip(receivers.iter().cycle())
@@ -32,25 +32,25 @@ fn send_run(sender: &Node, receivers: &[(&Node, u64)], lens: &[usize], first_tag
 }
 
 /// Together they go round the ring several times, and meet its end at every kind of place.
-fn runs_of_every_shape_arrive_intact() {
+fn bursts_of_every_shape_arrive_intact() {
     let (a, b) = pair();
     a.deliver(&b, 8);
     let mut tag = 1;
     for len in [0, 8, 256, 257, 1024, 5000, 8192, 8193, INJECT_SIZE] {
         for count in [1, 2, 5, 70] {
-            send_run(&a, &[(&b, a.peer())], &vec![len; count], tag);
+            send_burst(&a, &[(&b, a.peer())], &vec![len; count], tag);
             tag += count as u64;
         }
     }
 }
 
-fn a_run_that_changes_course_reaches_each_peer() {
+fn a_burst_that_changes_course_reaches_each_peer() {
     let (a, b) = pair();
     let c = Node::open(&Setup::default());
     let (to_b, to_c) = ((&b, a.peer()), (&c, a.meet(&c).0));
     for round in 0..10 {
         let tag = 1 + round * 100;
-        send_run(&a, &[to_b, to_b, to_b, to_c], &[8; 16], tag);
-        send_run(&a, &[to_c], &[8, 8, 8, 9, 8, 64, 0, 8], tag + 50);
+        send_burst(&a, &[to_b, to_b, to_b, to_c], &[8; 16], tag);
+        send_burst(&a, &[to_c], &[8, 8, 8, 9, 8, 64, 0, 8], tag + 50);
     }
 }

@@ -223,11 +223,11 @@ fn a_cancel_races_with_a_long_arrival() {
     let (a, b) = pair();
     let source = Buffer::patterned(16 * MIB, 1);
     let mut outcomes = Vec::new();
-    for head_start in [None, Some(0), Some(1), Some(40)] {
+    for arrived in [None, Some(0), Some(1), Some(40)] {
         let sink = Buffer::new(source.size());
         let receive = b.recv(&sink).tag(1).post();
         let send = || a.send(&source).tag(1).post();
-        let sent = head_start.map(|pieces| {
+        let sent = arrived.map(|pieces| {
             let sent = send();
             let piece = sink.slice(pieces * 64 * KIB, 8);
             wait::until("the message to start", || pieces == 0 || piece.word() != 0);
@@ -249,7 +249,7 @@ fn a_cancel_races_with_a_long_arrival() {
     assert_eq!((outcomes[0], outcomes[3]), (FI_ECANCELED, 0));
 }
 
-/// Cancels come in runs, with few and with many posts between them.
+/// Cancels come in groups, with few and with many posts between them.
 fn cancels_find_their_receives_among_many() {
     let (a, b) = pair();
     let (mut random, sink) = (random(), Buffer::new(8));

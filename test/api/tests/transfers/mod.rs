@@ -1,6 +1,7 @@
 //! Every kind of transfer, with its data checked.
 
 mod atomics;
+mod away;
 mod completions;
 mod counters;
 mod datagrams;
@@ -17,6 +18,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         huge::tests(),
         messages::tests(),
         injects::tests(),
+        away::tests(),
         matching::tests(),
         multi_recv::tests(),
         rma::tests(),

@@ -1,6 +1,8 @@
 //! Reads and writes that an idempotent-safe key lets go without a PDC.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use uet_api_tests::prelude::*;
 use uet_wire::pds::{Flags, Header, PacketType};
@@ -45,12 +47,14 @@ fn write_and_read(a: &Node, b: &Node, len: usize) {
 
 fn short_accesses_open_no_pdc() {
     for len in [0, 8, 20_000, ALLOWANCE] {
-        // On a busy machine a response can be late enough to move its access to a PDC.
-        wait::until("a try with no PDC", || {
-            let (a, b) = pair();
-            write_and_read(&a, &b, len);
-            [&a, &b].map(|node| node.domain.statistic("pdcs_open")) == [0, 0]
-        });
+        let (a, b) = pair();
+        write_and_read(&a, &b, len);
+        // On a busy machine a response can be late. An access moves to a PDC only after it was resent.
+        let open = [&a, &b].map(|node| node.domain.statistic("pdcs_open"));
+        assert!(
+            open == [0, 0] || a.domain.statistic("resends") > 0,
+            "{open:?}"
+        );
     }
 }
 
@@ -90,17 +94,48 @@ fn only_what_may_be_repeated_uses_rudi() {
 }
 
 fn only_the_lost_packet_is_resent() {
-    let relay = Relay::jumbo();
-    wait::until("a try with no late response", || {
-        let mut count = 0;
-        relay.drop_if(move |packet| {
-            count += u32::from(rudi_request(packet).is_some());
-            count == 2 && rudi_request(packet).is_some()
-        });
-        let (a, b) = pair();
-        write_and_read(&a, &b, 30_000);
-        ["resends", "pdcs_open"].map(|name| a.domain.statistic(name)) == [1, 0]
+    /// The NIC waits this long for a response.
+    const RESEND_TIMEOUT: Duration = Duration::from_millis(10);
+    #[derive(Default)]
+    struct Seen {
+        sent: Vec<u32>,
+        resent: HashSet<u32>,
+        answered_in_time: HashSet<u32>,
+    }
+    let (relay, seen) = (Relay::jumbo(), Arc::new(Mutex::new(Seen::default())));
+    let (a, b) = pair();
+    let (source, target) = (Buffer::patterned(30_000, 1), Buffer::new(30_000));
+    let _region = b.expose(&target, SAFE);
+    let (noted, start) = (seen.clone(), Instant::now());
+    relay.drop_if(move |packet| {
+        let Ok((Header::Rudi(rudi), _)) = Header::parse(packet.payload()) else {
+            return false;
+        };
+        let (mut seen, id) = (noted.lock().unwrap(), rudi.packet_id.get());
+        match rudi_request(packet) {
+            Some(flags) if flags.contains(Flags::RETX) => {
+                seen.resent.insert(id);
+                false
+            }
+            Some(_) => {
+                seen.sent.push(id);
+                seen.sent.len() == 2
+            }
+            // It is delivered here, so that the clock is read when it has arrived.
+            None => {
+                relay.deliver(packet);
+                if start.elapsed() < RESEND_TIMEOUT {
+                    seen.answered_in_time.insert(id);
+                }
+                true
+            }
+        }
     });
+    a.write(&source, SAFE).done();
+    target.assert_pattern(1);
+    let seen = seen.lock().unwrap();
+    assert!(seen.sent.len() == 4 && seen.resent.contains(&seen.sent[1]));
+    assert!(seen.resent.is_disjoint(&seen.answered_in_time));
 }
 
 fn a_peer_without_rudi_is_reached_on_a_pdc() {

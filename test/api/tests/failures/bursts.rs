@@ -1,4 +1,4 @@
-//! Short sends that arrive in one batch are taken in one step. An odd one among them keeps its fate.
+//! Short sends that arrive in one burst are taken in one step. An odd one among them is treated as it would be alone.
 
 use uet_api_tests::prelude::*;
 use uet_wire::U24;
@@ -8,12 +8,12 @@ use super::by_hand::*;
 use crate::cases::*;
 
 tests! {
-    unexpected_messages_in_a_run_wait_for_their_receives,
-    a_run_with_repeats_and_gaps_gives_each_message_once,
-    a_send_of_another_job_is_refused_anywhere_in_a_run,
-    a_short_receive_in_a_run_harms_no_other,
-    each_message_of_a_run_has_its_own_data,
-    a_write_in_a_run_is_no_send,
+    unexpected_messages_in_a_burst_wait_for_their_receives,
+    a_burst_with_repeats_and_gaps_gives_each_message_once,
+    a_send_of_another_job_is_refused_anywhere_in_a_burst,
+    a_short_receive_in_a_burst_harms_no_other,
+    each_message_of_a_burst_has_its_own_data,
+    a_write_in_a_burst_is_no_send,
 }
 
 const COUNT: u64 = 8;
@@ -28,7 +28,7 @@ fn connected() -> (Node, Connection) {
     (node, connection)
 }
 
-fn run(connection: &mut Connection) -> Vec<Vec<u8>> {
+fn burst(connection: &mut Connection) -> Vec<Vec<u8>> {
     (0..COUNT).map(|tag| connection.message(tag, LEN)).collect()
 }
 
@@ -44,11 +44,11 @@ fn assert_finished(node: &Node, connection: &Connection) {
     (0..COUNT).for_each(|tag| _ = node.peek(tag).fails(FI_ENOMSG));
 }
 
-fn unexpected_messages_in_a_run_wait_for_their_receives() {
+fn unexpected_messages_in_a_burst_wait_for_their_receives() {
     let (node, mut connection) = connected();
     for posted in 0..1 << COUNT {
         let is_expected = |tag: &u64| posted & 1 << tag != 0;
-        let (early, packets) = (receives(&node, is_expected), run(&mut connection));
+        let (early, packets) = (receives(&node, is_expected), burst(&mut connection));
         connection.send_together(&packets);
         connection.await_ack(|ack| ack.cumulative == connection.psn);
         let late = receives(&node, |tag| !is_expected(tag));
@@ -57,10 +57,10 @@ fn unexpected_messages_in_a_run_wait_for_their_receives() {
     (0..COUNT).for_each(|tag| _ = node.peek(tag).fails(FI_ENOMSG));
 }
 
-fn a_run_with_repeats_and_gaps_gives_each_message_once() {
+fn a_burst_with_repeats_and_gaps_gives_each_message_once() {
     let ((node, mut connection), mut random) = (connected(), random());
     for _ in 0..100 {
-        let (awaited, mut packets) = (receives(&node, |_| true), run(&mut connection));
+        let (awaited, mut packets) = (receives(&node, |_| true), burst(&mut connection));
         let spare = receives(&node, |_| true);
         let mut place = || random.usize(..COUNT as usize);
         packets.swap(place(), place());
@@ -75,7 +75,7 @@ fn a_run_with_repeats_and_gaps_gives_each_message_once() {
     }
 }
 
-fn a_send_of_another_job_is_refused_anywhere_in_a_run() {
+fn a_send_of_another_job_is_refused_anywhere_in_a_burst() {
     for odd in 0..COUNT {
         let (node, mut connection) = connected();
         let (mut awaited, first) = (receives(&node, |_| true), connection.psn + 1);
@@ -98,12 +98,12 @@ fn a_send_of_another_job_is_refused_anywhere_in_a_run() {
     }
 }
 
-fn a_short_receive_in_a_run_harms_no_other() {
+fn a_short_receive_in_a_burst_harms_no_other() {
     let (node, mut connection) = connected();
     for odd in 0..COUNT {
         let (awaited, space) = (receives(&node, |&tag| tag != odd), Buffer::new(LEN));
         let short = node.recv(&space.slice(0, 10)).tag(odd).post();
-        let packets = run(&mut connection);
+        let packets = burst(&mut connection);
         connection.send_together(&packets);
         assert_eq!(short.fails(FI_ETRUNC).olen, LEN - 10);
         space.slice(0, 10).assert_pattern(odd);
@@ -113,7 +113,7 @@ fn a_short_receive_in_a_run_harms_no_other() {
     }
 }
 
-fn each_message_of_a_run_has_its_own_data() {
+fn each_message_of_a_burst_has_its_own_data() {
     let (node, mut connection) = connected();
     let data = |tag: u64| (!tag.is_multiple_of(3)).then_some(DATA + tag);
     let packet = |tag| {
@@ -136,7 +136,7 @@ fn each_message_of_a_run_has_its_own_data() {
     }
 }
 
-fn a_write_in_a_run_is_no_send() {
+fn a_write_in_a_burst_is_no_send() {
     let (node, mut connection) = connected();
     let target = Buffer::new(LEN);
     let _region = node.expose(&target, KEY);
