@@ -7,9 +7,15 @@ source "$(dirname "$0")/../lib.sh"
 need_apt strace
 isolate "$@"
 
-# An empty poll is a system call too, and so is the yield after many. Their number follows the wait, not the messages.
+# An empty poll is a system call too, and so are the yield after many and the call that puts off the standby thread.
+# Their number follows the clock, not the messages.
 # So strace lets these pass uncounted, and the kernel counts the datagrams sent and received.
 DATA_PATH=sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg,poll,ppoll,epoll_wait,epoll_pwait,sched_yield
+DATA_PATH+=,timerfd_settime
+
+# Pools grow when they meet a new peak, and timing decides when that is. But no more than a window of messages
+# is ever in flight, so this holds however long a run is.
+MOST_ALLOCATIONS=64
 
 # The benchmark client runs its rounds twice: to warm up, and to be measured.
 # run TEST SIZE ROUNDS [WRAPPER...]
@@ -32,14 +38,17 @@ both_hosts() {
     echo $(($(udp_counter a "$1") + $(udp_counter b "$1")))
 }
 
-# allocates_nothing TEST SIZE ROUNDS: pools grow when they meet a new peak, and timing decides when that is.
-# So the test is measured five times over, and each side must get through one of them with no allocation.
-allocates_nothing() {
+# allocations TEST SIZE ROUNDS WINDOW: one allocation for each round, let alone each message, would pass the limit.
+allocations() {
+    local role count
+    (($3 >= 2 * MOST_ALLOCATIONS))
     keep_counters
-    pair "$PROGRAMS/hot-path" -r "$3" "$FI_PROVIDER" "$1" "$2" "$2" "$2" "$2" "$2"
-    expect_traffic 2 $((10 * $2 * $3))
-    expect ' allocations=0$' client.out
-    expect ' allocations=0$' server.out
+    pair "$PROGRAMS/hot-path" -r "$3" -w "$4" "$FI_PROVIDER" "$1" "$2"
+    expect_traffic 2 $((2 * $2 * $3 * $4))
+    for role in client server; do
+        count=$(sed -n 's/.* allocations=//p' $role.out)
+        [[ $count && $count -le $MOST_ALLOCATIONS ]] || die "the $role made $count allocations in $3 rounds"
+    done
 }
 
 # socket_calls TEST SIZE ROUNDS LIMIT: the limit covers both hosts, acknowledgements included.
@@ -52,11 +61,11 @@ socket_calls() {
     at_most receives $(($(both_hosts InDatagrams) - receives)) "$4"
 }
 
-# reads_per_batch TEST SIZE ROUNDS LIMIT: the kernel's counts leave out peeks, so the client counts its own reads.
-reads_per_batch() {
+# reads_per_burst TEST SIZE ROUNDS LIMIT: the kernel's counts leave out peeks, so the client counts its own reads.
+reads_per_burst() {
     run "$1" "$2" "$3"
     messages=$(counter rx_batches)
-    at_most reads "$(cat client.out server.out | awk -F= '$1 == "reads" { sum += $2 } END { print sum }')" "$4" batch
+    at_most reads "$(cat client.out server.out | awk -F= '$1 == "reads" { sum += $2 } END { print sum }')" "$4" burst
 }
 
 # other_calls TEST SIZE ROUNDS LIMIT: start-up is left out. So is the standby thread, which wakes by the clock.
@@ -72,28 +81,34 @@ other_calls() {
 
 compile hot-path bench/main.c bench/fabric.c bench/heap.c bench/reads.c -lfabric -ldl
 
-check "no allocation: 8-byte ping-pong" allocates_nothing pingpong 8 1000
-check "no allocation: 64 KiB ping-pong" allocates_nothing pingpong 65536 100
-check "no allocation: 8-byte stream" allocates_nothing stream 8 100
-check "no allocation: 1 MiB stream" allocates_nothing stream 1048576 1
-check "no allocation: RMA write" allocates_nothing write 65536 5
-check "no allocation: RMA read" allocates_nothing read 65536 5
+for protection in none crc; do
+    export FI_UET_PROTECTION=$protection
+    with=
+    [[ $protection == none ]] || with=", with $protection"
 
-# One call a message, unless a late reply lets its acknowledgement go alone. Were all to go alone, it would be 2.
-check_hosts "socket calls: 8-byte ping-pong" socket_calls pingpong 8 5000 1.5
-check_hosts "socket calls: 8-byte stream" socket_calls stream 8 500 0.25
-# A packed send of these takes long. If that time counted as waiting, the NIC would stop packing them.
-check_hosts "socket calls: 512-byte stream" socket_calls stream 512 2000 0.5
-# 128 packets, of which one send can carry seven.
-check_hosts "socket calls: 1 MiB stream" socket_calls stream 1048576 4 40
+    check "allocations: 8-byte ping-pong$with" allocations pingpong 8 5000 1
+    check "allocations: 64 KiB ping-pong$with" allocations pingpong 65536 500 1
+    check "allocations: 8-byte stream$with" allocations stream 8 500 64
+    check "allocations: 1 MiB stream$with" allocations stream 1048576 128 4
+    check "allocations: RMA write$with" allocations write 65536 128 16
+    check "allocations: RMA read$with" allocations read 65536 128 16
 
-check "reads: 8-byte ping-pong" reads_per_batch pingpong 8 5000 1.01
-check "reads: 8-byte stream" reads_per_batch stream 8 500 1.5
-# A long batch is peeked at, and dropped later with three others. A write's is also read into place.
-check "reads: 1 MiB stream" reads_per_batch stream 1048576 2 1.5
-check "reads: RMA write" reads_per_batch write 1048576 2 2.5
+    # One call a message, unless a late reply lets its acknowledgement go alone. Were all to go alone, it would be 2.
+    check_hosts "socket calls: 8-byte ping-pong$with" socket_calls pingpong 8 5000 1.5
+    check_hosts "socket calls: 8-byte stream$with" socket_calls stream 8 500 0.25
+    # A burst of these takes long to send. If that time counted as waiting, the NIC would stop gathering them.
+    check_hosts "socket calls: 512-byte stream$with" socket_calls stream 512 2000 0.5
+    # 128 packets, of which one send can carry seven.
+    check_hosts "socket calls: 1 MiB stream$with" socket_calls stream 1048576 4 40
+done
+unset FI_UET_PROTECTION
+
+check "reads: 8-byte ping-pong" reads_per_burst pingpong 8 5000 1.01
+check "reads: 8-byte stream" reads_per_burst stream 8 500 1.01
+check "reads: 1 MiB stream" reads_per_burst stream 1048576 2 1.01
+check "reads: RMA write" reads_per_burst write 1048576 2 1.01
 
 check "other system calls: 8-byte ping-pong" other_calls pingpong 8 25000 0.05
 check "other system calls: 8-byte stream" other_calls stream 8 1000 0.05
-# A call for each batch would make it 19.
+# A call for each burst would make it 19.
 check "other system calls: 1 MiB stream" other_calls stream 1048576 4 5

@@ -103,7 +103,7 @@ keeps_other_files() {
     expect '^precious$' notes
 }
 
-# The kernel shows tcpdump whole batches, in which decode must find the packets that the NIC sent.
+# The kernel shows tcpdump whole bursts, in which decode must find the packets that the NIC sent.
 tcpdump_agrees() {
     tcpdump -Z root -B 16384 --immediate-mode -U -i "$1" -w - udp >kernel.pcap 2>tcpdump.log &
     await 10 grep -q listening tcpdump.log
