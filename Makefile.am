@@ -20,7 +20,7 @@ all-local:
 		cd '$(srcdir)' && $(with_cargo) '$(CARGO)' build --release --locked; \
 	fi
 
-# SUITES='unit mpi' picks suites.
+# The core suites, unless SUITES names others, as in SUITES='unit mpi' or SUITES=--all.
 check-local:
 	$(with_cargo) '$(srcdir)/test/run.sh' $(SUITES)
 

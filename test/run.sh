@@ -1,21 +1,47 @@
 #!/usr/bin/env bash
-# Builds the provider and runs every suite in test/suites, or those named. Installs what is missing.
+# Builds the provider and runs the core suites, or others of test/suites. Installs what is missing.
 # shellcheck source=lib.sh
 source "$(dirname "$0")/lib.sh"
 
 SUITE_SECONDS=900
+# In both lists the longest come first, so that none of them is left to run alone at the end.
+CORE=(api sim unit uetctl regmap nccl cuda)
+LONGEST_OTHERS=(api-shared install vfio network libfabric compat)
 # Their processes spin on both cores, so anything beside them would slow all down.
 SOLITARY=" mpi mpi4py hot-path "
 
-all_suites() {
-    # The unit tests go first: they are the quickest, and their failures the easiest to read.
-    echo unit
-    basename -s .sh "$ROOT"/test/suites/*.sh | grep -vx unit || true
+# Every suite that is not a core one.
+slow_suites() {
+    printf '%s\n' "${LONGEST_OTHERS[@]}"
+    basename -s .sh "$ROOT"/test/suites/*.sh | grep -vxFf <(printf '%s\n' "${CORE[@]}" "${LONGEST_OTHERS[@]}")
 }
 
 usage() {
-    echo "usage: test/run.sh [SUITE...]"
-    echo "suites: $(all_suites | xargs)"
+    echo "usage: test/run.sh [--slow | --all | SUITE...]"
+    echo "core suites, the default: ${CORE[*]}"
+    echo "slow suites: $(slow_suites | xargs)"
+}
+
+# among WANTED...: succeeds if any of these suites is to run.
+among() {
+    local suite
+    for suite; do
+        [[ " ${suites[*]} " != *" $suite "* ]] || return 0
+    done
+    return 1
+}
+
+# A suite's output is shown only when it ends, so all that cargo has to compile is compiled here.
+build() {
+    build_uet
+    if among unit sim vfio; then
+        say "building the unit tests and the simulator"
+        build_test_tools
+    fi
+    if among api api-shared; then
+        say "building the API tests"
+        (cd "$ROOT" && cargo test --locked --no-run -p uet-api-tests)
+    fi
 }
 
 total() {
@@ -55,21 +81,27 @@ run_suites() {
     done
 }
 
-for suite; do
-    case $suite in
+suites=()
+(($# > 0)) || suites=("${CORE[@]}")
+for argument; do
+    case $argument in
     -h | --help)
         usage
         exit
         ;;
-    *) [[ -f $ROOT/test/suites/$suite.sh ]] || die "no suite is called '$suite'"$'\n'"$(usage)" ;;
+    --slow) mapfile -t -O ${#suites[@]} suites < <(slow_suites) ;;
+    --all) mapfile -t -O ${#suites[@]} suites < <(printf '%s\n' "${CORE[@]}" && slow_suites) ;;
+    *)
+        [[ -f $ROOT/test/suites/$argument.sh ]] || die "no suite is called '$argument'"$'\n'"$(usage)"
+        suites+=("$argument")
+        ;;
     esac
 done
-suites=("$@")
-(($# > 0)) || mapfile -t suites < <(all_suites)
 
-build_uet
+build
 need_libfabric2 || say "micromamba is missing, so the runs that need conda-forge's packages will be skipped"
 
+built=$SECONDS
 mkdir -p "$LOGS"
 export UET_TEST_RESULTS=$LOGS/results
 : >"$UET_TEST_RESULTS"
@@ -79,7 +111,8 @@ else
     run_suites "${suites[@]}"
 fi
 
-say "finished in $SECONDS s; the logs are in $LOGS"
+say "building took $built s, and the suites $((SECONDS - built)) s; the logs are in $LOGS"
 sed -n 's/^failed [1-9][0-9]* /FAILED  /p' "$UET_TEST_RESULTS"
 echo "$(total passed) passed, $(total failed) failed, $(total skipped) skipped"
+(($# > 0)) || say "these were the core suites; test/run.sh --slow runs the others"
 (($(total failed) == 0))

@@ -9,7 +9,7 @@ declare -A NICD_PIDS
 
 build_uet() {
     need_build_tools
-    say "building the provider"
+    say "building the provider; its last crates are optimised together, which takes a minute or more"
     (cd "$ROOT" && cargo build --release --locked)
 }
 

@@ -50,9 +50,10 @@ exchange() {
 
 # expect_counts ROLE 'COUNTER OPERATOR NUMBER'...
 expect_counts() {
-    local condition
+    local condition comparison
     for condition in "${@:2}"; do
-        (($(FI_UET_STATS=$1.counters counter "${condition%% *}") ${condition#* })) || die "not true of the $1: $condition"
+        comparison="$(FI_UET_STATS=$1.counters counter "${condition%% *}") ${condition#* }"
+        ((comparison)) || die "not true of the $1: $condition"
     done
 }
 
@@ -114,27 +115,22 @@ old_orchestrator() {
     diff old new
 }
 
-# same_decoding: the new uetctl reads from the capture all that the old one does. It may add fields.
-same_decoding() {
-    "${BUILD[old]}/uetctl" decode --json capture.pcap >by-old
-    "${BUILD[new]}/uetctl" decode --json capture.pcap >by-new
-    jq --null-input --exit-status --slurpfile old by-old --slurpfile new by-new \
-        '($old | length) == ($new | length) and all([$old, $new] | transpose[]; .[0] * .[1] == .[1])'
-}
-
 # captures PROTECTION
 captures() {
     local before
     export FI_UET_PROTECTION=$1
     CAPTURED=old exchange ordered old new
-    same_decoding
-    before=$(wc -l <by-new)
-    ((before >= $(FI_UET_STATS=client.counters counter tx_packets)))
-    mv by-new first
+    "${BUILD[old]}/uetctl" decode --json capture.pcap >by-old
+    "${BUILD[new]}/uetctl" decode --json capture.pcap >by-new
+    before=$(wc -l <by-old)
+    ((before == $(wc -l <by-new) && before >= $(FI_UET_STATS=client.counters counter tx_packets)))
+    # The new uetctl may show more fields.
+    paste -d '\n' by-old by-new | jq --null-input --exit-status 'all(inputs; . as $old | input | $old * . == .)'
+
     CAPTURED=new exchange unordered old new
-    same_decoding
-    head -n "$before" by-new | cmp - first
-    (($(wc -l <by-new) - before >= $(FI_UET_STATS=server.counters counter tx_packets)))
+    "${BUILD[new]}/uetctl" decode --json capture.pcap >appended
+    head -n "$before" appended | cmp - by-new
+    (($(wc -l <appended) - before >= $(FI_UET_STATS=server.counters counter tx_packets)))
     rm capture.pcap
 }
 
