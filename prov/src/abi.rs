@@ -29,7 +29,7 @@ impl Return for c_int {
 }
 
 /// Runs the body of a call that returns a count. A panic becomes `-FI_EOTHER`. Any cancellation
-/// point in it must be [`sheltered`].
+/// point in it must be [`with_host_state_saved`].
 #[inline(always)]
 pub fn guard_count<R: Return>(body: impl FnOnce() -> Result<usize>) -> R {
     R::of(match guard_or(Err(Errno(FI_EOTHER)), body) {
@@ -47,12 +47,12 @@ pub fn guard<R: Return>(body: impl FnOnce() -> Result<()>) -> R {
 /// [`guard_count`] for a call that is not on the data path.
 #[inline(always)]
 pub fn guard_slow<R: Return>(body: impl FnOnce() -> Result<usize>) -> R {
-    sheltered(|| guard_count(body))
+    with_host_state_saved(|| guard_count(body))
 }
 
 /// Runs work that may reach a cancellation point or compute with floats, as any work off the data
 /// path may.
-pub fn sheltered<T>(work: impl FnOnce() -> T) -> T {
+pub fn with_host_state_saved<T>(work: impl FnOnce() -> T) -> T {
     uet_bus::cancel::deferred(|| uet_bus::float::with_defaults(work))
 }
 

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::path::Path;
 use std::sync::Arc;
 
-use uet_bus::link::HostLink;
+use uet_bus::interface::HostInterface;
 use uet_bus::{DeviceName, embedded, shared, vfio};
 use uet_driver::{Bus, Device};
 use uet_regmap::address::STANDARD_PORT;
@@ -59,7 +59,7 @@ impl DeviceChoice {
 }
 
 /// The links that domains can be opened on, best first. It leaves nothing open.
-pub fn links(settings: &Settings) -> Result<Vec<HostLink>> {
+pub fn links(settings: &Settings) -> Result<Vec<HostInterface>> {
     if let DeviceName::Pci(address) = settings.device.0 {
         return Ok(vec![vfio::link(address).map_err(cannot_use)?]);
     } else if let DeviceName::Shared(socket) = &settings.device.0 {
@@ -68,20 +68,21 @@ pub fn links(settings: &Settings) -> Result<Vec<HostLink>> {
         daemon.close();
         return Ok(vec![link]);
     }
-    let all = uet_bus::link::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))?;
+    let all =
+        uet_bus::interface::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))?;
     match &settings.iface {
-        Some(choice) => uet_bus::link::choose(&all, choice)
+        Some(choice) => uet_bus::interface::choose(&all, choice)
             .map_err(|accepted| settings::invalid("IFACE", choice, &accepted.to_string())),
         None => Ok(all),
     }
 }
 
 /// The largest datagram that a device opened on `link` will send.
-pub fn largest_datagram(link: &HostLink) -> usize {
+pub fn largest_datagram(link: &HostInterface) -> usize {
     embedded::largest_payload(&link.into()) as usize
 }
 
-pub fn open(settings: &Settings, link: &HostLink) -> Result<Arc<Device>> {
+pub fn open(settings: &Settings, link: &HostInterface) -> Result<Arc<Device>> {
     let bus = match &settings.device.0 {
         DeviceName::Pci(address) => return vfio::device(*address).map_err(cannot_use),
         DeviceName::Shared(socket) => Ok(attach(socket, settings.job)?),

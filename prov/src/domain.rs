@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::{Arc, OnceLock};
 
 use libfabric_sys::*;
-use uet_bus::link::HostLink;
+use uet_bus::interface::HostInterface;
 use uet_driver::{Context, JobHold};
 use uet_regmap::registers::Capabilities;
 
@@ -34,7 +34,7 @@ pub struct Domain {
     pub regions: RegionRules,
     /// The NIC can pass memory by token.
     pub has_tokens: bool,
-    pub link: HostLink,
+    pub link: HostInterface,
     pub format: Format,
     pub caps: u64,
     pub settings: Settings,

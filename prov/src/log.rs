@@ -21,7 +21,7 @@ macro_rules! log {
 
 #[cold]
 pub fn write(level: fi_log_level, module: &str, line: u32, message: fmt::Arguments) {
-    crate::abi::sheltered(|| emit(level, module, line, message));
+    crate::abi::with_host_state_saved(|| emit(level, module, line, message));
 }
 
 fn emit(level: fi_log_level, module: &str, line: u32, message: fmt::Arguments) {

@@ -42,7 +42,7 @@ pub fn provider_version() -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn fi_prov_ini() -> *mut fi_provider {
-    crate::abi::sheltered(|| panic::catch_unwind(register)).unwrap_or(ptr::null_mut())
+    crate::abi::with_host_state_saved(|| panic::catch_unwind(register)).unwrap_or(ptr::null_mut())
 }
 
 fn register() -> *mut fi_provider {
@@ -76,7 +76,7 @@ extern "C" fn cleanup() {
     CORE_LOADED.store(false, Ordering::Release);
     // A panic has been logged, and there is no caller to tell.
     let _ = panic::catch_unwind(|| {
-        crate::abi::sheltered(|| {
+        crate::abi::with_host_state_saved(|| {
             uet_bus::flush_at_exit();
             statistics::report_open_domains();
         });

@@ -3,11 +3,12 @@
 use std::env;
 use std::ffi::CStr;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
 use libfabric_sys::*;
-use uet_bus::embedded::{BadOption, Dscp, Faults, Protection, WireOptions};
+use uet_bus::embedded::{
+    ACCEPTED_FAULTS, BadOption, Dscp, ProtectionMode, WireOptions, parse_faults,
+};
 use uet_regmap::ids::JobId;
 
 use crate::device::DeviceChoice;
@@ -100,9 +101,9 @@ impl Settings {
             timeout: read("TIMEOUT", "seconds, from 0.01 to 1000000", parse_timeout)?
                 .unwrap_or(DEFAULT_TIMEOUT),
             wire: WireOptions {
-                protection: wire_option("PROTECTION", Protection::ACCEPTED)?,
-                faults: wire_option("FAULTS", Faults::ACCEPTED)?,
-                dscp: wire_option("DSCP", Dscp::ACCEPTED)?,
+                protection: wire_option("PROTECTION", ProtectionMode::ACCEPTED, str::parse)?,
+                faults: wire_option("FAULTS", ACCEPTED_FAULTS, parse_faults)?,
+                dscp: wire_option("DSCP", Dscp::ACCEPTED, str::parse)?,
             },
             stats: read("STATS", Destination::ACCEPTED, Destination::parse)?,
             capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,
@@ -133,12 +134,15 @@ pub fn invalid(name: &str, value: &str, accepted: &str) -> crate::error::Errno {
     )
 }
 
-fn wire_option<T: FromStr<Err = BadOption> + Default>(name: &str, accepted: &str) -> Result<T> {
+fn wire_option<T: Default>(
+    name: &str,
+    accepted: &str,
+    parse: fn(&str) -> std::result::Result<T, BadOption>,
+) -> Result<T> {
     let Some(text) = read(name, accepted, |text| Some(text.to_owned()))? else {
         return Ok(T::default());
     };
-    text.parse()
-        .map_err(|cause| invalid(name, &text, &format!("{accepted} ({cause})")))
+    parse(&text).map_err(|cause| invalid(name, &text, &format!("{accepted} ({cause})")))
 }
 
 /// Whether a setting has its `other` value.

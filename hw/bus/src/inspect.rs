@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use uet_driver::bus::Mapping;
 use uet_regmap::PAGE_SIZE;
-use uet_softnic::fork::PrivateFd;
-use uet_softnic::shared_memory::Pages;
+use uet_sys::fork::PrivateFd;
+use uet_sys::shared_memory::Pages;
 
 use crate::embedded::REGISTER_FILE;
 use crate::vfio;
@@ -57,7 +57,7 @@ fn map(file: &File) -> io::Result<Mapping> {
     if file.metadata()?.len() < PAGE_SIZE as u64 {
         return Err(io::Error::other("the register page is not ready"));
     }
-    let pages = Pages::of_file(file.as_fd(), PAGE_SIZE)?;
+    let pages = Pages::of_sealed_file(file.as_fd(), PAGE_SIZE)?;
     // SAFETY: the mapping keeps its pages.
     Ok(unsafe { Mapping::new(pages.base(), PAGE_SIZE, pages) })
 }

@@ -3,15 +3,15 @@
 pub mod embedded;
 pub mod float;
 pub mod inspect;
-pub mod link;
+pub mod interface;
 mod name;
 pub mod shared;
 mod threads;
 pub mod vfio;
 
 pub use name::DeviceName;
-pub use uet_softnic::cancel;
-pub use uet_softnic::fork::generation as fork_generation;
+pub use uet_sys::cancel;
+pub use uet_sys::fork::generation as fork_generation;
 
 /// Leaves the devices that are still open safe for the process to end.
 pub fn flush_at_exit() {

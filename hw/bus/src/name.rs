@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::link::PciAddress;
+use crate::interface::PciAddress;
 use crate::shared::DEFAULT_SOCKET;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,6 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 use std::{io, mem, ptr};
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -27,17 +26,19 @@ pub fn spawn_without_signals(
     spawned
 }
 
-/// How late the calling thread's sleeps may end, so that the kernel can share a timer interrupt.
-#[derive(Default)]
-pub struct TimerSlack(Duration);
-
-impl TimerSlack {
-    /// Zero restores the thread's default.
-    pub fn set(&mut self, slack: Duration) {
-        if mem::replace(&mut self.0, slack) != slack {
-            let (nanoseconds, unused) = (slack.as_nanos() as libc::c_ulong, 0 as libc::c_ulong);
-            // SAFETY: the call takes no pointer. Valgrind checks the unused arguments too.
-            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, nanoseconds, unused, unused, unused) };
+/// Asks for short time slices. Since Linux 6.12, such a thread preempts one that computes on its
+/// core as soon as it wakes, and not at a later tick. It gets no greater share of the core.
+pub fn request_short_slices() {
+    const SHORTEST_SLICE_NANOS: u64 = 100_000;
+    // SAFETY: zero is a valid value, and the calls stay within the size that they are told.
+    unsafe {
+        let (mut policy, size): (libc::sched_attr, _) =
+            (mem::zeroed(), size_of::<libc::sched_attr>());
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut policy, size, 0) == 0
+            && policy.sched_policy == libc::SCHED_OTHER as u32
+        {
+            policy.sched_runtime = SHORTEST_SLICE_NANOS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const policy, 0);
         }
     }
 }

@@ -68,8 +68,8 @@ pub trait AcceleratorMemory: Send + Sync {
 pub enum Notice {
     /// It wrote a control register, or waits for an answer in one.
     Control,
-    /// It rang a transmit doorbell.
-    Transmit,
+    /// It rang a transmit doorbell, for operations with this many bytes in all.
+    Transmit { bytes: u64 },
     /// It rang a receive doorbell.
     Receive,
     /// It looks for completions or counter changes and has found none, or a ring is full.

@@ -36,7 +36,7 @@ pub struct Limits {
 
 /// The state of the link.
 #[derive(Clone, Copy, Debug)]
-pub struct Link {
+pub struct LinkStatus {
     pub up: bool,
     pub ip: IpAddr,
     pub mtu: u32,
@@ -112,12 +112,12 @@ impl Device {
         JobId(self.registers.read(registers::DEFAULT_JOB))
     }
 
-    pub fn link(&self) -> Link {
+    pub fn link(&self) -> LinkStatus {
         use registers::{LINK_IP_0, LINK_IP_1, LINK_IP_2, LINK_IP_3};
         let read = |register| self.registers.read(register);
         let ip: [u8; 16] =
             zerocopy::transmute!([LINK_IP_0, LINK_IP_1, LINK_IP_2, LINK_IP_3].map(read));
-        Link {
+        LinkStatus {
             up: DeviceStatus(read(registers::STATUS)).contains(DeviceStatus::LINK_UP),
             ip: Ipv6Addr::from(ip).to_canonical(),
             mtu: read(registers::LINK_MTU),

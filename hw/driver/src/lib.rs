@@ -37,7 +37,7 @@ pub use bus::Bus;
 pub use completion_queue::CompletionQueue;
 pub use context::{Context, JobHold};
 pub use counter::Counter;
-pub use device::{Device, Limits, Link};
+pub use device::{Device, Limits, LinkStatus};
 pub use endpoint::{Bindings, Endpoint, EndpointSpec};
 pub use error::{Error, Result};
 pub use mmio::{RegisterPage, Registers};

@@ -30,6 +30,8 @@ pub(crate) struct WorkRing {
     written: u32,
     /// What the doorbell holds.
     rung: u32,
+    /// The length of the transmit operations that have been written since the doorbell rang.
+    pub unrung_bytes: u64,
     /// The device's count when last read. Reading it seldom leaves its cache line with the device.
     fetched: u32,
 }
@@ -49,6 +51,7 @@ impl WorkRing {
             doorbell,
             written: 0,
             rung: 0,
+            unrung_bytes: 0,
             fetched: 0,
         }
     }
@@ -117,10 +120,11 @@ impl WorkRing {
             return;
         }
         self.rung = self.written;
+        let bytes = std::mem::take(&mut self.unrung_bytes);
         let context = self.context();
         context.ring(self.doorbell, self.rung);
         context.bus().notify(match self.side {
-            Side::Transmit => Notice::Transmit,
+            Side::Transmit => Notice::Transmit { bytes },
             Side::Receive => Notice::Receive,
         });
     }

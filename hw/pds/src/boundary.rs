@@ -3,34 +3,12 @@
 use std::net::SocketAddr;
 use std::ops::Range;
 
+use uet_link::{Entropy, Path, PortId};
 use uet_wire::Psn;
 use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
 use crate::Stride;
-
-/// A home port of this NIC.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct PortId(pub u16);
-
-/// A pair of fabric endpoints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Path {
-    pub local: PortId,
-    /// The peer's IP address and home port.
-    pub remote: SocketAddr,
-}
-
-/// Selects the UDP source port, and with it the route through the fabric.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entropy(pub u16);
-
-impl Entropy {
-    /// The home port.
-    pub const HOME: Self = Self(0);
-    /// That of the packet before, if it took the same path; else the home port.
-    pub const ANY: Self = Self(u16::MAX);
-}
 
 /// Where a packet came from, and what the network said about it.
 #[derive(Clone, Copy, Debug)]

@@ -167,7 +167,7 @@ impl Pds {
                 && pdc.path == path
                 && pdc.receiver.ack.urgency == Urgency::Requested
             {
-                self.counters.tx_acks += pdc.send_acks(now, Entropy::ANY, &self.hold, sink);
+                self.counters.tx_acks += pdc.send_acks(now, Entropy(u16::MAX), &self.hold, sink);
             }
         }
     }
@@ -199,7 +199,7 @@ impl Pds {
                 // An ACK that follows a burst to its peer shares that burst's route, and so its send.
                 last_burst.take_if(|path| *path != pdc.path);
                 let entropy = if last_burst.is_some() {
-                    Entropy::ANY
+                    Entropy(u16::MAX)
                 } else {
                     pdc.reply_route.entropy
                 };

@@ -22,19 +22,18 @@ mod rtt;
 mod sender;
 mod stride;
 mod table;
-mod time;
 mod timers;
 
 pub use boundary::{
-    Arrival, Cause, Chunk, Delivery, Entropy, Fate, GuaranteedResponse, Handle, Message, Mode,
-    PacketSink, PacketSource, Path, PdcHandle, PortId, Trim, Upper, Verdict,
+    Arrival, Cause, Chunk, Delivery, Fate, GuaranteedResponse, Handle, Message, Mode, PacketSink,
+    PacketSource, PdcHandle, Trim, Upper, Verdict,
 };
 pub use egress::AckPolicy;
 pub use engine::{Config, Counters, Pds};
 pub use fabric::Fabric;
 pub use head_start::{Outline, Runway};
 pub use stride::{Stride, StrideTaker};
-pub use time::Instant;
+pub use uet_link::{Entropy, Instant, Path, PortId};
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.
 pub const WINDOW: u32 = 1024;

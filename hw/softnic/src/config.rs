@@ -1,37 +1,21 @@
 //! What a NIC and its functions are told when they start.
 
-use std::net::IpAddr;
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use uet_link::udp::UdpLink;
+use uet_link::{Capture, FaultInjector, Interface, Link, RxBurst, Wrapper};
 use uet_regmap::ids::JobId;
 use uet_ses::{Limits, MAX_PAYLOAD, MIN_PAYLOAD};
 
-use crate::WireOptions;
+use crate::{ProtectionMode, WireOptions};
 
 /// Room for the IPv6, UDP and UET headers and a trailer.
 const PACKET_OVERHEAD: u32 = 128;
 
-/// The host interface that the NIC sends on.
-#[derive(Clone, Copy, Debug)]
-pub struct Link {
-    pub ip: IpAddr,
-    /// The interface's index, which link-local IPv6 addresses need.
-    pub scope_id: u32,
-    pub mtu: u32,
-    /// 0 if unknown.
-    pub speed_mbps: u32,
-}
-
-impl Link {
-    /// The largest packet payload on the link itself.
-    pub fn largest_payload(&self) -> u16 {
-        payload_for(self.mtu)
-    }
-}
-
 /// The largest UET payload size that fits an IP MTU, or the smallest if none does.
-pub(crate) fn payload_for(mtu: u32) -> u16 {
+pub fn payload_for(mtu: u32) -> u16 {
     let room = mtu
         .saturating_sub(PACKET_OVERHEAD)
         .clamp(MIN_PAYLOAD.into(), MAX_PAYLOAD.into());
@@ -40,7 +24,7 @@ pub(crate) fn payload_for(mtu: u32) -> u16 {
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub link: Link,
+    pub interface: Interface,
     /// The NIC's own UDP port, which is opened at once. With 0, any free one is opened when an
     /// endpoint first needs it.
     pub port: u16,
@@ -52,14 +36,34 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(link: Link) -> Self {
+    pub fn new(interface: Interface) -> Self {
         Self {
-            link,
+            interface,
             port: 0,
             timeout: Duration::from_secs(30),
             capture: None,
             wire: WireOptions::default(),
         }
+    }
+
+    pub fn open_udp_link(&self) -> io::Result<Box<dyn Link>> {
+        Ok(Box::new(UdpLink::new(self.interface, self.wire.dscp.data)?))
+    }
+
+    /// `link`, behind the capture and the faults that are asked for.
+    pub(crate) fn wrap(&self, mut link: Box<dyn Link>) -> io::Result<Box<dyn Link>> {
+        if let Some(path) = &self.capture {
+            link = Capture::open(path)?.wrap(link);
+        }
+        let wire = self.wire;
+        // A trimmed packet has lost its trailer.
+        let is_checked = move |burst: &RxBurst| {
+            wire.protection != ProtectionMode::None && wire.dscp.trim(burst.dscp()).is_none()
+        };
+        if wire.faults.any() {
+            link = FaultInjector::new(wire.faults, is_checked).wrap(link);
+        }
+        Ok(link)
     }
 }
 

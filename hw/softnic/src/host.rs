@@ -3,16 +3,16 @@
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::{JobId, Vector};
 use uet_ses::Fault;
-
-use crate::shared_memory::Window;
+use uet_sys::UserMemory;
+use uet_sys::shared_memory::Window;
 
 /// What a bus does for one function. Addresses come from descriptors, and so may be anything.
 pub trait Host: Send {
     /// Maps a ring or table that starts on a page, if the driver allocated one there.
     fn map(&self, address: u64, len: usize) -> Option<Window>;
 
-    /// The segment's address in this process, if the kernel can gather packets straight from it.
-    fn local_address(&self, _at: &Segment) -> Option<usize> {
+    /// The segment, if it lies in this process, where the kernel can copy packets to and from it.
+    fn user_memory(&self, _at: &Segment) -> Option<UserMemory> {
         None
     }
 

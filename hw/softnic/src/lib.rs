@@ -1,30 +1,26 @@
-//! A UET NIC in software: it serves the register map on one side and speaks UDP on the other.
+//! A UET NIC in software: it serves the register map on one side, and a link on the other.
 //!
-//! A [`Nic`] has no thread. Its bus calls [`Nic::run`] when a doorbell may have rung or a packet
-//! may have come, and sleeps on [`Nic::watch`] in between. Each attached function reaches its
-//! process through a [`Host`].
+//! A [`Nic`] has no thread. Its bus calls [`Nic::progress`] when a doorbell may have rung or a
+//! packet may have come, and sleeps on [`Nic::prepare_to_sleep`] in between. Each attached function
+//! reaches its process through a [`Host`].
+#![forbid(unsafe_code)]
 
-pub mod cancel;
-mod clock;
+mod coalescing;
 mod config;
-mod faults;
-pub mod fork;
 mod function;
 mod host;
-mod landing;
-mod net;
 mod nic;
 mod options;
-mod patience;
-mod prefetch;
+mod ports;
 mod protection;
-pub mod shared_memory;
-mod watch;
+mod rx;
+mod shim;
+mod tx;
 
-pub use config::{Config, FunctionConfig, Link};
+pub use coalescing::DoorbellBudget;
+pub use config::{Config, FunctionConfig, payload_for};
 pub use function::FunctionId;
 pub use host::Host;
-pub use nic::{Nic, Turn};
-pub use options::{BadOption, Dscp, Faults, Protection, WireOptions};
+pub use nic::{Nic, ProgressReason};
+pub use options::{ACCEPTED_FAULTS, BadOption, Dscp, ProtectionMode, WireOptions, parse_faults};
 pub use uet_ses::{Fault, Limits, adjoin};
-pub use watch::{EventFd, Watch};

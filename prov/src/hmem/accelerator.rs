@@ -7,7 +7,7 @@ use libfabric_sys::*;
 use uet_driver::bus::AcceleratorMemory;
 
 use super::cuda;
-use crate::abi::{lock, sheltered};
+use crate::abi::{lock, with_host_state_saved};
 use crate::error::{Errno, Result};
 
 /// One accelerator, and the way to copy its memory.
@@ -116,7 +116,7 @@ fn whole_copy(returned: Option<isize>, len: usize) -> io::Result<()> {
 
 impl AcceleratorMemory for Accelerators {
     fn read(&self, instance: u32, address: u64, into: &mut [u8]) -> io::Result<()> {
-        sheltered(|| match *self.instance(instance)? {
+        with_host_state_saved(|| match *self.instance(instance)? {
             Instance::Cuda(ref stream) => stream.read(address, into),
             Instance::Callbacks { ops, iface, device } => {
                 let (len, host) = (into.len(), into.as_mut_ptr().cast());
@@ -138,7 +138,7 @@ impl AcceleratorMemory for Accelerators {
     }
 
     fn write(&self, instance: u32, address: u64, from: &[u8]) -> io::Result<()> {
-        sheltered(|| match *self.instance(instance)? {
+        with_host_state_saved(|| match *self.instance(instance)? {
             Instance::Cuda(ref stream) => stream.write(address, from),
             Instance::Callbacks { ops, iface, device } => {
                 let (len, host) = (from.len(), from.as_ptr().cast());

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Write;
 
 use libfabric_sys::*;
-use uet_bus::link::{HostLink, PciAddress};
+use uet_bus::interface::{HostInterface, PciAddress};
 
 use super::export::{string, structure};
 use crate::abi::{self, Slot, guard};
@@ -30,7 +30,7 @@ struct Nic {
     link_names: [Option<String>; 2],
 }
 
-pub fn describe(link: &HostLink) -> Result<*mut fid_nic> {
+pub fn describe(link: &HostInterface) -> Result<*mut fid_nic> {
     let mut bus = fi_bus_attr::default();
     if let Some(pci) = link.pci {
         bus.bus_type = FI_BUS_PCI;

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use libfabric_sys::*;
-use uet_bus::link::HostLink;
+use uet_bus::interface::HostInterface;
 use uet_regmap::admin::EndpointFlags;
 
 use super::{FABRIC_NAME, Request, caps, limits};
@@ -187,7 +187,7 @@ impl Offer {
     pub fn new(
         request: &Request,
         kind: fi_ep_type,
-        link: &HostLink,
+        link: &HostInterface,
         settings: &Settings,
     ) -> Option<Self> {
         let (largest, (order, ordering)) = match (kind, request.given) {

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use libfabric_sys::*;
-use uet_bus::link::{self, HostLink};
+use uet_bus::interface::{self, HostInterface};
 
 use super::Request;
 use crate::address::{self, Address, Format};
@@ -19,7 +19,7 @@ pub struct Names {
 }
 
 pub struct Place {
-    pub link: HostLink,
+    pub link: HostInterface,
     pub source: Address,
     pub destination: Option<Address>,
 }
@@ -57,7 +57,7 @@ pub fn find(request: &Request, names: &Names, settings: &Settings) -> Result<Vec
 }
 
 /// The link of the domain that `request` describes.
-pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostLink> {
+pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostInterface> {
     let places = at_sources(
         candidates(request, settings)?,
         request.source.as_slice(),
@@ -70,7 +70,7 @@ pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostLink> {
 }
 
 /// The links that the settings, the domain and the address format allow.
-fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostLink>> {
+fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostInterface>> {
     ensure!(
         request.format == Format::Native || !settings.device.is_shared(),
         FI_ENODATA,
@@ -104,11 +104,11 @@ fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostLink>> {
 }
 
 fn at_sources(
-    links: Vec<HostLink>,
+    links: Vec<HostInterface>,
     sources: &[Address],
     settings: &Settings,
 ) -> Result<Vec<Place>> {
-    let place = |link: &HostLink| {
+    let place = |link: &HostInterface| {
         let (link, source) = match sources {
             [] => (
                 link.clone(),
@@ -135,7 +135,7 @@ fn at_sources(
     Ok(places)
 }
 
-fn holding(link: &HostLink, ip: IpAddr) -> Option<HostLink> {
+fn holding(link: &HostInterface, ip: IpAddr) -> Option<HostInterface> {
     match ip.is_unspecified() {
         true => (ip.is_ipv4() == link.ip.is_ipv4()).then(|| link.clone()),
         false => link.with_address(ip),
@@ -145,7 +145,7 @@ fn holding(link: &HostLink, ip: IpAddr) -> Option<HostLink> {
 /// The places that can reach a destination: those that the routing table picks, if any is left.
 fn toward(places: Vec<Place>, destinations: &[Address], settings: &Settings) -> Result<Vec<Place>> {
     let via = |peer: Address| match settings.device.uses_host_routes() {
-        true => link::source_toward(peer.ip()).ok(),
+        true => interface::source_toward(peer.ip()).ok(),
         false => places
             .first()
             .map(|place| place.link.ip)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use libfabric_sys::*;
-use uet_bus::link::HostLink;
+use uet_bus::interface::HostInterface;
 
 use crate::address::{self, Address, Format};
 use crate::domain::Domain;
@@ -30,7 +30,7 @@ pub struct Request {
     pub domain_key: AuthKey,
     pub domain_name: Option<String>,
     /// The link of the open domain that the request names.
-    pub open_link: Option<HostLink>,
+    pub open_link: Option<HostInterface>,
     pub fabric: fi_fabric_attr,
     pub fabric_name: Option<String>,
 }

@@ -111,8 +111,8 @@ impl PacketSink for Wire<'_> {
     fn begin(&mut self, path: &Path, entropy: Entropy) {
         let to = host_of(path.remote);
         let entropy = match (entropy, self.packets.last()) {
-            (Entropy::ANY, Some(before)) if before.to == to => before.entropy,
-            (Entropy::ANY, _) => Entropy::HOME,
+            (Entropy(u16::MAX), Some(before)) if before.to == to => before.entropy,
+            (Entropy(u16::MAX), _) => Entropy::HOME,
             _ => entropy,
         };
         self.packets.push(Packet::empty(self.host, to, entropy));

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use libc::{c_long, iovec};
 use uet_softnic::Fault;
-use uet_softnic::fork::PrivateFd;
+use uet_sys::fork::PrivateFd;
 
 /// Only the thread that holds the NIC uses it.
 #[derive(Default)]

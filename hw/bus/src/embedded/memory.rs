@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 use uet_driver::bus::AcceleratorMemory;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
-use uet_softnic::shared_memory::{Pages, Window};
-use uet_softnic::{EventFd, Fault, Host, adjoin};
+use uet_softnic::{Fault, Host, adjoin};
+use uet_sys::shared_memory::{Pages, Window};
+use uet_sys::{EventFd, UserMemory};
 
 use super::copy::KernelCopy;
 use super::lock;
@@ -53,6 +54,10 @@ pub(super) struct ThisProcess {
     copy: KernelCopy,
     /// Working space for neighbouring writes to an accelerator.
     joined: RefCell<Vec<u8>>,
+}
+
+fn local_address(at: &Segment) -> Option<usize> {
+    (at.memory == MemoryType::HOST).then_some(at.address as usize)
 }
 
 fn part(address: usize, len: usize) -> iovec {
@@ -112,12 +117,14 @@ impl Host for ThisProcess {
             .map(Window::of)
     }
 
-    fn local_address(&self, at: &Segment) -> Option<usize> {
-        (at.memory == MemoryType::HOST).then_some(at.address as usize)
+    fn user_memory(&self, at: &Segment) -> Option<UserMemory> {
+        // SAFETY: the NIC asks only about segments that the application has posted or registered,
+        // and only while they are.
+        local_address(at).map(|address| unsafe { UserMemory::new(address, at.length as usize) })
     }
 
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
-        let Some(address) = self.local_address(at) else {
+        let Some(address) = local_address(at) else {
             return self
                 .accelerator(at)?
                 .read(at.instance, at.address, into)
@@ -134,7 +141,7 @@ impl Host for ThisProcess {
             SmallVec::<[iovec; 72]>::new(),
         );
         for (at, from) in pieces {
-            let Some(address) = self.local_address(at) else {
+            let Some(address) = local_address(at) else {
                 return self.write_joined(pieces);
             };
             ours.push(part(from.as_ptr().expose_provenance(), from.len()));
@@ -155,7 +162,7 @@ impl Host for ThisProcess {
     }
 
     fn write_posted(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
-        match self.local_address(at) {
+        match local_address(at) {
             None => self.write_accelerator(at, from),
             Some(0) => Err(Fault),
             Some(address) => {

@@ -4,8 +4,16 @@
 //! provider runs the NIC, and a standby thread does only while the application is away.
 
 mod copy;
-mod driven;
+mod engine;
+mod handover;
 mod memory;
+mod standby;
+
+/// What the model of [`handover`] replaces.
+mod sync {
+    pub use std::sync::atomic::{AtomicBool, Ordering, fence};
+    pub use std::sync::{Mutex, MutexGuard};
+}
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
@@ -14,20 +22,24 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{io, mem};
 
-use driven::Driven;
+use engine::ProgressEngine;
 use memory::{Resources, ThisProcess};
 use uet_driver::Bus;
 use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
+pub use uet_link::{Faults, Interface};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::doorbell_page;
-use uet_softnic::fork::{self, PrivateFd};
-use uet_softnic::shared_memory::{Pages, Window, sealed_file};
-pub use uet_softnic::{BadOption, Dscp, Faults, Link, Protection, WireOptions};
-use uet_softnic::{EventFd, FunctionConfig, Nic};
+pub use uet_softnic::{
+    ACCEPTED_FAULTS, BadOption, Dscp, ProtectionMode, WireOptions, parse_faults,
+};
+use uet_softnic::{FunctionConfig, Nic};
+use uet_sys::EventFd;
+use uet_sys::fork::{self, PrivateFd};
+use uet_sys::shared_memory::{Pages, Window, sealed_file};
 
-use crate::link::HostLink;
-use crate::threads::{lock, spawn_without_signals};
+use crate::interface::HostInterface;
+use crate::threads::{lock, request_short_slices, spawn_without_signals};
 
 /// The name of the memory file that holds the registers, by which tools find it in `/proc`.
 pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
@@ -35,11 +47,11 @@ const MAX_CONTEXTS: u32 = 4;
 const BAR_SIZE: usize = (1 + MAX_CONTEXTS as usize) * PAGE_SIZE;
 
 /// The NICs that are open, each with the fork generation that opened it.
-static OPEN: Mutex<Vec<(u64, Weak<Driven>)>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<(u64, Weak<ProgressEngine>)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub link: Link,
+    pub interface: Interface,
     pub default_job: JobId,
     /// How long a peer may be silent.
     pub timeout: Duration,
@@ -49,26 +61,26 @@ pub struct Config {
 }
 
 impl Config {
-    pub fn new(link: Link) -> Self {
+    pub fn new(interface: Interface) -> Self {
         Self {
-            link,
+            interface,
             default_job: JobId::FALLBACK,
-            timeout: uet_softnic::Config::new(link).timeout,
+            timeout: uet_softnic::Config::new(interface).timeout,
             capture: None,
             wire: WireOptions::default(),
         }
     }
 }
 
-impl From<&HostLink> for Link {
-    fn from(link: &HostLink) -> Self {
-        let HostLink {
+impl From<&HostInterface> for Interface {
+    fn from(interface: &HostInterface) -> Self {
+        let HostInterface {
             ip,
             scope_id,
             mtu,
             speed_mbps,
             ..
-        } = *link;
+        } = *interface;
         Self {
             ip,
             scope_id,
@@ -78,13 +90,13 @@ impl From<&HostLink> for Link {
     }
 }
 
-/// The largest packet payload, and so the largest datagram, on a link.
-pub fn largest_payload(link: &Link) -> u32 {
-    link.largest_payload().into()
+/// The largest packet payload, and so the largest datagram, on an interface.
+pub fn largest_payload(interface: &Interface) -> u32 {
+    uet_softnic::payload_for(interface.mtu).into()
 }
 
 struct Embedded {
-    driven: Arc<Driven>,
+    engine: Arc<ProgressEngine>,
     resources: Arc<Resources>,
     bar: PrivateFd,
     standby: Option<JoinHandle<()>>,
@@ -97,11 +109,11 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         timeout: config.timeout,
         capture: config.capture,
         wire: config.wire,
-        ..uet_softnic::Config::new(config.link)
+        ..uet_softnic::Config::new(config.interface)
     };
     let mut nic = Nic::new(&nic_config)?;
     let bar = sealed_file(REGISTER_FILE, BAR_SIZE)?;
-    let registers = Window::of(Arc::new(Pages::of_file(bar.as_fd(), BAR_SIZE)?));
+    let registers = Window::of(Arc::new(Pages::of_sealed_file(bar.as_fd(), BAR_SIZE)?));
     let resources = Arc::new(Resources::default());
     let function = FunctionConfig {
         default_job: config.default_job,
@@ -115,20 +127,21 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         Box::new(ThisProcess::new(resources.clone())),
         function,
     );
-    let driven = Arc::new(Driven::new(nic, registers, EventFd::new()?));
-    let served = driven.clone();
+    let engine = Arc::new(ProgressEngine::new(nic, registers)?);
+    let served = engine.clone();
     let standby = Some(spawn_without_signals("uet-standby", move || {
-        served.stand_by()
+        request_short_slices();
+        served.stand_by();
     })?);
     let generation = fork::generation();
     // A child that was forked while the lock is held could never open a NIC.
     fork::excluded(|| {
         let mut open = lock(&OPEN);
-        open.retain(|(_, driven)| driven.strong_count() > 0);
-        open.push((generation, Arc::downgrade(&driven)));
+        open.retain(|(_, engine)| engine.strong_count() > 0);
+        open.push((generation, Arc::downgrade(&engine)));
     });
     Ok(Arc::new(Embedded {
-        driven,
+        engine,
         resources,
         bar,
         standby,
@@ -144,16 +157,16 @@ pub fn flush_at_exit() {
         return;
     };
     open.retain(|(generation, _)| *generation == fork::generation());
-    for driven in open.iter().filter_map(|(_, driven)| driven.upgrade()) {
-        driven.stop_standby();
-        driven.close_at_exit();
+    for engine in open.iter().filter_map(|(_, engine)| engine.upgrade()) {
+        engine.stop_standby();
+        engine.close_at_exit();
     }
 }
 
 impl Embedded {
     /// The driver gets a mapping of its own, as it would of a PCI device.
     fn map_page(&self, offset: usize) -> io::Result<Mapping> {
-        let pages = Pages::of_file(self.bar.as_fd(), BAR_SIZE)?;
+        let pages = Pages::of_sealed_file(self.bar.as_fd(), BAR_SIZE)?;
         if offset >= BAR_SIZE {
             return Err(io::ErrorKind::InvalidInput.into());
         }
@@ -192,16 +205,16 @@ impl Bus for Embedded {
 
     fn notify(&self, notice: Notice) {
         match notice {
-            Notice::Transmit => self.driven.post_transmit(),
-            Notice::Receive => self.driven.post_receive(),
-            Notice::Poll => self.driven.poll(),
-            Notice::Control => self.driven.control(),
-            Notice::Leaving => self.driven.hand_over(),
+            Notice::Transmit { bytes } => self.engine.post_transmit(bytes),
+            Notice::Receive => self.engine.post_receive(),
+            Notice::Poll => self.engine.poll(),
+            Notice::Control => self.engine.control(),
+            Notice::Leaving => self.engine.hand_over(),
         }
     }
 
     fn wait(&self, event: BorrowedFd<'_>, timeout: Option<Duration>) {
-        self.driven.wait(event, timeout);
+        self.engine.wait(event, timeout);
     }
 
     fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {
@@ -215,10 +228,10 @@ impl Drop for Embedded {
         let standby = self.standby.take();
         if self.generation != fork::generation() {
             // The thread and the NIC's state are the parent's.
-            return mem::forget((standby, self.driven.clone()));
+            return mem::forget((standby, self.engine.clone()));
         }
-        self.driven.stop_standby();
+        self.engine.stop_standby();
         let _ = standby.map(JoinHandle::join);
-        self.driven.close();
+        self.engine.close();
     }
 }

@@ -19,13 +19,13 @@ use uet_regmap::PAGE_SIZE;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{ContextId, JobId, Vector};
 use uet_regmap::registers::{DeviceStatus, STATUS, doorbell_page};
-use uet_softnic::cancel;
-use uet_softnic::fork::{self, PrivateFd};
-use uet_softnic::shared_memory::Pages;
+use uet_sys::cancel;
+use uet_sys::fork::{self, PrivateFd};
+use uet_sys::shared_memory::Pages;
 
 use super::connection::Connection;
+use super::hmem_thread::HmemThread;
 use super::protocol::{self, ASLEEP_WITH_BACKLOG, AWAKE, BAR_SIZE, FILE_SIZE, MAGIC, Request};
-use super::stagehand::Stagehand;
 use super::{maps, socket, stage};
 use crate::threads::{lock, spawn_without_signals};
 
@@ -47,7 +47,7 @@ struct Shared {
     unchecked_maps: Option<Mutex<PrivateFd>>,
     watcher: Option<JoinHandle<()>>,
     /// Only once the domain has accelerator memory.
-    stagehand: Mutex<Option<Stagehand>>,
+    hmem_thread: Mutex<Option<HmemThread>>,
 }
 
 /// Attaches to the daemon at `path`. `job` picks the default among the jobs that have been granted.
@@ -67,7 +67,7 @@ pub fn attach(connection: Connection, job: Option<JobId>) -> io::Result<Arc<dyn 
     let ((), [file, wake]) = connection.call(request, &[memory.as_fd(), maps.as_fd()])?;
     let attachment = Arc::new(Attachment {
         connection,
-        registers: Arc::new(Pages::of_file(file.as_fd(), FILE_SIZE)?),
+        registers: Arc::new(Pages::of_sealed_file(file.as_fd(), FILE_SIZE)?),
         wake: keep(wake)?,
         vectors: Mutex::default(),
         generation: fork::generation(),
@@ -80,7 +80,7 @@ pub fn attach(connection: Connection, job: Option<JobId>) -> io::Result<Arc<dyn 
         watcher: Some(spawn_without_signals("uet-watcher", move || {
             watched.watch()
         })?),
-        stagehand: Mutex::default(),
+        hmem_thread: Mutex::default(),
     }))
 }
 
@@ -216,7 +216,7 @@ impl Bus for Shared {
         let request = Request::Allocate { len: len as u64 };
         let (address, [file]) = self.attachment.connection.call(request, &[])?;
         let loan = self.loan((), Request::Free { address });
-        let pages = Pages::of_file(file.as_fd(), len)?;
+        let pages = Pages::of_sealed_file(file.as_fd(), len)?;
         // SAFETY: a mapping starts on a page, its file is sealed, and the `Mapping` keeps it.
         let mapping = unsafe { Mapping::new(pages.base(), len, (pages, loan)) };
         Ok(DmaMemory {
@@ -254,7 +254,7 @@ impl Bus for Shared {
 
     fn notify(&self, notice: Notice) {
         let level = match notice {
-            Notice::Control | Notice::Transmit | Notice::Receive => protocol::ASLEEP,
+            Notice::Control | Notice::Transmit { .. } | Notice::Receive => protocol::ASLEEP,
             Notice::Poll | Notice::Leaving => ASLEEP_WITH_BACKLOG,
         };
         self.attachment.rouse(level);
@@ -277,10 +277,10 @@ impl Bus for Shared {
     }
 
     fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {
-        let mut stagehand = lock(&self.stagehand);
-        if stagehand.is_none() {
+        let mut hmem_thread = lock(&self.hmem_thread);
+        if hmem_thread.is_none() {
             let stage = self.allocate(stage::SIZE)?;
-            *stagehand = Some(Stagehand::start(stage.mapping, memory)?);
+            *hmem_thread = Some(HmemThread::start(stage.mapping, memory)?);
             self.attachment.set_stage_address(stage.device_address);
         }
         Ok(())
@@ -289,9 +289,9 @@ impl Bus for Shared {
     fn finish_accelerator_copies(&self) {
         // A forked child has neither the thread nor the stage.
         if !self.attachment.is_inherited()
-            && let Some(stagehand) = &*lock(&self.stagehand)
+            && let Some(hmem_thread) = &*lock(&self.hmem_thread)
         {
-            stagehand.finish_copy();
+            hmem_thread.finish_copy();
         }
     }
 }
@@ -313,13 +313,13 @@ fn read_whole(fd: &PrivateFd) -> io::Result<String> {
 impl Drop for Shared {
     fn drop(&mut self) {
         let watcher = self.watcher.take();
-        let stagehand = self.stagehand.get_mut();
-        let stagehand = stagehand.unwrap_or_else(PoisonError::into_inner).take();
+        let hmem_thread = self.hmem_thread.get_mut();
+        let hmem_thread = hmem_thread.unwrap_or_else(PoisonError::into_inner).take();
         if self.attachment.is_inherited() {
             // The threads and the connection are the parent's.
-            return mem::forget((watcher, stagehand));
+            return mem::forget((watcher, hmem_thread));
         }
-        drop(stagehand);
+        drop(hmem_thread);
         socket::hang_up(self.attachment.connection.as_fd());
         let _ = watcher.map(JoinHandle::join);
     }

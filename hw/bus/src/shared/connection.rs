@@ -8,12 +8,12 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use uet_regmap::ids::JobId;
-use uet_softnic::fork::PrivateFd;
+use uet_sys::fork::PrivateFd;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::protocol::{self, EVERYONE, Grant, GrantRecord, Grantee, Greeting, MAGIC, Request};
 use super::socket::{self, Message};
-use crate::link::HostLink;
+use crate::interface::HostInterface;
 use crate::threads::lock;
 
 /// The daemon can be descheduled for long on a loaded host.
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection to `uet-nicd`. A forked child does not keep it.
 pub struct Connection {
     socket: PrivateFd,
-    link: HostLink,
+    link: HostInterface,
     timeout: Duration,
     /// Held from a request to its answer. False once an answer has been missed.
     in_step: Mutex<bool>,
@@ -53,7 +53,7 @@ impl Connection {
     }
 
     /// The link that the daemon serves.
-    pub fn link(&self) -> &HostLink {
+    pub fn link(&self) -> &HostInterface {
         &self.link
     }
 

@@ -6,16 +6,16 @@
 mod client;
 mod connection;
 pub mod daemon;
+mod hmem_thread;
 mod maps;
 mod protocol;
 mod socket;
 mod stage;
-mod stagehand;
 
 pub use client::{attach, open};
 pub use connection::Connection;
+pub(crate) use hmem_thread::close_at_exit;
 pub use protocol::{Grant, Grantee};
-pub(crate) use stagehand::close_at_exit;
 
 /// Where the daemon listens unless it is told otherwise.
 pub const DEFAULT_SOCKET: &str = "/run/uet/nicd.sock";

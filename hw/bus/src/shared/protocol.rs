@@ -7,7 +7,7 @@ use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{JobId, Vector};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::link::{HostLink, Reach};
+use crate::interface::{HostInterface, Reach};
 
 /// The last byte is the protocol's version.
 pub const MAGIC: [u8; 8] = *b"uetnicd\x01";
@@ -181,7 +181,7 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub fn new(link: &HostLink) -> Self {
+    pub fn new(link: &HostInterface) -> Self {
         let mut name = [0; libc::IFNAMSIZ];
         (name.iter_mut().zip(link.name.bytes())).for_each(|(to, from)| *to = from);
         let ip = match link.ip {
@@ -198,10 +198,10 @@ impl Greeting {
         }
     }
 
-    pub fn link(&self) -> HostLink {
+    pub fn link(&self) -> HostInterface {
         let ip = Ipv6Addr::from(self.ip).to_canonical();
         let name = String::from_utf8_lossy(&self.name);
-        HostLink {
+        HostInterface {
             name: name.trim_end_matches('\0').to_owned(),
             ip,
             scope_id: self.scope_id,

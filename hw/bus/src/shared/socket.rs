@@ -129,7 +129,7 @@ pub fn poll(fd: BorrowedFd<'_>, events: i16, timeout: Option<Duration>) -> bool 
         events,
         revents: 0,
     };
-    uet_softnic::cancel::poll(&mut [entry], timeout)
+    uet_sys::cancel::poll(&mut [entry], timeout)
 }
 
 fn header(part: &mut libc::iovec, control: &mut Control, control_len: usize) -> libc::msghdr {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use uet_regmap::PAGE_SIZE;
-use uet_softnic::shared_memory::Window;
+use uet_sys::shared_memory::Window;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The most bytes of one copy.
@@ -43,9 +43,6 @@ pub struct Order {
 }
 
 pub struct Stage(Window);
-
-// SAFETY: threads share the state word, which is atomic, and it gives the rest to one at a time.
-unsafe impl Sync for Stage {}
 
 impl Stage {
     /// None if the memory is too small.
@@ -94,10 +91,7 @@ impl Stage {
     }
 
     fn futex(&self, operation: i32, value: u32, timeout: Option<Duration>) {
-        let timeout = timeout.map(|timeout| libc::timespec {
-            tv_sec: timeout.as_secs() as _,
-            tv_nsec: timeout.subsec_nanos().into(),
-        });
+        let timeout = timeout.map(uet_sys::cancel::timespec);
         let (word, timeout) = (self.word().as_ptr(), timeout.as_ref());
         let timeout = timeout.map_or(std::ptr::null(), std::ptr::from_ref);
         // SAFETY: the kernel only reads the word and the timeout, which outlive the call.

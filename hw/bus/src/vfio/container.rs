@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use uet_softnic::fork::PrivateFd;
+use uet_sys::fork::PrivateFd;
 use vfio_bindings::bindings::vfio::{
     VFIO_DMA_MAP_FLAG_READ, VFIO_DMA_MAP_FLAG_WRITE, VFIO_GROUP_FLAGS_VIABLE, VFIO_IOMMU_INFO_CAPS,
     VFIO_IOMMU_TYPE1_INFO_CAP_IOVA_RANGE, VFIO_TYPE1v2_IOMMU, vfio_group_status,
@@ -17,7 +17,7 @@ use vfio_bindings::bindings::vfio::{
 
 use super::explain;
 use super::ioctl::{self, argument};
-use crate::link::PciAddress;
+use crate::interface::PciAddress;
 
 /// What every IOMMU can map, for a kernel that does not say.
 const ASSUMED_IOVAS: Range<u64> = 0..1 << 39;

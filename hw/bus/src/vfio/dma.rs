@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uet_driver::bus::{DmaMemory, Mapping};
 use uet_regmap::descriptor::{MemoryType, Segment};
-use uet_softnic::shared_memory::Pages;
+use uet_sys::shared_memory::Pages;
 
 use super::container::Container;
 use super::iova::Iovas;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use uet_driver::bus::Mapping;
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::registers::CONTEXT_LIMIT;
-use uet_softnic::fork::PrivateFd;
-use uet_softnic::shared_memory::Pages;
+use uet_sys::fork::PrivateFd;
+use uet_sys::shared_memory::Pages;
 use vfio_bindings::bindings::vfio::{
     VFIO_DEVICE_FLAGS_RESET, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_REGION_INFO_FLAG_MMAP,
     vfio_device_info, vfio_region_info,
@@ -19,7 +19,7 @@ use super::container::Container;
 use super::explain;
 use super::ioctl::{self, argument};
 use super::models::PciId;
-use crate::link::PciAddress;
+use crate::interface::PciAddress;
 
 // PCI configuration space.
 const VENDOR_ID: u64 = 0x00;
@@ -86,11 +86,9 @@ impl Function {
             )));
         }
         let wanted = model.offset + (1 + CONTEXT_LIMIT as usize) * PAGE_SIZE;
-        let pages = Pages::of_file_at(
-            self.0.as_fd(),
-            bar.offset,
-            bar.size.min(wanted as u64) as usize,
-        )?;
+        let len = bar.size.min(wanted as u64) as usize;
+        // SAFETY: the range lies in the BAR, whose size is fixed.
+        let pages = unsafe { Pages::of_file(self.0.as_fd(), bar.offset, len) }?;
         Ok(Window {
             pages,
             start: model.offset,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uet_driver::bus::Interrupt;
 use uet_regmap::ids::Vector;
-use uet_softnic::EventFd;
+use uet_sys::EventFd;
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_DATA_EVENTFD, VFIO_PCI_MSIX_IRQ_INDEX, vfio_irq_info,
     vfio_irq_set,

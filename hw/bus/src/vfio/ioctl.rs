@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 
-use uet_softnic::fork::PrivateFd;
+use uet_sys::fork::PrivateFd;
 use vfio_bindings::bindings::vfio::{VFIO_BASE, VFIO_TYPE};
 
 /// A request's number after `VFIO_BASE`, as in `linux/vfio.h`.

@@ -19,13 +19,13 @@ use uet_driver::bus::{Bus, DmaMemory, Interrupt, Mapping};
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::ContextId;
 use uet_regmap::registers;
-use uet_softnic::Watch;
+use uet_sys::Watch;
 
 use self::container::Container;
 use self::dma::AddressSpace;
 use self::function::{Function, Window};
 use self::interrupts::Vectors;
-use crate::link::PciAddress;
+use crate::interface::PciAddress;
 
 pub(crate) use self::function::borrow_registers;
 pub use self::registry::{device, link};

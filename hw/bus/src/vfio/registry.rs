@@ -6,10 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use uet_driver::Device;
-use uet_softnic::fork;
+use uet_sys::fork;
 
 use super::{VfioBus, explain};
-use crate::link::{HostLink, PciAddress, Reach};
+use crate::interface::{HostInterface, PciAddress, Reach};
 
 /// Another thread may still be closing a function that nobody uses any more.
 const CLOSING_TIME: Duration = Duration::from_secs(3);
@@ -59,9 +59,9 @@ fn open_bus(address: PciAddress, patience: Duration) -> io::Result<VfioBus> {
 }
 
 /// The function's link. Only its registers can tell, so it is open for the length of the call.
-pub fn link(address: PciAddress) -> io::Result<HostLink> {
+pub fn link(address: PciAddress) -> io::Result<HostInterface> {
     let link = device(address)?.link();
-    Ok(HostLink {
+    Ok(HostInterface {
         name: address.to_string(),
         ip: link.ip,
         scope_id: 0,

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use super::models::{MODELS, PciId};
-use crate::link::PciAddress;
+use crate::interface::PciAddress;
 
 const DEVICES: &str = "/sys/bus/pci/devices";
 pub(super) const DRIVER: &str = "vfio-pci";

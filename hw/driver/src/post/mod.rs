@@ -55,6 +55,7 @@ impl TxRing {
         };
         let paused = || self.av.paused(descriptor.peer.index).contains(class);
         self.ring.reserve(descriptor.units(), paused)?;
+        self.ring.unrung_bytes += u64::from(descriptor.length);
         if self.ring.context().tracker().is_some() && !tracked::is_anonymous(&descriptor) {
             return tracked::push_transmit(&mut self.ring, descriptor, body, more);
         }

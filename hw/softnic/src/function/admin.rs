@@ -2,9 +2,8 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use uet_pds::{Instant, PortId};
+use uet_link::{Instant, Link, PortId};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX};
 use uet_regmap::admin::{self, AdminOpcode as Op, AdminSlot, Command, JobScope, Placement, Reply};
@@ -16,41 +15,32 @@ use uet_ses::{Fault, Name, Ses};
 use zerocopy::IntoBytes;
 
 use super::context::{Context, EndpointRings, av_slot};
-use super::rings::{AddressVector, Alarm, CompletionRing, CounterMirror, Doorbells, WorkRing};
-use super::{ContextSlot, Function, FunctionId, Hosts, Surroundings};
+use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, IrqArm, WorkRing};
+use super::{ContextSlot, Function, FunctionId, Hosts, SesHost};
 use crate::FunctionConfig;
-use crate::net::Network;
+use crate::ports::Ports;
 
-/// How long a port outlives its last endpoint, at most, to deliver and acknowledge what is left.
-pub(crate) const LINGER: Duration = Duration::from_secs(2);
 const MAX_AVS: usize = 256;
 const MAX_HELD_JOBS: usize = 4096;
 
 /// The parts of the NIC that commands work on.
-pub(crate) struct Machinery<'a> {
+pub(crate) struct AdminContext<'a> {
     pub now: Instant,
     pub ses: &'a mut Ses,
     pub hosts: &'a mut Hosts,
-    pub network: &'a mut Network,
-    /// The NIC's own port, once it is open.
-    pub own_port: &'a mut Option<PortId>,
+    pub link: &'a mut dyn Link,
+    pub ports: &'a mut Ports,
 }
 
-impl Machinery<'_> {
-    pub fn split(&mut self) -> (&mut Ses, Surroundings<'_>) {
-        (
-            self.ses,
-            Surroundings {
-                hosts: self.hosts,
-                network: self.network,
-            },
-        )
+impl AdminContext<'_> {
+    pub fn split(&mut self) -> (&mut Ses, SesHost<'_>) {
+        (self.ses, SesHost::new(self.hosts, self.link))
     }
 
     pub fn dismantle(&mut self, context: &Context) {
         let now = self.now;
-        let (ses, mut world) = self.split();
-        ses.destroy_context(now, &mut world, context.key);
+        let (ses, mut host) = self.split();
+        ses.destroy_context(now, &mut host, context.key);
         self.hosts.set_owner(context.key, None);
         self.hosts.tokens.forget(context.key);
         context
@@ -59,30 +49,13 @@ impl Machinery<'_> {
             .for_each(|endpoint| self.leave_port(endpoint.port));
     }
 
-    fn join_port(&mut self, number: Option<u16>) -> io::Result<PortId> {
-        let id = match (number, *self.own_port) {
-            (Some(number), _) => self.network.open_port(number)?,
-            (None, Some(id)) => id,
-            (None, None) => *self.own_port.insert(self.network.open_port(0)?),
-        };
-        self.network.port_mut(id).endpoints += 1;
-        Ok(id)
-    }
-
-    fn leave_port(&mut self, id: PortId) {
-        let port = self.network.port_mut(id);
-        port.endpoints -= 1;
-        if port.endpoints == 0 && *self.own_port != Some(id) {
-            self.close_port(id);
-        }
-    }
-
-    /// Lets the port's PDCs finish, and has it closed then.
-    pub fn close_port(&mut self, id: PortId) {
+    /// Lets the PDCs of a port finish, once nobody uses it.
+    pub fn leave_port(&mut self, id: PortId) {
         let now = self.now;
-        self.network.port_mut(id).closes_by = Some(now + LINGER);
-        let (ses, mut world) = self.split();
-        ses.drain_port(now, &mut world, id);
+        if self.ports.leave(now, id) {
+            let (ses, mut host) = self.split();
+            ses.drain_port(now, &mut host, id);
+        }
     }
 }
 
@@ -105,20 +78,20 @@ impl Function {
     pub(super) fn execute(
         &mut self,
         slot: &AdminSlot,
-        machinery: &mut Machinery<'_>,
+        nic: &mut AdminContext<'_>,
     ) -> Result<Reply, Status> {
-        let host = machinery.hosts.of_function(self.id);
+        let host = nic.hosts.of_function(self.id);
         match slot.opcode {
             Op::SYNC => {}
             Op::TEST_DMA => test_dma(host, &body(slot))?,
             Op::TEST_INTERRUPT => host.interrupt(body::<admin::TestInterrupt>(slot).vector),
-            Op::CREATE_CONTEXT => return self.create_context(machinery),
+            Op::CREATE_CONTEXT => return self.create_context(nic),
             Op::DESTROY_CONTEXT => match self
                 .contexts
                 .get_mut((slot.context.0 as usize).wrapping_sub(1))
                 .map(std::mem::take)
             {
-                Some(ContextSlot::Running(context)) => machinery.dismantle(&context),
+                Some(ContextSlot::Running(context)) => nic.dismantle(&context),
                 Some(ContextSlot::Stopped) => {}
                 Some(ContextSlot::Free) | None => return Err(Status::BAD_HANDLE),
             },
@@ -131,11 +104,11 @@ impl Function {
                     Some(ContextSlot::Stopped) => return Err(Status::DEVICE_FAILED),
                     Some(ContextSlot::Free) | None => return Err(Status::BAD_HANDLE),
                 };
-                return Admin {
+                return ContextCommands {
                     function: self.id,
                     config: &self.config,
                     context,
-                    machinery,
+                    nic,
                 }
                 .execute(slot);
             }
@@ -143,15 +116,15 @@ impl Function {
         Ok(Reply::default())
     }
 
-    fn create_context(&mut self, machinery: &mut Machinery<'_>) -> Result<Reply, Status> {
+    fn create_context(&mut self, nic: &mut AdminContext<'_>) -> Result<Reply, Status> {
         let index = self
             .contexts
             .iter()
             .position(|slot| matches!(slot, ContextSlot::Free))
             .ok_or(Status::LIMIT)?;
         let id = ContextId(index as u32 + 1);
-        let key = machinery.ses.create_context(self.config.limits);
-        machinery.hosts.set_owner(key, Some((self.id, id)));
+        let key = nic.ses.create_context(self.config.limits);
+        nic.hosts.set_owner(key, Some((self.id, id)));
         let doorbells = Doorbells::new(self.registers.bar.clone(), doorbell_page(id));
         self.contexts[index] = ContextSlot::Running(Box::new(Context::new(key, doorbells)));
         self.registers.set_context_status(id, Status::OK);
@@ -181,14 +154,14 @@ fn test_dma(host: &dyn crate::Host, command: &admin::TestDma) -> Result<(), Stat
 }
 
 /// A command within one context.
-struct Admin<'a, 'b> {
+struct ContextCommands<'a, 'b> {
     function: FunctionId,
     config: &'a FunctionConfig,
     context: &'a mut Context,
-    machinery: &'a mut Machinery<'b>,
+    nic: &'a mut AdminContext<'b>,
 }
 
-impl Admin<'_, '_> {
+impl ContextCommands<'_, '_> {
     fn execute(&mut self, slot: &AdminSlot) -> Result<Reply, Status> {
         match slot.opcode {
             Op::CREATE_CQ => self.create_cq(&body(slot)),
@@ -197,21 +170,21 @@ impl Admin<'_, '_> {
             Op::CREATE_ENDPOINT => self.create_endpoint(&body(slot)),
             Op::CREATE_REGION => self.create_region(&body(slot)),
             Op::EXPORT_MEMORY | Op::REVOKE_MEMORY | Op::IMPORT_MEMORY | Op::RELEASE_MEMORY => {
-                (self.machinery.hosts.tokens).execute(self.context.key, self.config, slot)
+                (self.nic.hosts.tokens).execute(self.context.key, self.config, slot)
             }
             _ => self.change(slot).map(|()| Reply::default()),
         }
     }
 
     fn change(&mut self, slot: &AdminSlot) -> Result<(), Status> {
-        let (key, now) = (self.context.key, self.machinery.now);
-        let (ses, mut world) = self.machinery.split();
+        let (key, now) = (self.context.key, self.nic.now);
+        let (ses, mut host) = self.nic.split();
         match slot.opcode {
             Op::HOLD_JOB => self.hold_job(body::<admin::HoldJob>(slot).job),
             Op::RELEASE_JOB => self.release_job(body::<admin::ReleaseJob>(slot).job),
             Op::DESTROY_CQ => self.destroy_cq(&body(slot)),
             Op::DESTROY_COUNTER => self.destroy_counter(&body(slot)),
-            Op::UPDATE_COUNTER => ses.update_counter(now, &mut world, key, &body(slot)),
+            Op::UPDATE_COUNTER => ses.update_counter(now, &mut host, key, &body(slot)),
             Op::DROP_TRIGGERED => ses.drop_triggered(key, &body(slot)),
             Op::EXTEND_AV => self.extend_av(&body(slot)),
             Op::DESTROY_AV => self.destroy_av(body::<admin::DestroyAv>(slot).av),
@@ -233,7 +206,7 @@ impl Admin<'_, '_> {
     }
 
     fn host(&self) -> &dyn crate::Host {
-        self.machinery.hosts.of_function(self.function)
+        self.nic.hosts.of_function(self.function)
     }
 
     fn hold_job(&mut self, job: JobId) -> Result<(), Status> {
@@ -281,26 +254,24 @@ impl Admin<'_, '_> {
     fn create_cq(&mut self, command: &admin::CreateCq) -> Result<Reply, Status> {
         let window = CompletionRing::map(self.host(), &command.ring)?;
         let (id, doorbells) =
-            self.with_doorbells(|admin| admin.machinery.ses.create_cq(admin.context.key))?;
+            self.with_doorbells(|admin| admin.nic.ses.create_cq(admin.context.key))?;
         let ring = CompletionRing::new(
             window,
             command.ring.entries,
-            Alarm::new(command.vector, doorbells),
+            IrqArm::new(command.vector, doorbells),
         );
         self.context.cqs.insert(id, ring);
         Ok(created(id.0, doorbells))
     }
 
     fn destroy_cq(&mut self, command: &admin::DestroyCq) -> Result<(), Status> {
-        self.machinery
-            .ses
-            .destroy_cq(self.context.key, command.cq)?;
+        self.nic.ses.destroy_cq(self.context.key, command.cq)?;
         let ring = self
             .context
             .cqs
             .remove(&command.cq)
             .ok_or(Status::BAD_HANDLE)?;
-        self.context.doorbells.give(ring.alarm.doorbells);
+        self.context.doorbells.give(ring.irq.doorbells);
         Ok(())
     }
 
@@ -309,27 +280,27 @@ impl Admin<'_, '_> {
         let counts_bytes = command.counts_bytes != 0;
         let (id, doorbells) = self.with_doorbells(|admin| {
             admin
-                .machinery
+                .nic
                 .ses
                 .create_counter(admin.context.key, counts_bytes)
         })?;
         self.context.counters.insert(
             id,
-            CounterMirror::new(window, Alarm::new(command.vector, doorbells)),
+            CounterMirror::new(window, IrqArm::new(command.vector, doorbells)),
         );
         Ok(created(id.0, doorbells))
     }
 
     fn destroy_counter(&mut self, command: &admin::DestroyCounter) -> Result<(), Status> {
-        let now = self.machinery.now;
-        let (ses, mut world) = self.machinery.split();
-        ses.destroy_counter(now, &mut world, self.context.key, command.counter)?;
+        let now = self.nic.now;
+        let (ses, mut host) = self.nic.split();
+        ses.destroy_counter(now, &mut host, self.context.key, command.counter)?;
         let mirror = self
             .context
             .counters
             .remove(&command.counter)
             .ok_or(Status::BAD_HANDLE)?;
-        self.context.doorbells.give(mirror.alarm.doorbells);
+        self.context.doorbells.give(mirror.irq.doorbells);
         Ok(())
     }
 
@@ -349,10 +320,7 @@ impl Admin<'_, '_> {
             .avs
             .get_mut(av_slot(command.av))
             .ok_or(Status::BAD_HANDLE)?;
-        av.extend(
-            self.machinery.hosts.of_function(self.function),
-            command.address,
-        )
+        av.extend(self.nic.hosts.of_function(self.function), command.address)
     }
 
     fn destroy_av(&mut self, id: AvId) -> Result<(), Status> {
@@ -382,29 +350,24 @@ impl Admin<'_, '_> {
             Placement::OWN_PORT => return Err(Status::UNSUPPORTED),
             _ => return Err(Status::BAD_FIELD),
         };
-        let port =
-            self.machinery
-                .join_port(number)
-                .map_err(|error| match error.raw_os_error() {
-                    Some(libc::EADDRINUSE) => Status::ADDRESS_IN_USE,
-                    Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
-                        Status::LIMIT
-                    }
-                    _ => Status::ADDRESS_UNAVAILABLE,
-                })?;
-        let number = self.machinery.network.port_mut(port).number;
-        self.machinery.ses.set_port_number(port, number);
+        let joined = self.nic.ports.join(self.nic.link, number);
+        let (port, number) = joined.map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => Status::ADDRESS_IN_USE,
+            io::ErrorKind::QuotaExceeded => Status::LIMIT,
+            _ => Status::ADDRESS_UNAVAILABLE,
+        })?;
+        self.nic.ses.set_port_number(port, number);
         let made = self.with_doorbells(|admin| {
             let name = admin.choose_name(port, command)?;
             Ok((
                 admin
-                    .machinery
+                    .nic
                     .ses
                     .create_endpoint(admin.context.key, name, command.kind)?,
                 name,
             ))
         });
-        let ((id, name), doorbells) = made.inspect_err(|_| self.machinery.leave_port(port))?;
+        let ((id, name), doorbells) = made.inspect_err(|_| self.nic.leave_port(port))?;
         [tx.doorbell, rx.doorbell] = doorbells;
         self.context.endpoints.push(EndpointRings {
             id,
@@ -413,8 +376,7 @@ impl Admin<'_, '_> {
             rx,
             av: None,
         });
-        let network = &mut *self.machinery.network;
-        let fep = SocketAddr::new(network.link.ip, network.port_mut(port).number);
+        let fep = SocketAddr::new(self.nic.link.properties().interface.ip, number);
         Ok(Reply {
             address: EndpointAddress::new(fep, name.pid, name.index),
             ..created(id.0, doorbells)
@@ -444,7 +406,7 @@ impl Admin<'_, '_> {
             index,
         });
         let name = names
-            .find(|name| !self.machinery.ses.is_name_taken(name))
+            .find(|name| !self.nic.ses.is_name_taken(name))
             .ok_or(Status::LIMIT)?;
         self.context.next_index = name.index + 1;
         Ok(name)
@@ -452,7 +414,7 @@ impl Admin<'_, '_> {
 
     fn add_endpoint_job(&mut self, command: &admin::AddEndpointJob) -> Result<(), Status> {
         self.check_job(command.job)?;
-        self.machinery
+        self.nic
             .ses
             .add_endpoint_job(self.context.key, command.endpoint, command.job)
     }
@@ -471,17 +433,15 @@ impl Admin<'_, '_> {
             .avs
             .get(av_slot(command.av))
             .ok_or(Status::BAD_HANDLE)?;
-        self.machinery
-            .ses
-            .enable_endpoint(self.context.key, command)?;
+        self.nic.ses.enable_endpoint(self.context.key, command)?;
         self.context.endpoints[position].av = Some(command.av);
         Ok(())
     }
 
     fn destroy_endpoint(&mut self, id: EndpointId) -> Result<(), Status> {
-        let (position, now) = (self.position_of(id)?, self.machinery.now);
-        let (ses, mut world) = self.machinery.split();
-        ses.destroy_endpoint(now, &mut world, self.context.key, id)?;
+        let (position, now) = (self.position_of(id)?, self.nic.now);
+        let (ses, mut host) = self.nic.split();
+        ses.destroy_endpoint(now, &mut host, self.context.key, id)?;
         // Its pauses must be lifted while its address vector can still be found.
         if let Some(av) = self.context.av_of(id) {
             ses.pauses()
@@ -493,7 +453,7 @@ impl Admin<'_, '_> {
         self.context
             .doorbells
             .give([rings.tx.doorbell, rings.rx.doorbell]);
-        self.machinery.leave_port(rings.port);
+        self.nic.leave_port(rings.port);
         Ok(())
     }
 
@@ -501,11 +461,8 @@ impl Admin<'_, '_> {
         if command.scope == JobScope::ONE {
             self.check_job(command.job)?;
         }
-        (self.machinery.hosts.tokens).check_region(self.context.key, command)?;
-        let id = self
-            .machinery
-            .ses
-            .create_region(self.context.key, command)?;
+        (self.nic.hosts.tokens).check_region(self.context.key, command)?;
+        let id = self.nic.ses.create_region(self.context.key, command)?;
         Ok(created(id.0, Default::default()))
     }
 }

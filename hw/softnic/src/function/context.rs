@@ -8,7 +8,7 @@ use uet_regmap::descriptor::{
 };
 use uet_regmap::ids::{AvId, CounterId, CqId, EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_ses::{Body, ContextKey, Host, Peer, Ses};
+use uet_ses::{Body, ContextKey, Host, Ses};
 use zerocopy::IntoBytes;
 
 use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, WorkRing};
@@ -51,7 +51,7 @@ pub(crate) fn av_slot(id: AvId) -> usize {
 
 /// Whether a descriptor's body is of a size that one can have.
 #[inline]
-pub(super) fn check_body(descriptor: &TxDescriptor) -> Result<(), Status> {
+fn check_body(descriptor: &TxDescriptor) -> Result<(), Status> {
     let is_both = descriptor.flags.contains(TxFlags::INLINE) && descriptor.segments != 0;
     if is_both || descriptor.body_size() > MAX_INLINE {
         return Err(Status::BAD_FIELD);
@@ -79,7 +79,8 @@ impl Context {
     #[inline]
     pub fn fetch(
         &mut self,
-        (now, receives): (Instant, bool),
+        now: Instant,
+        receives: bool,
         ses: &mut Ses,
         host: &mut impl Host,
         fetched: &mut Fetched,
@@ -124,22 +125,6 @@ impl Context {
 }
 
 impl EndpointRings {
-    /// Posts the next transmit descriptor, of which `descriptor` is a checked copy.
-    #[inline(never)]
-    pub(super) fn fetch_transmit(
-        &mut self,
-        now: Instant,
-        ses: &mut Ses,
-        host: &mut impl Host,
-        descriptor: &TxDescriptor,
-        peer: Option<&Peer>,
-    ) -> Result<(), Status> {
-        let body = (self.tx).span(size_of::<TxDescriptor>(), descriptor.body_size());
-        let posted = ses.post_transmit(now, host, self.id, (descriptor, &body), peer);
-        self.tx.free(descriptor.units());
-        posted
-    }
-
     #[inline(never)]
     fn fetch_receives(
         &mut self,
@@ -150,7 +135,7 @@ impl EndpointRings {
         mut posted: u32,
     ) -> Result<(), Status> {
         while posted > 0 && ses.can_receive(self.id) {
-            let descriptor: RxDescriptor = self.rx.descriptor(0);
+            let descriptor: RxDescriptor = self.rx.descriptor();
             let mut segments = [Segment::default(); MAX_SEGMENTS];
             let segments = segments
                 .get_mut(..descriptor.segments.into())
@@ -184,13 +169,15 @@ impl EndpointRings {
         fetched: &mut Fetched,
     ) -> Result<(), Status> {
         while posted > 0 && ses.can_transmit(self.id) {
-            let descriptor: TxDescriptor = self.tx.descriptor(0);
+            let descriptor: TxDescriptor = self.tx.descriptor();
             check_body(&descriptor)?;
             posted = posted
                 .checked_sub(descriptor.units())
                 .ok_or(Status::BAD_DOORBELL)?;
             let peer = av.peer(descriptor.peer);
-            self.fetch_transmit(now, ses, host, &descriptor, peer.as_ref())?;
+            let body = (self.tx).span(size_of::<TxDescriptor>(), descriptor.body_size());
+            ses.post_transmit(now, host, self.id, (&descriptor, &body), peer.as_ref())?;
+            self.tx.free(descriptor.units());
             fetched.count += 1;
             fetched.bytes += u64::from(descriptor.length);
         }

@@ -1,23 +1,22 @@
 //! Finds the host behind a context, for the semantic sublayer.
 
 use slab::Slab;
-use uet_pds::Path;
+use uet_link::{Link, Path, RxBuffer};
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::ContextId;
 use uet_ses::{ContextKey, Fault, MIN_PAYLOAD};
+use uet_sys::UserMemory;
 
 use super::FunctionId;
 use super::tokens::Tokens;
 use crate::Host;
-use crate::landing::Unloader;
-use crate::net::Network;
-use crate::prefetch::prefetch;
+use crate::config::payload_for;
 
 /// How far beyond a packet its buffer is prefetched, for the packets that will follow.
 const LOOK_AHEAD: usize = 8192;
 
+#[derive(Default)]
 pub(crate) struct Hosts {
-    unloader: Unloader,
     /// By function.
     pub hosts: Slab<Box<dyn Host>>,
     /// By the slot of a context's key.
@@ -26,15 +25,6 @@ pub(crate) struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(unloader: Unloader) -> Self {
-        Self {
-            unloader,
-            hosts: Slab::new(),
-            owners: Vec::new(),
-            tokens: Tokens::default(),
-        }
-    }
-
     pub fn set_owner(&mut self, key: ContextKey, owner: Option<(FunctionId, ContextId)>) {
         self.owners
             .resize(self.owners.len().max(key.slot() + 1), None);
@@ -59,8 +49,8 @@ impl Hosts {
     }
 
     #[inline]
-    pub fn local_address(&self, owner: ContextKey, at: &Segment) -> Option<usize> {
-        self.of_context(owner).ok()?.local_address(at)
+    pub fn user_memory(&self, owner: ContextKey, at: &Segment) -> Option<UserMemory> {
+        self.of_context(owner).ok()?.user_memory(at)
     }
 
     pub fn read(&self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
@@ -83,13 +73,34 @@ impl Hosts {
     }
 }
 
-/// The world as the semantic sublayer sees it.
-pub(crate) struct Surroundings<'a> {
-    pub hosts: &'a Hosts,
-    pub network: &'a mut Network,
+/// The hosts' memory and the link's routes, for one call into the semantic sublayer.
+pub(crate) struct SesHost<'a> {
+    hosts: &'a Hosts,
+    pub link: &'a mut dyn Link,
+    /// Where the packets lie that are being received, if any.
+    rx_buffer: Option<&'a RxBuffer>,
 }
 
-impl uet_ses::Host for Surroundings<'_> {
+impl<'a> SesHost<'a> {
+    #[inline]
+    pub fn new(hosts: &'a Hosts, link: &'a mut dyn Link) -> Self {
+        Self {
+            hosts,
+            link,
+            rx_buffer: None,
+        }
+    }
+
+    #[inline]
+    pub fn receiving_from<'b>(&'b mut self, buffer: &'b RxBuffer) -> SesHost<'b> {
+        SesHost {
+            rx_buffer: Some(buffer),
+            ..SesHost::new(self.hosts, self.link)
+        }
+    }
+}
+
+impl uet_ses::Host for SesHost<'_> {
     fn read(&mut self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
         self.hosts.read(owner, at, into)
     }
@@ -101,9 +112,9 @@ impl uet_ses::Host for Surroundings<'_> {
         }
         let host = self.hosts.of_context(owner)?;
         if from.len() >= MIN_PAYLOAD.into()
-            && let Some(address) = host.local_address(at)
+            && let Some(memory) = host.user_memory(at)
         {
-            prefetch(address.wrapping_add(LOOK_AHEAD), from.len());
+            memory.prefetch(LOOK_AHEAD);
         }
         host.write_posted(at, from)
     }
@@ -119,13 +130,14 @@ impl uet_ses::Host for Surroundings<'_> {
         let host = self.hosts.of_context(owner)?;
         let local = pieces
             .iter()
-            .map(|(at, from)| (host.local_address(at), *from));
-        (self.hosts.unloader)
-            .copy(local, self.network)
-            .unwrap_or_else(|| host.write(pieces))
+            .map(|(at, from)| (host.user_memory(at), *from));
+        match self.rx_buffer.and_then(|buffer| buffer.scatter(local)) {
+            Some(outcome) => outcome.or(Err(Fault)),
+            None => host.write(pieces),
+        }
     }
 
     fn payload_size(&mut self, path: &Path) -> Option<u16> {
-        self.network.payload_size(path.remote)
+        self.link.mtu_toward(path.remote).map(payload_for)
     }
 }

@@ -2,7 +2,6 @@
 
 mod admin;
 mod context;
-mod head_start;
 mod hosts;
 mod registers;
 mod rings;
@@ -10,22 +9,22 @@ mod tokens;
 
 use std::mem::offset_of;
 
-pub(crate) use admin::Machinery;
-pub(crate) use context::{Context, Fetched};
-pub(crate) use head_start::{Ahead, Posted};
-pub(crate) use hosts::{Hosts, Surroundings};
+pub(crate) use admin::AdminContext;
+use context::Context;
+pub(crate) use context::Fetched;
+pub(crate) use hosts::{Hosts, SesHost};
 use registers::Registers;
+use uet_link::Interface;
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::admin::{ADMIN_SLOTS, AdminSlot, Reply};
 use uet_regmap::ids::ContextId;
 use uet_regmap::registers::{self as map, DeviceStatus};
 use uet_regmap::status::Status;
 use uet_ses::Ses;
+use uet_sys::shared_memory::Window;
 use zerocopy::IntoBytes;
 
 use crate::FunctionConfig;
-use crate::net::Network;
-use crate::shared_memory::Window;
 
 /// A function of a NIC, from [`crate::Nic::attach`] until [`crate::Nic::detach`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,11 +52,11 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    pub fn new(id: FunctionId, bar: Window, mut config: FunctionConfig, network: &Network) -> Self {
+    pub fn new(id: FunctionId, bar: Window, mut config: FunctionConfig, link: &Interface) -> Self {
         let pages = (bar.size() / PAGE_SIZE).saturating_sub(1) as u32;
         config.max_contexts = config.max_contexts.min(pages).min(map::CONTEXT_LIMIT);
         let registers = Registers::new(bar);
-        registers.describe(&config, network);
+        registers.describe(&config, link);
         let contexts = (0..config.max_contexts)
             .map(|_| ContextSlot::Free)
             .collect();
@@ -104,14 +103,21 @@ impl Function {
         posted != self.commands_done
     }
 
+    /// Whether the driver has written a control register that wants an answer.
+    pub fn has_register_writes(&self) -> bool {
+        let read = |register| self.registers.read(register);
+        read(map::SCRATCH) != read(map::SCRATCH_ECHO)
+            || read(map::RESET_REQUEST) != self.resets_done
+    }
+
     /// Answers the control registers, and the admin commands up to the count `posted`. Returns
     /// whether there was anything to answer.
-    pub fn serve_control(&mut self, posted: u32, machinery: &mut Machinery<'_>) -> bool {
+    pub fn serve_control(&mut self, posted: u32, nic: &mut AdminContext<'_>) -> bool {
         self.registers
             .write(map::SCRATCH_ECHO, self.registers.read(map::SCRATCH));
         let request = self.registers.read(map::RESET_REQUEST);
         if request != self.resets_done {
-            self.reset(request, machinery);
+            self.reset(request, nic);
             return true;
         }
         let Some(queue) = self
@@ -122,12 +128,12 @@ impl Function {
             return false;
         };
         if posted.wrapping_sub(self.commands_done) > ADMIN_SLOTS {
-            self.fail(machinery);
+            self.fail(nic);
             return true;
         }
         while self.commands_done != posted {
             let offset = (self.commands_done % ADMIN_SLOTS) as usize * size_of::<AdminSlot>();
-            let (status, reply) = match self.execute(&queue.read(offset), machinery) {
+            let (status, reply) = match self.execute(&queue.read(offset), nic) {
                 Ok(reply) => (Status::OK, reply),
                 Err(status) => (status, Reply::default()),
             };
@@ -143,11 +149,11 @@ impl Function {
         self.registers.write(map::ADMIN_DONE, self.commands_done);
     }
 
-    fn reset(&mut self, request: u32, machinery: &mut Machinery<'_>) {
-        self.destroy_contexts(machinery);
+    fn reset(&mut self, request: u32, nic: &mut AdminContext<'_>) {
+        self.destroy_contexts(nic);
         let base = u64::from(self.registers.read(map::ADMIN_BASE_HIGH)) << 32
             | u64::from(self.registers.read(map::ADMIN_BASE_LOW));
-        let host = machinery.hosts.of_function(self.id);
+        let host = nic.hosts.of_function(self.id);
         self.admin_queue = if base == 0 {
             None
         } else {
@@ -166,49 +172,45 @@ impl Function {
     }
 
     /// Stops the whole function until its next reset.
-    pub fn fail(&mut self, machinery: &mut Machinery<'_>) {
+    pub fn fail(&mut self, nic: &mut AdminContext<'_>) {
         for index in 0..self.contexts.len() {
-            self.stop_context(
-                ContextId(index as u32 + 1),
-                Status::DEVICE_FAILED,
-                machinery,
-            );
+            self.stop_context(ContextId(index as u32 + 1), Status::DEVICE_FAILED, nic);
         }
         self.admin_queue = None;
         self.registers.set_status(DeviceStatus::FAILED);
     }
 
-    pub fn destroy_contexts(&mut self, machinery: &mut Machinery<'_>) {
+    pub fn destroy_contexts(&mut self, nic: &mut AdminContext<'_>) {
         for slot in &mut self.contexts {
             if let ContextSlot::Running(context) = std::mem::take(slot) {
-                machinery.dismantle(&context);
+                nic.dismantle(&context);
             }
         }
     }
 
     /// Stops the contexts that have broken the ABI.
-    pub fn stop_faulty(&mut self, machinery: &mut Machinery<'_>) {
+    pub fn stop_faulty(&mut self, nic: &mut AdminContext<'_>) {
         for id in (1..=self.contexts.len() as u32).map(ContextId) {
             if let Some(status) = self.context_mut(id).and_then(|context| context.fault) {
-                self.stop_context(id, status, machinery);
+                self.stop_context(id, status, nic);
             }
         }
     }
 
-    fn stop_context(&mut self, id: ContextId, status: Status, machinery: &mut Machinery<'_>) {
+    fn stop_context(&mut self, id: ContextId, status: Status, nic: &mut AdminContext<'_>) {
         let slot = &mut self.contexts[id.0 as usize - 1];
         let ContextSlot::Running(context) = slot else {
             return;
         };
-        machinery.dismantle(context);
+        nic.dismantle(context);
         self.registers.set_context_status(id, status);
         // A waiter must wake to see the status.
-        let host = machinery.hosts.of_function(self.id);
-        context.cqs.values().for_each(|cq| cq.alarm.force(host));
+        let host = nic.hosts.of_function(self.id);
+        context.cqs.values().for_each(|cq| cq.irq.force(host));
         context
             .counters
             .values()
-            .for_each(|counter| counter.alarm.force(host));
+            .for_each(|counter| counter.irq.force(host));
         *slot = ContextSlot::Stopped;
     }
 }

@@ -4,16 +4,17 @@ use std::cell::Cell;
 use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 
+use uet_link::{Interface, Properties};
 use uet_regmap::ids::ContextId;
 use uet_regmap::registers::{self as map, Capabilities, DeviceStatus, Register};
 use uet_regmap::statistics::{self, Statistics};
 use uet_regmap::status::Status;
 use uet_regmap::{ABI_MAJOR, ABI_MINOR, IDENTITY};
 use uet_ses::Ses;
+use uet_sys::shared_memory::Window;
 
-use crate::net::Network;
-use crate::shared_memory::Window;
-use crate::{FunctionConfig, Protection};
+use crate::config::payload_for;
+use crate::{FunctionConfig, ProtectionMode};
 
 pub(crate) struct Registers {
     /// The register page, and the doorbell pages after it.
@@ -39,9 +40,8 @@ impl Registers {
             .store(value, Ordering::Release);
     }
 
-    /// Fills the registers that never change. The identity comes last, since drivers wait for it.
-    pub fn describe(&self, config: &FunctionConfig, network: &Network) {
-        let link = &network.link;
+    /// Fills the registers that never change.
+    pub fn describe(&self, config: &FunctionConfig, link: &Interface) {
         let ip = match link.ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
@@ -61,7 +61,7 @@ impl Registers {
             (map::DEFAULT_JOB, config.default_job.0),
             (map::LINK_MTU, link.mtu),
             (map::LINK_SPEED, link.speed_mbps),
-            (map::LINK_PAYLOAD, link.largest_payload().into()),
+            (map::LINK_PAYLOAD, payload_for(link.mtu).into()),
             (map::LINK_IP_0, ip[0]),
             (map::LINK_IP_1, ip[1]),
             (map::LINK_IP_2, ip[2]),
@@ -69,25 +69,30 @@ impl Registers {
         ] {
             self.write(register, value);
         }
-        self.set_capabilities(config, network);
         self.set_status(DeviceStatus::empty());
+    }
+
+    /// Drivers wait for this register, so it is filled last.
+    pub fn set_identity(&self) {
         self.write(map::IDENTITY, IDENTITY);
     }
 
-    pub fn set_capabilities(&self, config: &FunctionConfig, network: &Network) {
+    pub fn set_capabilities(
+        &self,
+        config: &FunctionConfig,
+        link: &Properties,
+        mode: ProtectionMode,
+    ) {
         let mut capabilities = Capabilities::empty();
         capabilities.set(Capabilities::ENDPOINT_PORTS, config.endpoint_ports);
         capabilities.set(Capabilities::ACCELERATOR_MEMORY, config.accelerator_memory);
         capabilities.set(Capabilities::MEMORY_TOKENS, config.memory_tokens);
         capabilities.set(
             Capabilities::SEGMENTATION_OFFLOAD,
-            network.segmentation_offload,
+            link.segmentation_offload,
         );
-        capabilities.set(Capabilities::RECEIVE_OFFLOAD, network.receive_offload);
-        capabilities.set(
-            Capabilities::CRC,
-            network.options.protection == Protection::Crc,
-        );
+        capabilities.set(Capabilities::RECEIVE_OFFLOAD, link.receive_offload);
+        capabilities.set(Capabilities::CRC, mode == ProtectionMode::Crc);
         self.write(map::CAPABILITIES, capabilities.bits());
     }
 

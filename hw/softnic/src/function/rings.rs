@@ -11,10 +11,10 @@ use uet_regmap::ids::{Doorbell, Vector};
 use uet_regmap::ring::{self, CounterValues, MAX_ENTRIES, MIN_UNITS, RingHeader, RingSpec, UNIT};
 use uet_regmap::status::Status;
 use uet_ses::{Body, PauseChange, Peer};
+use uet_sys::shared_memory::Window;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::shared_memory::Window;
-use crate::{Host, prefetch};
+use crate::Host;
 
 /// A descriptor with a short payload, or with one segment.
 const WARM_UNITS: usize = 3;
@@ -104,7 +104,7 @@ impl WorkRing {
     }
 
     /// Some bytes, counted from the start of the next descriptor. They must fit the ring.
-    #[inline(always)]
+    #[inline]
     pub fn span(&self, offset: usize, len: usize) -> Span<'_> {
         const FIRST: usize = size_of::<RingHeader>();
         let size = self.units as usize * UNIT;
@@ -117,13 +117,11 @@ impl WorkRing {
         }
     }
 
-    /// The descriptor that starts `offset` bytes after the next one does.
-    #[inline(always)]
-    pub fn descriptor<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
+    /// A copy of the next descriptor.
+    #[inline]
+    pub fn descriptor<T: FromBytes + IntoBytes>(&self) -> T {
         let mut descriptor = T::new_zeroed();
-        (self.span(offset, size_of::<T>())).copy_to(descriptor.as_mut_bytes());
-        // The checks that follow must see the copy, not the ring.
-        std::sync::atomic::compiler_fence(Ordering::SeqCst);
+        (self.span(0, size_of::<T>())).copy_to(descriptor.as_mut_bytes());
         descriptor
     }
 
@@ -139,8 +137,8 @@ impl WorkRing {
     /// poster on this core would wait for it at its doorbell's barrier.
     #[inline]
     pub fn warm(&self) {
-        let next = self.window.address_of(self.span(0, 0).head);
-        (0..WARM_UNITS).for_each(|unit| prefetch::line(next + unit * UNIT));
+        let next = self.span(0, 0).head.start;
+        (0..WARM_UNITS).for_each(|unit| self.window.prefetch(next + unit * UNIT));
     }
 }
 
@@ -152,18 +150,6 @@ pub(crate) struct Span<'a> {
 }
 
 impl Span<'_> {
-    /// Shows `visit` the address and length of each piece, for the kernel to read.
-    #[inline]
-    pub fn for_each_piece(&self, mut visit: impl FnMut(usize, usize)) {
-        visit(self.window.address_of(self.head.clone()), self.head.len());
-        if !self.wrapped.is_empty() {
-            visit(
-                self.window.address_of(self.wrapped.clone()),
-                self.wrapped.len(),
-            );
-        }
-    }
-
     #[cold]
     fn copy_wrapped(&self, into: &mut [u8]) {
         let (head, wrapped) = into.split_at_mut(self.head.len());
@@ -173,7 +159,7 @@ impl Span<'_> {
 }
 
 impl Body for Span<'_> {
-    #[inline(always)]
+    #[inline]
     fn copy_to(&self, into: &mut [u8]) {
         if self.wrapped.is_empty() {
             self.window.copy_out(self.head.start, into);
@@ -182,23 +168,22 @@ impl Body for Span<'_> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn append_to(&self, into: &mut Vec<u8>) {
-        self.window.append_to(self.head.clone(), into);
-        if !self.wrapped.is_empty() {
-            self.window.append_to(self.wrapped.clone(), into);
-        }
+        let start = into.len();
+        into.resize(start + self.head.len() + self.wrapped.len(), 0);
+        self.copy_to(&mut into[start..]);
     }
 }
 
 /// Raises an object's interrupt once for each time that the driver armed it.
-pub(crate) struct Alarm {
+pub(crate) struct IrqArm {
     vector: Vector,
     pub doorbells: [Doorbell; 2],
     answered: u32,
 }
 
-impl Alarm {
+impl IrqArm {
     pub fn new(vector: Vector, doorbells: [Doorbell; 2]) -> Self {
         Self {
             vector,
@@ -216,7 +201,7 @@ impl Alarm {
 
     /// Follows a change to the object.
     #[inline]
-    fn sound(&mut self, doorbells: &Doorbells, host: &dyn Host) {
+    fn raise_if_armed(&mut self, doorbells: &Doorbells, host: &dyn Host) {
         if self.vector.is_none() {
             return;
         }
@@ -233,7 +218,7 @@ pub(crate) struct CompletionRing {
     window: Window,
     entries: u32,
     written: u32,
-    pub alarm: Alarm,
+    pub irq: IrqArm,
 }
 
 impl CompletionRing {
@@ -246,12 +231,12 @@ impl CompletionRing {
         )
     }
 
-    pub fn new(window: Window, entries: u32, alarm: Alarm) -> Self {
+    pub fn new(window: Window, entries: u32, irq: IrqArm) -> Self {
         Self {
             window,
             entries,
             written: 0,
-            alarm,
+            irq,
         }
     }
 
@@ -266,7 +251,7 @@ impl CompletionRing {
         const PHASE: usize = offset_of!(Completion, phase);
         let unread = self
             .written
-            .wrapping_sub(doorbells.read(self.alarm.doorbells[0]));
+            .wrapping_sub(doorbells.read(self.irq.doorbells[0]));
         let room = self
             .entries
             .checked_sub(unread)
@@ -286,7 +271,7 @@ impl CompletionRing {
             count += 1;
         }
         if count > 0 {
-            self.alarm.sound(doorbells, host);
+            self.irq.raise_if_armed(doorbells, host);
         }
         Ok(count)
     }
@@ -294,7 +279,7 @@ impl CompletionRing {
 
 pub(crate) struct CounterMirror {
     window: Window,
-    pub alarm: Alarm,
+    pub irq: IrqArm,
 }
 
 impl CounterMirror {
@@ -302,8 +287,8 @@ impl CounterMirror {
         map(host, address, size_of::<CounterValues>())
     }
 
-    pub fn new(window: Window, alarm: Alarm) -> Self {
-        Self { window, alarm }
+    pub fn new(window: Window, irq: IrqArm) -> Self {
+        Self { window, irq }
     }
 
     pub fn write(&mut self, values: CounterValues, doorbells: &Doorbells, host: &dyn Host) {
@@ -313,7 +298,7 @@ impl CounterMirror {
         self.window
             .double_word(offset_of!(CounterValues, successes))
             .store(values.successes, Ordering::Release);
-        self.alarm.sound(doorbells, host);
+        self.irq.raise_if_armed(doorbells, host);
     }
 }
 

@@ -58,15 +58,6 @@ pub(crate) struct Tokens {
     handles: HashMap<ContextKey, Handles>,
 }
 
-fn random_token() -> Result<Token, Status> {
-    let mut token = Token::default();
-    // SAFETY: the token has the length given.
-    let filled = unsafe { libc::getrandom(token.as_mut_ptr().cast(), size_of::<Token>(), 0) };
-    (filled == size_of::<Token>() as isize)
-        .then_some(token)
-        .ok_or(Status::UNSUPPORTED)
-}
-
 fn reply(handle: u32, data: [u64; 2]) -> Reply {
     Reply {
         handle,
@@ -112,7 +103,7 @@ impl Tokens {
             memory: Scatter::new(segments.ok_or(Status::BAD_FIELD)?)?,
             rights: command.rights,
         };
-        let token = random_token()?;
+        let token = uet_sys::random_secret().or(Err(Status::UNSUPPORTED))?;
         let number = (self.handles.entry(owner).or_default()).add(Handle::Export(token), limit)?;
         self.exports.insert(token, export);
         Ok(reply(number, token))

@@ -2,24 +2,30 @@
 
 use std::time::Duration;
 
-use uet_pds::Instant;
+use uet_link::Instant;
 use uet_regmap::statistics::Statistics;
 
 use super::Nic;
-use crate::net::Network;
 
 /// Summing the windows visits every PDC, so it is done this seldom.
 const WINDOW_INTERVAL: Duration = Duration::from_millis(100);
 
+/// The sum of the congestion windows, as last taken.
+#[derive(Default)]
+pub(super) struct WindowSample {
+    bytes: u64,
+    expires: Instant,
+}
+
 impl Nic {
     /// Writes completions, counters and pause bits to host memory. Returns whether an
     /// application has news.
-    #[inline(always)]
-    pub(super) fn publish(&mut self, now: Instant) -> bool {
-        self.ses.has_events() && self.publish_events(now)
+    #[inline]
+    pub(super) fn publish(&mut self) -> bool {
+        self.ses.has_events() && self.publish_events()
     }
 
-    fn publish_events(&mut self, now: Instant) -> bool {
+    fn publish_events(&mut self) -> bool {
         let Self {
             ses,
             hosts,
@@ -42,7 +48,7 @@ impl Nic {
             news |= self.publish_counters_and_pauses();
         }
         if faulty {
-            self.stop_faulty(now);
+            self.stop_faulty();
         }
         news
     }
@@ -73,42 +79,36 @@ impl Nic {
     }
 
     pub fn statistics(&self) -> Statistics {
-        let Network {
-            sent,
-            received,
-            unsent,
-            ..
-        } = &self.network;
-        let transport = self.ses.statistics();
+        let (link, transport) = (self.link.counters(), self.ses.statistics());
         Statistics {
-            tx_packets: sent.packets,
-            tx_bytes: sent.bytes,
-            tx_batches: sent.batches,
-            rx_packets: received.packets,
-            rx_bytes: received.bytes,
-            rx_batches: received.batches,
-            drop_tx: *unsent,
-            window_bytes: self.windows.0,
-            drop_crc: self.screen.drop_crc,
-            drop_malformed: transport.drop_malformed + self.ingress.malformed,
+            tx_packets: link.tx_packets,
+            tx_bytes: link.tx_bytes,
+            tx_batches: link.tx_bursts,
+            rx_packets: link.rx_packets,
+            rx_bytes: link.rx_bytes,
+            rx_batches: link.rx_bursts,
+            drop_tx: link.tx_dropped + self.tx.dropped,
+            window_bytes: self.windows.bytes,
+            drop_crc: self.rx.drop_crc,
+            drop_malformed: transport.drop_malformed + self.rx.drop_malformed,
             ..transport
         }
     }
 
-    pub(super) fn mirror_statistics(&mut self, now: Instant) {
-        if now >= self.windows.1 {
-            self.windows = (
-                self.ses.pds().windows().map(u64::from).sum(),
-                now + WINDOW_INTERVAL,
-            );
+    /// Refreshes the registers that follow the NIC's state.
+    pub(super) fn mirror_registers(&mut self) {
+        if self.now >= self.windows.expires {
+            self.windows = WindowSample {
+                bytes: self.ses.pds().windows().map(u64::from).sum(),
+                expires: self.now + WINDOW_INTERVAL,
+            };
         }
-        let (statistics, link_up) = (self.statistics(), self.network.is_link_up(now));
+        let (statistics, link) = (self.statistics(), self.link.properties());
+        let has_carrier = self.link.has_carrier();
         for (_, function) in &self.functions {
-            function.registers.set_link(link_up);
+            function.registers.set_link(has_carrier);
             function.registers.set_statistics(&statistics);
-            function
-                .registers
-                .set_capabilities(&function.config, &self.network);
+            (function.registers).set_capabilities(&function.config, &link, self.protection);
         }
     }
 }

@@ -4,7 +4,7 @@ use uet_regmap::ids::JobId;
 use uet_regmap::status::Status;
 
 use super::Nic;
-use crate::{FunctionId, clock};
+use crate::FunctionId;
 
 impl Nic {
     /// Stops a function's contexts that hold or use a job.
@@ -15,7 +15,7 @@ impl Nic {
                 self.ses.cut_off(context.key);
             }
         }
-        self.stop_faulty(clock::now());
+        self.stop_faulty();
     }
 
     /// The functions whose completions wait for room in a ring. Making room raises no event, so

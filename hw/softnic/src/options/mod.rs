@@ -6,11 +6,12 @@ mod tests;
 use std::fmt;
 use std::str::FromStr;
 
+use uet_link::Faults;
 use uet_pds::Trim;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WireOptions {
-    pub protection: Protection,
+    pub protection: ProtectionMode,
     pub faults: Faults,
     pub dscp: Dscp,
 }
@@ -29,18 +30,18 @@ impl std::error::Error for BadOption {}
 
 /// What follows each packet. Every NIC of a fabric needs the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protection {
+pub enum ProtectionMode {
     /// Nothing: the UDP checksum is the only check.
     #[default]
     None,
     Crc,
 }
 
-impl Protection {
+impl ProtectionMode {
     pub const ACCEPTED: &str = "none, crc";
 }
 
-impl FromStr for Protection {
+impl FromStr for ProtectionMode {
     type Err = BadOption;
 
     fn from_str(text: &str) -> Result<Self, BadOption> {
@@ -53,43 +54,23 @@ impl FromStr for Protection {
     }
 }
 
-/// The chance, from 0 to 1, of each thing that may befall a packet as it is received.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Faults {
-    pub drop: f64,
-    pub duplicate: f64,
-    pub reorder: f64,
-    pub corrupt: f64,
-    pub seed: u64,
-}
+pub const ACCEPTED_FAULTS: &str = "drop=P,duplicate=P,reorder=P,corrupt=P,seed=N or some of them, \
+                                   where P is 0 to 1, or 0% to 100%";
 
-impl Faults {
-    pub const ACCEPTED: &str = "drop=P,duplicate=P,reorder=P,corrupt=P,seed=N or some of them, \
-                                where P is 0 to 1, or 0% to 100%";
-
-    pub fn any(&self) -> bool {
-        self.drop + self.duplicate + self.reorder + self.corrupt > 0.0
-    }
-}
-
-impl FromStr for Faults {
-    type Err = BadOption;
-
-    fn from_str(text: &str) -> Result<Self, BadOption> {
-        let [drop, duplicate, reorder, corrupt, seed] =
-            fields(text, ["drop", "duplicate", "reorder", "corrupt", "seed"])?;
-        let chance = |field: Field<'_>| {
-            let chance = field.parse("a chance from 0 to 1, or from 0% to 100%", parse_chance)?;
-            Ok(chance.unwrap_or(0.0))
-        };
-        Ok(Self {
-            drop: chance(drop)?,
-            duplicate: chance(duplicate)?,
-            reorder: chance(reorder)?,
-            corrupt: chance(corrupt)?,
-            seed: seed.parse("a whole number", parse_number)?.unwrap_or(0),
-        })
-    }
+pub fn parse_faults(text: &str) -> Result<Faults, BadOption> {
+    let [drop, duplicate, reorder, corrupt, seed] =
+        fields(text, ["drop", "duplicate", "reorder", "corrupt", "seed"])?;
+    let chance = |field: Field<'_>| {
+        let chance = field.parse("a chance from 0 to 1, or from 0% to 100%", parse_chance)?;
+        Ok(chance.unwrap_or(0.0))
+    };
+    Ok(Faults {
+        drop: chance(drop)?,
+        duplicate: chance(duplicate)?,
+        reorder: chance(reorder)?,
+        corrupt: chance(corrupt)?,
+        seed: seed.parse("a whole number", parse_number)?.unwrap_or(0),
+    })
 }
 
 /// The code points that the fabric's switches are set up for.

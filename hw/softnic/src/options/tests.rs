@@ -17,7 +17,7 @@ fn faults_are_read_as_people_type_them() {
         "seed=0x10,reorder=50%,drop=2.5e-1,corrupt=0",
         " Drop = 25 % , REORDER=0.5, seed=16,\r\n",
     ] {
-        assert_eq!(text.parse(), Ok(expected), "{text}");
+        assert_eq!(parse_faults(text), Ok(expected), "{text}");
     }
 }
 
@@ -35,7 +35,7 @@ fn bad_faults_are_explained() {
         ("drop=1%,drop=2%", "drop is given twice"),
         ("seed=1.5", "seed must be a whole number"),
     ] {
-        let complaint = complaint::<Faults>(text);
+        let complaint = parse_faults(text).expect_err(text).to_string();
         assert!(complaint.contains(words), "{text}: {complaint}");
     }
 }

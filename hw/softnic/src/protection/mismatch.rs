@@ -8,14 +8,40 @@ use uet_wire::pds::{Flags, Header, Nack, NackCode, NextHeader, PacketType, Prolo
 use uet_wire::split;
 use zerocopy::IntoBytes;
 
-use super::Route;
-use crate::Protection;
+use super::{Flow, Protection, crc};
+use crate::ProtectionMode;
 
 const VENDOR_CODE: u8 = b'C';
+const NOTICE_SIZE: usize = size_of::<Nack>() + crc::TRAILER;
 
-/// Whether a NIC without protection must look for a trailer on this packet.
+/// [`Protection::open`] for a NIC with none: it refuses the packets that have a trailer.
 #[inline]
-pub(crate) fn may_be_first(packet: &[u8]) -> bool {
+pub(crate) fn open_unprotected(flow: &Flow, burst: &mut [u8], segment_size: usize) -> usize {
+    let (len, mut packets) = (burst.len(), burst.chunks_mut(segment_size));
+    let refused = packets.position(|packet| needs_no_pdc(packet) && crc::is_sealed(flow, packet));
+    refused.map_or(len, |index| index * segment_size)
+}
+
+/// [`Protection::open`], but a notice does not pass: it is not for the transport.
+#[inline]
+pub(crate) fn open_protected(
+    protection: &mut dyn Protection,
+    flow: &Flow,
+    burst: &mut [u8],
+    segment_size: usize,
+) -> usize {
+    let mut end = burst.len();
+    // Only the last packet can differ in size from the first.
+    if segment_size == NOTICE_SIZE || end % segment_size == NOTICE_SIZE {
+        let mut packets = burst.chunks_mut(segment_size);
+        let notice = packets.position(|packet| parse_notice(flow, packet).is_some());
+        end = notice.map_or(end, |index| index * segment_size);
+    }
+    protection.open(flow, &mut burst[..end], segment_size)
+}
+
+#[inline]
+fn needs_no_pdc(packet: &[u8]) -> bool {
     split::<Prologue>(packet).is_ok_and(|(prologue, _)| match prologue.kind() {
         PacketType::ACK | PacketType::ACK_CC | PacketType::ACK_CCX => false,
         PacketType::NACK | PacketType::RUDI_REQ | PacketType::UUD_REQ => true,
@@ -23,8 +49,8 @@ pub(crate) fn may_be_first(packet: &[u8]) -> bool {
     })
 }
 
-/// The notice for a packet that came along `route` to a NIC with `own` protection.
-pub(crate) fn notice(own: Protection, route: &Route, packet: &[u8]) -> Option<Vec<u8>> {
+/// The notice for a packet that came along `flow` to a NIC with `own` protection.
+pub(crate) fn notice(own: ProtectionMode, flow: &Flow, packet: &[u8]) -> Option<Vec<u8>> {
     let request = match Header::parse(packet).ok()?.0 {
         Header::Request(request, _) => request,
         Header::Control(control) => &control.request,
@@ -33,33 +59,36 @@ pub(crate) fn notice(own: Protection, route: &Route, packet: &[u8]) -> Option<Ve
     let nack = Nack {
         prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, Flags::empty()),
         code: match own {
-            Protection::None => NackCode::EXPERIMENTAL_FATAL,
+            ProtectionMode::None => NackCode::EXPERIMENTAL_FATAL,
             // The packet may only be damaged. Its sender knows whether it had a trailer.
-            Protection::Crc => NackCode::EXPERIMENTAL_NORMAL,
+            ProtectionMode::Crc => NackCode::EXPERIMENTAL_NORMAL,
         },
         vendor_code: VENDOR_CODE,
         psn: request.psn,
         dpdcid: request.spdcid,
         ..Nack::default()
     };
-    let trailer = route.reversed().trailer([nack.as_bytes()].into_iter());
-    Some([nack.as_bytes(), &trailer].concat())
+    Some(crc::sealed(&flow.reversed(), nack.as_bytes()))
 }
 
 /// What a notice says.
 pub(crate) struct Notice {
     /// The protection of the NIC that sent it.
-    pub theirs: Protection,
+    pub theirs: ProtectionMode,
     /// The header of the packet that it answers, as far as the notice tells.
     pub refused: Request,
 }
 
-/// `packet` has had its trailer checked and removed.
-pub(crate) fn parse_notice(packet: &[u8]) -> Option<Notice> {
-    let (nack, _) = split::<Nack>(packet).ok()?;
+/// The notice that a packet is, if it is one.
+#[inline]
+pub(crate) fn parse_notice(flow: &Flow, packet: &mut [u8]) -> Option<Notice> {
+    if packet.len() != NOTICE_SIZE {
+        return None;
+    }
+    let nack = *split::<Nack>(packet).ok()?.0;
     let theirs = match (nack.prologue.kind(), nack.code, nack.vendor_code) {
-        (PacketType::NACK, NackCode::EXPERIMENTAL_FATAL, VENDOR_CODE) => Protection::None,
-        (PacketType::NACK, NackCode::EXPERIMENTAL_NORMAL, VENDOR_CODE) => Protection::Crc,
+        (PacketType::NACK, NackCode::EXPERIMENTAL_FATAL, VENDOR_CODE) => ProtectionMode::None,
+        (PacketType::NACK, NackCode::EXPERIMENTAL_NORMAL, VENDOR_CODE) => ProtectionMode::Crc,
         _ => return None,
     };
     let refused = Request {
@@ -68,5 +97,5 @@ pub(crate) fn parse_notice(packet: &[u8]) -> Option<Notice> {
         spdcid: nack.dpdcid,
         ..Request::default()
     };
-    Some(Notice { theirs, refused })
+    crc::is_sealed(flow, packet).then_some(Notice { theirs, refused })
 }

@@ -9,8 +9,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
-use uet_bus::embedded::{Dscp, Faults, Protection, WireOptions};
-use uet_bus::link::{self, HostLink};
+use uet_bus::embedded::{Dscp, Faults, ProtectionMode, WireOptions, parse_faults};
+use uet_bus::interface::{self, HostInterface};
 use uet_bus::shared::{DEFAULT_SOCKET, daemon};
 
 /// Runs an Ultra Ethernet (UET) NIC on UDP port 4793, for processes with FI_UET_DEVICE=shared.
@@ -33,12 +33,12 @@ struct Arguments {
         env = "FI_UET_PROTECTION",
         default_value = "none"
     )]
-    protection: Protection,
+    protection: ProtectionMode,
     /// The fabric's code points, as data=N,trimmed=N,last_hop=N
     #[arg(long, value_name = "LIST", env = "FI_UET_DSCP")]
     dscp: Option<Dscp>,
     /// For testing: what befalls received packets, as in drop=1%,reorder=5%,seed=7
-    #[arg(long, value_name = "LIST", env = "FI_UET_FAULTS")]
+    #[arg(long, value_name = "LIST", env = "FI_UET_FAULTS", value_parser = parse_faults)]
     faults: Option<Faults>,
     /// Append every packet to a pcap file
     #[arg(long, value_name = "FILE", env = "FI_UET_PCAP")]
@@ -90,10 +90,10 @@ fn size(text: &str) -> Result<usize, &'static str> {
         .ok_or("it takes 1M to 4G: a number of bytes, which K, M or G may follow")
 }
 
-fn choose_link(choice: Option<&str>) -> Result<HostLink> {
-    let mut links = link::list().context("cannot list the interfaces")?;
+fn choose_link(choice: Option<&str>) -> Result<HostInterface> {
+    let mut links = interface::list().context("cannot list the interfaces")?;
     if let Some(choice) = choice {
-        links = link::choose(&links, choice).map_err(|accepted| {
+        links = interface::choose(&links, choice).map_err(|accepted| {
             anyhow!("no interface is called {choice}; --iface takes {accepted}")
         })?;
     }

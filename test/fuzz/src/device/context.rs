@@ -8,7 +8,7 @@ use uet_regmap::descriptor::*;
 use uet_regmap::ids::*;
 use uet_regmap::registers::context_status;
 use uet_regmap::status::Status;
-use uet_softnic::{Nic, Turn};
+use uet_softnic::{Nic, ProgressReason};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::driver::{CQ_ENTRIES, Driver};
@@ -135,7 +135,7 @@ impl Context {
         let (mut cookies, deadline) = (0, Instant::now() + Duration::from_secs(20));
         while cookies != 3 {
             assert!(Instant::now() < deadline, "context {:?} is stuck", self.id);
-            nic.run(Turn::Idle);
+            nic.progress(ProgressReason::Idle);
             while let Some(completion) = driver.completion[cq].take_completion(&driver.bar) {
                 assert_eq!(completion.status, Status::OK);
                 assert_eq!(cookies & completion.cookie, 0);

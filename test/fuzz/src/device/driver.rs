@@ -11,8 +11,8 @@ use uet_regmap::ids::{ContextId, Doorbell};
 use uet_regmap::registers::{self, Register};
 use uet_regmap::ring::{self, MIN_UNITS, RingHeader, RingSpec, UNIT};
 use uet_regmap::status::Status;
-use uet_softnic::shared_memory::Window;
-use uet_softnic::{FunctionConfig, Limits, Nic, Turn};
+use uet_softnic::{FunctionConfig, Limits, Nic, ProgressReason};
+use uet_sys::shared_memory::Window;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::memory::{Memory, Process};
@@ -99,12 +99,12 @@ impl Driver {
 
     pub fn reset(&mut self, nic: &mut Nic) {
         // Garbage in the request register must be answered before a count can be taken from it.
-        nic.run(Turn::Control);
+        nic.progress(ProgressReason::Control);
         let request = self.read(registers::RESET_REQUEST.offset).wrapping_add(1);
         self.write(registers::ADMIN_BASE_LOW, self.admin_address as u32);
         self.write(registers::ADMIN_BASE_HIGH, 0);
         self.write(registers::RESET_REQUEST, request);
-        nic.run(Turn::Control);
+        nic.progress(ProgressReason::Control);
         assert_eq!(self.read(registers::RESET_DONE.offset), request);
         self.commands = 0;
     }
@@ -134,7 +134,7 @@ impl Driver {
             .copy_in(offset, AdminSlot { status, ..*slot }.as_bytes());
         self.commands += 1;
         self.write(registers::ADMIN_DOORBELL, self.commands);
-        nic.run(Turn::Control);
+        nic.progress(ProgressReason::Control);
         let answer: AdminSlot = self.admin.read(offset);
         if answer.status != Status::OK {
             return Err(answer.status);

@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use uet_regmap::address::{AvEntry, AvFlags, EndpointAddress, MAX_BLOCKS, block_size};
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
-use uet_softnic::shared_memory::{Pages, Window};
 use uet_softnic::{Fault, Host};
+use uet_sys::shared_memory::{Pages, Window};
 use zerocopy::{FromZeros, IntoBytes};
 
 /// The device address of the data, and its size.

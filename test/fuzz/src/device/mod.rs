@@ -16,12 +16,13 @@ use std::time::Duration;
 use context::Context;
 use driver::{CONTEXTS, Driver, Ring};
 use memory::Memory;
+use uet_link::Interface;
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::admin::{AdminOpcode, EndpointFlags};
 use uet_regmap::descriptor::TxDescriptor;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::{self, doorbell_page};
-use uet_softnic::{Config, Link, Nic, Protection, Turn};
+use uet_softnic::{Config, Nic, ProgressReason, ProtectionMode};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::input::Input;
@@ -58,16 +59,13 @@ impl Session<'_> {
             16..28 => self.receive(),
             28..40 => {
                 let turns = [
-                    Turn::Transmit,
-                    Turn::Receive,
-                    Turn::Poll,
-                    Turn::Serve,
-                    Turn::Idle,
+                    ProgressReason::Transmit,
+                    ProgressReason::Receive,
+                    ProgressReason::Poll,
+                    ProgressReason::Serve,
+                    ProgressReason::Idle,
                 ];
-                match self.input.pick(&turns) {
-                    Turn::Transmit => self.nic.post(),
-                    turn => _ = self.nic.run(turn),
-                }
+                self.nic.progress(self.input.pick(&turns));
             }
             40..50 => {
                 let ring = pick_ring(&mut self.input, &mut self.driver.completion);
@@ -98,10 +96,10 @@ impl Session<'_> {
     /// Sends that are alike but for damage, each with the turn that could give it a head start.
     fn inject_run(&mut self) {
         let bytes = generate::inject(&mut self.input);
-        self.nic.run(Turn::Idle);
+        self.nic.progress(ProgressReason::Idle);
         for _ in 0..self.input.pick(&[1, 2, 5]) {
             self.post_transmit(bytes.clone());
-            self.nic.post();
+            self.nic.progress(ProgressReason::Transmit);
         }
     }
 
@@ -173,8 +171,8 @@ impl Session<'_> {
     }
 }
 
-fn start_nic(protection: Protection) -> Nic {
-    let mut config = Config::new(Link {
+fn start_nic(protection: ProtectionMode) -> Nic {
+    let mut config = Config::new(Interface {
         ip: Ipv4Addr::LOCALHOST.into(),
         scope_id: 0,
         mtu: 9000,
@@ -188,7 +186,11 @@ fn start_nic(protection: Protection) -> Nic {
 
 pub fn run(bytes: &[u8]) {
     let mut input = Input(bytes);
-    let nic = &mut start_nic(input.pick(&[Protection::None, Protection::None, Protection::Crc]));
+    let nic = &mut start_nic(input.pick(&[
+        ProtectionMode::None,
+        ProtectionMode::None,
+        ProtectionMode::Crc,
+    ]));
     let memories = [JobId(1), JobId(2)].map(Memory::new);
     let [mut other, mut driver] = memories.clone().map(|memory| Driver::attach(nic, memory));
     let plain = EndpointFlags::empty();
@@ -234,7 +236,7 @@ pub fn run(bytes: &[u8]) {
     Context::open(nic, &mut driver, SIBLING, plain).assert_works(nic, &mut driver);
 
     drop((other, driver));
-    nic.finish();
+    nic.close();
     assert!(nic.holds_nothing());
     assert!(!memories.iter().any(|memory| memory.is_mapped()));
 }

@@ -8,10 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use uet_link::Interface;
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::registers::{CONTEXT_LIMIT, DeviceStatus, STATUS};
-use uet_softnic::shared_memory::{Pages, Window, sealed_file};
-use uet_softnic::{Config, EventFd, FunctionConfig, FunctionId, Link, Nic, Turn, Watch};
+use uet_softnic::{Config, FunctionConfig, FunctionId, Nic, ProgressReason};
+use uet_sys::shared_memory::{Pages, Window, sealed_file};
+use uet_sys::{EventFd, Watch};
 
 use crate::fault::{self, Fault};
 use crate::guest::{self, Guest};
@@ -40,14 +42,14 @@ impl Card {
         slot: u8,
         fault: Fault,
         iommu: Arc<Iommu>,
-        link: Link,
+        link: Interface,
     ) -> Result<Self> {
         let file = sealed_file(uet_bus::embedded::REGISTER_FILE, BAR_SIZE)?;
         let pages = if fault == Fault::LostDoorbell {
             // The NIC shares only the register page with the guest.
             Pages::anonymous(BAR_SIZE).inspect(|pages| guest::overlay(pages, 0, &file, 0))
         } else {
-            Pages::of_file(file.as_fd(), BAR_SIZE)
+            Pages::of_sealed_file(file.as_fd(), BAR_SIZE)
         };
         let bar = Window::of(Arc::new(pages?));
         let vectors: Arc<[_]> = (0..VECTORS)
@@ -82,11 +84,11 @@ impl Card {
             }
             watch.clear();
             if self.fault.lets_run(&self.bar) {
-                if self.nic.run(Turn::Idle) {
+                if self.nic.progress(ProgressReason::Idle) {
                     last_work = Instant::now();
                     continue;
                 }
-                self.nic.watch(&mut watch);
+                self.nic.prepare_to_sleep(&mut watch);
             }
             let ready = DeviceStatus(fault::read(&self.bar, STATUS)).contains(DeviceStatus::READY);
             watch.limit(if ready && last_work.elapsed().as_secs() == 0 {

@@ -7,7 +7,7 @@ use uet_regmap::PAGE_SIZE;
 use uet_regmap::registers::{
     ABI_VERSION, IDENTITY, RESET_DONE, RESET_REQUEST, Register, SCRATCH, SCRATCH_ECHO,
 };
-use uet_softnic::shared_memory::Window;
+use uet_sys::shared_memory::Window;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fault {

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, Weak};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::{JobId, Vector};
-use uet_softnic::shared_memory::{Pages, Window};
-use uet_softnic::{EventFd, Fault as MemoryFault, Host};
+use uet_softnic::{Fault as MemoryFault, Host};
+use uet_sys::EventFd;
+use uet_sys::shared_memory::{Pages, Window};
 
 use crate::fault::Fault;
 use crate::iommu::{Iommu, READ, WRITE};

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use uet_softnic::shared_memory::{Pages, Window};
+use uet_sys::shared_memory::{Pages, Window};
 
 pub const READ: u64 = 1 << 0;
 pub const WRITE: u64 = 1 << 1;
@@ -34,10 +34,9 @@ impl Iommu {
             .read(true)
             .write(true)
             .open(folder.join("ram"))?;
-        let ram = Arc::new(Pages::of_file(
-            ram_file.as_fd(),
-            ram_file.metadata()?.len() as usize,
-        )?);
+        let len = ram_file.metadata()?.len() as usize;
+        // SAFETY: QEMU never shrinks the guest's memory.
+        let ram = Arc::new(unsafe { Pages::of_file(ram_file.as_fd(), 0, len) }?);
         Ok(Self {
             ram_file,
             ram,

@@ -7,7 +7,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use uet_softnic::EventFd;
+use uet_sys::EventFd;
 
 const VERSION: i64 = 0;
 const GUEST_ID: i64 = 0;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::{env, process, thread};
 
 use anyhow::{Context, Result};
-use uet_bus::link;
+use uet_bus::interface;
 
 use crate::card::Card;
 use crate::fault::Fault;
@@ -26,8 +26,8 @@ fn main() -> Result<()> {
         .next()
         .context("usage: uet-qemu-nic FOLDER SLOT[=FAULT]...")?;
     let folder = Path::new(&folder);
-    let links = link::choose(
-        &link::list()?,
+    let links = interface::choose(
+        &interface::list()?,
         &env::var("FI_UET_IFACE").unwrap_or("lo".into()),
     )?;
     let iommu = Arc::new(Iommu::new(folder)?);

@@ -9,9 +9,10 @@ use std::sync::{Arc, Mutex};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
-use uet_softnic::fork::PrivateFd;
-use uet_softnic::shared_memory::{Pages, Window, sealed_file};
-use uet_softnic::{EventFd, Fault, Host, adjoin};
+use uet_softnic::{Fault, Host, adjoin};
+use uet_sys::EventFd;
+use uet_sys::fork::PrivateFd;
+use uet_sys::shared_memory::{Pages, Window, sealed_file};
 
 use super::accelerator::Accelerator;
 use super::events::Interrupter;
@@ -68,7 +69,7 @@ impl Holdings {
         let len = len.unwrap_or(usize::MAX);
         let _charges = [self.queue_bytes.charge(len)?, self.handles.charge(1)?];
         let file = sealed_file(c"uet-ring", len)?;
-        let pages = Pages::of_file(file.as_fd(), len)?;
+        let pages = Pages::of_sealed_file(file.as_fd(), len)?;
         let mut allocations = lock(&self.allocations);
         let mut address = FIRST_ALLOCATION;
         while allocations.contains_key(&address) {

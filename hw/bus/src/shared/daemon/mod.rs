@@ -34,7 +34,7 @@ use uet_regmap::address::STANDARD_PORT;
 pub use uet_softnic::Config as NicConfig;
 use uet_softnic::Nic;
 
-use crate::link::HostLink;
+use crate::interface::HostInterface;
 use engine::Engine;
 use listener::Listener;
 
@@ -59,7 +59,7 @@ pub struct Limits {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub socket: PathBuf,
-    pub link: HostLink,
+    pub link: HostInterface,
     /// Its port is always the standard one.
     pub nic: NicConfig,
     pub limits: Limits,

@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use uet_regmap::ids::JobId;
-use uet_softnic::EventFd;
-use uet_softnic::shared_memory::{Pages, sealed_file};
+use uet_sys::EventFd;
+use uet_sys::shared_memory::{Pages, sealed_file};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::engine::{Applicant, Engine, Handle, Ticket};
@@ -139,7 +139,7 @@ impl Session {
             identity: self.identity(),
             job,
             space: Arc::new(space),
-            registers: Arc::new(Pages::of_file(file.as_fd(), FILE_SIZE)?),
+            registers: Arc::new(Pages::of_sealed_file(file.as_fd(), FILE_SIZE)?),
             wake: Arc::clone(&wake),
             handles: Arc::clone(&self.seat.handles),
             connection: Arc::clone(&self.connection),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
-use uet_bus::link::{self, HostLink};
+use uet_bus::interface::{self, HostInterface};
 use uet_bus::vfio::VfioBus;
 use uet_bus::{DeviceName, embedded, inspect, shared};
 use uet_driver::{Bus, RegisterPage};
@@ -78,10 +78,10 @@ impl Choice {
         Ok(shared::attach(connection, None)?)
     }
 
-    fn link(&self) -> Result<HostLink> {
-        let mut links = link::list().context("cannot list the interfaces")?;
+    fn link(&self) -> Result<HostInterface> {
+        let mut links = interface::list().context("cannot list the interfaces")?;
         if let Some(choice) = or_setting(&self.iface, "FI_UET_IFACE") {
-            links = link::choose(&links, &choice).map_err(|accepted| {
+            links = interface::choose(&links, &choice).map_err(|accepted| {
                 anyhow!("no interface is called {choice}; --iface and FI_UET_IFACE take {accepted}")
             })?;
         }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use uet_regmap::ids::JobId;
-use uet_softnic::shared_memory::{Pages, Window};
-use uet_softnic::{EventFd, FunctionConfig, FunctionId, Turn};
+use uet_softnic::{FunctionConfig, FunctionId, ProgressReason};
+use uet_sys::EventFd;
+use uet_sys::shared_memory::{Pages, Window};
 
 use super::Engine;
 use crate::shared::daemon::accelerator::Accelerator;
@@ -130,7 +131,7 @@ impl Engine {
 
     /// Detaches a client that has hung up. What it posted last is still taken.
     pub fn detach(&mut self, ticket: Ticket) {
-        self.turn(Turn::Control);
+        self.turn(ProgressReason::Control);
         self.evict(ticket);
     }
 
@@ -145,7 +146,7 @@ impl Engine {
     }
 
     pub(super) fn evict_all(&mut self) {
-        self.turn(Turn::Control);
+        self.turn(ProgressReason::Control);
         while let Some(&ticket) = self.clients.keys().next() {
             self.evict(ticket);
         }

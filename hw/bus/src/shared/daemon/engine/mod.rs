@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use uet_softnic::{EventFd, Nic, Turn, Watch};
+use uet_softnic::{Nic, ProgressReason};
+use uet_sys::{EventFd, Watch};
 
 use super::Limits;
 use super::events::{Edges, Interrupter, Source};
@@ -100,7 +101,7 @@ impl Engine {
             if self.prepare_to_sleep() {
                 watch.clear();
                 let edges = watch.add(self.edges.as_fd().as_raw_fd());
-                self.nic.watch(&mut watch);
+                self.nic.prepare_to_sleep(&mut watch);
                 watch.sleep();
                 if watch.is_ready(edges) && self.edges.clear() {
                     self.next_audit = Instant::now();
@@ -109,7 +110,7 @@ impl Engine {
             (self.clients.values()).for_each(|client| client.set_flag(AWAKE));
         }
         self.evict_all();
-        self.nic.finish();
+        self.nic.close();
     }
 
     pub fn stop(&mut self) {
@@ -118,13 +119,13 @@ impl Engine {
 
     /// Brings the statistics registers up to date.
     pub fn refresh(&mut self) {
-        self.turn(Turn::Control);
+        self.turn(ProgressReason::Control);
     }
 
-    fn turn(&mut self, turn: Turn) -> bool {
+    fn turn(&mut self, turn: ProgressReason) -> bool {
         let count = self.turns.load(Ordering::Relaxed);
         self.turns.store(count + 1, Ordering::Relaxed);
-        self.nic.run(turn)
+        self.nic.progress(turn)
     }
 
     fn spin(&mut self) {
@@ -137,7 +138,7 @@ impl Engine {
             }
             // One order a turn, so that a flood of requests holds up no transfer.
             let ordered = self.orders.try_recv().map(|order| order(self)).is_ok();
-            if self.turn(Turn::Serve) || ordered {
+            if self.turn(ProgressReason::Serve) || ordered {
                 last_work = Instant::now();
             } else if now - last_work > SPIN || now < self.no_spin_until {
                 return;
@@ -168,6 +169,6 @@ impl Engine {
         }
         // Pairs with a client's fence between ringing a doorbell and reading its flag.
         fence(Ordering::SeqCst);
-        !self.turn(Turn::Idle) && self.nic.backlogged() == backlogged
+        !self.turn(ProgressReason::Idle) && self.nic.backlogged() == backlogged
     }
 }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
-use uet_bus::{link, vfio};
+use uet_bus::{interface, vfio};
 use uet_driver::Device;
 use uet_regmap::registers::Capabilities;
 
@@ -56,7 +56,7 @@ fn device(choice: &Choice) -> Result<Value> {
 }
 
 fn interfaces() -> Result<Vec<Value>> {
-    let describe = |link: link::HostLink| {
+    let describe = |link: interface::HostInterface| {
         json!({
             "name": link.name,
             "address": link.ip.to_string(),
@@ -65,7 +65,7 @@ fn interfaces() -> Result<Vec<Value>> {
             "reach": format!("{:?}", link.reach),
         })
     };
-    Ok(link::list()?.into_iter().map(describe).collect())
+    Ok(interface::list()?.into_iter().map(describe).collect())
 }
 
 fn pci_functions() -> Vec<Value> {

@@ -1,0 +1,289 @@
+//! Runs a NIC on whichever thread is at hand.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
+
+use uet_link::Instant;
+use uet_regmap::registers::{self, DeviceStatus, Register};
+use uet_softnic::{DoorbellBudget, Nic, ProgressReason};
+use uet_sys::shared_memory::Window;
+use uet_sys::{TimerFd, Watch, cancel};
+
+use super::handover::{Doorbells, Handover};
+use super::standby::StandbyTimer;
+use crate::float;
+
+/// How long an exiting thread tries for the lock, which it may hold itself if a signal handler exits.
+const LOCK_TIMEOUT_AT_EXIT: Duration = Duration::from_secs(2);
+/// After this many empty polls, every few polls yield, for hosts with more ranks than cores.
+const POLLS_BEFORE_YIELD: u32 = 128;
+const POLLS_PER_YIELD: u32 = 4;
+
+fn now() -> Instant {
+    Instant(uet_sys::monotonic_nanos())
+}
+
+/// What the lock's last holder knew, for threads that would rather not take it.
+#[derive(Default)]
+struct Hints {
+    doorbell_budget: AtomicU32,
+    receives_are_urgent: AtomicBool,
+    calls_are_steady: AtomicBool,
+}
+
+/// What the lock guards.
+struct State {
+    /// None once it has closed or panicked.
+    nic: Option<Nic>,
+    registers: Window,
+    standby: StandbyTimer,
+    hints: Arc<Hints>,
+    /// Application threads that sleep on the link.
+    waiters: u32,
+    /// The NIC has not changed since one of them fell asleep, so it will wake for any packet.
+    waiter_has_link: bool,
+    empty_polls: u32,
+}
+
+impl State {
+    /// A panic is a bug in the device. It then stops as failed hardware would, and the process
+    /// goes on.
+    #[inline]
+    fn with_nic<T>(&mut self, work: impl FnOnce(&mut Nic) -> T) -> Option<T> {
+        let nic = self.nic.as_mut()?;
+        let result = catch_unwind(AssertUnwindSafe(|| float::with_defaults(|| work(nic))));
+        if result.is_err() {
+            let nic = self.nic.take();
+            self.write(registers::STATUS, DeviceStatus::FAILED.bits());
+            let _ = catch_unwind(AssertUnwindSafe(|| drop(nic)));
+        }
+        result.ok()
+    }
+
+    /// Runs the NIC for the application, and says whether there was work.
+    #[inline]
+    fn progress(&mut self, reason: ProgressReason) -> bool {
+        let worked = self.with_nic(|nic| nic.progress(reason)) == Some(true);
+        let Some(nic) = &self.nic else {
+            return false;
+        };
+        let changed = worked || reason != ProgressReason::Poll;
+        self.waiter_has_link &= !changed;
+        self.standby.on_call(nic.last_step(), changed);
+        let hints = &self.hints;
+        (hints.doorbell_budget).store(nic.doorbell_budget().0, Ordering::Relaxed);
+        (hints.receives_are_urgent).store(nic.receives_are_urgent(), Ordering::Relaxed);
+        (hints.calls_are_steady).store(self.standby.calls_are_steady(), Ordering::Relaxed);
+        worked
+    }
+
+    /// [`Self::progress`], where that may make system calls that are cancellation points.
+    #[inline(never)]
+    fn progress_uncancelled(&mut self, reason: ProgressReason) {
+        cancel::deferred(|| self.progress(reason));
+    }
+
+    /// Runs the NIC on the standby thread, and says in `watch` what that is to wake for.
+    fn take_over(&mut self, watch: &mut Watch) {
+        self.standby.clear();
+        (self.hints.calls_are_steady).store(false, Ordering::Relaxed);
+        self.waiter_has_link &=
+            self.with_nic(|nic| nic.progress(ProgressReason::Idle)) == Some(false);
+        let waiter_has_link = self.waiter_has_link;
+        self.with_nic(|nic| match waiter_has_link {
+            true => nic.watch_deadline(watch),
+            false => nic.prepare_to_sleep(watch),
+        });
+    }
+
+    fn read(&self, register: Register) -> u32 {
+        self.registers.word(register.offset).load(Ordering::Acquire)
+    }
+
+    fn write(&self, register: Register, value: u32) {
+        (self.registers.word(register.offset)).store(value, Ordering::Release);
+    }
+
+    /// Spares a driver its timeouts once the NIC has gone. A thread that only polls while the
+    /// process exits is left to see an idle device.
+    fn refuse_control(&self) {
+        if self.read(registers::ADMIN_DOORBELL) != self.read(registers::ADMIN_DONE) {
+            self.write(registers::STATUS, DeviceStatus::FAILED.bits());
+        }
+        self.write(registers::RESET_DONE, self.read(registers::RESET_REQUEST));
+    }
+
+    /// Gives peers what they are still owed, which takes two seconds at most, and drops the NIC.
+    fn close(&mut self) {
+        self.with_nic(Nic::close);
+        self.nic = None;
+    }
+}
+
+impl Doorbells for State {
+    fn serve_missed(&mut self) {
+        self.progress_uncancelled(ProgressReason::Control);
+    }
+
+    /// A post that is left in its ring could not wake a waiter with its completion.
+    #[inline]
+    fn are_watched(&self) -> bool {
+        self.standby.is_set() && self.waiters == 0
+    }
+}
+
+pub(super) struct ProgressEngine {
+    state: Handover<State>,
+    hints: Arc<Hints>,
+    timer: Arc<TimerFd>,
+    stopping: AtomicBool,
+    /// The process is exiting, and the lock will never be free.
+    abandoned: AtomicBool,
+}
+
+impl ProgressEngine {
+    pub fn new(nic: Nic, registers: Window) -> io::Result<Self> {
+        let (timer, hints) = (Arc::new(TimerFd::new()?), Arc::<Hints>::default());
+        Ok(Self {
+            state: Handover::new(State {
+                nic: Some(nic),
+                registers,
+                standby: StandbyTimer::new(timer.clone()),
+                hints: hints.clone(),
+                waiters: 0,
+                waiter_has_link: false,
+                empty_polls: 0,
+            }),
+            hints,
+            timer,
+            stopping: AtomicBool::new(false),
+            abandoned: AtomicBool::new(false),
+        })
+    }
+
+    #[inline]
+    pub fn post_transmit(&self, bytes: u64) {
+        let budget = &self.hints.doorbell_budget;
+        match DoorbellBudget(budget.load(Ordering::Relaxed)).spend(bytes) {
+            Some(left) if self.state.is_watched() => budget.store(left.0, Ordering::Relaxed),
+            _ => self.post(ProgressReason::Transmit),
+        }
+    }
+
+    /// A receive can wait in its ring, since the NIC looks there before it takes any packet.
+    #[inline]
+    pub fn post_receive(&self) {
+        if self.hints.receives_are_urgent.load(Ordering::Relaxed) || !self.state.is_watched() {
+            self.post(ProgressReason::Receive);
+        }
+    }
+
+    #[inline(never)]
+    fn post(&self, reason: ProgressReason) {
+        self.state.post(|state| _ = state.progress(reason));
+    }
+
+    #[inline(never)]
+    pub fn poll(&self) {
+        let yields = self.state.try_call(|state| {
+            state.empty_polls = match state.progress(ProgressReason::Poll) {
+                true => 0,
+                false => state.empty_polls.wrapping_add(1),
+            };
+            state.empty_polls >= POLLS_BEFORE_YIELD
+                && state.empty_polls.is_multiple_of(POLLS_PER_YIELD)
+        });
+        // The lock's holder may be waiting for this very core.
+        if yields != Some(false) {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Serves any thread's admin commands.
+    pub fn control(&self) {
+        if !self.abandoned.load(Ordering::Relaxed) {
+            self.state.call(|state| {
+                state.progress_uncancelled(ProgressReason::Control);
+                if state.nic.is_none() {
+                    state.refuse_control();
+                }
+            });
+        }
+    }
+
+    /// The application is going to sleep elsewhere, so the standby thread need not wait.
+    pub fn hand_over(&self) {
+        self.state.call(|state| {
+            state.progress_uncancelled(ProgressReason::Idle);
+            state.standby.expire(now());
+        });
+    }
+
+    /// Sleeps on the NIC's link and deadline as well as on `event`.
+    pub fn wait(&self, event: impl AsRawFd, timeout: Option<Duration>) {
+        let mut watch = Watch::default();
+        watch.add(event.as_raw_fd());
+        timeout.inspect(|&timeout| watch.limit(timeout));
+        self.state.call_before_sleep(|state| {
+            state.progress_uncancelled(ProgressReason::Idle);
+            state.with_nic(|nic| nic.prepare_to_sleep(&mut watch));
+            (state.waiters, state.waiter_has_link) = (state.waiters + 1, true);
+        });
+        watch.sleep();
+        self.state.call(|state| {
+            state.waiters -= 1;
+            state.standby.on_wake(now());
+            state.progress_uncancelled(ProgressReason::Poll);
+            // The standby thread may have left the link to this one.
+            state.waiter_has_link = false;
+            state.standby.ensure_set(now());
+        });
+    }
+
+    /// The standby thread.
+    pub fn stand_by(&self) {
+        let (mut watch, mut has_expired) = (Watch::default(), false);
+        loop {
+            watch.clear();
+            let timer = watch.add(self.timer.as_raw_fd());
+            if has_expired || !self.hints.calls_are_steady.load(Ordering::Relaxed) {
+                self.state.call_before_sleep(|state| {
+                    if !state.standby.can_rest(now()) {
+                        state.take_over(&mut watch);
+                    }
+                });
+            }
+            // This follows the clearing of the timer, which could have undone the signal to stop.
+            if self.stopping.load(Ordering::SeqCst) {
+                return;
+            }
+            watch.sleep();
+            has_expired = watch.is_ready(timer);
+        }
+    }
+
+    pub fn stop_standby(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        self.timer.set(Some(Duration::ZERO));
+    }
+
+    pub fn close(&self) {
+        if !self.abandoned.load(Ordering::Relaxed) {
+            self.state.call(State::close);
+        }
+    }
+
+    pub fn close_at_exit(&self) {
+        let deadline = now() + LOCK_TIMEOUT_AT_EXIT;
+        while self.state.try_call(State::close).is_none() {
+            if now() >= deadline {
+                return self.abandoned.store(true, Ordering::Relaxed);
+            }
+            std::thread::yield_now();
+        }
+    }
+}

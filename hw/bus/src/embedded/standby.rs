@@ -1,0 +1,103 @@
+//! When the standby thread stands in for the application.
+//!
+//! It sleeps on a timer, which an application that keeps calling pushes ahead of itself. So the
+//! thread costs such an application no wake-up, and takes over soon after the calls stop. From then
+//! on it also wakes for packets, until the application calls steadily again. A poll now and then
+//! is not enough: the link would lie idle in between.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use uet_link::Instant;
+use uet_sys::TimerFd;
+
+/// The longest that anything waits for an application that has gone away.
+const TAKEOVER_DELAY: Duration = Duration::from_micros(500);
+/// Setting the timer is a system call, so it is pushed on only when this little is left.
+const RENEWAL_MARGIN: Duration = Duration::from_micros(200);
+/// So many calls in a row, each at most this long after the last, count as steady.
+const STEADY_CALLS: u32 = 16;
+const STEADY_GAP: Duration = Duration::from_micros(100);
+
+pub(super) struct StandbyTimer {
+    timer: Arc<TimerFd>,
+    /// When it expires, if it is set.
+    due: Option<Instant>,
+    /// The application's calls without a gap, and when the last one ended.
+    calls: u32,
+    last_call: Instant,
+}
+
+impl StandbyTimer {
+    pub fn new(timer: Arc<TimerFd>) -> Self {
+        Self {
+            timer,
+            due: None,
+            calls: 0,
+            last_call: Instant::default(),
+        }
+    }
+
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        self.due.is_some()
+    }
+
+    #[inline]
+    pub fn calls_are_steady(&self) -> bool {
+        self.calls == STEADY_CALLS
+    }
+
+    /// Whether the standby thread can leave the NIC to the application, and sleep on the timer alone.
+    pub fn can_rest(&self, now: Instant) -> bool {
+        self.calls_are_steady() && self.due.is_some_and(|due| now < due)
+    }
+
+    /// Follows each of the application's calls. One that has `changed` the NIC may have left
+    /// packets held, or a deadline or a socket that the standby thread does not know of.
+    #[inline]
+    pub fn on_call(&mut self, call: Range<Instant>, changed: bool) {
+        self.calls = match call.start <= self.last_call + STEADY_GAP {
+            true => STEADY_CALLS.min(self.calls + 1),
+            false => 0,
+        };
+        self.last_call = call.end;
+        if self.calls_are_steady() && self.due.is_none_or(|due| due <= call.end + RENEWAL_MARGIN) {
+            self.set(call.end, TAKEOVER_DELAY);
+        } else if changed {
+            self.ensure_set(call.end);
+        }
+    }
+
+    #[inline]
+    pub fn ensure_set(&mut self, now: Instant) {
+        if self.due.is_none() {
+            self.set(now, TAKEOVER_DELAY);
+        }
+    }
+
+    /// The application has been asleep on the link, which is no gap.
+    pub fn on_wake(&mut self, now: Instant) {
+        self.last_call = now;
+    }
+
+    /// The application is going to sleep elsewhere.
+    pub fn expire(&mut self, now: Instant) {
+        self.calls = 0;
+        self.set(now, Duration::ZERO);
+    }
+
+    /// The standby thread is taking over.
+    pub fn clear(&mut self) {
+        if self.due.take().is_some() {
+            self.calls = 0;
+            self.timer.set(None);
+        }
+    }
+
+    fn set(&mut self, now: Instant, delay: Duration) {
+        self.due = Some(now + delay);
+        self.timer.set(Some(delay));
+    }
+}

@@ -1,0 +1,135 @@
+//! Bursts: packets of one size, but for a shorter last one, laid end to end.
+
+use std::net::SocketAddr;
+
+use uet_sys::UserMemory;
+
+use crate::{Entropy, Path, PortId};
+
+/// The limits of a segmented UDP send, over IPv4 and on older kernels.
+pub const MAX_BURST_BYTES: usize = 65_507;
+pub const MAX_BURST_PACKETS: usize = 64;
+
+/// Packets to send along one route.
+#[derive(Clone, Copy)]
+pub struct TxBurst<'a> {
+    pub path: &'a Path,
+    pub entropy: Entropy,
+    pub bytes: &'a [u8],
+    /// The size of each packet but the last.
+    pub segment_size: usize,
+    /// Parts of `bytes` that the link takes from the application's memory instead. They are in
+    /// order, and each lies within one packet.
+    pub gathers: &'a [Gather],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Gather {
+    /// Where in the burst the bytes belong.
+    pub offset: usize,
+    pub memory: UserMemory,
+}
+
+/// Some memory of [`TxBurst::gathers`] could not be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unmapped;
+
+impl<'a> TxBurst<'a> {
+    pub fn new(path: &'a Path, entropy: Entropy, bytes: &'a [u8], segment_size: usize) -> Self {
+        Self {
+            path,
+            entropy,
+            bytes,
+            segment_size,
+            gathers: &[],
+        }
+    }
+}
+
+/// Packets that arrived together, and lie at the start of the receive buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct RxBurst {
+    pub port: PortId,
+    pub source: SocketAddr,
+    /// The UDP port that they came to, which may be the source port of some entropy value.
+    pub destination_port: u16,
+    /// The IP header's DSCP and ECN bits.
+    pub traffic_class: u8,
+    pub len: usize,
+    /// The size of each packet but the last. It is never 0.
+    pub segment_size: usize,
+    /// Older packets may wait in another queue, so receive again before answering these.
+    pub may_overtake: bool,
+}
+
+impl RxBurst {
+    /// The ECN bits of a packet that has met congestion.
+    pub const CONGESTION_EXPERIENCED: u8 = 0b11;
+
+    pub fn is_marked(&self) -> bool {
+        self.traffic_class & Self::CONGESTION_EXPERIENCED == Self::CONGESTION_EXPERIENCED
+    }
+
+    pub fn dscp(&self) -> u8 {
+        self.traffic_class >> 2
+    }
+}
+
+/// The report of a packet that cannot be delivered. Its first `len` bytes lie in the receive buffer.
+#[derive(Clone, Copy, Debug)]
+pub struct Undeliverable {
+    pub path: Path,
+    pub obstacle: Obstacle,
+    pub len: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// Nothing listens on the peer's port.
+    PortClosed,
+    /// The packet exceeds the path's MTU.
+    TooBig,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Received {
+    Burst(RxBurst),
+    Undeliverable(Undeliverable),
+    /// Something came that is of no use. More may be waiting.
+    Dropped,
+}
+
+/// What has crossed a link.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    pub tx_bursts: u64,
+    /// Packets that the host would not send.
+    pub tx_dropped: u64,
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub rx_bursts: u64,
+}
+
+/// An empty datagram is a packet too.
+pub(crate) fn packets(len: usize, segment_size: usize) -> u64 {
+    match len <= segment_size {
+        true => 1,
+        false => len.div_ceil(segment_size) as u64,
+    }
+}
+
+impl Counters {
+    pub(crate) fn count_tx(&mut self, len: usize, segment_size: usize) {
+        self.tx_bursts += 1;
+        self.tx_bytes += len as u64;
+        self.tx_packets += packets(len, segment_size);
+    }
+
+    pub(crate) fn count_rx(&mut self, burst: &RxBurst) {
+        self.rx_bursts += 1;
+        self.rx_bytes += burst.len as u64;
+        self.rx_packets += packets(burst.len, burst.segment_size);
+    }
+}

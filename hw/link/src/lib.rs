@@ -1,0 +1,155 @@
+//! The links that carry a software NIC's packets.
+//!
+//! A [`Link`] moves bursts of opaque packets between ports. It knows no UET header, descriptor or
+//! region. [`udp`] is the real network and [`memory`] a network in virtual time. [`Capture`] and
+//! [`FaultInjector`] are [`Wrapper`]s around any link.
+//!
+//! ```
+//! use uet_link::memory::MemoryNetwork;
+//! use uet_link::{Entropy, Interface, Link, Path, Properties, Received, TxBurst};
+//!
+//! let network = MemoryNetwork::direct();
+//! let mut link = network.link(Properties::new(Interface::LOOPBACK));
+//! let (local, number) = link.open_port(0)?;
+//! let path = Path { local, remote: (Interface::LOOPBACK.ip, number).into() };
+//! link.transmit(&TxBurst::new(&path, Entropy::HOME, b"onetwo3", 3)).unwrap();
+//!
+//! let mut buffer = [0; 100];
+//! let Some(Received::Burst(burst)) = link.receive(link.now(), &mut buffer) else { panic!() };
+//! assert!(buffer[..burst.len].chunks(burst.segment_size).eq([&b"one"[..], b"two", b"3"]));
+//! # std::io::Result::Ok(())
+//! ```
+
+mod burst;
+mod capture;
+mod faults;
+pub mod memory;
+mod rx_buffer;
+mod time;
+pub mod udp;
+mod wrapper;
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+
+pub use burst::{
+    Counters, Gather, MAX_BURST_BYTES, MAX_BURST_PACKETS, Obstacle, Received, RxBurst, TxBurst,
+    Undeliverable, Unmapped,
+};
+pub use capture::Capture;
+pub use faults::{FaultInjector, Faults};
+pub use rx_buffer::RxBuffer;
+pub use time::Instant;
+use uet_sys::Watch;
+pub use wrapper::Wrapper;
+
+/// A home port of this NIC: the UDP port that peers send to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PortId(pub u16);
+
+/// A pair of fabric endpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Path {
+    pub local: PortId,
+    /// The peer's IP address and home port.
+    pub remote: SocketAddr,
+}
+
+/// Selects the UDP source port, and with it the route through the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entropy(pub u16);
+
+impl Entropy {
+    /// The home port.
+    pub const HOME: Self = Self(0);
+}
+
+/// The host's network interface that a link sends on.
+#[derive(Clone, Copy, Debug)]
+pub struct Interface {
+    pub ip: IpAddr,
+    /// The interface's index, which link-local IPv6 addresses need.
+    pub scope_id: u32,
+    pub mtu: u32,
+    /// 0 if unknown.
+    pub speed_mbps: u32,
+}
+
+impl Interface {
+    pub const LOOPBACK: Self = Self {
+        ip: IpAddr::V4(Ipv4Addr::LOCALHOST),
+        scope_id: 0,
+        mtu: 65_536,
+        speed_mbps: 0,
+    };
+}
+
+/// What a link can do.
+#[derive(Clone, Copy, Debug)]
+pub struct Properties {
+    pub interface: Interface,
+    /// The source ports of one home port, its own included.
+    pub entropies: u16,
+    /// The bytes that a peer can be expected to queue while it is not reading.
+    pub queue_bytes: u32,
+    /// It takes [`TxBurst::gathers`].
+    pub gathers: bool,
+    /// A whole burst leaves, or arrives, in one step.
+    pub segmentation_offload: bool,
+    pub receive_offload: bool,
+}
+
+impl Properties {
+    /// Those of a link with no limit on its queues, and no offload.
+    pub fn new(interface: Interface) -> Self {
+        Self {
+            interface,
+            entropies: 8,
+            queue_bytes: u32::MAX,
+            gathers: false,
+            segmentation_offload: false,
+            receive_offload: false,
+        }
+    }
+}
+
+/// A network, as a NIC sees it. No method blocks.
+pub trait Link: Send {
+    fn properties(&self) -> Properties;
+
+    fn counters(&self) -> Counters;
+
+    /// The link's clock, which is the NIC's only source of time.
+    fn now(&self) -> Instant;
+
+    fn has_carrier(&mut self) -> bool;
+
+    /// Opens a home port, any free one for 0, and returns it with its number. Running out of
+    /// descriptors or memory is [`io::ErrorKind::QuotaExceeded`].
+    fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)>;
+
+    /// Nothing more is received for the port.
+    fn close_port(&mut self, port: PortId);
+
+    /// The IP MTU toward `peer`, or None if there is no route.
+    fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32>;
+
+    /// The address that the next burst with this entropy leaves from, unless the port is closed.
+    fn source(&mut self, port: PortId, entropy: Entropy) -> Option<SocketAddr>;
+
+    /// How many bursts to transmit before receiving again. It is 0 while the link is busy.
+    fn tx_budget(&self) -> usize;
+
+    /// Sends a burst. Packets that the link cannot send are lost, as they might be further on.
+    fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped>;
+
+    /// Takes the next burst or report into `buffer`, which has room for 64 KiB.
+    fn receive(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received>;
+
+    /// Makes the next receives cover the places where something seldom arrives. Call it now and
+    /// then, when an answer is overdue, and after a sleep.
+    fn scan(&mut self) {}
+
+    /// Makes `watch` wake when there is something to receive.
+    fn prepare_to_sleep(&mut self, watch: &mut Watch);
+}

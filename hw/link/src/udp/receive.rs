@@ -1,0 +1,223 @@
+//! Which socket to read next.
+//!
+//! Requests come to a port's home socket or its connected one, and those are read at every call.
+//! The other sockets get only stray replies and error reports, and wait for a scan.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use uet_sys::Watch;
+
+use super::UdpLink;
+use super::port::{CONNECTED, HOME};
+use crate::{Instant, Obstacle, Path, PortId, Received, RxBurst, Undeliverable};
+
+/// With more ports than this, one `poll` is cheaper than a read of each.
+const MAX_UNPOLLED_PORTS: usize = 2;
+/// The reads that a busy socket gets before the next one has its turn.
+const READS_PER_TURN: u16 = 8;
+/// The reads after which a socket counts as emptied, however fast it fills.
+const READS_TO_EMPTY: u16 = 4096;
+
+/// The queue of a socket's bursts, or that of its error reports.
+#[derive(Clone, Copy)]
+struct Queue {
+    port: usize,
+    socket: usize,
+    is_errors: bool,
+}
+
+impl Queue {
+    fn bursts(port: usize, socket: usize) -> Self {
+        Self {
+            port,
+            socket,
+            is_errors: false,
+        }
+    }
+}
+
+/// The queues that are known to need reading.
+#[derive(Default)]
+pub(super) struct Backlog {
+    pub needs_scan: bool,
+    /// In order, each with the reads that it has left.
+    queues: VecDeque<(Queue, u16)>,
+    /// How many of them must be read before packets are known to be in order again.
+    out_of_order: usize,
+    /// The port that had the last burst.
+    cursor: usize,
+    watch: Watch,
+    watched: Vec<Queue>,
+}
+
+impl Backlog {
+    fn empty_port(&mut self, port: usize) {
+        let queues = [CONNECTED, HOME].map(|socket| (Queue::bursts(port, socket), READS_TO_EMPTY));
+        self.queues.extend(queues);
+    }
+}
+
+impl UdpLink {
+    #[inline]
+    pub(super) fn read_next(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
+        let Backlog {
+            queues, needs_scan, ..
+        } = &self.backlog;
+        let is_polled = self.ports.len() > MAX_UNPOLLED_PORTS;
+        if (is_polled || *needs_scan || !(queues.is_empty() && self.too_big.is_empty()))
+            && let received @ Some(_) = self.read_backlog(is_polled, buffer)
+        {
+            return received;
+        }
+        if is_polled {
+            return None;
+        }
+        let (slots, cursor) = (self.ports.capacity(), self.backlog.cursor);
+        for port in (cursor + 1..slots).chain(0..slots.min(cursor + 1)) {
+            if let received @ Some(_) = self.read_port(now, port, buffer) {
+                self.backlog.cursor = port;
+                return received;
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn read_port(&mut self, now: Instant, slot: usize, buffer: &mut [u8]) -> Option<Received> {
+        let port = self.ports.get_mut(slot)?;
+        let is_connected = port.is_connected();
+        if port.take_home_turn(now) {
+            match self.read_bursts(Queue::bursts(slot, HOME), buffer) {
+                None => self.ports[slot].connect_if_earned(),
+                received => return received,
+            }
+        }
+        is_connected.then(|| self.read_bursts(Queue::bursts(slot, CONNECTED), buffer))?
+    }
+
+    #[inline(never)]
+    fn read_backlog(&mut self, is_polled: bool, buffer: &mut [u8]) -> Option<Received> {
+        if let Some((path, quote)) = self.too_big.pop_front() {
+            buffer[..quote.len()].copy_from_slice(&quote);
+            return Some(self.report(path, Obstacle::TooBig, quote.len()));
+        }
+        let mut may_poll = is_polled || self.backlog.needs_scan;
+        loop {
+            let Some((queue, reads)) = self.backlog.queues.front_mut() else {
+                std::mem::take(&mut may_poll).then(|| self.poll_sockets())?;
+                continue;
+            };
+            *reads -= 1;
+            let (queue, reads) = (*queue, *reads);
+            let received = match queue.is_errors {
+                true => self.read_error(queue, buffer),
+                false => self.read_bursts(queue, buffer),
+            };
+            if received.is_none() || reads == 0 {
+                self.backlog.queues.pop_front();
+                self.backlog.out_of_order = self.backlog.out_of_order.saturating_sub(1);
+            }
+            if received.is_some() {
+                return received;
+            }
+        }
+    }
+
+    /// Lists the queues that are ready: all of them in a scan, and otherwise those of requests.
+    fn poll_sockets(&mut self) {
+        let backlog = &mut self.backlog;
+        let is_scan = std::mem::take(&mut backlog.needs_scan);
+        backlog.watch.clear();
+        backlog.watched.clear();
+        for (slot, port) in &self.ports {
+            for (index, socket) in port.sockets.iter().enumerate() {
+                if let Some(socket) = socket
+                    && (is_scan || index == HOME || index == CONNECTED)
+                {
+                    backlog.watch.add(socket.as_raw_fd());
+                    backlog.watched.push(Queue::bursts(slot, index));
+                }
+            }
+        }
+        backlog.watch.limit(Duration::ZERO);
+        backlog.watch.sleep();
+        for position in 0..backlog.watched.len() {
+            let mut queue = backlog.watched[position];
+            if backlog.watch.is_ready(position) {
+                backlog.queues.push_back((queue, READS_PER_TURN));
+            }
+            if backlog.watch.has_error(position) {
+                // A peer's last packets must be taken before the news that it has gone.
+                backlog.empty_port(queue.port);
+                queue.is_errors = true;
+                backlog.queues.push_back((queue, READS_TO_EMPTY));
+            }
+        }
+    }
+
+    #[inline]
+    fn read_bursts(&mut self, queue: Queue, buffer: &mut [u8]) -> Option<Received> {
+        let port = self.ports.get_mut(queue.port)?;
+        let socket = port.sockets[queue.socket].as_ref()?;
+        let (destination_port, read) = match socket.receive(buffer) {
+            Ok(read) => (socket.port, read),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                port.on_emptied(queue.socket);
+                return None;
+            }
+            Err(_) => {
+                self.backlog.needs_scan = true;
+                return Some(Received::Dropped);
+            }
+        };
+        if queue.socket == HOME {
+            port.heard(read.peer);
+            if port.is_connected() {
+                port.disconnect(self.probe_socket.address());
+                self.backlog.empty_port(queue.port);
+                self.backlog.out_of_order = self.backlog.queues.len();
+            }
+        }
+        let burst = RxBurst {
+            port: PortId(queue.port as u16),
+            source: read.peer,
+            destination_port,
+            traffic_class: read.traffic_class,
+            len: read.len,
+            segment_size: match read.segment_size {
+                0 => read.len.max(1),
+                size => size,
+            },
+            may_overtake: self.backlog.out_of_order > 0,
+        };
+        self.counters.count_rx(&burst);
+        Some(Received::Burst(burst))
+    }
+
+    fn read_error(&mut self, queue: Queue, buffer: &mut [u8]) -> Option<Received> {
+        let socket = self.ports.get(queue.port)?.sockets[queue.socket].as_ref()?;
+        let read = socket.receive_error(buffer).ok()?;
+        let path = Path {
+            local: PortId(queue.port as u16),
+            remote: read.peer,
+        };
+        Some(match read.errno {
+            libc::ECONNREFUSED => self.report(path, Obstacle::PortClosed, read.len),
+            libc::EMSGSIZE => self.report(path, Obstacle::TooBig, read.len),
+            // Any other error may pass, as when a link flaps, and is left to the timeout.
+            _ => Received::Dropped,
+        })
+    }
+
+    fn report(&mut self, path: Path, obstacle: Obstacle, len: usize) -> Received {
+        self.mtus.clear();
+        Received::Undeliverable(Undeliverable {
+            path,
+            obstacle,
+            len,
+        })
+    }
+}

@@ -1,0 +1,262 @@
+//! A UDP socket, with the offloads and error reports that the link uses.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
+
+use libc::{c_int, c_long, cmsghdr, iovec, msghdr};
+use nix::sys::socket::{SockaddrIn, SockaddrIn6, getsockname, getsockopt, setsockopt, sockopt};
+use uet_sys::fork::PrivateFd;
+
+use super::address::RawAddress;
+use crate::Interface;
+
+/// Asked of the kernel, which doubles it. It grants `net.core.wmem_max` and `rmem_max` at most,
+/// unless the process may administer the network.
+const BUFFER_SIZE: usize = 4 << 20;
+const ECN_CAPABLE: c_int = 0b10;
+/// Room for the control messages of a burst, and of an error report, in words.
+const BURST_CONTROLS: usize = 8;
+const ERROR_CONTROLS: usize = 32;
+
+/// The options that `nix` lacks.
+mod extra {
+    use libc::{IP_MTU_DISCOVER, IPV6_MTU, IPV6_MTU_DISCOVER, SOL_IP, SOL_IPV6, c_int};
+    use nix::{getsockopt_impl, setsockopt_impl, sockopt_impl};
+
+    sockopt_impl!(IpMtuDiscover, SetOnly, SOL_IP, IP_MTU_DISCOVER, c_int);
+    sockopt_impl!(Ipv6MtuDiscover, SetOnly, SOL_IPV6, IPV6_MTU_DISCOVER, c_int);
+    sockopt_impl!(Ipv6Mtu, GetOnly, SOL_IPV6, IPV6_MTU, c_int);
+}
+
+pub(super) struct Socket {
+    fd: PrivateFd,
+    interface: Interface,
+    pub port: u16,
+}
+
+/// What one read returned.
+pub(super) struct Read {
+    pub len: usize,
+    /// The source of a burst, or the destination of the packet that a report quotes.
+    pub peer: SocketAddr,
+    /// 0 for a single packet.
+    pub segment_size: usize,
+    pub traffic_class: u8,
+    pub errno: c_int,
+}
+
+fn check(result: c_long) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+fn message(name: *const libc::sockaddr, parts: &[iovec], controls: &mut [u64]) -> msghdr {
+    // SAFETY: a `msghdr` is plain integers and pointers, for which zero is valid.
+    let mut message: msghdr = unsafe { std::mem::zeroed() };
+    message.msg_name = name.cast_mut().cast();
+    message.msg_namelen = if name.is_null() { 0 } else { RawAddress::SIZE };
+    (message.msg_iov, message.msg_iovlen) = (parts.as_ptr().cast_mut(), parts.len() as _);
+    message.msg_control = controls.as_mut_ptr().cast();
+    message.msg_controllen = size_of_val(controls) as _;
+    message
+}
+
+impl Socket {
+    /// An unbound socket with no options.
+    pub fn plain(interface: Interface) -> io::Result<Self> {
+        let is_ipv6 = interface.ip.is_ipv6();
+        let family = if is_ipv6 {
+            libc::AF_INET6
+        } else {
+            libc::AF_INET
+        };
+        let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+        // SAFETY: the new descriptor has no other owner.
+        let fd = unsafe { PrivateFd::open(|| libc::socket(family, kind, 0)) }?;
+        Ok(Self {
+            fd,
+            interface,
+            port: 0,
+        })
+    }
+
+    /// An unbound socket whose packets are never fragmented, and carry ECN.
+    pub fn new(interface: Interface, dscp: u8) -> io::Result<Self> {
+        let socket = Self::plain(interface)?;
+        let (fd, class) = (&socket.fd, c_int::from(dscp) << 2 | ECN_CAPABLE);
+        // All but the first option only make things faster, or errors earlier.
+        if interface.ip.is_ipv6() {
+            setsockopt(fd, extra::Ipv6MtuDiscover, &libc::IPV6_PMTUDISC_DO)?;
+            let _ = setsockopt(fd, sockopt::Ipv6RecvErr, &true);
+            let _ = setsockopt(fd, sockopt::Ipv6TClass, &class);
+            let _ = setsockopt(fd, sockopt::Ipv6RecvTClass, &true);
+        } else {
+            setsockopt(fd, extra::IpMtuDiscover, &libc::IP_PMTUDISC_DO)?;
+            let _ = setsockopt(fd, sockopt::Ipv4RecvErr, &true);
+            let _ = setsockopt(fd, sockopt::Ipv4Tos, &class);
+            let _ = setsockopt(fd, sockopt::IpRecvTos, &true);
+        }
+        let _ = setsockopt(fd, sockopt::UdpGroSegment, &true);
+        let _ = setsockopt(fd, sockopt::RcvBufForce, &BUFFER_SIZE)
+            .or_else(|_| setsockopt(fd, sockopt::RcvBuf, &BUFFER_SIZE));
+        let _ = setsockopt(fd, sockopt::SndBufForce, &BUFFER_SIZE)
+            .or_else(|_| setsockopt(fd, sockopt::SndBuf, &BUFFER_SIZE));
+        Ok(socket)
+    }
+
+    /// Any free port will do for 0.
+    pub fn bind(mut self, port: u16) -> io::Result<Self> {
+        let (fd, ip) = (self.as_raw_fd(), self.interface.ip);
+        let address = RawAddress::new(SocketAddr::new(ip, port), &self.interface);
+        // SAFETY: the address is valid for its size.
+        check(unsafe { libc::bind(fd, address.as_ptr(), RawAddress::SIZE) }.into())?;
+        self.port = match ip.is_ipv6() {
+            true => getsockname::<SockaddrIn6>(fd)?.port(),
+            false => getsockname::<SockaddrIn>(fd)?.port(),
+        };
+        Ok(self)
+    }
+
+    /// Binds to the port of `other`, which is open to sockets of the same user during the call.
+    pub fn bind_beside(self, other: &Self) -> io::Result<Self> {
+        let share = |socket: &Self, on| setsockopt(&socket.fd, sockopt::ReusePort, &on);
+        share(&self, true)?;
+        share(other, true)?;
+        let bound = self.bind(other.port);
+        share(other, false)?;
+        let bound = bound?;
+        share(&bound, false)?;
+        Ok(bound)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        SocketAddr::new(self.interface.ip, self.port)
+    }
+
+    /// The smaller of the send and receive buffers, the kernel's own overhead included.
+    pub fn buffer_size(&self) -> io::Result<usize> {
+        Ok(getsockopt(&self.fd, sockopt::RcvBuf)?.min(getsockopt(&self.fd, sockopt::SndBuf)?))
+    }
+
+    /// An older kernel would ignore a request to segment.
+    pub fn has_segmentation_offload(&self) -> bool {
+        getsockopt(&self.fd, sockopt::UdpGsoSegment).is_ok()
+    }
+
+    pub fn has_receive_offload(&self) -> bool {
+        setsockopt(&self.fd, sockopt::UdpGroSegment, &true).is_ok()
+    }
+
+    pub fn connect(&self, peer: SocketAddr) -> io::Result<()> {
+        let (fd, peer) = (self.as_raw_fd(), RawAddress::new(peer, &self.interface));
+        // SAFETY: the address is valid for its size. The raw call is no cancellation point.
+        check(unsafe { libc::syscall(libc::SYS_connect, fd, peer.as_ptr(), RawAddress::SIZE) })?;
+        Ok(())
+    }
+
+    /// The MTU of the route to `peer`. This connects the socket, and sends nothing.
+    pub fn route_mtu(&self, peer: SocketAddr) -> io::Result<u32> {
+        self.connect(peer)?;
+        Ok(match peer.is_ipv6() {
+            true => getsockopt(&self.fd, extra::Ipv6Mtu)?,
+            false => getsockopt(&self.fd, sockopt::IpMtu)?,
+        } as u32)
+    }
+
+    /// Sends `parts` as packets of `segment_size` bytes, or as one packet. The kernel reads the
+    /// parts, so a bad address is an error and no more. A connected socket takes no `peer`.
+    #[inline]
+    pub fn send(
+        &self,
+        peer: Option<SocketAddr>,
+        parts: &[iovec],
+        segment_size: Option<u16>,
+    ) -> io::Result<usize> {
+        #[repr(C)]
+        struct SegmentSize(cmsghdr, u16);
+
+        let (fd, peer) = (
+            self.as_raw_fd(),
+            peer.map(|p| RawAddress::new(p, &self.interface)),
+        );
+        let name = peer.as_ref().map_or(std::ptr::null(), RawAddress::as_ptr);
+        let mut message = message(name, parts, &mut []);
+        if let ([part], None) = (parts, segment_size) {
+            let (bytes, len, size) = (part.iov_base, part.iov_len, message.msg_namelen);
+            // SAFETY: the name is valid for its size, and the kernel only reads the part.
+            return check(unsafe {
+                libc::syscall(libc::SYS_sendto, fd, bytes, len, 0, name, size)
+            });
+        }
+        // SAFETY: plain integers, for which zero is valid.
+        let mut control: SegmentSize = unsafe { std::mem::zeroed() };
+        if let Some(size) = segment_size {
+            (control.0.cmsg_level, control.0.cmsg_type) = (libc::SOL_UDP, libc::UDP_SEGMENT);
+            control.0.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
+            control.1 = size;
+            message.msg_control = (&raw mut control).cast();
+            message.msg_controllen = size_of::<SegmentSize>() as _;
+        }
+        // SAFETY: the header points at live values, and the kernel only reads through it. The raw
+        // call is no cancellation point, so a cancelled thread never leaves the NIC locked.
+        check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, 0) })
+    }
+
+    /// Reads the next burst. An error other than `WouldBlock` is about an earlier send, and
+    /// [`Self::receive_error`] tells more.
+    #[inline]
+    pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Read> {
+        self.read(buffer, &mut [0; BURST_CONTROLS], 0)
+    }
+
+    /// Takes one report from the error queue, with the quoted packet in `buffer`.
+    pub fn receive_error(&self, buffer: &mut [u8]) -> io::Result<Read> {
+        self.read(buffer, &mut [0; ERROR_CONTROLS], libc::MSG_ERRQUEUE)
+    }
+
+    #[inline]
+    fn read(&self, buffer: &mut [u8], controls: &mut [u64], flags: c_int) -> io::Result<Read> {
+        let (fd, mut name) = (self.as_raw_fd(), RawAddress::zeroed());
+        let parts = [iovec {
+            iov_base: buffer.as_mut_ptr().cast(),
+            iov_len: buffer.len(),
+        }];
+        let mut message = message(name.as_mut_ptr(), &parts, controls);
+        // SAFETY: the header points at live, writable values of the sizes that it states.
+        let len = check(unsafe { libc::syscall(libc::SYS_recvmsg, fd, &raw mut message, flags) })?;
+        let mut read = Read {
+            len,
+            peer: name.get(),
+            segment_size: 0,
+            traffic_class: 0,
+            errno: 0,
+        };
+        // SAFETY: the kernel has filled the control buffer, and these macros stay within it.
+        let mut header = unsafe { libc::CMSG_FIRSTHDR(&raw const message) };
+        // SAFETY: a header that is not null lies in that buffer.
+        while let Some(control) = unsafe { header.as_ref() } {
+            let len = control.cmsg_len.saturating_sub(size_of::<cmsghdr>());
+            // SAFETY: the kernel cuts `cmsg_len` to what fits the buffer.
+            let data = unsafe { std::slice::from_raw_parts(libc::CMSG_DATA(header), len) };
+            let integer = data.first_chunk().map_or(0, |&b| c_int::from_ne_bytes(b));
+            match (control.cmsg_level, control.cmsg_type, data) {
+                (libc::SOL_UDP, libc::UDP_GRO, _) => read.segment_size = integer as usize,
+                (libc::SOL_IP, libc::IP_TOS, &[class]) => read.traffic_class = class,
+                (libc::SOL_IPV6, libc::IPV6_TCLASS, _) => read.traffic_class = integer as u8,
+                (libc::SOL_IP, libc::IP_RECVERR, _) | (libc::SOL_IPV6, libc::IPV6_RECVERR, _) => {
+                    read.errno = integer
+                }
+                _ => {}
+            }
+            // SAFETY: as for the first header.
+            header = unsafe { libc::CMSG_NXTHDR(&raw const message, header) };
+        }
+        Ok(read)
+    }
+}
+
+impl AsRawFd for Socket {
+    fn as_raw_fd(&self) -> RawFd {
+        self.fd.as_raw_fd()
+    }
+}

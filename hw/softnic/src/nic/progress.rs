@@ -1,0 +1,246 @@
+//! One bounded step of the NIC's work: fetch descriptors, receive, run timers, transmit, publish.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use uet_link::Instant;
+use uet_pds::AckPolicy;
+use uet_ses::Ses;
+
+use super::Nic;
+use crate::function::{Fetched, SesHost};
+
+/// Rounds of transmitting and receiving in one step, and bursts received in one round.
+const MAX_ROUNDS: usize = 8;
+const MAX_RECEIVES: usize = 8;
+/// A round that has received this much goes on receiving, even with packets to send. Otherwise
+/// two-way traffic would queue up a whole window, which would fall out of the cache.
+const BULK_BYTES: usize = 32 * 1024;
+/// Rounds that may pass without timers, because the link is never empty.
+const MAX_UNTIMED_ROUNDS: u32 = 8;
+/// How often the link is scanned, ports are closed, and the statistics registers are refreshed.
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(4);
+
+/// Why the NIC is run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProgressReason {
+    /// The application posted a transmit descriptor, and may post more.
+    Transmit,
+    /// The application posted a receive descriptor.
+    Receive,
+    /// The application polls, and may answer what it finds.
+    Poll,
+    /// A driver waits for a control register or an admin command.
+    Control,
+    /// A thread of the NIC's own is spinning: everything is served, and nothing held back.
+    Serve,
+    /// As `Serve`, by a thread that has just woken or is about to sleep.
+    Idle,
+}
+
+/// When the work is due that not every step does.
+#[derive(Default)]
+pub(super) struct Schedule {
+    step_began: Instant,
+    housekeeping: Instant,
+    /// The probes that had been sent by the last housekeeping.
+    probes: u64,
+    untimed_rounds: u32,
+}
+
+impl Nic {
+    /// Does a bounded amount of work, and says whether there was any.
+    #[inline]
+    pub fn progress(&mut self, reason: ProgressReason) -> bool {
+        use ProgressReason::{Control, Idle, Poll, Receive, Serve, Transmit};
+        self.now = self.link.now();
+        self.schedule.step_began = self.now;
+        let mut worked = matches!(reason, Control | Serve | Idle) && self.serve_control();
+        // Receives can wait until packets are read, which keeps them off a reply's path.
+        let fetched = self.fetch(reason != Transmit);
+        worked |= fetched.count > 0;
+        worked |= match reason {
+            Transmit if self.coalescer.hold_posts(self.now, fetched) => false,
+            Receive if self.coalescer.is_holding_posts() || !self.ses.has_output() => false,
+            Transmit | Receive | Control => self.transmit_all(AckPolicy::Send),
+            Poll | Serve | Idle => self.exchange(reason),
+        };
+        worked |= self.publish();
+        if matches!(reason, Control | Idle) {
+            self.close_ports();
+            self.mirror_registers();
+        }
+        worked
+    }
+
+    /// When the last step began, and when it ended as far as the NIC knows.
+    #[inline]
+    pub fn last_step(&self) -> Range<Instant> {
+        self.schedule.step_began..self.now
+    }
+
+    /// Takes packets and timers, and sends what they call for.
+    #[inline]
+    fn exchange(&mut self, reason: ProgressReason) -> bool {
+        self.coalescer.on_poll();
+        let sent = self.transmit(AckPolicy::Send);
+        // A probe means that an answer is missing, which a scan of the link may find.
+        let probes = self.ses.pds().counters().probes;
+        if self.schedule.housekeeping <= self.now || self.schedule.probes != probes {
+            self.keep_house(probes);
+        } else if reason == ProgressReason::Idle {
+            self.link.scan();
+        }
+        let received = self.receive();
+        let completed = self.publish();
+        let acks = match reason {
+            ProgressReason::Idle => AckPolicy::Flush,
+            ProgressReason::Poll if completed && self.ses.pds().holds_acks() => {
+                self.coalescer.ack_policy(self.now)
+            }
+            _ => AckPolicy::Send,
+        };
+        self.transmit_all(acks) || sent || received || completed
+    }
+
+    #[cold]
+    fn keep_house(&mut self, probes: u64) {
+        self.schedule.housekeeping = self.now + HOUSEKEEPING_INTERVAL;
+        self.schedule.probes = probes;
+        self.link.scan();
+        self.close_ports();
+        self.mirror_registers();
+    }
+
+    fn serve_control(&mut self) -> bool {
+        let mut served = false;
+        for slot in 0..self.functions.capacity() {
+            let Some(function) = self.functions.get(slot) else {
+                continue;
+            };
+            let posted = function.commands_posted();
+            if function.has_commands(posted) {
+                self.fetch(true);
+                // What was posted before an endpoint is destroyed gets its chance to leave.
+                self.transmit(AckPolicy::Send);
+            } else if !function.has_register_writes() {
+                continue;
+            }
+            let (functions, mut nic) = self.admin();
+            if functions[slot].serve_control(posted, &mut nic) {
+                self.publish();
+                self.functions[slot].announce_commands();
+                served = true;
+            }
+        }
+        served
+    }
+
+    fn fetch(&mut self, receives: bool) -> Fetched {
+        let (mut fetched, mut faulty) = (Fetched::default(), false);
+        let (ses, host) = (
+            &mut self.ses,
+            &mut SesHost::new(&self.hosts, &mut *self.link),
+        );
+        for (_, function) in &mut self.functions {
+            for context in function.running() {
+                if let Err(status) = context.fetch(self.now, receives, ses, host, &mut fetched) {
+                    (context.fault, faulty) = (Some(status), true);
+                }
+            }
+        }
+        if faulty {
+            self.stop_faulty();
+        }
+        fetched
+    }
+
+    /// Receives until the application or the link has something to act on, and then runs the timers.
+    /// Says whether anything came.
+    #[inline]
+    fn receive(&mut self) -> bool {
+        let host = &mut SesHost::new(&self.hosts, &mut *self.link);
+        let (mut bursts, mut bytes) = (0, 0);
+        let is_empty = loop {
+            let Some(taken) = self.rx.step(self.now, &mut self.ses, host) else {
+                break true;
+            };
+            (bursts, bytes) = (bursts + 1, bytes + taken.bytes);
+            let must_act = self.ses.has_events() || (self.ses.has_output() && bytes < BULK_BYTES);
+            if (must_act || bursts >= MAX_RECEIVES) && !taken.may_overtake {
+                break false;
+            }
+            self.now = host.link.now();
+        };
+        // An answer that is waiting in the link must not count as missing.
+        self.schedule.untimed_rounds += 1;
+        if is_empty || self.schedule.untimed_rounds >= MAX_UNTIMED_ROUNDS {
+            self.schedule.untimed_rounds = 0;
+            if self.ses.deadline() <= self.now {
+                self.ses.on_timeout(self.now, host);
+            }
+        }
+        bursts > 0
+    }
+
+    /// Transmits until the windows are full, and receives in between, since ACKs may stop a message.
+    #[inline]
+    fn transmit_all(&mut self, acks: AckPolicy) -> bool {
+        let sent = self.transmit(acks);
+        if sent && self.ses.has_output() {
+            self.transmit_more(acks);
+        }
+        sent
+    }
+
+    #[inline(never)]
+    fn transmit_more(&mut self, acks: AckPolicy) {
+        for _ in 1..MAX_ROUNDS {
+            self.fetch(true);
+            self.receive();
+            if !(self.transmit(acks) && self.ses.has_output()) {
+                break;
+            }
+        }
+    }
+
+    /// One round. Says whether there was anything to send, and room for it.
+    #[inline]
+    fn transmit(&mut self, acks: AckPolicy) -> bool {
+        self.coalescer.on_transmit(self.now, acks);
+        let has_acks = acks == AckPolicy::Send && self.ses.pds().holds_acks();
+        let has_output = has_acks || self.ses.has_output();
+        (has_output || acks == AckPolicy::Flush) && self.send_round(acks) && has_output
+    }
+
+    fn send_round(&mut self, acks: AckPolicy) -> bool {
+        let (now, bursts) = (self.now, self.link.tx_budget());
+        if bursts == 0 {
+            return false;
+        }
+        let (ses, link) = (&mut self.ses, &mut *self.link);
+        (self.tx).transmit(link, &self.hosts, |sink| {
+            ses.transmit(now, bursts, acks, &mut crate::shim::Shim::new(sink))
+        });
+        while let Some(transfer) = self.tx.faults.pop() {
+            ses.on_memory_fault(transfer);
+        }
+        ses.catch_up(now, &mut SesHost::new(&self.hosts, link));
+        self.now = link.now();
+        true
+    }
+
+    fn close_ports(&mut self) {
+        let (ses, link) = (&mut self.ses, &mut *self.link);
+        let is_drained = |ses: &Ses, port| !(ses.pds().uses_port(port) || ses.has_output());
+        // A pending burst may have come to any port.
+        while !self.rx.has_pending()
+            && let Some(port) = self
+                .ports
+                .take_closed(self.now, |port| is_drained(ses, port))
+        {
+            ses.abort_port(self.now, &mut SesHost::new(&self.hosts, link), port);
+            link.close_port(port);
+        }
+    }
+}
