@@ -366,7 +366,7 @@ impl Pdc {
     fn send_controls(&mut self, port_number: impl Fn(PortId) -> u16, sink: &mut impl PacketSink) {
         let due = std::mem::take(&mut self.due);
         let opaque = due.probe.then(|| self.sender.start_probe());
-        if std::mem::take(&mut self.sender.clear_due) {
+        if self.sender.take_clear() {
             self.send_control(ControlType::CLEAR_COMMAND, 0, self.sender.clear_psn(), sink);
         }
         if let Some(opaque) = opaque {
@@ -446,25 +446,63 @@ impl Pdc {
             self.send_ack(now, entropy, &filler, base, (NextHeader::NONE, &[]), sink);
             (base, count) = (base + SACK_BITS, count + 1);
         }
+
+        // The newest bitmap precedes the other responses for the same reason. A probe's answer
+        // comes last, since it tells the sender that no more is coming.
+        let is_probe = pending.probe.is_some();
+        if !is_probe {
+            let stored = pending
+                .sack_from
+                .and_then(|_| self.receiver.take_due(pending.psn));
+            let response = match (&stored, &pending.response) {
+                (Some(stored), _) => (stored.next_header(), stored.bytes()),
+                (None, Some(default)) => (NextHeader::RESPONSE, default.as_bytes()),
+                (None, None) => (NextHeader::NONE, &[][..]),
+            };
+            self.send_ack(now, entropy, &pending, newest, response, sink);
+        }
+        // ACKs of one size in a row can share a segmented send, so the two kinds stay apart.
         for position in 0..self.receiver.stored.len() {
             if std::mem::take(&mut self.receiver.stored[position].due) {
                 let stored = &self.receiver.stored[position];
                 let response = (stored.response.next_header(), stored.response.bytes());
-                let only = PendingAck::for_response(stored.psn, &pending);
-                self.send_ack(now, entropy, &only, stored.psn, response, sink);
+                self.send_ack(
+                    now,
+                    entropy,
+                    &pending.for_response(stored.psn),
+                    newest,
+                    response,
+                    sink,
+                );
                 count += 1;
             }
         }
-        if count == 1 && pending.is_covered_by_response(&self.receiver) {
-            return count;
-        }
-        let response = match &pending.response {
-            Some(response) if pending.probe.is_none() => {
-                (NextHeader::RESPONSE, response.as_bytes())
+        for (psn, default) in &self.receiver.defaults {
+            let is_told = !is_probe && *psn == pending.psn && pending.response.is_some();
+            if !is_told && self.receiver.cack().is_before(*psn) {
+                let response = (NextHeader::RESPONSE, default.as_bytes());
+                self.send_ack(
+                    now,
+                    entropy,
+                    &pending.for_response(*psn),
+                    newest,
+                    response,
+                    sink,
+                );
+                count += 1;
             }
-            _ => (NextHeader::NONE, &[][..]),
-        };
-        self.send_ack(now, entropy, &pending, newest, response, sink);
+        }
+        self.receiver.defaults.clear();
+        if is_probe {
+            self.send_ack(
+                now,
+                entropy,
+                &pending,
+                newest,
+                (NextHeader::NONE, &[]),
+                sink,
+            );
+        }
         count + 1
     }
 
@@ -480,13 +518,15 @@ impl Pdc {
         let (receiver, cack) = (&self.receiver, self.receiver.cack());
         let mut flags = pending.echo;
         flags.set(Flags::PROBE, pending.probe.is_some());
-        if pending.probe.is_none() && !receiver.stored.is_empty() && !response.is_empty() {
-            flags |= Flags::PLEASE_CLEAR;
-        } else if pending.probe.is_none()
-            && self.role == Role::Target
-            && self.phase == Phase::Draining
-        {
-            flags |= Flags::PLEASE_CLOSE;
+        if pending.probe.is_none() {
+            if self.role == Role::Target
+                && self.phase == Phase::Draining
+                && (response.is_empty() || receiver.stored.is_empty())
+            {
+                flags |= Flags::PLEASE_CLOSE;
+            } else if !receiver.stored.is_empty() {
+                flags |= Flags::PLEASE_CLEAR;
+            }
         }
         // An ACK that no packet called for names its CACK.
         let named = if pending.sack_from.is_some() {

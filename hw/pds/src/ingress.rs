@@ -352,9 +352,7 @@ impl Pds {
         receiver.advance();
         match verdict {
             Verdict::Guaranteed(response) => self.amend(now, handle, psn, response),
-            Verdict::Default(Some(response)) if receiver.ack.psn == psn => {
-                receiver.ack.response = Some(response)
-            }
+            Verdict::Default(Some(response)) => receiver.note_default(psn, response),
             _ => {}
         }
     }

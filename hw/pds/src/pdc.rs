@@ -166,7 +166,7 @@ impl Pdc {
     }
 
     pub fn has_output(&self) -> bool {
-        self.sender.can_send() || self.sender.clear_due || self.due.probe || self.due.close
+        self.sender.can_send() || self.sender.owes_clear() || self.due.probe || self.due.close
     }
 
     /// When to ask again, if the peer owes an answer.

@@ -22,6 +22,10 @@ pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
 /// could reach it, so replaying all would flood the path.
 const PROBE_REPLAYS: usize = 32;
 
+/// CACK cannot pass a stored response, so it says nothing of the packets behind one. Up to this
+/// many of them get an ACK each. A longer series waits a round trip for the clear instead.
+const NAMED_BEHIND_STORED: i32 = 32;
+
 /// How soon an ACK must leave.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
@@ -66,17 +70,12 @@ pub(crate) struct PendingAck {
 }
 
 impl PendingAck {
-    /// The ACK that carries the stored response to `psn`.
-    pub fn for_response(psn: Psn, pending: &Self) -> Self {
-        if pending.psn == psn && pending.probe.is_none() {
-            *pending
-        } else {
-            Self {
-                psn,
-                sack_from: Some(psn),
-                back_pressure: pending.back_pressure,
-                ..Self::default()
-            }
+    /// An ACK that carries the response to `psn`, and no other news.
+    pub fn for_response(&self, psn: Psn) -> Self {
+        Self {
+            psn,
+            sack_from: Some(psn),
+            ..self.unnamed()
         }
     }
 
@@ -86,17 +85,6 @@ impl PendingAck {
             back_pressure: self.back_pressure,
             ..Self::default()
         }
-    }
-
-    /// Whether the only news is one packet, whose stored response has an ACK of its own.
-    pub fn is_covered_by_response(&self, receiver: &Receiver) -> bool {
-        self.probe.is_none()
-            && self.sack_from == Some(self.psn)
-            && receiver.end == self.psn + 1
-            && receiver
-                .stored
-                .back()
-                .is_some_and(|stored| stored.psn == self.psn)
     }
 
     /// In units of 128 ns. An ACK with no arrival to measure from reports an overflow.
@@ -134,6 +122,8 @@ pub(crate) struct Receiver {
     held: VecDeque<Held>,
     /// In PSN order.
     pub stored: VecDeque<Stored>,
+    /// Default responses that the next ACKs carry once, since CACK cannot vouch for them yet.
+    pub defaults: Vec<(Psn, Response)>,
     pub received_bytes: u64,
     pub ack: PendingAck,
     /// It is in the list of PDCs that may have a delayed ACK.
@@ -156,6 +146,7 @@ impl Receiver {
             arrived: Default::default(),
             held: VecDeque::new(),
             stored: VecDeque::new(),
+            defaults: Vec::new(),
             received_bytes: 0,
             ack: PendingAck::default(),
             listed: false,
@@ -305,13 +296,35 @@ impl Receiver {
             },
         );
         hold.responses += 1;
+        self.defaults.retain(|&(other, _)| other != psn);
         if self.ack.psn == psn {
             self.ack.response = None;
         }
     }
 
-    /// Frees the responses that the peer has, and says whether that acknowledges more packets.
+    /// Notes a packet's default response, for the ACK that may name it.
+    pub fn note_default(&mut self, psn: Psn, response: Response) {
+        if self.ack.psn == psn {
+            self.ack.response = Some(response);
+        }
+        let before = self
+            .stored
+            .partition_point(|stored| stored.psn.is_before(psn));
+        if before > 0 && psn - self.stored[before - 1].psn <= NAMED_BEHIND_STORED {
+            self.defaults.push((psn, response));
+        }
+    }
+
+    /// Takes the stored response to `psn` off the list of those that are due.
+    pub fn take_due(&mut self, psn: Psn) -> Option<GuaranteedResponse> {
+        let stored = self.stored.iter_mut().rfind(|stored| stored.psn == psn)?;
+        std::mem::take(&mut stored.due).then_some(stored.response)
+    }
+
+    /// Frees the responses that the peer has, and says whether it waits to hear of that: more packets
+    /// are now acknowledged, or its window may be shut.
     pub fn clear(&mut self, up_to: Psn, hold: &mut Hold) -> bool {
+        let was_crowded = self.end - self.cack() > WINDOW as i32 / 2;
         let count = self
             .stored
             .iter()
@@ -319,7 +332,7 @@ impl Receiver {
             .count();
         self.stored.drain(..count);
         hold.responses -= count;
-        count > 0 && up_to.is_before(self.cack())
+        count > 0 && (was_crowded || up_to.is_before(self.cack()))
     }
 
     /// Sends a duplicate's stored response again.

@@ -87,12 +87,6 @@ impl Sender {
             self.congestion
                 .on_ack(now, config, report, self.in_flight_bytes);
         }
-        if feedback.ack.prologue.has(Flags::PLEASE_CLEAR) {
-            // An idle sender lets its next request carry the clear.
-            // A clear that is lost is repeated with the next probe, not for every ACK.
-            let is_news = std::mem::replace(&mut self.cleared, self.base) != self.base;
-            self.clear_due |= is_news && !self.is_idle() && self.cack != self.clear_psn();
-        }
         if feedback.ack.prologue.has(Flags::PROBE) {
             self.on_probe_answer(now, config, feedback.ack.ack_psn_offset.get() as u16);
         } else {

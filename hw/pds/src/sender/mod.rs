@@ -111,10 +111,12 @@ pub(crate) struct Sender {
     /// The last transmission before the latest probe, and that probe's opaque value.
     probe: (Serial, u16),
     pub last_sent: Instant,
-    /// The target is holding its CACK back for a clear.
+    /// A clear is to be sent even if it repeats the last one.
     pub clear_due: bool,
-    /// `base` when the target last asked for a clear.
+    /// `base` when the target was last told of it, by a request or a clear.
     cleared: Psn,
+    /// `base` when the latest probe left.
+    probed: Psn,
     pub rtt: Rtt,
     pub congestion: Congestion,
     pub routes: Routes,
@@ -147,6 +149,7 @@ impl Sender {
             last_sent: Instant::default(),
             clear_due: false,
             cleared: start,
+            probed: start,
             rtt: Rtt::new(&config.fabric),
             congestion: Congestion::new(config),
             routes: Routes::new(config.entropies, start.0),
@@ -156,6 +159,23 @@ impl Sender {
     /// The highest PSN up to which every response is in.
     pub fn clear_psn(&self) -> Psn {
         self.base.previous()
+    }
+
+    /// Whether the target holds its CACK back for a response that it does not know has arrived.
+    /// An idle sender lets its next request say so.
+    pub fn owes_clear(&self) -> bool {
+        self.clear_due
+            || (self.cack.is_before(self.clear_psn())
+                && self.cleared != self.base
+                && !self.is_idle())
+    }
+
+    pub fn take_clear(&mut self) -> bool {
+        let owed = self.owes_clear();
+        if owed {
+            (self.clear_due, self.cleared) = (false, self.base);
+        }
+        owed
     }
 
     pub fn next_psn(&self) -> Psn {
@@ -276,7 +296,7 @@ impl Sender {
         };
         self.serial.0 += 1;
         self.last_sent = now;
-        self.clear_due = false;
+        (self.clear_due, self.cleared) = (false, self.base);
         let packet = &mut self.packets[position];
         (packet.state, packet.entropy) = (State::InFlight, entropy);
         (packet.serial, packet.sent_at, packet.ends_burst) = (self.serial, now, false);

@@ -85,6 +85,7 @@ impl Sender {
         if self.probe.0 != self.serial {
             self.probe = (self.serial, self.probe.1.wrapping_add(1));
         }
+        self.probed = self.base;
         self.clear_due = self.cack != self.clear_psn();
         self.probe.1
     }
@@ -101,10 +102,11 @@ impl Sender {
             }
         }
         // The target may have turned back a packet that it had SACKed, or its response was lost.
-        if self
-            .packets
-            .front()
-            .is_some_and(|packet| packet.state == State::Arrived)
+        if self.base == self.probed
+            && self
+                .packets
+                .front()
+                .is_some_and(|packet| packet.state == State::Arrived)
         {
             self.set_state(0, State::Lost);
         }

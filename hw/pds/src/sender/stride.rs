@@ -35,6 +35,7 @@ impl Sender {
         self.in_flight_bytes += count * first.nominal_size();
         self.unrequested_bytes += count * first.nominal_size();
         (self.last_sent, self.clear_due, self.window_filled) = (now, false, false);
+        self.cleared = self.base;
         count
     }
 

@@ -361,6 +361,17 @@ fn contending_atomics_run_exactly_once() {
     let mut drawn: Vec<_> = tickets.chunks(8).map(|ticket| ticket.word()).collect();
     drawn.sort_unstable();
     assert_eq!(drawn, (0..total).collect::<Vec<_>>());
+    // Load brings probes, and resends of a PDC's first packet. It brings no other second copies.
+    if !Variant::current().lossy {
+        let timeouts = initiators
+            .iter()
+            .map(|node| node.domain.statistic("timeouts"));
+        let duplicates = target.domain.statistic("drop_duplicate");
+        assert!(
+            duplicates <= timeouts.sum::<u64>() + 20,
+            "{duplicates} requests came twice"
+        );
+    }
 }
 
 fn ordered_atomics_run_in_order() {

@@ -1,0 +1,151 @@
+//! Two sublayers joined in memory, with no loss, where some requests get a stored response.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use uet_pds::*;
+use uet_wire::pds::{Header, NextHeader};
+use uet_wire::ses::{Response, ResponseOpcode, ResponseStart, ReturnCode};
+use zerocopy::IntoBytes;
+
+const REQUESTS: u32 = 3000;
+const PATH: Path = Path {
+    local: PortId(0),
+    remote: SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 4793),
+};
+
+#[derive(Default)]
+struct Wire(Vec<Vec<u8>>);
+
+impl PacketSink for Wire {
+    fn begin(&mut self, _: &Path, _: Entropy) {
+        self.0.push(Vec::new());
+    }
+    fn put(&mut self, bytes: &[u8]) {
+        self.0.last_mut().unwrap().extend_from_slice(bytes);
+    }
+    fn end(&mut self) {}
+}
+
+/// Requests have one byte, which says whether they get a stored response.
+#[derive(Default)]
+struct Layer {
+    fetch_every: u32,
+    responses: u32,
+    acknowledged: u32,
+}
+
+impl PacketSource<Wire> for Layer {
+    fn is_abandoned(&self, _: Handle) -> bool {
+        false
+    }
+    fn write(&mut self, chunk: Chunk, _: Range<u32>, wire: &mut Wire) {
+        wire.put(&[chunk.handle.0.is_multiple_of(self.fetch_every).into()]);
+    }
+    fn write_stride(&mut self, _: &Stride<'_>, _: u16, _: &mut Wire) {}
+}
+
+impl Upper for Layer {
+    fn deliver(&mut self, _: Delivery<'_>, body: &[u8]) -> Verdict {
+        let response = |opcode| Response {
+            start: ResponseStart::new(opcode, ReturnCode::OK),
+            ..Response::default()
+        };
+        if body == [0] {
+            return Verdict::Default(Some(response(ResponseOpcode::DEFAULT)));
+        }
+        let header = response(ResponseOpcode::RESPONSE);
+        let stored = GuaranteedResponse::new(NextHeader::RESPONSE, header.as_bytes(), &[0; 8]);
+        Verdict::Guaranteed(stored)
+    }
+
+    fn response(&mut self, _: Chunk, _: NextHeader, _: &[u8]) {
+        self.responses += 1;
+    }
+
+    fn acknowledged(&mut self, _: Chunk) {
+        self.acknowledged += 1;
+    }
+
+    fn failed(&mut self, _: Handle, _: Fate) {
+        panic!("nothing is lost");
+    }
+
+    fn expects(&self, _: PdcHandle) -> bool {
+        false
+    }
+
+    fn closed(&mut self, _: PdcHandle, _: Option<Cause>) {}
+}
+
+/// Carries all that `from` has to send, and returns the size of each packet.
+fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<usize> {
+    let mut wire = Wire::default();
+    from.transmit(now, (usize::MAX, AckPolicy::Flush), layer, &mut wire);
+    let arrival = Arrival {
+        port: PATH.local,
+        source: PATH.remote,
+        marked: false,
+        trim: None,
+    };
+    for packet in &wire.0 {
+        to.receive(now, &arrival, Header::parse(packet).unwrap(), layer);
+    }
+    wire.0.iter().map(Vec::len).collect()
+}
+
+fn exchange(mode: Mode, fetch_every: u32) {
+    let [mut initiator, mut target] = [1, 2].map(|seed| Pds::new(Config::new(seed)));
+    let mut layer = Layer {
+        fetch_every,
+        ..Layer::default()
+    };
+    let mut now = Instant(1);
+    let pdc = initiator.open(now, PATH, mode).unwrap();
+    initiator.set_payload_size(pdc, 1024);
+    for number in 0..REQUESTS {
+        let message = Message {
+            handle: Handle(number),
+            offset: 0,
+            length: 0,
+            next_header: NextHeader::STANDARD_REQUEST,
+            header_size: 1,
+            has_payload: true,
+            awaited: true,
+        };
+        initiator.submit(now, pdc, message);
+    }
+    let (mut round_trips, mut size_changes) = (0, 0);
+    while layer.acknowledged < REQUESTS {
+        if !initiator.has_output() {
+            now = initiator.deadline();
+            initiator.on_timeout(now, &mut layer);
+        }
+        carry(now, &mut initiator, &mut target, &mut layer);
+        let sizes = carry(now, &mut target, &mut initiator, &mut layer);
+        size_changes += sizes.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        round_trips += 1;
+    }
+    let (sent, acks) = (initiator.counters(), target.counters().tx_acks);
+    let case = format!(
+        "{mode:?}, 1 in {fetch_every}: {round_trips} round trips, {acks} ACKs, \
+         {size_changes} changes of size, {} probes, {} resends",
+        sent.probes, sent.resends
+    );
+    println!("{case}");
+    assert_eq!(layer.responses, REQUESTS.div_ceil(fetch_every), "{case}");
+    assert_eq!((sent.probes, sent.resends), (0, 0), "{case}");
+    assert!(acks <= u64::from(REQUESTS + REQUESTS / 32), "{case}");
+    assert!(round_trips <= 8 + REQUESTS / fetch_every.max(32), "{case}");
+    assert!(fetch_every > 32 || round_trips <= 8, "{case}");
+    assert!(size_changes <= 4 * round_trips as usize, "{case}");
+}
+
+#[test]
+fn stored_and_default_responses_mix_without_probes_or_resends() {
+    for mode in [Mode::Rod, Mode::Rud] {
+        for fetch_every in [2, 1, 3, 20, 32, 40, 500] {
+            exchange(mode, fetch_every);
+        }
+    }
+}
