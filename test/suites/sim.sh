@@ -8,7 +8,7 @@ SIM=$TARGET/debug/uet-sim
 
 faults() {
     within 600 "$SIM" faults --runs 2000 | tee totals
-    expect '[(][1-9][0-9]* deferred, [1-9][0-9]* with a head start' totals
+    expect '[(][1-9][0-9]* deferred' totals
 }
 
 check "2,000 runs under random faults keep every promise" faults

@@ -1,13 +1,11 @@
 //! What the sublayer exchanges with the layer above it and the link below it.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 
-use uet_wire::Psn;
 use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
-use crate::Stride;
+use crate::{RxBurst, TxBurst};
 
 /// A home port of this NIC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -28,8 +26,6 @@ pub struct Entropy(pub u16);
 impl Entropy {
     /// The home port.
     pub const HOME: Self = Self(0);
-    /// That of the packet before, if it took the same path; else the home port.
-    pub const ANY: Self = Self(u16::MAX);
 }
 
 /// Where a packet came from, and what the network said about it.
@@ -111,7 +107,7 @@ pub struct Message {
     pub awaited: bool,
 }
 
-/// One packet's share of a message.
+/// The share of a message that one packet carries, or several in a row.
 #[derive(Clone, Copy, Debug)]
 pub struct Chunk {
     pub handle: Handle,
@@ -123,12 +119,12 @@ pub struct Chunk {
     pub abandoned: bool,
 }
 
-/// A packet that the upper layer sees for the first time.
+/// What the packets of an [`RxBurst`] have in common.
 #[derive(Clone, Copy, Debug)]
 pub struct Delivery<'a> {
     pub pdc: PdcHandle,
     pub path: &'a Path,
-    pub psn: Psn,
+
     pub next_header: NextHeader,
     /// The peer opened the PDC, so this should be a request and not read data.
     pub at_target: bool,
@@ -204,7 +200,7 @@ pub enum Cause {
 
 /// What became of a message on a failed PDC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum RetrySafety {
     /// No copy can have run, and the peer is alive: a new PDC may carry it.
     NeverRan,
     Failed(Cause),
@@ -212,8 +208,12 @@ pub enum Fate {
 
 /// The layer above.
 pub trait Upper {
-    /// A packet arrived, once and in its PDC's order. `body` follows the PDS header.
-    fn deliver(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict;
+    /// Packets have arrived, once each and in their PDC's order. See [`RxBurst::judge_each`].
+    fn deliver<'a>(
+        &mut self,
+        delivery: Delivery<'_>,
+        burst: &mut RxBurst<'_, impl Iterator<Item = &'a [u8]>>,
+    );
 
     /// The target answered a packet with more than a default response. At most once a packet.
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]);
@@ -222,7 +222,7 @@ pub trait Upper {
     fn acknowledged(&mut self, chunk: Chunk);
 
     /// A message whose last packet was not acknowledged is lost with its PDC. In posting order.
-    fn failed(&mut self, handle: Handle, fate: Fate);
+    fn failed(&mut self, handle: Handle, safety: RetrySafety);
 
     /// Whether more packets must still come on this PDC. It then stays open and watches its peer.
     fn expects(&self, pdc: PdcHandle) -> bool;
@@ -233,12 +233,8 @@ pub trait Upper {
 
 /// Where packets go.
 pub trait PacketSink {
-    /// Starts a packet.
-    fn begin(&mut self, path: &Path, entropy: Entropy);
-    /// Appends to it.
-    fn put(&mut self, bytes: &[u8]);
-    /// Ends it.
-    fn end(&mut self);
+    /// Sends one packet that has only headers.
+    fn send(&mut self, path: &Path, entropy: Entropy, parts: &[&[u8]]);
 }
 
 /// Where their contents come from.
@@ -246,9 +242,6 @@ pub trait PacketSource<S> {
     /// Whether the rest of a message should be left unsent.
     fn is_abandoned(&self, handle: Handle) -> bool;
 
-    /// Appends the upper layer's headers, and `part` of the chunk's payload.
-    fn write(&mut self, chunk: Chunk, part: Range<u32>, sink: &mut S);
-
-    /// Gives `sink` whole packets, each with `payload` bytes.
-    fn write_stride(&mut self, stride: &Stride<'_>, payload: u16, sink: &mut S);
+    /// Adds the upper layer's headers and the payload to the packets, and gives them to `sink`.
+    fn fill(&mut self, burst: &TxBurst<'_>, sink: &mut S);
 }

@@ -1,21 +1,22 @@
-//! All the PDCs of one NIC. Receiving is in `ingress`, sending in `egress`, timers in `lifetime`.
+//! All the PDCs of one NIC. Receiving is in `ingress`, sending in `egress` and `acks`, and timers
+//! in `lifetime`.
 
 use std::collections::VecDeque;
-
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hashbrown::HashMap;
 use uet_wire::Psn;
 
-use crate::egress::Outbox;
+use crate::acks::Outbox;
 use crate::fragments::Reassembly;
-use crate::hold::Hold;
 use crate::pdc::{Pdc, Role};
 use crate::receiver::Urgency;
+use crate::reorder::ReorderBuffer;
 use crate::table::{MAX_PDCS, Table};
+use crate::time::nanos;
 use crate::timers::Timers;
-use crate::{Fabric, Instant, Message, Mode, Path, PdcHandle, PortId};
+use crate::{Instant, Message, Mode, NetworkProfile, Path, PdcHandle, PortId};
 
 /// What the sublayer is told about its host and its fabric.
 #[derive(Clone, Debug)]
@@ -30,7 +31,7 @@ pub struct Config {
     pub max_held: usize,
     /// How many entropy values the link offers, the home port's included.
     pub entropies: u16,
-    pub fabric: Fabric,
+    pub network: NetworkProfile,
     /// Seeds PDC ids and Start_PSNs, which must differ from one run of a process to the next.
     pub seed: u64,
     /// Where Start_PSNs are drawn from. Only a test of wrap-around narrows it.
@@ -45,7 +46,7 @@ impl Config {
             max_window: 2 << 20,
             max_held: 32 << 20,
             entropies: 8,
-            fabric: Fabric::SOCKETS,
+            network: NetworkProfile::SOCKETS,
             seed,
             start_psns: 0..=u32::MAX,
         }
@@ -53,7 +54,11 @@ impl Config {
 
     /// The longest time between two looks at a peer.
     pub fn watch_interval(&self) -> Duration {
-        (self.timeout / 16).min(Duration::from_secs(1))
+        Duration::from_nanos(self.watch_nanos())
+    }
+
+    pub(crate) fn watch_nanos(&self) -> u64 {
+        (nanos(self.timeout) / 16).min(1_000_000_000)
     }
 }
 
@@ -78,7 +83,7 @@ pub struct Pds {
     pub(crate) config: Config,
     pub(crate) table: Table,
     pub(crate) timers: Timers,
-    pub(crate) hold: Hold,
+    pub(crate) reorder: ReorderBuffer,
     pub(crate) port_numbers: HashMap<PortId, u16>,
     pub(crate) reassembly: Reassembly,
 
@@ -94,7 +99,7 @@ impl Pds {
         Self {
             table: Table::default(),
             timers: Timers::default(),
-            hold: Hold::new(config.max_held),
+            reorder: ReorderBuffer::new(config.max_held),
             reassembly: Reassembly::default(),
             port_numbers: HashMap::new(),
             ready: VecDeque::new(),
@@ -128,10 +133,11 @@ impl Pds {
 
     /// Whether no packet, response or message is held.
     pub fn is_idle(&self) -> bool {
-        self.hold.is_empty() && self.table.iter().all(|(_, pdc)| pdc.sender.is_idle())
+        self.reorder.is_empty() && self.table.iter().all(|(_, pdc)| pdc.sender.is_idle())
     }
 
     /// When [`Self::on_timeout`] is next needed.
+    #[inline]
     pub fn deadline(&self) -> Instant {
         self.timers.earliest()
     }
@@ -191,6 +197,7 @@ impl Pds {
     }
 
     /// Lists a PDC for sending if it has output.
+    #[inline]
     pub(crate) fn schedule(&mut self, handle: PdcHandle) {
         let pdc = &mut self.table[handle];
         if !pdc.scheduled && pdc.has_output() {
@@ -209,17 +216,17 @@ impl Pds {
     #[inline]
     pub(crate) fn want_ack(&mut self, now: Instant, handle: PdcHandle, urgency: Urgency) {
         if urgency > self.table[handle].receiver.ack.urgency {
-            self.hasten_ack(now, handle, urgency);
+            self.raise_ack_urgency(now, handle, urgency);
         }
     }
 
-    fn hasten_ack(&mut self, now: Instant, handle: PdcHandle, urgency: Urgency) {
+    fn raise_ack_urgency(&mut self, now: Instant, handle: PdcHandle, urgency: Urgency) {
         let receiver = &mut self.table[handle].receiver;
         receiver.ack.urgency = urgency;
         match urgency {
             Urgency::None => {}
             Urgency::Delayed => {
-                receiver.ack.due_at = now + self.config.fabric.ack_delay;
+                receiver.ack.due_at = now + self.config.network.ack_delay;
                 self.timers.fire_by(handle, receiver.deadline());
                 if !std::mem::replace(&mut receiver.listed, true) {
                     self.outbox.acks_delayed.push(handle);

@@ -1,18 +1,21 @@
 //! Packets in.
 
+use std::iter::{self, Peekable};
+
 use uet_wire::pds::{
     Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, Request,
 };
-use uet_wire::{PdcId, Psn};
+use uet_wire::{PdcId, Psn, split};
 
+use crate::burst::Outcome;
 use crate::fragments::Joined;
 use crate::pdc::{Pdc, Phase, Role};
-use crate::receiver::{Held, Novelty, Urgency};
+use crate::receiver::{EarlyPacket, PsnClass, Urgency};
 use crate::sender::Feedback;
 use crate::table::{SynKey, SynLookup};
 use crate::{
-    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, Instant, Mode, PdcHandle, Pds, Trim,
-    Upper, Verdict, WINDOW,
+    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, Instant, Mode, PdcHandle, Pds, RxBurst,
+    Trim, Upper, WINDOW,
 };
 
 /// A request or control packet that has found its PDC.
@@ -25,62 +28,47 @@ struct Incoming<'a> {
 }
 
 impl Pds {
-    /// Takes one packet. RUDI and UUD packets have no PDC, and are the caller's to handle.
-    /// The arrival must have been [normalized](crate::Fabric::normalize).
-    pub fn receive(
+    /// Takes one packet and, if it is a request, as many of the `later` ones as continue it.
+    ///
+    /// RUDI and UUD packets have no PDC, and are the caller's to handle. The arrival must have been
+    /// [normalized](crate::NetworkProfile::normalize).
+    #[inline]
+    pub fn receive<'a>(
         &mut self,
         now: Instant,
         arrival: &Arrival,
-        (header, body): (Header<'_>, &[u8]),
+        header: Header<'_>,
+        body: &'a [u8],
+        later: &mut Peekable<impl Iterator<Item = &'a [u8]>>,
         upper: &mut impl Upper,
     ) {
         if let Some(trim) = arrival.trim {
             return self.on_trimmed(arrival, header, trim);
         }
         match header {
-            Header::Request(request, _) => self.receive_request(now, arrival, request, body, upper),
+            Header::Request(request, credit) => {
+                let Some(incoming) = self.find_or_open(now, arrival, request) else {
+                    return;
+                };
+                self.on_clear(incoming, request.clear_psn());
+                match request.prologue.next_header() {
+                    NextHeader::FRAGMENT => self.on_fragment(incoming, body, upper),
+                    next if credit.is_some() => self.accept_one(incoming, next, body, upper),
+                    next => self.accept(incoming, next, body, later, upper),
+                }
+            }
             Header::Ack(ack, sack, state) => {
-                self.on_ack(
-                    now,
-                    arrival,
-                    Feedback {
-                        ack,
-                        sack,
-                        state,
-                        body,
-                    },
-                    upper,
-                );
+                let feedback = Feedback {
+                    ack,
+                    sack,
+                    state,
+                    body,
+                };
+                self.on_ack(now, arrival, feedback, upper);
             }
             Header::Nack(nack) => self.on_nack(now, arrival, nack, upper),
             Header::Control(control) => self.on_control(now, arrival, control, upper),
             Header::Rudi(_) | Header::Uud(_) => self.counters.drop_malformed += 1,
-        }
-    }
-
-    /// [`Self::receive`] for a request that is not trimmed.
-    #[inline(always)]
-    pub fn receive_request(
-        &mut self,
-        now: Instant,
-        arrival: &Arrival,
-        request: &Request,
-        body: &[u8],
-        upper: &mut impl Upper,
-    ) {
-        let Some(pdc) = self.find_or_open(now, arrival, request) else {
-            return;
-        };
-        let incoming = Incoming {
-            now,
-            pdc,
-            request,
-            marked: arrival.marked,
-        };
-        self.on_clear(incoming, request.clear_psn());
-        match request.prologue.next_header() {
-            NextHeader::FRAGMENT => self.on_fragment(incoming, body, upper),
-            next_header => self.on_request(incoming, next_header, body, upper),
         }
     }
 
@@ -112,14 +100,14 @@ impl Pds {
     fn on_fragment(&mut self, incoming: Incoming<'_>, body: &[u8], upper: &mut impl Upper) {
         let (pdc, psn) = (incoming.pdc, incoming.request.psn());
         if matches!(
-            self.table[pdc].receiver.novelty(psn),
-            Novelty::Duplicate | Novelty::OutOfWindow
+            self.table[pdc].receiver.classify(psn),
+            PsnClass::Duplicate | PsnClass::OutOfWindow
         ) {
-            return self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
+            return self.accept_one(incoming, NextHeader::NONE, &[], upper);
         }
         match self.reassembly.add(incoming.now, (pdc, psn), body) {
             Joined::Whole(next_header, body) => {
-                self.on_rare_request(incoming, next_header, &body, upper)
+                self.accept_one(incoming, next_header, &body, upper)
             }
             Joined::Incomplete => {}
             Joined::Malformed => self.counters.drop_malformed += 1,
@@ -130,17 +118,17 @@ impl Pds {
     pub fn amend(&mut self, now: Instant, pdc: PdcHandle, psn: Psn, response: GuaranteedResponse) {
         self.table[pdc]
             .receiver
-            .store(psn, response, &mut self.hold);
+            .amend(psn, response, &mut self.reorder);
         self.want_ack(now, pdc, Urgency::Now);
     }
 
-    #[inline(always)]
-    fn find_or_open(
+    #[inline]
+    fn find_or_open<'a>(
         &mut self,
         now: Instant,
         arrival: &Arrival,
-        request: &Request,
-    ) -> Option<PdcHandle> {
+        request: &'a Request,
+    ) -> Option<Incoming<'a>> {
         if request.source() == PdcId::NONE {
             self.counters.drop_malformed += 1;
             return None;
@@ -154,7 +142,12 @@ impl Pds {
                 let pdc = &mut self.table[handle];
                 pdc.peer_id = Some(request.source());
                 pdc.heard(now);
-                Some(handle)
+                Some(Incoming {
+                    now,
+                    pdc: handle,
+                    request,
+                    marked: arrival.marked,
+                })
             }
             Err(code) => {
                 self.counters.drop_stale += 1;
@@ -165,7 +158,7 @@ impl Pds {
     }
 
     /// None if the packet deserves no answer.
-    #[inline(always)]
+    #[inline]
     fn find_by_id(
         &mut self,
         arrival: &Arrival,
@@ -220,35 +213,42 @@ impl Pds {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     fn on_clear(&mut self, incoming: Incoming<'_>, up_to: Psn) {
         let receiver = &mut self.table[incoming.pdc].receiver;
         if !receiver.stored.is_empty()
             && up_to.is_before(receiver.next())
-            && receiver.clear(up_to, &mut self.hold)
+            && receiver.clear(up_to, &mut self.reorder)
         {
             self.want_ack(incoming.now, incoming.pdc, Urgency::Now);
         }
     }
 
-    /// Leaves the one inlined copy of [`Self::on_request`] to whole requests.
     #[inline(never)]
-    fn on_rare_request(
+    fn accept_one(
         &mut self,
         incoming: Incoming<'_>,
         next_header: NextHeader,
         body: &[u8],
         upper: &mut impl Upper,
     ) {
-        self.on_request(incoming, next_header, body, upper);
+        self.accept(
+            incoming,
+            next_header,
+            body,
+            &mut iter::empty().peekable(),
+            upper,
+        );
     }
 
-    #[inline(always)]
-    fn on_request(
+    /// Takes a request, and those of `later` that have the next PSNs and are as new as it is.
+    #[inline]
+    fn accept<'a>(
         &mut self,
         incoming: Incoming<'_>,
         next_header: NextHeader,
-        body: &[u8],
+        body: &'a [u8],
+        later: &mut Peekable<impl Iterator<Item = &'a [u8]>>,
         upper: &mut impl Upper,
     ) {
         let Incoming {
@@ -257,103 +257,107 @@ impl Pds {
             request,
             marked,
         } = incoming;
-        let (psn, flags) = (request.psn(), request.prologue.flags());
+        let (psn, mut flags) = (request.psn(), request.prologue.flags());
         let pdc = &mut self.table[handle];
-        let novelty = pdc.receiver.novelty(psn);
-        let outcome = match novelty {
-            Novelty::Duplicate => {
+        let had_gap = pdc.receiver.next() != pdc.receiver.end();
+        let outcome = match pdc.receiver.classify(psn) {
+            PsnClass::Duplicate => {
                 self.counters.drop_duplicate += 1;
                 pdc.receiver.replay(psn);
-                pdc.receiver
-                    .name(now, psn, flags, marked, &self.config.fabric);
+                (pdc.receiver).name(now, psn, psn, flags, marked, &self.config.network);
                 return self.want_ack(now, handle, Urgency::Now);
             }
-            _ if novelty == Novelty::OutOfWindow || pdc.phase == Phase::Closing => {
-                return self.counters.drop_stale += 1;
-            }
-            Novelty::Early if pdc.receives_in_order() => match self.hold.keep(body) {
-                Some(body) => {
-                    pdc.receiver.hold(Held {
+            PsnClass::OutOfWindow => return self.counters.drop_stale += 1,
+            _ if pdc.phase == Phase::Closing => return self.counters.drop_stale += 1,
+            PsnClass::Early if pdc.receives_in_order() => match self.reorder.keep(body) {
+                Some(copy) => {
+                    pdc.receiver.hold(EarlyPacket {
                         psn,
                         next_header,
-                        body,
+                        body: copy,
                     });
-                    Verdict::Default(None)
+                    Outcome::one(body)
                 }
-                None => Verdict::Busy,
+                None => Outcome {
+                    is_busy: true,
+                    ..Outcome::default()
+                },
             },
-            _ => self.deliver(handle, psn, next_header, body, upper),
+            PsnClass::Next | PsnClass::Early => {
+                let bodies = (0..pdc.receiver.new_from(psn)).map_while(|index| {
+                    if index == 0 {
+                        return Some(body);
+                    }
+                    let (header, body) = split::<Request>(later.peek()?).ok()?;
+                    header.is_after(request, index).then(|| later.next())?;
+                    flags |= header.prologue.flags();
+                    Some(body)
+                });
+                self.deliver(handle, psn, next_header, bodies, upper)
+            }
         };
-        if self.turns_back(handle, request, &outcome) {
-            return;
+        if outcome.count > 0 {
+            let receiver = &mut self.table[handle].receiver;
+            if receiver.record(psn, outcome.count, outcome.bytes) {
+                flags |= Flags::ACK_REQUEST;
+            }
+            let last = psn + (outcome.count - 1);
+            let urgency = receiver.name(now, psn, last, flags, marked, &self.config.network);
+            receiver.ack.response = outcome.response;
+            receiver.advance();
+            self.want_ack(now, handle, urgency);
         }
-        let receiver = &mut self.table[handle].receiver;
-        let had_gap = receiver.next() != receiver.end();
-        receiver.record(psn, size_of::<Request>() + body.len());
-        let urgency = receiver.name(now, psn, flags, marked, &self.config.fabric);
-        self.want_ack(now, handle, urgency);
-        self.accept(now, handle, psn, outcome);
-        if had_gap {
+        self.answer(incoming, psn, &outcome);
+        if had_gap && outcome.count > 0 {
             self.deliver_held(incoming, upper);
         }
     }
 
-    #[inline(always)]
-    fn deliver(
+    #[inline]
+    fn deliver<'a>(
         &mut self,
         handle: PdcHandle,
         psn: Psn,
         next_header: NextHeader,
-        body: &[u8],
+        mut bodies: impl Iterator<Item = &'a [u8]>,
         upper: &mut impl Upper,
-    ) -> Verdict {
-        let pdc = &self.table[handle];
-        // The next packet is exempt: the responses after it cannot be cleared without it.
-        let exempt = psn == pdc.receiver.cack() + 1;
+    ) -> Outcome {
         if next_header == NextHeader::NONE {
-            Verdict::Default(None)
-        } else if exempt || self.hold.has_room_for_response(pdc.receiver.stored.len()) {
-            let (path, backlog) = (&pdc.path, pdc.sender.backlog());
-            let at_target = pdc.role == Role::Target;
-            upper.deliver(
-                Delivery {
-                    pdc: handle,
-                    path,
-                    psn,
-                    next_header,
-                    at_target,
-                    backlog,
-                },
-                body,
-            )
-        } else {
-            Verdict::Busy
+            return Outcome::one(bodies.next().unwrap_or_default());
         }
+        let pdc = &mut self.table[handle];
+        let delivery = Delivery {
+            pdc: handle,
+            path: &pdc.path,
+            next_header,
+            at_target: pdc.role == Role::Target,
+            backlog: pdc.sender.backlog(),
+        };
+        let mut burst = RxBurst {
+            psn,
+            bodies,
+            receiver: &mut pdc.receiver,
+            reorder: &mut self.reorder,
+            outcome: Outcome::default(),
+        };
+        upper.deliver(delivery, &mut burst);
+        burst.outcome
     }
 
-    /// Deals with a packet that counts as not received, and says whether this is one.
-    #[inline(always)]
-    fn turns_back(&mut self, handle: PdcHandle, request: &Request, verdict: &Verdict) -> bool {
-        match verdict {
-            Verdict::Default(_) | Verdict::Guaranteed(_) => return false,
-            Verdict::Malformed => self.counters.drop_malformed += 1,
-            Verdict::Busy => {
-                let pdc = &self.table[handle];
-                self.counters.drop_no_resource += 1;
-                self.outbox.nack(pdc, request, NackCode::NO_RESOURCE);
-            }
+    /// Sees to the stored responses of the burst at `psn`, and to the packet that ended it.
+    #[inline]
+    fn answer(&mut self, incoming: Incoming<'_>, psn: Psn, outcome: &Outcome) {
+        if outcome.has_stored {
+            self.want_ack(incoming.now, incoming.pdc, Urgency::Now);
         }
-        true
-    }
-
-    #[inline(always)]
-    fn accept(&mut self, now: Instant, handle: PdcHandle, psn: Psn, verdict: Verdict) {
-        let receiver = &mut self.table[handle].receiver;
-        receiver.advance();
-        match verdict {
-            Verdict::Guaranteed(response) => self.amend(now, handle, psn, response),
-            Verdict::Default(Some(response)) => receiver.note_default(psn, response),
-            _ => {}
+        self.counters.drop_malformed += u64::from(outcome.is_malformed);
+        if outcome.is_busy {
+            self.counters.drop_no_resource += 1;
+            let request = Request {
+                psn: (psn + outcome.count).0.into(),
+                ..*incoming.request
+            };
+            (self.outbox).nack(&self.table[incoming.pdc], &request, NackCode::NO_RESOURCE);
         }
     }
 
@@ -362,16 +366,14 @@ impl Pds {
     fn deliver_held(&mut self, incoming: Incoming<'_>, upper: &mut impl Upper) {
         let handle = incoming.pdc;
         while let Some(held) = self.table[handle].receiver.take_held() {
-            let verdict = self.deliver(handle, held.psn, held.next_header, &held.body, upper);
-            self.hold.release(held.body);
-            let request = Request {
-                psn: held.psn.0.into(),
-                ..*incoming.request
-            };
-            if self.turns_back(handle, &request, &verdict) {
+            let bodies = iter::once(&held.body[..]);
+            let outcome = self.deliver(handle, held.psn, held.next_header, bodies, upper);
+            self.reorder.release(held.body);
+            self.answer(incoming, held.psn, &outcome);
+            if outcome.count == 0 {
                 return self.table[handle].receiver.forget_next();
             }
-            self.accept(incoming.now, handle, held.psn, verdict);
+            self.table[handle].receiver.advance();
         }
     }
 
@@ -391,33 +393,28 @@ impl Pds {
         if kind == ControlType::PROBE && request.prologue.has(Flags::SYN) {
             arrival.source.set_port(control.payload.get() as u16);
         }
-        let Some(handle) = self.find_or_open(now, &arrival, request) else {
+        let Some(incoming) = self.find_or_open(now, &arrival, request) else {
             return;
         };
-        let incoming = Incoming {
-            now,
-            pdc: handle,
-            request,
-            marked: arrival.marked,
-        };
+        let handle = incoming.pdc;
         let pdc = &mut self.table[handle];
         match kind {
             ControlType::NOOP | ControlType::NEGOTIATION => {
-                self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
+                self.accept_one(incoming, NextHeader::NONE, &[], upper);
             }
             ControlType::CLOSE_REQUEST => {
-                self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
+                self.accept_one(incoming, NextHeader::NONE, &[], upper);
                 self.drain(now, handle, upper);
             }
             ControlType::ACK_REQUEST
-                if pdc.receiver.novelty(request.psn()) == Novelty::Duplicate =>
+                if pdc.receiver.classify(request.psn()) == PsnClass::Duplicate =>
             {
-                self.on_rare_request(incoming, NextHeader::NONE, &[], upper);
+                self.accept_one(incoming, NextHeader::NONE, &[], upper);
             }
             ControlType::ACK_REQUEST => self.outbox.nack(pdc, request, NackCode::PKT_NOT_RCVD),
             ControlType::CLEAR_COMMAND => self.on_clear(incoming, Psn(control.payload.get())),
             ControlType::CLEAR_REQUEST => {
-                pdc.sender.clear_due = true;
+                pdc.sender.repeat_clear();
                 self.schedule(handle);
             }
             ControlType::CLOSE_COMMAND => self.on_close_command(now, handle, request.psn(), upper),
@@ -467,7 +464,7 @@ impl Pds {
         let before = pdc.sender.clear_psn();
         pdc.sender.on_ack(now, &self.config, feedback, upper);
         if pdc.sender.clear_psn() != before
-            || (pdc.sender.can_send() && !pdc.sender.mtu.is_doubtful())
+            || (pdc.sender.can_send() && !pdc.sender.mtu.is_suspect())
         {
             pdc.progressed(now);
         }

@@ -9,31 +9,31 @@ mod boundary;
 mod congestion;
 mod egress;
 mod engine;
-mod fabric;
 mod fragments;
-mod head_start;
-mod hold;
+mod network;
+
+mod acks;
+mod burst;
 mod ingress;
 mod lifetime;
 mod pdc;
 mod receiver;
+mod reorder;
 mod routes;
 mod rtt;
 mod sender;
-mod stride;
 mod table;
 mod time;
 mod timers;
 
+pub use acks::AckPolicy;
 pub use boundary::{
-    Arrival, Cause, Chunk, Delivery, Entropy, Fate, GuaranteedResponse, Handle, Message, Mode,
-    PacketSink, PacketSource, Path, PdcHandle, PortId, Trim, Upper, Verdict,
+    Arrival, Cause, Chunk, Delivery, Entropy, GuaranteedResponse, Handle, Message, Mode,
+    PacketSink, PacketSource, Path, PdcHandle, PortId, RetrySafety, Trim, Upper, Verdict,
 };
-pub use egress::AckPolicy;
+pub use burst::{DeliveryHeader, RxBurst, TxBurst};
 pub use engine::{Config, Counters, Pds};
-pub use fabric::Fabric;
-pub use head_start::{Outline, Runway};
-pub use stride::{Stride, StrideTaker};
+pub use network::NetworkProfile;
 pub use time::Instant;
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.

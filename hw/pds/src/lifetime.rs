@@ -70,10 +70,10 @@ impl Pds {
         if tried && now - liveness.silent_since >= self.config.timeout {
             return self.fail(now, handle, Cause::Silence, None, upper);
         }
-        if pdc.sender.mtu.is_hopeless(now, self.config.timeout) {
+        if pdc.sender.mtu.has_timed_out(now, self.config.timeout) {
             return self.fail(now, handle, Cause::PathMtu, None, upper);
         }
-        if std::mem::replace(&mut liveness.doubts_route, true) {
+        if std::mem::replace(&mut liveness.suspects_route, true) {
             pdc.sender.routes.on_silence(now);
         }
         // A syn request has one route, so if it goes unanswered twice a probe tries the others.
@@ -253,7 +253,7 @@ impl Pds {
         let mut pdc = self
             .table
             .remove(handle, now, now + 2 * self.config.timeout);
-        pdc.receiver.release(&mut self.hold);
+        pdc.receiver.release(&mut self.reorder);
         self.reassembly.forget(handle);
         if pdc.receiver.listed {
             self.outbox.acks_delayed.retain(|&listed| listed != handle);

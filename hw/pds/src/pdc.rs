@@ -4,13 +4,14 @@ use uet_wire::{PdcId, Psn};
 
 use crate::receiver::Receiver;
 use crate::sender::Sender;
+use crate::time::nanos;
 use crate::{Arrival, Config, Entropy, Instant, Mode, Path};
 
 /// Each unanswered probe tries another route each way, so this many go without backing off.
 const ROUTE_SEARCH_PROBES: u8 = 8;
 /// An unanswered probe is repeated at least this often. With heavy loss and some dead routes four probes
 /// in five fail, so it takes over a hundred to tell bad luck from death.
-const PROBES_PER_WATCH: u32 = 4;
+const PROBES_PER_WATCH: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -49,7 +50,7 @@ pub(crate) struct Liveness {
     pub unanswered: u8,
     /// No ACK or NACK has followed the last of them. The peer's other packets show that it
     /// lives, but not that this side's route works.
-    pub doubts_route: bool,
+    pub suspects_route: bool,
 }
 
 /// The route of ACKs and NACKs, which moves on when the peer shows that they do not arrive.
@@ -102,7 +103,7 @@ impl Pdc {
                 checked_at: now,
                 attempts: 0,
                 unanswered: 0,
-                doubts_route: false,
+                suspects_route: false,
             },
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,
@@ -114,7 +115,7 @@ impl Pdc {
     }
 
     /// Whether a packet from `source` can be this PDC's. Any UDP source port will do.
-    #[inline(always)]
+    #[inline]
     pub fn accepts(&self, arrival: &Arrival, source: PdcId) -> bool {
         arrival.port == self.path.local
             && arrival.source.ip() == self.path.remote.ip()
@@ -128,7 +129,7 @@ impl Pdc {
 
     pub fn answered(&mut self, now: Instant) {
         self.heard(now);
-        self.liveness.doubts_route = false;
+        self.liveness.suspects_route = false;
     }
 
     /// Whether its target may have run its syn packets and forgotten them, so that no more may be
@@ -158,40 +159,33 @@ impl Pdc {
         self.mode == Mode::Rod && self.role == Role::Target
     }
 
-    /// Chooses a route for the next burst, if that may arrive out of order and the choice matters.
-    pub fn spray(&mut self, now: Instant) {
-        if !self.sends_in_order() && self.sender.has_bulk() {
-            self.sender.routes.spray(now);
-        }
-    }
-
     pub fn has_output(&self) -> bool {
         self.sender.can_send() || self.sender.owes_clear() || self.due.probe || self.due.close
     }
 
     /// When to ask again, if the peer owes an answer.
     pub fn retry_deadline(&self, config: &Config) -> Instant {
-        let patience = self.sender.rtt.patience(&config.fabric);
+        let (awaits_peer, watch) = (self.sender.awaits_peer(), config.watch_nanos());
+        let ack_timeout = || self.sender.rtt.ack_timeout(&config.network);
+        let resend_timeout = || nanos(config.network.resend_timeout);
         let first = match self.phase {
-            Phase::Open | Phase::Draining if self.sender.awaits_peer() => match self.peer_id {
-                Some(_) => patience,
-                None => patience.max(config.fabric.resend_timeout),
-            },
-            Phase::Draining if self.role == Role::Target => config.fabric.resend_timeout,
-            Phase::Closing => config.fabric.resend_timeout,
-            Phase::Open | Phase::Draining => config.watch_interval(),
+            Phase::Closing => resend_timeout(),
+            _ if awaits_peer && self.peer_id.is_some() => ack_timeout(),
+            _ if awaits_peer => ack_timeout().max(resend_timeout()),
+            Phase::Draining if self.role == Role::Target => resend_timeout(),
+            Phase::Open | Phase::Draining => watch,
         };
-        let searches = self.peer_id.is_some() && self.sender.awaits_peer();
+        let searches = self.peer_id.is_some() && awaits_peer;
         let attempts =
             (self.liveness.attempts).saturating_sub(u8::from(searches) * ROUTE_SEARCH_PROBES);
         // Doubling every second attempt keeps recovery quick when loss is heavy.
         let backed_off = first.saturating_mul(1 << (attempts / 2).min(16));
-        let since = self.liveness.checked_at.max(self.sender.last_sent);
-        let longest = match self.liveness.doubts_route {
-            false => config.watch_interval(),
-            true => config.watch_interval() / PROBES_PER_WATCH,
+        let since = self.liveness.checked_at.max(self.sender.last_sent());
+        let longest = match self.liveness.suspects_route {
+            false => watch,
+            true => watch / PROBES_PER_WATCH,
         };
-        since + backed_off.min(longest)
+        Instant(since.0 + backed_off.min(longest))
     }
 
     pub fn deadline(&self, config: &Config) -> Instant {

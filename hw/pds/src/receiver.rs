@@ -3,18 +3,19 @@
 use std::collections::VecDeque;
 
 use uet_wire::Psn;
-use uet_wire::pds::{Flags, NextHeader};
+use uet_wire::pds::{Flags, NextHeader, Request};
 use uet_wire::ses::Response;
 
 use crate::congestion::Report;
-use crate::hold::Hold;
-use crate::{Fabric, GuaranteedResponse, Instant, WINDOW};
+use crate::reorder::ReorderBuffer;
+use crate::time::nanos;
+use crate::{GuaranteedResponse, Instant, NetworkProfile, WINDOW};
 
 /// After this many packets an ACK goes out at the next opportunity.
 const ACK_PACKETS: u32 = 256;
 /// A packet that opens a gap counts as asking for an ACK, and so do this many after it, which is
 /// what the sender needs to prove a loss. One that fills a gap does too.
-const ACKS_AFTER_DISORDER: u8 = 3;
+const ACKS_AFTER_DISORDER: u32 = 3;
 /// What congestion control adds to a packet's UDP payload: the UDP header and 40 bytes.
 pub(crate) const NOMINAL_OVERHEAD: u32 = 48;
 
@@ -35,14 +36,14 @@ pub(crate) enum Urgency {
     Delayed,
     /// With or just after the application's reply, if it has one.
     Soon,
-    /// As `Soon`, but the sender may be waiting, so no reply gets a head start on it.
+    /// As `Soon`, but the sender may be waiting, so it leaves behind the first burst of a long reply.
     Requested,
     Now,
 }
 
 /// Where a PSN stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Novelty {
+pub(crate) enum PsnClass {
     /// All before it have been delivered.
     Next,
     Early,
@@ -99,7 +100,7 @@ impl PendingAck {
 }
 
 /// An early packet of a ROD PDC.
-pub(crate) struct Held {
+pub(crate) struct EarlyPacket {
     pub psn: Psn,
     pub next_header: NextHeader,
     pub body: Vec<u8>,
@@ -119,7 +120,7 @@ pub(crate) struct Receiver {
     end: Psn,
     /// Arrivals from `next` on, indexed by PSN modulo the window.
     arrived: [u64; WINDOW as usize / 64],
-    held: VecDeque<Held>,
+    held: VecDeque<EarlyPacket>,
     /// In PSN order.
     pub stored: VecDeque<Stored>,
     /// Default responses that the next ACKs carry once, since CACK cannot vouch for them yet.
@@ -129,7 +130,7 @@ pub(crate) struct Receiver {
     /// It is in the list of PDCs that may have a delayed ACK.
     pub listed: bool,
     /// Packets that are still to count as asking for an ACK.
-    prompt_acks: u8,
+    prompt_acks: u32,
     /// The last ACK pushed the sender back.
     pushing: bool,
 }
@@ -165,6 +166,7 @@ impl Receiver {
 
     /// The cumulative acknowledgement. It stays below a stored response, since the peer infers
     /// success for all that it covers.
+    #[inline]
     pub fn cack(&self) -> Psn {
         self.stored
             .front()
@@ -187,66 +189,52 @@ impl Receiver {
             .sum()
     }
 
-    pub fn novelty(&self, psn: Psn) -> Novelty {
+    #[inline]
+    pub fn classify(&self, psn: Psn) -> PsnClass {
         let distance = psn - self.cack();
         if distance.unsigned_abs() > WINDOW {
-            Novelty::OutOfWindow
+            PsnClass::OutOfWindow
         } else if psn == self.next {
-            Novelty::Next
+            PsnClass::Next
         } else if self.has_arrived(psn) {
-            Novelty::Duplicate
+            PsnClass::Duplicate
         } else {
-            Novelty::Early
+            PsnClass::Early
         }
     }
 
-    /// Records a new packet of `size` bytes. If it is the next one, it has been delivered.
+    /// How many packets from `psn`, which is new, are new too and within the window.
     #[inline]
-    pub fn record(&mut self, psn: Psn, size: usize) {
+    pub fn new_from(&self, psn: Psn) -> u32 {
+        match psn.is_before(self.end) {
+            true => (0..64).take_while(|&i| !self.has_arrived(psn + i)).count() as u32,
+            false => WINDOW + 1 - (psn - self.cack()) as u32,
+        }
+    }
+
+    /// Records `count` new packets from `psn` on, whose bodies have `bytes` together. Returns
+    /// whether they come so soon after disorder that they count as asking for an ACK.
+    #[inline]
+    pub fn record(&mut self, psn: Psn, count: u32, bytes: u32) -> bool {
         if psn == self.next && psn == self.end {
-            self.next += 1;
+            self.next += count;
         } else {
-            let (word, mask) = bit(psn);
-            self.arrived[word] |= mask;
+            for (word, mask) in (0..count).map(|index| bit(psn + index)) {
+                self.arrived[word] |= mask;
+            }
         }
-        self.prompt_acks = match psn - self.end {
-            0 => self.prompt_acks.saturating_sub(1),
-            1.. => ACKS_AFTER_DISORDER + 1,
-            _ => self.prompt_acks.max(1),
+        let (after_first, later) = match psn - self.end {
+            0 => (self.prompt_acks.saturating_sub(1), count - 1),
+            1.. => (ACKS_AFTER_DISORDER + 1, count - 1),
+            _ => (self.prompt_acks.max(1), 0),
         };
-        self.end = self.end.later(psn + 1);
-        self.count(1, size);
-    }
-
-    /// Whether `psn` is next, with no gap, held packet or stored response to see to.
-    #[inline]
-    pub fn is_calm_before(&self, psn: Psn) -> bool {
-        (self.next, self.end) == (psn, psn) && self.stored.is_empty() && self.prompt_acks == 0
-    }
-
-    /// Records and names the next packets, which were delivered in a calm.
-    #[inline(always)]
-    pub fn record_stride(
-        &mut self,
-        now: Instant,
-        (count, size): (u32, usize),
-        (flags, response): (Flags, Option<Response>),
-        fabric: &Fabric,
-    ) -> Urgency {
-        self.ack.sack_from.get_or_insert(self.next);
-        self.next += count;
-        self.end = self.next;
-        self.count(count, size);
-        let urgency = self.name(now, self.next.previous(), flags, false, fabric);
-        self.ack.response = response;
-        urgency
-    }
-
-    #[inline]
-    fn count(&mut self, packets: u32, size: usize) {
-        self.received_bytes += u64::from(packets * (size as u32 + NOMINAL_OVERHEAD));
-        self.ack.packets += packets;
-        self.ack.bytes += packets * size as u32;
+        self.prompt_acks = after_first.saturating_sub(later);
+        self.end = self.end.later(psn + count);
+        let bytes = bytes + count * size_of::<Request>() as u32;
+        self.received_bytes += u64::from(bytes + count * NOMINAL_OVERHEAD);
+        self.ack.packets += count;
+        self.ack.bytes += bytes;
+        after_first > 0
     }
 
     /// Moves past the delivered packets, up to a gap or a held packet.
@@ -267,7 +255,7 @@ impl Receiver {
         self.arrived[word] &= !mask;
     }
 
-    pub fn hold(&mut self, packet: Held) {
+    pub fn hold(&mut self, packet: EarlyPacket) {
         let position = self
             .held
             .partition_point(|held| held.psn.is_before(packet.psn));
@@ -275,7 +263,7 @@ impl Receiver {
     }
 
     /// The held packet whose turn has come.
-    pub fn take_held(&mut self) -> Option<Held> {
+    pub fn take_held(&mut self) -> Option<EarlyPacket> {
         if self.held.front()?.psn == self.next {
             self.held.pop_front()
         } else {
@@ -283,69 +271,62 @@ impl Receiver {
         }
     }
 
-    pub fn store(&mut self, psn: Psn, response: GuaranteedResponse, hold: &mut Hold) {
-        let position = self
-            .stored
-            .partition_point(|stored| stored.psn.is_before(psn));
-        self.stored.insert(
-            position,
-            Stored {
-                psn,
-                response,
-                due: true,
-            },
-        );
-        hold.responses += 1;
-        self.defaults.retain(|&(other, _)| other != psn);
-        if self.ack.psn == psn {
-            self.ack.response = None;
-        }
+    /// Whether there is room for a response to `psn`. The packet after CACK is exempt, since the
+    /// responses behind it cannot be cleared without it.
+    #[inline]
+    pub fn may_store(&self, psn: Psn, reorder: &ReorderBuffer) -> bool {
+        reorder.has_room_for_response(self.stored.len()) || psn == self.cack() + 1
     }
 
-    /// Notes a packet's default response, for the ACK that may name it.
+    pub fn store(&mut self, psn: Psn, response: GuaranteedResponse, reorder: &mut ReorderBuffer) {
+        let stored = Stored {
+            psn,
+            response,
+            due: true,
+        };
+        self.stored.insert(self.stored_before(psn), stored);
+        reorder.responses += 1;
+    }
+
+    /// Stores a response in place of the default one, which no ACK has carried yet.
+    pub fn amend(&mut self, psn: Psn, response: GuaranteedResponse, reorder: &mut ReorderBuffer) {
+        self.defaults.retain(|&(other, _)| other != psn);
+        self.ack.response.take_if(|_| self.ack.psn == psn);
+        self.store(psn, response, reorder);
+    }
+
+    /// Keeps a packet's default response for an ACK of its own, if it lies close behind a stored one.
+    #[inline]
     pub fn note_default(&mut self, psn: Psn, response: Response) {
-        if self.ack.psn == psn {
-            self.ack.response = Some(response);
+        if self.stored.is_empty() {
+            return;
         }
-        let before = self
-            .stored
-            .partition_point(|stored| stored.psn.is_before(psn));
+        let before = self.stored_before(psn);
         if before > 0 && psn - self.stored[before - 1].psn <= NAMED_BEHIND_STORED {
             self.defaults.push((psn, response));
         }
     }
 
-    /// Takes the stored response to `psn` off the list of those that are due.
-    pub fn take_due(&mut self, psn: Psn) -> Option<GuaranteedResponse> {
-        let stored = self.stored.iter_mut().rfind(|stored| stored.psn == psn)?;
-        std::mem::take(&mut stored.due).then_some(stored.response)
+    fn stored_before(&self, psn: Psn) -> usize {
+        self.stored
+            .partition_point(|stored| stored.psn.is_before(psn))
     }
 
     /// Frees the responses that the peer has, and says whether it waits to hear of that: more packets
     /// are now acknowledged, or its window may be shut.
-    pub fn clear(&mut self, up_to: Psn, hold: &mut Hold) -> bool {
+    pub fn clear(&mut self, up_to: Psn, reorder: &mut ReorderBuffer) -> bool {
         let was_crowded = self.end - self.cack() > WINDOW as i32 / 2;
-        let count = self
-            .stored
-            .iter()
-            .take_while(|stored| !up_to.is_before(stored.psn))
-            .count();
+        let count = self.stored_before(up_to + 1);
         self.stored.drain(..count);
-        hold.responses -= count;
+        reorder.responses -= count;
         count > 0 && (was_crowded || up_to.is_before(self.cack()))
     }
 
     /// Sends a duplicate's stored response again.
     pub fn replay(&mut self, psn: Psn) {
-        let position = self
-            .stored
-            .partition_point(|stored| stored.psn.is_before(psn));
-        if let Some(stored) = self
-            .stored
-            .get_mut(position)
-            .filter(|stored| stored.psn == psn)
-        {
-            stored.due = true;
+        let position = self.stored_before(psn);
+        if let Some(stored) = self.stored.get_mut(position) {
+            stored.due |= stored.psn == psn;
         }
     }
 
@@ -357,29 +338,31 @@ impl Receiver {
         self.ack.probe = Some(opaque);
     }
 
-    /// Makes the next ACK name `psn`, and returns how urgent that is by itself.
-    #[inline(always)]
+    /// Makes the next ACK cover the packets `first..=last` and name `last`. Returns how urgent that is.
+    #[inline]
     pub fn name(
         &mut self,
         now: Instant,
-        psn: Psn,
+        first: Psn,
+        last: Psn,
         flags: Flags,
         marked: bool,
-        fabric: &Fabric,
+        network: &NetworkProfile,
     ) -> Urgency {
         let ack = &mut self.ack;
-        (ack.psn, ack.arrived, ack.response) = (psn, Some(now), None);
-        ack.sack_from = Some(ack.sack_from.map_or(psn, |from| from.earlier(psn)));
+        (ack.psn, ack.arrived, ack.response) = (last, Some(now), None);
+        ack.sack_from = Some(ack.sack_from.map_or(first, |from| from.earlier(first)));
         ack.echo = (ack.echo & Flags::MARKED) | (flags & Flags::RETX);
         if marked {
             ack.echo |= Flags::MARKED;
         }
         // Leaving when the delay is up could hold up a message that comes just then.
-        let aging = ack.urgency == Urgency::Delayed && ack.due_at <= now + fabric.ack_delay / 4;
-        let is_plenty = ack.packets >= ACK_PACKETS || ack.bytes > fabric.ack_bytes;
+        let aging =
+            ack.urgency == Urgency::Delayed && ack.due_at.0 <= now.0 + nanos(network.ack_delay) / 4;
+        let is_plenty = ack.packets >= ACK_PACKETS || ack.bytes > network.ack_bytes;
         if marked || flags.intersects(Flags::RETX | Flags::SYN) {
             Urgency::Now
-        } else if flags.contains(Flags::ACK_REQUEST) || self.prompt_acks > 0 {
+        } else if flags.contains(Flags::ACK_REQUEST) {
             Urgency::Requested
         } else if is_plenty || aging {
             Urgency::Soon
@@ -389,11 +372,11 @@ impl Receiver {
     }
 
     /// The back-pressure field of the next ACKs. Only a PDC that takes room is pushed back.
-    pub fn back_pressure(&mut self, hold: &Hold) -> u8 {
+    pub fn back_pressure(&mut self, reorder: &ReorderBuffer) -> u8 {
         let penalty = if self.held.is_empty() {
             0
         } else {
-            hold.pressure()
+            reorder.pressure()
         };
         match std::mem::replace(&mut self.pushing, penalty > 0) {
             true if penalty == 0 => Report::RESTORE,
@@ -420,9 +403,11 @@ impl Receiver {
     }
 
     /// Gives back all that the PDC holds.
-    pub fn release(&mut self, hold: &mut Hold) {
-        hold.responses -= self.stored.len();
+    pub fn release(&mut self, reorder: &mut ReorderBuffer) {
+        reorder.responses -= self.stored.len();
         self.stored.clear();
-        self.held.drain(..).for_each(|held| hold.release(held.body));
+        self.held
+            .drain(..)
+            .for_each(|held| reorder.release(held.body));
     }
 }

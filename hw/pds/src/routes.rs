@@ -30,9 +30,9 @@ pub(crate) struct Routes {
     picks: u8,
     /// The last value explored.
     cursor: u16,
-    /// Values, modulo 128, that are avoided until `forgiven_at`.
+    /// Values, modulo 128, that are avoided until `quarantine_ends`.
     suspects: u128,
-    forgiven_at: Instant,
+    quarantine_ends: Instant,
     moved_at: Instant,
 }
 
@@ -54,7 +54,7 @@ impl Routes {
             picks: 0,
             cursor: (salt % u32::from(count)) as u16,
             suspects: 0,
-            forgiven_at: Instant::default(),
+            quarantine_ends: Instant::default(),
             moved_at: Instant::default(),
         }
     }
@@ -89,9 +89,9 @@ impl Routes {
             .map(after)
             .find(|&entropy| self.suspects & bit(entropy) == 0);
         self.current = trusted
-            .filter(|_| now < self.forgiven_at)
+            .filter(|_| now < self.quarantine_ends)
             .unwrap_or(after(1));
-        if trusted.is_none() || now >= self.forgiven_at {
+        if trusted.is_none() || now >= self.quarantine_ends {
             self.suspects = 0;
         }
         self.cursor = self.current.0;
@@ -118,8 +118,8 @@ impl Routes {
 
     /// A packet vanished.
     pub fn on_failed(&mut self, now: Instant, entropy: Entropy, probe_interval: Duration) {
-        if self.suspects == 0 || now >= self.forgiven_at {
-            (self.suspects, self.forgiven_at) = (0, now + probe_interval * QUARANTINE);
+        if self.suspects == 0 || now >= self.quarantine_ends {
+            (self.suspects, self.quarantine_ends) = (0, now + probe_interval * QUARANTINE);
         }
         self.suspects |= bit(entropy);
     }

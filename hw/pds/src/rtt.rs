@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::Fabric;
+use crate::NetworkProfile;
+use crate::time::nanos;
 
 /// Assumed until the first sample, unless no path is that long.
 const INITIAL: Duration = Duration::from_millis(1);
@@ -18,8 +19,8 @@ pub(crate) struct Rtt {
 }
 
 impl Rtt {
-    pub fn new(fabric: &Fabric) -> Self {
-        let smoothed = INITIAL.min(fabric.longest_round_trip).as_nanos() as u64;
+    pub fn new(network: &NetworkProfile) -> Self {
+        let smoothed = nanos(INITIAL.min(network.longest_round_trip));
         Self {
             smoothed,
             variation: smoothed / 2,
@@ -27,11 +28,11 @@ impl Rtt {
         }
     }
 
-    pub fn sample(&mut self, rtt: Duration, fabric: &Fabric) {
-        let (rtt, slack) = (rtt.as_nanos() as u64, fabric.host_delay.as_nanos() as u64);
+    pub fn sample(&mut self, rtt: Duration, network: &NetworkProfile) {
+        let (rtt, host_delay) = (nanos(rtt), nanos(network.host_delay));
         if self.measured {
-            let rtt = rtt.min(OUTLIER * (self.smoothed + slack));
-            let most = OUTLIER * (rtt + slack);
+            let rtt = rtt.min(OUTLIER * (self.smoothed + host_delay));
+            let most = OUTLIER * (rtt + host_delay);
             self.variation = ((3 * self.variation + self.smoothed.abs_diff(rtt)) / 4).min(most);
             self.smoothed = ((7 * self.smoothed + rtt) / 8).min(most);
         } else {
@@ -47,10 +48,9 @@ impl Rtt {
         Duration::from_nanos(self.smoothed)
     }
 
-    /// How long an ACK may reasonably take, with the peer's delay and its poll loop.
-    pub fn patience(&self, fabric: &Fabric) -> Duration {
-        let ack_delay = fabric.ack_delay.as_nanos() as u64;
-        Duration::from_nanos(self.smoothed + 4 * self.variation + ack_delay + ack_delay / 3)
+    /// The nanoseconds that an ACK may reasonably take, with the peer's delay and its poll loop.
+    pub fn ack_timeout(&self, network: &NetworkProfile) -> u64 {
+        self.smoothed + 4 * self.variation + nanos(network.ack_delay) * 4 / 3
     }
 
     /// How long a packet that others have overtaken may still be on its way, with `quarters` of

@@ -15,7 +15,7 @@ use crate::{Arrival, Instant, Path, PdcHandle};
 const MAX_TARGETS: usize = 32_768;
 /// Keeps some ids free, so that a random one is soon found.
 pub(crate) const MAX_PDCS: usize = 61_440;
-const MAX_RESTING: usize = 1024;
+const MAX_RECENTLY_CLOSED: usize = 1024;
 const MAX_TOMBSTONES: usize = 65_536;
 
 /// What all syn packets of one PDC have in common. Start_PSN tells a restarted peer apart.
@@ -48,7 +48,7 @@ pub(crate) struct Table {
     pdcs: Slab<Pdc>,
     by_id: HashMap<PdcId, PdcHandle>,
     /// The ids of PDCs that have closed lately, which a peer may still remember.
-    resting: HashSet<PdcId>,
+    recently_closed: HashSet<PdcId>,
     by_syn: HashMap<SynKey, Option<PdcHandle>>,
     /// The closed entries of `by_syn`, oldest first, with the time when each may go.
     tombstones: VecDeque<(Instant, SynKey)>,
@@ -79,6 +79,7 @@ impl Table {
             .map(|(slot, pdc)| (PdcHandle(slot as u32), pdc))
     }
 
+    #[inline]
     pub fn by_id(&self, id: PdcId) -> Option<PdcHandle> {
         self.by_id.get(&id).copied()
     }
@@ -98,7 +99,7 @@ impl Table {
         }
         while pdc.id == PdcId::NONE
             || self.by_id.contains_key(&pdc.id)
-            || self.resting.contains(&pdc.id)
+            || self.recently_closed.contains(&pdc.id)
         {
             pdc.id = PdcId(rng.u16(..));
         }
@@ -122,10 +123,10 @@ impl Table {
         }
         let pdc = self.pdcs.remove(handle.slot());
         self.by_id.remove(&pdc.id);
-        if self.resting.len() == MAX_RESTING {
-            self.resting.clear();
+        if self.recently_closed.len() == MAX_RECENTLY_CLOSED {
+            self.recently_closed.clear();
         }
-        self.resting.insert(pdc.id);
+        self.recently_closed.insert(pdc.id);
         if let Some(key) = syn_key(&pdc) {
             self.by_syn.insert(key, None);
             self.tombstones.push_back((forget_at, key));
@@ -138,12 +139,14 @@ impl Table {
 impl Index<PdcHandle> for Table {
     type Output = Pdc;
 
+    #[inline]
     fn index(&self, handle: PdcHandle) -> &Pdc {
         &self.pdcs[handle.slot()]
     }
 }
 
 impl IndexMut<PdcHandle> for Table {
+    #[inline]
     fn index_mut(&mut self, handle: PdcHandle) -> &mut Pdc {
         &mut self.pdcs[handle.slot()]
     }

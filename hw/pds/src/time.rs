@@ -12,14 +12,18 @@ impl Instant {
     pub const NEVER: Self = Self(u64::MAX);
 }
 
+/// As `as_nanos`, but in 64 bits, which is cheaper.
+#[inline]
+pub(crate) fn nanos(span: Duration) -> u64 {
+    (span.as_secs().saturating_mul(1_000_000_000)).saturating_add(span.subsec_nanos().into())
+}
+
 impl Add<Duration> for Instant {
     type Output = Self;
 
+    #[inline]
     fn add(self, span: Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)),
-        )
+        Self(self.0.saturating_add(nanos(span)))
     }
 }
 
@@ -27,6 +31,7 @@ impl Sub for Instant {
     type Output = Duration;
 
     /// Zero if `earlier` is in fact later.
+    #[inline]
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }

@@ -1,7 +1,6 @@
 //! Two sublayers joined in memory, with no loss, where some requests get a stored response.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 
 use uet_pds::*;
 use uet_wire::pds::{Header, NextHeader};
@@ -18,13 +17,9 @@ const PATH: Path = Path {
 struct Wire(Vec<Vec<u8>>);
 
 impl PacketSink for Wire {
-    fn begin(&mut self, _: &Path, _: Entropy) {
-        self.0.push(Vec::new());
+    fn send(&mut self, _: &Path, _: Entropy, parts: &[&[u8]]) {
+        self.0.push(parts.concat());
     }
-    fn put(&mut self, bytes: &[u8]) {
-        self.0.last_mut().unwrap().extend_from_slice(bytes);
-    }
-    fn end(&mut self) {}
 }
 
 /// Requests have one byte, which says whether they get a stored response.
@@ -39,24 +34,31 @@ impl PacketSource<Wire> for Layer {
     fn is_abandoned(&self, _: Handle) -> bool {
         false
     }
-    fn write(&mut self, chunk: Chunk, _: Range<u32>, wire: &mut Wire) {
-        wire.put(&[chunk.handle.0.is_multiple_of(self.fetch_every).into()]);
+
+    fn fill(&mut self, burst: &TxBurst<'_>, wire: &mut Wire) {
+        let mut packet = vec![0; burst.header_size()];
+        let chunk = burst.write_header(0, &mut packet);
+        packet.push(chunk.handle.0.is_multiple_of(self.fetch_every).into());
+        wire.0.push(packet);
     }
-    fn write_stride(&mut self, _: &Stride<'_>, _: u16, _: &mut Wire) {}
 }
 
 impl Upper for Layer {
-    fn deliver(&mut self, _: Delivery<'_>, body: &[u8]) -> Verdict {
+    fn deliver<'a>(
+        &mut self,
+        _: Delivery<'_>,
+        burst: &mut RxBurst<'_, impl Iterator<Item = &'a [u8]>>,
+    ) {
         let response = |opcode| Response {
             start: ResponseStart::new(opcode, ReturnCode::OK),
             ..Response::default()
         };
-        if body == [0] {
-            return Verdict::Default(Some(response(ResponseOpcode::DEFAULT)));
-        }
         let header = response(ResponseOpcode::RESPONSE);
         let stored = GuaranteedResponse::new(NextHeader::RESPONSE, header.as_bytes(), &[0; 8]);
-        Verdict::Guaranteed(stored)
+        burst.judge_each(|_, body| match body {
+            [0] => Verdict::Default(Some(response(ResponseOpcode::DEFAULT))),
+            _ => Verdict::Guaranteed(stored),
+        });
     }
 
     fn response(&mut self, _: Chunk, _: NextHeader, _: &[u8]) {
@@ -67,7 +69,7 @@ impl Upper for Layer {
         self.acknowledged += 1;
     }
 
-    fn failed(&mut self, _: Handle, _: Fate) {
+    fn failed(&mut self, _: Handle, _: RetrySafety) {
         panic!("nothing is lost");
     }
 
@@ -81,15 +83,17 @@ impl Upper for Layer {
 /// Carries all that `from` has to send, and returns the size of each packet.
 fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<usize> {
     let mut wire = Wire::default();
-    from.transmit(now, (usize::MAX, AckPolicy::Flush), layer, &mut wire);
+    from.transmit(now, usize::MAX, AckPolicy::Flush, layer, &mut wire);
     let arrival = Arrival {
         port: PATH.local,
         source: PATH.remote,
         marked: false,
         trim: None,
     };
-    for packet in &wire.0 {
-        to.receive(now, &arrival, Header::parse(packet).unwrap(), layer);
+    let mut packets = wire.0.iter().map(Vec::as_slice).peekable();
+    while let Some(packet) = packets.next() {
+        let (header, body) = Header::parse(packet).unwrap();
+        to.receive(now, &arrival, header, body, &mut packets, layer);
     }
     wire.0.iter().map(Vec::len).collect()
 }

@@ -16,7 +16,7 @@ use crate::objects::cq::Cq;
 use crate::objects::endpoint::{Endpoint, MAX_JOBS};
 use crate::objects::region::Region;
 use crate::scatter::Scatter;
-use crate::{ContextKey, Host, Limits, Name, Ses};
+use crate::{ContextKey, HostAccess, Limits, Name, Ses};
 
 fn require(condition: bool, otherwise: Status) -> Result<(), Status> {
     if condition { Ok(()) } else { Err(otherwise) }
@@ -49,7 +49,12 @@ impl Ses {
     }
 
     /// Destroys a context and all that it owns.
-    pub fn destroy_context(&mut self, now: Instant, host: &mut impl Host, context: ContextKey) {
+    pub fn destroy_context(
+        &mut self,
+        now: Instant,
+        host: &mut impl HostAccess,
+        context: ContextKey,
+    ) {
         self.withdraw(usize::MAX, false, |_, work| work.context == context);
         for id in self
             .objects
@@ -160,7 +165,7 @@ impl Ses {
     pub fn destroy_counter(
         &mut self,
         now: Instant,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         context: ContextKey,
         id: CounterId,
     ) -> Result<(), Status> {
@@ -179,17 +184,17 @@ impl Ses {
             watched == id || matches!(work.action, Action::Update(changed, ..) if changed == id)
         });
         self.initiator.forget_counter(id);
-        self.target.forget_counter(id);
+        self.responder.forget_counter(id);
         self.objects.counters.table.remove(id);
         self.objects.contexts[context].usage.counters -= 1;
-        self.settle(now, host);
+        self.drain_work_queue(now, host);
         Ok(())
     }
 
     pub fn update_counter(
         &mut self,
         now: Instant,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         context: ContextKey,
         command: &UpdateCounter,
     ) -> Result<(), Status> {
@@ -213,7 +218,7 @@ impl Ses {
             };
             self.objects.counters.wait(&command.trigger, work);
         }
-        self.settle(now, host);
+        self.drain_work_queue(now, host);
         Ok(())
     }
 
@@ -327,7 +332,7 @@ impl Ses {
     pub fn destroy_endpoint(
         &mut self,
         now: Instant,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         context: ContextKey,
         id: EndpointId,
     ) -> Result<(), Status> {
@@ -336,9 +341,9 @@ impl Ses {
         Ok(())
     }
 
-    fn remove_endpoint(&mut self, now: Instant, host: &mut impl Host, id: EndpointId) {
+    fn remove_endpoint(&mut self, now: Instant, host: &mut impl HostAccess, id: EndpointId) {
         self.initiator.end_rudi(id);
-        self.settle(now, host);
+        self.drain_work_queue(now, host);
         self.withdraw(usize::MAX, false, |_, work| work.endpoint == id);
         let is_cut_off = self.objects.contexts[self.objects.endpoints[id].context].is_cut_off;
         let deadline = if is_cut_off {
@@ -347,13 +352,13 @@ impl Ses {
             now + self.pds.config().timeout
         };
         let pdcs = (self.initiator).close_endpoint(&mut self.objects, id, deadline);
-        self.target.close_endpoint(&mut self.objects, id);
+        self.responder.close_endpoint(&mut self.objects, id);
         self.objects.contexts[self.objects.endpoints[id].context]
             .usage
             .endpoints -= 1;
         self.objects.endpoints.remove(id);
-        self.settle(now, host);
-        let (pds, mut upper) = self.split(now, host, &[]);
+        self.drain_work_queue(now, host);
+        let (pds, mut upper) = self.split(now, host);
         pdcs.into_iter()
             .for_each(|pdc| pds.drain(now, pdc, &mut upper));
         if is_cut_off {
@@ -439,7 +444,7 @@ impl Ses {
     }
 
     fn remove_region(&mut self, id: RegionId) {
-        self.target.close_region(id);
+        self.responder.close_region(id);
         let region = self.objects.regions.remove(id);
         self.objects.contexts[region.context].usage.regions -= 1;
         if let Some(endpoint) = self.objects.endpoints.table.get_mut(region.endpoint) {

@@ -1,24 +1,24 @@
-//! Routes what the packet delivery sublayer reports to the initiator or the target.
-
-use std::ops::Range;
+//! Routes what the packet delivery sublayer reports to the initiator or the responder.
 
 use uet_pds::{
-    Cause, Chunk, Delivery, Fate, Handle, Instant, PacketSource, PdcHandle, Stride, StrideTaker,
-    Upper, Verdict,
+    Cause, Chunk, Delivery, Handle, Instant, PacketSource, PdcHandle, RetrySafety, RxBurst,
+    TxBurst, Upper, Verdict,
 };
 use uet_regmap::status::Status;
+use uet_wire::Psn;
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{DataResponse, Opcode, RequestStart, Response, ReturnCode, Tokens};
+use uet_wire::ses::{Opcode, RequestStart, ReturnCode, Tokens};
 use uet_wire::split;
 
 use crate::initiator::{Initiator, OpKey};
 use crate::objects::Objects;
+use crate::responder::{BurstState, ReplyKey, Request, Responder, refusal};
+use crate::stateless::StatelessCounters;
 use crate::table::Key;
-use crate::target::{Position, ReplyKey, Request, Target, refusal};
-use crate::{Host, Link, MIN_PAYLOAD};
+use crate::{BurstSink, HostAccess, MIN_PAYLOAD};
 
-/// What every step of the initiator and the target works with.
-pub(crate) struct Env<'a, H> {
+/// What every step of the initiator and the responder works with.
+pub(crate) struct EventContext<'a, H> {
     pub now: Instant,
     pub objects: &'a mut Objects,
     pub host: &'a mut H,
@@ -63,18 +63,23 @@ pub(crate) fn status_of(cause: Cause) -> Status {
 }
 
 pub(crate) struct Dispatch<'a, H> {
-    pub env: Env<'a, H>,
+    pub cx: EventContext<'a, H>,
     pub initiator: &'a mut Initiator,
-    pub target: &'a mut Target,
-    /// The packets being received.
-    pub batch: &'a [u8],
+    pub responder: &'a mut Responder,
+    pub stateless: &'a mut StatelessCounters,
 }
 
-impl<H: Host> Dispatch<'_, H> {
-    #[inline(always)]
-    fn on_request(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict {
+impl<H: HostAccess> Dispatch<'_, H> {
+    #[inline]
+    fn on_request<'a>(
+        &mut self,
+        delivery: &Delivery<'a>,
+        state: &mut BurstState<'a>,
+        psn: Psn,
+        body: &'a [u8],
+    ) -> Verdict {
         let read_size = || {
-            self.env
+            self.cx
                 .host
                 .payload_size(delivery.path)
                 .unwrap_or(MIN_PAYLOAD)
@@ -86,139 +91,89 @@ impl<H: Host> Dispatch<'_, H> {
         let result = match request.opcode() {
             Opcode::DEFERRABLE_RTR => {
                 self.initiator
-                    .on_ready_to_restart(self.env.objects, delivery.path, request.header)
+                    .on_ready_to_restart(self.cx.objects, delivery.path, request.header)
             }
             Opcode::NO_OP
-                if tokens.initiator == 0 || self.target.holds_deferred(delivery.path, tokens) =>
+                if tokens.initiator == 0
+                    || self.responder.holds_deferred(delivery.path, tokens) =>
             {
                 Ok(())
             }
             Opcode::NO_OP => Err(ReturnCode::NO_MATCH),
-            _ => {
-                let position = Position::from(&delivery);
-                return self
-                    .target
-                    .on_request(&mut self.env, &request, position, self.batch);
-            }
+            _ => return (self.responder).on_request(&mut self.cx, state, psn, &request),
         };
         result.map_or_else(|code| request.refused(code), |()| request.accepted())
     }
 }
 
-impl<H: Host> Upper for Dispatch<'_, H> {
-    #[inline(always)]
-    fn deliver(&mut self, delivery: Delivery<'_>, body: &[u8]) -> Verdict {
-        let verdict = match (delivery.next_header, delivery.at_target) {
-            (NextHeader::STANDARD_REQUEST, true) => return self.on_request(delivery, body),
+impl<H: HostAccess> Upper for Dispatch<'_, H> {
+    #[inline]
+    fn deliver<'a>(
+        &mut self,
+        delivery: Delivery<'_>,
+        burst: &mut RxBurst<'_, impl Iterator<Item = &'a [u8]>>,
+    ) {
+        match (delivery.next_header, delivery.at_target) {
+            (NextHeader::STANDARD_REQUEST, true) => {
+                let mut state = BurstState::new(&delivery);
+                burst.judge_each(|psn, body| self.on_request(&delivery, &mut state, psn, body));
+                self.responder.end_burst(self.cx.host, &mut state);
+            }
             (NextHeader::RESPONSE_DATA, false) => {
-                split::<DataResponse>(body).map(|(response, data)| {
-                    self.initiator
-                        .on_read_data(&mut self.env, delivery.pdc, response, data)
-                })
+                let mut read = None;
+                burst.judge_each(|_, body| {
+                    (self.initiator).on_read_data(&mut self.cx, delivery.pdc, &mut read, body)
+                });
             }
             // This NIC's address does not offer the optimized headers.
             (NextHeader::SMALL_REQUEST | NextHeader::MEDIUM_REQUEST, true) => {
-                split::<RequestStart>(body).map(|(start, _)| {
-                    Verdict::Guaranteed(refusal(start, ReturnCode::UNSUPPORTED_OP))
-                })
+                burst.judge_each(|_, body| match split::<RequestStart>(body) {
+                    Ok((start, _)) => {
+                        Verdict::Guaranteed(refusal(start, ReturnCode::UNSUPPORTED_OP))
+                    }
+                    Err(_) => Verdict::Malformed,
+                });
             }
-            _ => Ok(Verdict::Malformed),
-        };
-        verdict.unwrap_or(Verdict::Malformed)
+            _ => burst.judge_each(|_, _| Verdict::Malformed),
+        }
     }
 
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]) {
         if let Owner::Op(key) = chunk.handle.into() {
             self.initiator
-                .on_response(self.env.host, key, chunk, next_header, body);
+                .on_response(self.cx.host, key, chunk, next_header, body);
         }
     }
 
     #[inline]
     fn acknowledged(&mut self, chunk: Chunk) {
         match chunk.handle.into() {
-            Owner::Op(key) => self.initiator.on_acknowledged(self.env.objects, key, chunk),
-            Owner::Reply(key) => self
-                .target
-                .replies
-                .settle(self.env.objects, key, chunk.length),
+            Owner::Op(key) => self.initiator.on_acknowledged(self.cx.objects, key, chunk),
+            Owner::Reply(key) => {
+                self.responder
+                    .replies
+                    .on_acknowledged(self.cx.objects, key, chunk.length)
+            }
         }
     }
 
-    fn failed(&mut self, handle: Handle, fate: Fate) {
+    fn failed(&mut self, handle: Handle, safety: RetrySafety) {
         if let Owner::Op(key) = handle.into() {
-            self.initiator.on_failed(self.env.objects, key, fate);
+            self.initiator.on_failed(self.cx.objects, key, safety);
         }
     }
 
     fn expects(&self, pdc: PdcHandle) -> bool {
-        self.initiator.expects(pdc) || self.target.expects(pdc)
+        self.initiator.expects(pdc) || self.responder.expects(pdc)
     }
 
     fn closed(&mut self, pdc: PdcHandle, cause: Option<Cause>) {
-        self.initiator.on_closed(self.env.objects, pdc, cause);
-        self.target.on_closed(
-            &mut self.env,
+        self.initiator.on_closed(self.cx.objects, pdc, cause);
+        self.responder.on_closed(
+            &mut self.cx,
             pdc,
             cause.map_or(Status::SENDER_ABORTED, status_of),
         );
-    }
-}
-
-/// Takes the middle of a long message.
-impl<H: Host> StrideTaker for &mut Dispatch<'_, H> {
-    #[inline(always)]
-    fn take<'a>(
-        self,
-        delivery: Delivery<'_>,
-        body: &'a [u8],
-        later: impl Iterator<Item = &'a [u8]>,
-    ) -> (u32, Option<Response>) {
-        match (delivery.next_header, delivery.at_target) {
-            (NextHeader::STANDARD_REQUEST, true) => {
-                // Only a read's first packet asks for the size, and that one is no middle.
-                let Some(first) = Request::parse(body, delivery.path, || MIN_PAYLOAD) else {
-                    return (0, None);
-                };
-                let at = (&first, Position::from(&delivery));
-                #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
-                let later = later.map(|body| body);
-                let count = (self.target).take_middles(&mut self.env, at, later, self.batch);
-                (count, Some(first.default_response()))
-            }
-            (NextHeader::RESPONSE_DATA, false) => {
-                let bodies = std::iter::once(body).chain(later);
-                (
-                    self.initiator
-                        .take_read_middles(self.env.host, delivery.pdc, bodies),
-                    None,
-                )
-            }
-            _ => (0, None),
-        }
-    }
-}
-
-/// Takes short sends for which receives are posted.
-pub(crate) struct Expected<'a, H> {
-    pub env: Env<'a, H>,
-    pub target: &'a mut Target,
-}
-
-impl<H: Host> StrideTaker for Expected<'_, H> {
-    #[inline(always)]
-    fn take<'a>(
-        mut self,
-        delivery: Delivery<'_>,
-        body: &'a [u8],
-        later: impl Iterator<Item = &'a [u8]>,
-    ) -> (u32, Option<Response>) {
-        match (delivery.next_header, delivery.at_target) {
-            (NextHeader::STANDARD_REQUEST, true) => {
-                (self.target).take_expected(&mut self.env, delivery.path, (body, later))
-            }
-            _ => (0, None),
-        }
     }
 }
 
@@ -226,41 +181,23 @@ impl<H: Host> StrideTaker for Expected<'_, H> {
 pub(crate) struct Contents<'a> {
     pub objects: &'a Objects,
     pub initiator: &'a Initiator,
-    pub target: &'a Target,
+    pub responder: &'a Responder,
 }
 
-impl<L: Link> PacketSource<L> for Contents<'_> {
+impl<S: BurstSink> PacketSource<S> for Contents<'_> {
     #[inline]
     fn is_abandoned(&self, handle: Handle) -> bool {
         match handle.into() {
             Owner::Op(key) => self.initiator.is_abandoned(key),
-            Owner::Reply(key) => self.target.replies.is_refused(key),
+            Owner::Reply(key) => self.responder.replies.is_refused(key),
         }
     }
 
-    #[inline(always)]
-    fn write(&mut self, chunk: Chunk, part: Range<u32>, link: &mut L) {
-        match chunk.handle.into() {
-            Owner::Op(key) => self.initiator.write(key, chunk, part, link),
-            Owner::Reply(key) => self
-                .target
-                .replies
-                .write(self.objects, key, chunk, part, link),
-        }
-    }
-
-    #[inline(never)]
-    fn write_stride(&mut self, stride: &Stride<'_>, payload: u16, link: &mut L) {
-        let is_written = match stride.chunk.handle.into() {
-            Owner::Op(key) => self.initiator.write_stride(key, stride, link),
-            Owner::Reply(key) => {
-                (self.target.replies).write_stride(self.objects, key, stride, link)
-            }
-        };
-        if !is_written {
-            stride.unroll(link, |chunk, link| {
-                self.write(chunk, 0..payload.into(), link)
-            });
+    #[inline]
+    fn fill(&mut self, burst: &TxBurst<'_>, sink: &mut S) {
+        match burst.chunk.handle.into() {
+            Owner::Op(key) => self.initiator.fill(key, burst, sink),
+            Owner::Reply(key) => self.responder.replies.fill(self.objects, key, burst, sink),
         }
     }
 }

@@ -1,24 +1,24 @@
-//! The sublayer's data path. Its admin commands are in `control`, and packets come in through `ingress`.
+//! The sublayer's data path. Its admin commands are in `control`.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use uet_pds::{AckPolicy, Cause, Config, Instant, Path, Pds, PortId};
+use uet_pds::{AckPolicy, Arrival, Cause, Config, Instant, Path, Pds, PortId};
 use uet_regmap::completion::Completion;
 use uet_regmap::descriptor::{RxDescriptor, RxOpcode, Segment, Trigger, TxDescriptor};
 use uet_regmap::ids::{CounterId, CqId, EndpointId};
 use uet_regmap::ring::CounterValues;
 use uet_regmap::statistics::Statistics;
 use uet_regmap::status::Status;
-use uet_wire::pds::{Header, PacketType};
+use uet_wire::pds::{Flags, Header, PacketType};
 
-use crate::dispatch::{Contents, Dispatch, Env, Owner};
+use crate::dispatch::{Contents, Dispatch, EventContext, Owner};
 use crate::initiator::Initiator;
 use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
-use crate::stateless::Tally;
-use crate::target::Target;
-use crate::{Blame, Body, ContextKey, HeadStart, Host, Link, MIN_PAYLOAD, PauseChange, Peer};
+use crate::responder::Responder;
+use crate::stateless::StatelessCounters;
+use crate::{Body, BurstSink, ContextKey, HostAccess, MIN_PAYLOAD, PauseChange, Peer, TransferId};
 
 /// Spreads sweeps out when many messages are deferred, so that asking about them stays cheap.
 const SWEEP_TIME_PER_MESSAGE: Duration = Duration::from_micros(50);
@@ -28,10 +28,10 @@ pub struct Ses {
     pub(crate) pds: Pds,
     pub(crate) objects: Objects,
     pub(crate) initiator: Initiator,
-    pub(crate) target: Target,
+    pub(crate) responder: Responder,
     /// When to look after deferred messages.
     next_sweep: Instant,
-    pub(crate) tally: Tally,
+    pub(crate) stateless: StatelessCounters,
 }
 
 impl Ses {
@@ -41,9 +41,9 @@ impl Ses {
             pds: Pds::new(config),
             objects: Objects::default(),
             initiator: Initiator::new(first_token),
-            target: Target::default(),
+            responder: Responder::default(),
             next_sweep: Instant::NEVER,
-            tally: Tally::default(),
+            stateless: StatelessCounters::default(),
         }
     }
 
@@ -54,7 +54,7 @@ impl Ses {
     /// Whether a sender waits for a receive to be posted here.
     #[inline]
     pub fn has_deferred_messages(&self) -> bool {
-        self.target.deferred_messages() > 0
+        self.responder.deferred_messages() > 0
     }
 
     /// Whether no operation, message or packet is held. Posted receives do not count.
@@ -66,7 +66,7 @@ impl Ses {
             .map(|(_, context)| context.usage);
         self.pds.is_idle()
             && self.initiator.is_idle()
-            && self.target.is_idle()
+            && self.responder.is_idle()
             && usages.all(|usage| usage.load == 0 && usage.inline_bytes == 0)
     }
 
@@ -77,19 +77,19 @@ impl Ses {
 
     /// The counts that this sublayer and the one below keep; the link's are 0.
     pub fn statistics(&self) -> Statistics {
-        let (pds, target) = (self.pds.counters(), &self.target.counts);
+        let (pds, target) = (self.pds.counters(), &self.responder.counts);
         let contexts = self.objects.contexts.iter();
         Statistics {
             tx_acks: pds.tx_acks,
-            tx_nacks: pds.tx_nacks + self.tally.tx_nacks,
-            rx_nacks: pds.rx_nacks + self.tally.rx_nacks,
+            tx_nacks: pds.tx_nacks + self.stateless.tx_nacks,
+            rx_nacks: pds.rx_nacks + self.stateless.rx_nacks,
             resends: pds.resends + self.initiator.rudi.resends,
             probes: pds.probes,
             timeouts: pds.timeouts,
             drop_duplicate: pds.drop_duplicate,
-            drop_malformed: pds.drop_malformed + self.tally.malformed,
-            drop_stale: pds.drop_stale + self.tally.stale,
-            drop_no_resource: pds.drop_no_resource + self.tally.no_resource,
+            drop_malformed: pds.drop_malformed + self.stateless.malformed,
+            drop_stale: pds.drop_stale + self.stateless.stale,
+            drop_no_resource: pds.drop_no_resource + self.stateless.no_resource,
             refusals: target.refusals,
             unexpected: target.unexpected,
             deferred: target.deferred,
@@ -102,48 +102,63 @@ impl Ses {
         }
     }
 
+    #[inline]
     pub(crate) fn split<'a, H>(
         &'a mut self,
         now: Instant,
         host: &'a mut H,
-        batch: &'a [u8],
     ) -> (&'a mut Pds, Dispatch<'a, H>) {
-        let env = Env {
-            now,
-            objects: &mut self.objects,
-            host,
+        let objects = &mut self.objects;
+        let upper = Dispatch {
+            cx: EventContext { now, objects, host },
+            initiator: &mut self.initiator,
+            responder: &mut self.responder,
+            stateless: &mut self.stateless,
         };
-        (
-            &mut self.pds,
-            Dispatch {
-                env,
-                initiator: &mut self.initiator,
-                target: &mut self.target,
-                batch,
-            },
-        )
+        (&mut self.pds, upper)
     }
 
-    /// Carries out what the last event left to do, and whatever that leads to.
-    #[inline]
-    pub(crate) fn settle(&mut self, now: Instant, host: &mut impl Host) {
-        if self.is_unsettled() {
-            self.work_off(now, host);
+    /// Takes packets that came together.
+    pub fn receive<'a>(
+        &mut self,
+        now: Instant,
+        host: &mut impl HostAccess,
+        arrival: &Arrival,
+        packets: impl Iterator<Item = &'a [u8]>,
+    ) {
+        let arrival = &self.pds.config().network.normalize(arrival);
+        let (pds, mut upper) = self.split(now, host);
+        let mut packets = packets.peekable();
+        while let Some(packet) = packets.next() {
+            match Header::parse(packet) {
+                Ok((Header::Uud(uud), body)) => upper.on_datagram(arrival, uud, body),
+                Ok((Header::Rudi(rudi), body)) => upper.on_rudi(arrival, rudi, body),
+                Ok((Header::Nack(nack), _)) if nack.prologue.has(Flags::RUDI) => {
+                    upper.on_rudi_nack(&arrival.path(), nack)
+                }
+                Ok((header, body)) => {
+                    pds.receive(now, arrival, header, body, &mut packets, &mut upper);
+                    upper.responder.amend_faults(now, pds);
+                }
+                Err(_) => upper.stateless.malformed += 1,
+            }
         }
-        let waiting = self.initiator.deferrable_sends() + self.target.deferred_messages();
+        self.drain_work_queue(now, host);
+    }
+
+    /// Carries out what the last event left to do, and whatever that leads to. Every call that
+    /// takes a `host` ends with this.
+    #[inline]
+    pub fn drain_work_queue(&mut self, now: Instant, host: &mut impl HostAccess) {
+        if self.has_queued_work() {
+            self.run_queued_work(now, host);
+        }
+        let waiting = self.initiator.deferrable_sends() + self.responder.deferred_messages();
         if waiting == 0 {
             self.next_sweep = Instant::NEVER;
         } else if self.next_sweep == Instant::NEVER {
             self.plan_sweep(now, waiting as u32);
         }
-    }
-
-    #[inline]
-    fn is_unsettled(&self) -> bool {
-        self.has_chores()
-            || !self.target.restart_requests.is_empty()
-            || !self.initiator.restart_outcomes.is_empty()
-            || self.target.replies.has_queued()
     }
 
     #[inline(never)]
@@ -153,39 +168,39 @@ impl Ses {
     }
 
     #[inline(never)]
-    fn work_off(&mut self, now: Instant, host: &mut impl Host) {
+    fn run_queued_work(&mut self, now: Instant, host: &mut impl HostAccess) {
         let Self {
             pds,
             objects,
             initiator,
-            target,
+            responder,
             ..
         } = self;
-        let env = &mut Env { now, objects, host };
+        let cx = &mut EventContext { now, objects, host };
         loop {
-            if let Some(work) = env.objects.counters.fired.pop_front() {
+            if let Some(work) = cx.objects.counters.fired.pop_front() {
                 match work.action {
-                    Action::Transmit(key) => initiator.admit(env, key),
-                    Action::Receive(key) => target.offer(env, key),
+                    Action::Transmit(key) => initiator.admit(cx, key),
+                    Action::Receive(key) => responder.offer(cx, key),
                     Action::Update(counter, op, value) => {
-                        env.objects.contexts[work.context].usage.transmits -= 1;
-                        env.objects.counters.update(counter, op, value);
+                        cx.objects.contexts[work.context].usage.transmits -= 1;
+                        cx.objects.counters.update(counter, op, value);
                     }
                 }
-            } else if !target.restart_requests.is_empty() {
-                target
+            } else if !responder.restart_requests.is_empty() {
+                responder
                     .restart_requests
                     .drain(..)
-                    .for_each(|r| initiator.request_restart(env.objects, &r));
+                    .for_each(|r| initiator.request_restart(cx.objects, &r));
             } else if initiator.has_launches() {
-                initiator.launch(env, pds);
+                initiator.launch(cx, pds);
             } else if !initiator.restart_outcomes.is_empty() {
                 initiator
                     .restart_outcomes
                     .drain(..)
-                    .for_each(|o| target.on_restart_outcome(env, &o));
-            } else if target.replies.has_queued() {
-                target.replies.submit(env, pds);
+                    .for_each(|o| responder.on_restart_outcome(cx, &o));
+            } else if responder.replies.has_queued() {
+                responder.replies.submit(cx, pds);
             } else {
                 break;
             }
@@ -220,55 +235,34 @@ impl Ses {
     pub fn post_transmit(
         &mut self,
         now: Instant,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         endpoint: EndpointId,
-        (descriptor, body): (&TxDescriptor, &(impl Body + ?Sized)),
+        descriptor: &TxDescriptor,
+        body: &(impl Body + ?Sized),
         peer: Option<&Peer>,
     ) -> Result<(), Status> {
         self.check_trigger(
             self.objects.endpoints[endpoint].context,
             &descriptor.trigger,
         )?;
-        let env = &mut Env {
+        let cx = &mut EventContext {
             now,
             objects: &mut self.objects,
             host,
         };
-        self.initiator.post(env, endpoint, descriptor, peer, body)?;
-        self.settle(now, host);
+        self.initiator.post(cx, endpoint, descriptor, peer, body)?;
+        self.drain_work_queue(now, host);
         Ok(())
-    }
-
-    /// The packets of consecutive transmit descriptors to `peer`, if all may leave before they are
-    /// posted. A caller that sends them must next call [`Self::post_transmit`] for each, and then
-    /// [`Self::note_sent`], at the same `now`.
-    #[inline(always)]
-    pub fn head_start<'a>(
-        &self,
-        now: Instant,
-        id: EndpointId,
-        sends: &'a [TxDescriptor],
-        peer: &Peer,
-    ) -> Option<HeadStart<'a>> {
-        if self.is_unsettled() {
-            return None;
-        }
-        let endpoint = (id, &self.objects.endpoints[id]);
-        (self.initiator).head_start((now, &self.pds), endpoint, sends, peer)
-    }
-
-    #[inline(always)]
-    pub fn note_sent(&mut self, now: Instant, start: &HeadStart<'_>) {
-        self.pds.note_sent(now, start.runway);
     }
 
     /// Takes a receive descriptor, as [`Self::post_transmit`] takes a transmit descriptor.
     pub fn post_receive(
         &mut self,
         now: Instant,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         endpoint: EndpointId,
-        (descriptor, segments): (&RxDescriptor, &[Segment]),
+        descriptor: &RxDescriptor,
+        segments: &[Segment],
         peer: Option<&Peer>,
     ) -> Result<(), Status> {
         self.check_trigger(
@@ -276,22 +270,22 @@ impl Ses {
             &descriptor.trigger,
         )?;
         if descriptor.opcode != RxOpcode::CANCEL {
-            let env = &mut Env {
+            let cx = &mut EventContext {
                 now,
                 objects: &mut self.objects,
                 host,
             };
-            self.target
-                .post(env, endpoint, descriptor, peer, segments)?;
+            self.responder
+                .post(cx, endpoint, descriptor, peer, segments)?;
         } else if !self
-            .target
+            .responder
             .cancel(&mut self.objects, endpoint, descriptor.cookie)
         {
             self.withdraw(1, true, |_, work| {
                 work.endpoint == endpoint && work.cookie == descriptor.cookie
             });
         }
-        self.settle(now, host);
+        self.drain_work_queue(now, host);
         Ok(())
     }
 
@@ -307,10 +301,10 @@ impl Ses {
             match work.action {
                 Action::Transmit(key) => self.initiator.withdraw(&mut self.objects, key, report),
                 Action::Receive(key) if report => {
-                    self.target
+                    self.responder
                         .end_receive(&mut self.objects, key, Status::CANCELLED)
                 }
-                Action::Receive(key) => self.target.drop_receive(&mut self.objects, key),
+                Action::Receive(key) => self.responder.drop_receive(&mut self.objects, key),
                 Action::Update(..) => self.objects.contexts[work.context].usage.transmits -= 1,
             }
         }
@@ -321,55 +315,57 @@ impl Ses {
     pub fn on_undeliverable(
         &mut self,
         now: Instant,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         path: &Path,
         packet: &[u8],
         cause: Cause,
     ) {
-        let (pds, mut upper) = self.split(now, host, &[]);
+        let (pds, mut upper) = self.split(now, host);
         if let Ok((Header::Rudi(rudi), _)) = Header::parse(packet) {
             if rudi.prologue.kind() == PacketType::RUDI_REQ {
-                let sent = (path, rudi.packet_id.get());
-                (upper.initiator).on_rudi_undeliverable(upper.env.objects, sent, cause);
+                let id = rudi.packet_id.get();
+                (upper.initiator).on_rudi_undeliverable(upper.cx.objects, path, id, cause);
             }
         } else if cause == Cause::PathMtu {
-            let payload_size = upper.env.host.payload_size(path).unwrap_or(MIN_PAYLOAD);
+            let payload_size = upper.cx.host.payload_size(path).unwrap_or(MIN_PAYLOAD);
             pds.on_oversized(now, path, packet, payload_size, &mut upper);
         } else {
             pds.on_undeliverable(now, path, packet, cause, &mut upper);
         }
-        self.settle(now, host);
+        self.drain_work_queue(now, host);
     }
 
     /// The link could not read memory that it was given in the last [`Self::transmit`].
-    pub fn on_memory_fault(&mut self, Blame(handle): Blame) {
-        match handle.into() {
+    pub fn on_memory_fault(&mut self, transfer: TransferId) {
+        match transfer.0.into() {
             Owner::Op(key) => self.initiator.on_memory_fault(key),
             Owner::Reply(key) => {
-                self.target.counts.refusals += u64::from(self.target.replies.on_memory_fault(key))
+                self.responder.counts.refusals +=
+                    u64::from(self.responder.replies.on_memory_fault(key))
             }
         }
     }
 
     /// When [`Self::on_timeout`] is next needed.
+    #[inline]
     pub fn deadline(&self) -> Instant {
         let own = (self.initiator.rudi.deadline()).min(self.initiator.orphan_deadline());
         self.pds.deadline().min(self.next_sweep).min(own)
     }
 
-    pub fn on_timeout(&mut self, now: Instant, host: &mut impl Host) {
-        let (pds, mut upper) = self.split(now, host, &[]);
+    pub fn on_timeout(&mut self, now: Instant, host: &mut impl HostAccess) {
+        let (pds, mut upper) = self.split(now, host);
         pds.on_timeout(now, &mut upper);
-        while let Some(pdc) = upper.initiator.next_expired(now, upper.env.objects) {
+        while let Some(pdc) = upper.initiator.next_expired(now, upper.cx.objects) {
             pds.fail(now, pdc, Cause::Silence, None, &mut upper);
         }
         self.initiator.on_rudi_timeout(now);
         if self.next_sweep <= now {
             self.next_sweep = Instant::NEVER;
             self.initiator.sweep();
-            self.target.sweep();
+            self.responder.sweep();
         }
-        self.settle(now, host);
+        self.drain_work_queue(now, host);
     }
 
     /// Whether [`Self::transmit`] has packets to send, held ACKs aside.
@@ -378,39 +374,45 @@ impl Ses {
         self.pds.has_output()
             || self.initiator.has_datagrams()
             || self.has_rudi()
-            || self.has_chores()
+            || self.has_queued_work()
     }
 
     fn has_rudi(&self) -> bool {
-        self.initiator.rudi.has_output() || !self.target.rudi.is_empty()
+        self.initiator.rudi.has_output() || !self.responder.rudi.is_empty()
     }
 
-    fn has_chores(&self) -> bool {
-        self.initiator.has_launches() || !self.objects.counters.fired.is_empty()
+    #[inline]
+    fn has_queued_work(&self) -> bool {
+        self.initiator.has_launches()
+            || !self.objects.counters.fired.is_empty()
+            || !self.responder.restart_requests.is_empty()
+            || !self.initiator.restart_outcomes.is_empty()
+            || self.responder.replies.has_queued()
     }
 
     /// Sends datagrams and RUDI packets, at most `bursts` bursts from PDCs, and replies.
-    /// A datagram ends as it is sent; call [`Self::catch_up`] afterwards for what waited on it.
-    pub fn transmit(&mut self, now: Instant, bursts: usize, acks: AckPolicy, link: &mut impl Link) {
-        self.initiator.send_datagrams(&mut self.objects, link);
+    /// A datagram ends as it is sent; call [`Self::drain_work_queue`] afterwards for what waited on it.
+    pub fn transmit(
+        &mut self,
+        now: Instant,
+        bursts: usize,
+        acks: AckPolicy,
+        sink: &mut impl BurstSink,
+    ) {
+        if self.initiator.has_datagrams() {
+            self.initiator.send_datagrams(&mut self.objects, sink);
+        }
         if self.has_rudi() {
-            let deadline = now + self.pds.config().fabric.resend_timeout;
-            self.initiator.send_rudi(deadline, link);
-            self.target.rudi.send(link);
+            let deadline = now + self.pds.config().network.resend_timeout;
+            self.initiator.send_rudi(deadline, sink);
+            self.responder.rudi.send(sink);
         }
         let mut contents = Contents {
             objects: &self.objects,
             initiator: &self.initiator,
-            target: &self.target,
+            responder: &self.responder,
         };
-        self.pds.transmit(now, (bursts, acks), &mut contents, link);
-    }
-
-    /// Starts the operations that waited for a datagram.
-    pub fn catch_up(&mut self, now: Instant, host: &mut impl Host) {
-        if self.has_chores() {
-            self.settle(now, host);
-        }
+        self.pds.transmit(now, bursts, acks, &mut contents, sink);
     }
 
     /// Offers each queue's completions to `write`, which takes from the front what it has room for.
@@ -468,19 +470,19 @@ impl Ses {
 
     /// Starts to close the PDCs of a port that has no endpoint left. It is done when
     /// [`Pds::uses_port`] is false.
-    pub fn drain_port(&mut self, now: Instant, host: &mut impl Host, port: PortId) {
-        let (pds, mut upper) = self.split(now, host, &[]);
+    pub fn drain_port(&mut self, now: Instant, host: &mut impl HostAccess, port: PortId) {
+        let (pds, mut upper) = self.split(now, host);
         pds.drain_port(now, port, &mut upper);
-        self.settle(now, host);
+        self.drain_work_queue(now, host);
     }
 
     /// Gives up whatever is left on a port.
-    pub fn abort_port(&mut self, now: Instant, host: &mut impl Host, port: PortId) {
+    pub fn abort_port(&mut self, now: Instant, host: &mut impl HostAccess, port: PortId) {
         // Failing one operation can start another that was fenced behind it.
         while self.pds.uses_port(port) {
-            let (pds, mut upper) = self.split(now, host, &[]);
+            let (pds, mut upper) = self.split(now, host);
             pds.abort_port(now, port, &mut upper);
-            self.settle(now, host);
+            self.drain_work_queue(now, host);
         }
     }
 }

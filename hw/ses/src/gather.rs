@@ -1,12 +1,12 @@
 //! Writes to an accelerator, gathered into chunks, since each copy to one is slow to start.
 //!
-//! A transfer's bytes may wait here between its packets. It must be [settled](Gather::settle)
+//! A transfer's bytes may wait here between its packets. It must be [flushed](Gather::flush)
 //! before it is reported or its last packet acknowledged, or else [forgotten](Gather::forget).
 
 use uet_pds::Path;
 use uet_regmap::descriptor::{MemoryType, Segment};
 
-use crate::{ContextKey, Fault, Host, adjoin};
+use crate::{ContextKey, Fault, HostAccess, adjoin};
 
 /// A chunk is copied once it has this many bytes.
 const CHUNK: usize = 256 * 1024;
@@ -24,7 +24,7 @@ struct Chunk<K> {
 }
 
 impl<K> Chunk<K> {
-    fn add(&mut self, host: &mut impl Host, at: &Segment, from: &[u8]) {
+    fn add(&mut self, host: &mut impl HostAccess, at: &Segment, from: &[u8]) {
         if !adjoin(&self.to, at) {
             self.copy(host);
             self.to = Segment { length: 0, ..*at };
@@ -36,7 +36,7 @@ impl<K> Chunk<K> {
         }
     }
 
-    fn copy(&mut self, host: &mut impl Host) {
+    fn copy(&mut self, host: &mut impl HostAccess) {
         if !self.bytes.is_empty() {
             let copied = host.write_posted(self.owner, &self.to, &self.bytes);
             self.outcome = self.outcome.and(copied);
@@ -73,7 +73,7 @@ impl<K: Copy + PartialEq> Gather<K> {
 
     /// Copies what is left of a transfer, and says whether all of it has been placed.
     #[inline]
-    pub fn settle(&mut self, host: &mut impl Host, transfer: K) -> Result<(), Fault> {
+    pub fn flush(&mut self, host: &mut impl HostAccess, transfer: K) -> Result<(), Fault> {
         let Some(position) = self.position(transfer) else {
             return Ok(());
         };
@@ -121,8 +121,8 @@ pub(crate) struct Gathering<'a, K, H> {
     transfer: K,
 }
 
-impl<K: Copy + PartialEq, H: Host> Host for Gathering<'_, K, H> {
-    #[inline(always)]
+impl<K: Copy + PartialEq, H: HostAccess> HostAccess for Gathering<'_, K, H> {
+    #[inline]
     fn write_posted(&mut self, owner: ContextKey, at: &Segment, from: &[u8]) -> Result<(), Fault> {
         if at.memory == MemoryType::ACCELERATOR
             && let Some(chunk) = self.gather.chunk(self.transfer, owner, at)

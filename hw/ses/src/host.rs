@@ -1,9 +1,7 @@
 //! What the sublayer needs from the NIC around it.
 
-use uet_pds::{Chunk, Handle, PacketSink, Path, Stride};
+use uet_pds::{Chunk, Entropy, Handle, PacketSink, Path, TxBurst};
 use uet_regmap::descriptor::Segment;
-use uet_wire::ses::{DataResponse, StandardRequest};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::ContextKey;
 
@@ -16,7 +14,7 @@ pub const MAX_PAYLOAD: u16 = 8192;
 pub struct Fault;
 
 /// The memory of each context's process, and the routes to peers.
-pub trait Host {
+pub trait HostAccess {
     /// Copies from `at`, which is as long as `into` and may be unmapped.
     fn read(&mut self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault>;
 
@@ -51,66 +49,70 @@ impl Body for [u8] {
 
 /// Names the transfer whose memory a packet carries, for [`crate::Ses::on_memory_fault`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Blame(pub(crate) Handle);
+pub struct TransferId(pub(crate) Handle);
 
-impl From<&Stride<'_>> for Blame {
-    fn from(stride: &Stride<'_>) -> Self {
-        Self(stride.chunk.handle)
-    }
+/// The bytes of a burst's payloads, end to end.
+#[derive(Clone, Copy, Debug)]
+pub enum Payload<'a> {
+    Bytes(&'a [u8]),
+    /// Host memory, which must be read before the sublayer is called again.
+    Memory {
+        owner: ContextKey,
+        memory: &'a [Segment],
+        transfer: TransferId,
+    },
 }
 
-/// The SES header of a packet from the middle of a message.
-pub trait MiddleHeader: Copy + FromBytes + IntoBytes + KnownLayout + Immutable {
-    /// Makes it that of the packet with this chunk.
-    fn move_to(&mut self, chunk: Chunk);
-}
-
-impl MiddleHeader for StandardRequest {
-    #[inline(always)]
-    fn move_to(&mut self, chunk: Chunk) {
-        self.set_position(chunk.offset, chunk.length as u16);
-    }
-}
-
-impl MiddleHeader for DataResponse {
-    #[inline(always)]
-    fn move_to(&mut self, chunk: Chunk) {
-        self.message_offset.set(chunk.offset);
-    }
+/// Consecutive packets of one message.
+#[derive(Clone, Copy, Debug)]
+pub struct Burst<'a> {
+    pub path: &'a Path,
+    pub entropy: Entropy,
+    /// At least 1. If more, they are within 64 packets and [`uet_pds::NetworkProfile::burst`] bytes.
+    pub count: usize,
+    /// The PDS and SES headers of each packet.
+    pub header_size: usize,
+    /// That of each packet but the last, which gets what is left.
+    pub payload_size: usize,
+    /// `Bytes(&[])` if the packets have none.
+    pub payload: Payload<'a>,
 }
 
 /// Where packets go.
-pub trait Link: PacketSink {
-    /// Appends host memory to the packet. It must be read before the sublayer is called again.
-    fn put_memory(&mut self, owner: ContextKey, at: &Segment, blame: Blame);
-
-    /// Takes whole packets, whose SES headers are like `header` and whose payloads fill `memory`.
-    fn put_stride(
-        &mut self,
-        stride: &Stride<'_>,
-        header: impl MiddleHeader,
-        memory: (ContextKey, &Segment),
-    ) {
-        put_singly(self, stride, header, memory);
-    }
+pub trait BurstSink: PacketSink {
+    /// `write_header(index, header)` fills all `header_size` bytes of one packet.
+    fn send_burst(&mut self, burst: &Burst<'_>, write_header: impl FnMut(usize, &mut [u8]));
 }
 
-/// [`Link::put_stride`], packet by packet.
-#[inline(never)]
-pub fn put_singly(
-    link: &mut (impl Link + ?Sized),
-    stride: &Stride<'_>,
-    mut header: impl MiddleHeader,
-    (owner, at): (ContextKey, &Segment),
+/// Completes `packets` with their payload and an SES header of `header_size` bytes each, and sends them.
+#[inline]
+pub(crate) fn fill(
+    packets: &TxBurst<'_>,
+    payload: Payload<'_>,
+    header_size: usize,
+    sink: &mut impl BurstSink,
+    write_header: impl Fn(Chunk, &mut [u8]),
 ) {
-    stride.unroll(link, |chunk, link| {
-        let payload = Segment {
-            address: at.address + u64::from(chunk.offset - stride.chunk.offset),
-            length: chunk.length.into(),
-            ..*at
-        };
-        header.move_to(chunk);
-        link.put(header.as_bytes());
-        link.put_memory(owner, &payload, stride.into());
+    let (payload, payload_size) = match payload {
+        Payload::Bytes([]) | Payload::Memory { memory: [], .. } => (Payload::Bytes(&[]), 0),
+        _ => (
+            payload,
+            packets
+                .payload_range()
+                .len()
+                .min(packets.chunk_size as usize),
+        ),
+    };
+    let burst = Burst {
+        path: packets.path,
+        entropy: packets.entropy,
+        count: packets.count as usize,
+        header_size: packets.header_size() + header_size,
+        payload_size,
+        payload,
+    };
+    sink.send_burst(&burst, |index, headers| {
+        let (pds, ses) = headers.split_at_mut(packets.header_size());
+        write_header(packets.write_header(index as u32, pds), ses);
     });
 }

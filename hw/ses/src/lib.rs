@@ -1,7 +1,8 @@
 //! The semantic sublayer of UET: messages and their matching, regions, jobs, atomics and counters.
 //!
 //! [`Ses`] owns a [`uet_pds::Pds`] and, like it, does no I/O. Descriptors, packets and `now` go
-//! in; packets, completions, counter values and a deadline come out. Memory is behind [`Host`].
+//! in; packets, completions, counter values and a deadline come out. Memory is behind
+//! [`HostAccess`], and packets leave through a [`BurstSink`].
 #![forbid(unsafe_code)]
 
 pub mod atomic;
@@ -11,19 +12,19 @@ mod dispatch;
 mod engine;
 mod gather;
 mod host;
-mod ingress;
+
 mod initiator;
 mod objects;
+mod responder;
 mod scatter;
 mod stateless;
 mod table;
-mod target;
 
 pub use engine::Ses;
 pub use host::{
-    Blame, Body, Fault, Host, Link, MAX_PAYLOAD, MIN_PAYLOAD, MiddleHeader, put_singly,
+    Body, Burst, BurstSink, Fault, HostAccess, MAX_PAYLOAD, MIN_PAYLOAD, Payload, TransferId,
 };
-pub use initiator::{HeadStart, Headers, PauseChange, Peer};
+pub use initiator::{PauseChange, Peer};
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;
 pub use scatter::{Scatter, adjoin};

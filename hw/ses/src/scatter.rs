@@ -1,10 +1,10 @@
-//! A list of segments, addressed as one run of bytes.
+//! A list of segments, addressed as one range of bytes.
 
 use smallvec::SmallVec;
 use uet_regmap::descriptor::{MAX_SEGMENTS, Segment};
 use uet_regmap::status::Status;
 
-use crate::{ContextKey, Fault, Host};
+use crate::{ContextKey, Fault, HostAccess};
 
 /// Whether `next` starts where `first` ends, in the same memory.
 pub fn adjoin(first: &Segment, next: &Segment) -> bool {
@@ -63,16 +63,17 @@ impl<const INLINE: usize> Scatter<INLINE> {
         })
     }
 
-    /// The `length` bytes from `offset`, if they lie in one segment.
+    /// The segments that hold the `length` bytes from `offset`.
     #[inline]
-    pub fn piece(&self, offset: u64, length: u32) -> Option<Segment> {
-        let (first, _) = self.pieces(offset, length as usize).next()?;
-        (first.length == length.into()).then_some(first)
+    pub(crate) fn slice(&self, offset: u64, length: usize) -> SmallVec<[Segment; MAX_SEGMENTS]> {
+        let mut segments = SmallVec::new();
+        (self.pieces(offset, length)).for_each(|(at, _)| segments.push(at));
+        segments
     }
 
     pub fn read(
         &self,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         owner: ContextKey,
         offset: u64,
         into: &mut [u8],
@@ -82,10 +83,10 @@ impl<const INLINE: usize> Scatter<INLINE> {
         })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn write_posted(
         &self,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         owner: ContextKey,
         offset: u64,
         from: &[u8],
@@ -106,7 +107,7 @@ impl<const INLINE: usize> Scatter<INLINE> {
     #[inline(never)]
     fn write_pieces(
         &self,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         owner: ContextKey,
         offset: u64,
         from: &[u8],
@@ -118,7 +119,7 @@ impl<const INLINE: usize> Scatter<INLINE> {
 
     pub fn write_region(
         &self,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         owner: ContextKey,
         offset: u64,
         from: &[u8],

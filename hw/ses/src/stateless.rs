@@ -5,12 +5,12 @@ use uet_wire::pds::{Nack, NextHeader, PacketType, Rudi, Uud};
 use uet_wire::ses::Opcode;
 
 use crate::dispatch::Dispatch;
-use crate::target::Request;
-use crate::{Host, MIN_PAYLOAD};
+use crate::responder::Request;
+use crate::{HostAccess, MIN_PAYLOAD};
 
 /// What became of them, where it was not the usual.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Tally {
+pub(crate) struct StatelessCounters {
     pub malformed: u64,
     pub no_resource: u64,
     pub stale: u64,
@@ -18,8 +18,8 @@ pub(crate) struct Tally {
     pub rx_nacks: u64,
 }
 
-impl<H: Host> Dispatch<'_, H> {
-    pub fn on_datagram(&mut self, arrival: &Arrival, uud: &Uud, body: &[u8], tally: &mut Tally) {
+impl<H: HostAccess> Dispatch<'_, H> {
+    pub fn on_datagram(&mut self, arrival: &Arrival, uud: &Uud, body: &[u8]) {
         match Request::parse(body, &arrival.path(), || 0) {
             Some(request)
                 if uud.prologue.next_header() == NextHeader::STANDARD_REQUEST
@@ -28,42 +28,44 @@ impl<H: Host> Dispatch<'_, H> {
                     && request.is_whole()
                     && !request.is_void() =>
             {
-                tally.no_resource += u64::from(!self.target.on_datagram(&mut self.env, &request));
+                self.stateless.no_resource +=
+                    u64::from(!self.responder.on_datagram(&mut self.cx, &request));
             }
-            _ => tally.malformed += 1,
+            _ => self.stateless.malformed += 1,
         }
     }
 
-    pub fn on_rudi(&mut self, arrival: &Arrival, rudi: &Rudi, body: &[u8], tally: &mut Tally) {
+    pub fn on_rudi(&mut self, arrival: &Arrival, rudi: &Rudi, body: &[u8]) {
         let path = &arrival.path();
         match (rudi.prologue.kind(), arrival.trim) {
             (PacketType::RUDI_RESP, None) => {
-                let taken = (self.initiator).on_rudi_response(&mut self.env, path, rudi, body);
-                tally.stale += u64::from(!taken);
+                let taken = (self.initiator).on_rudi_response(&mut self.cx, path, rudi, body);
+                self.stateless.stale += u64::from(!taken);
             }
             (PacketType::RUDI_RESP, Some(_)) => {
-                tally.stale += u64::from(!self.initiator.on_rudi_nack(path, rudi.packet_id.get()));
+                self.stateless.stale +=
+                    u64::from(!self.initiator.on_rudi_nack(path, rudi.packet_id.get()));
             }
-            _ if !self.target.rudi.has_room() => tally.no_resource += 1,
+            _ if !self.responder.rudi.has_room() => self.stateless.no_resource += 1,
             (_, Some(trim)) => {
-                self.target.rudi.nack(path, rudi, trim);
-                tally.tx_nacks += 1;
+                self.responder.rudi.nack(path, rudi, trim);
+                self.stateless.tx_nacks += 1;
             }
             (_, None) => {
-                let read_size = || self.env.host.payload_size(path).unwrap_or(MIN_PAYLOAD);
+                let read_size = || self.cx.host.payload_size(path).unwrap_or(MIN_PAYLOAD);
                 let is_standard = rudi.prologue.next_header() == NextHeader::STANDARD_REQUEST;
                 let Some(request) = Request::parse(body, path, read_size).filter(|_| is_standard)
                 else {
-                    return tally.malformed += 1;
+                    return self.stateless.malformed += 1;
                 };
-                let served = (self.target.rudi).serve(&mut self.env, (rudi, arrival), &request);
-                self.target.counts.refusals += u64::from(served.is_err());
+                let served = (self.responder.rudi).serve(&mut self.cx, rudi, arrival, &request);
+                self.responder.counts.refusals += u64::from(served.is_err());
             }
         }
     }
 
-    pub fn on_rudi_nack(&mut self, path: &Path, nack: &Nack, tally: &mut Tally) {
-        tally.rx_nacks += 1;
-        tally.stale += u64::from(!self.initiator.on_rudi_nack(path, nack.psn.get()));
+    pub fn on_rudi_nack(&mut self, path: &Path, nack: &Nack) {
+        self.stateless.rx_nacks += 1;
+        self.stateless.stale += u64::from(!self.initiator.on_rudi_nack(path, nack.psn.get()));
     }
 }

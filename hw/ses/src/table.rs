@@ -80,7 +80,7 @@ impl<K: Key, V> Table<K, V> {
         key_of(self.slab.insert(value))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn remove(&mut self, key: K) -> V {
         self.slab.remove(slot(key))
     }

@@ -1,6 +1,5 @@
 //! Headers of the packet delivery sublayer.
 
-use zerocopy::IntoBytes;
 use zerocopy::network_endian::{I16, U16, U32, U64};
 
 use crate::{ParseError, PdcId, Psn, U24, split};
@@ -92,7 +91,9 @@ impl Prologue {
 
     /// The same, with more flags.
     pub fn with(self, flags: Flags) -> Self {
-        Self::new(self.kind(), self.next_header(), self.flags() | flags)
+        Self {
+            bits: self.bits | u16::from(flags.bits() & 0x7F),
+        }
     }
 
     pub fn kind(self) -> PacketType {
@@ -142,6 +143,9 @@ impl Request {
     /// The header of the packet `count` PSNs later, with the same flags and CLEAR_PSN.
     #[inline]
     pub fn after(mut self, count: u32) -> Self {
+        if self.prologue.has(Flags::SYN) {
+            self.dpdcid = self.dpdcid.get().wrapping_add(count as u16).into();
+        }
         self.psn = (self.psn() + count).0.into();
         self.clear_psn_offset = self
             .clear_psn_offset
@@ -151,11 +155,17 @@ impl Request {
         self
     }
 
-    /// Whether this is `first.after(count)`. Making that one to compare would stall on its stores.
+    /// Whether this is `first.after(count)`, whether or not either asks for an ACK.
     #[inline]
     pub fn is_after(&self, first: &Self, count: u32) -> bool {
-        self.prologue.as_bytes() == first.prologue.as_bytes()
-            && (self.spdcid, self.dpdcid) == (first.spdcid, first.dpdcid)
+        let syn_offset = if first.prologue.has(Flags::SYN) {
+            count as u16
+        } else {
+            0
+        };
+        self.prologue.with(Flags::ACK_REQUEST) == first.prologue.with(Flags::ACK_REQUEST)
+            && self.spdcid == first.spdcid
+            && self.dpdcid.get() == first.dpdcid.get().wrapping_add(syn_offset)
             && (self.psn(), self.clear_psn()) == (first.psn() + count, first.clear_psn())
     }
 
@@ -382,14 +392,6 @@ impl<'a> Header<'a> {
             PacketType::UUD_REQ => split(packet).map(|(uud, rest)| (Self::Uud(uud), rest)),
             other => Err(ParseError::UnknownType(other)),
         }
-    }
-
-    /// The short way, for the commonest packet: a RUD or ROD request with no credit field.
-    #[inline]
-    pub fn parse_request(packet: &'a [u8]) -> Option<(&'a Request, &'a [u8])> {
-        let (request, body) = split::<Request>(packet).ok()?;
-        let kind = request.prologue.kind();
-        matches!(kind, PacketType::RUD_REQ | PacketType::ROD_REQ).then_some((request, body))
     }
 
     fn parse_ack_cc(packet: &'a [u8]) -> Result<(Self, &'a [u8]), ParseError> {

@@ -1,6 +1,5 @@
 //! Headers of the semantic sublayer. The PDS header's `next_hdr` says which one follows it.
 
-use zerocopy::IntoBytes;
 use zerocopy::network_endian::{U16, U32, U64};
 
 use crate::{MessageId, U24};
@@ -157,19 +156,6 @@ header! {
 }
 
 impl StandardRequest {
-    /// The header and payload of a packet that holds all of a plain or tagged send.
-    #[inline(always)]
-    pub fn parse_whole_send(body: &[u8]) -> Option<(&Self, &[u8])> {
-        let (header, payload) = crate::split::<Self>(body).ok()?;
-        let start = &header.start;
-        let is_whole_send = matches!(start.opcode(), Opcode::SEND | Opcode::TAGGED_SEND)
-            && start.version() == 0
-            && start.has(RequestFlags::SOM | RequestFlags::EOM)
-            && !start.has(RequestFlags::INITIATOR_ERROR)
-            && header.request_length.get() as usize == payload.len();
-        is_whole_send.then_some((header, payload))
-    }
-
     /// Where this packet lies in its message.
     pub fn message_offset(&self) -> u32 {
         if self.start.has(RequestFlags::SOM) {
@@ -190,14 +176,6 @@ impl StandardRequest {
         self.start
             .has(RequestFlags::SOM | RequestFlags::HEADER_DATA)
             .then(|| self.header_data.get())
-    }
-
-    /// Whether two headers are the same but for their position.
-    #[inline]
-    pub fn is_like(&self, other: &Self) -> bool {
-        let position = core::mem::offset_of!(Self, header_data);
-        self.as_bytes()[..position] == other.as_bytes()[..position]
-            && self.request_length == other.request_length
     }
 
     /// Makes this a packet other than the first.

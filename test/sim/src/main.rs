@@ -127,10 +127,9 @@ fn faults(seeds: &Seeds) -> bool {
         packets,
         resends,
         deferred,
-        head_starts,
     } = totals;
     println!(
-        "{failures} runs failed; {transfers} transfers ({deferred} deferred, {head_starts} with a head start, {failed} with an explained error), {packets} packets ({resends} resent)"
+        "{failures} runs failed; {transfers} transfers ({deferred} deferred, {failed} with an explained error), {packets} packets ({resends} resent)"
     );
     failures == 0
 }

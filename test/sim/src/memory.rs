@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use uet_pds::Path;
 use uet_regmap::descriptor::Segment;
-use uet_ses::{ContextKey, Fault, Host};
+use uet_ses::{ContextKey, Fault, HostAccess};
 
 use crate::nic::host_of;
 
@@ -114,7 +114,7 @@ impl std::ops::IndexMut<BufferId> for Memory {
     }
 }
 
-impl Host for Memory {
+impl HostAccess for Memory {
     fn read(&mut self, _: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
         self.access(at).map(|bytes| into.copy_from_slice(bytes))
     }

@@ -10,7 +10,7 @@ use uet_regmap::admin::{
 use uet_regmap::completion::Completion;
 use uet_regmap::descriptor::{RxDescriptor, Segment, TxDescriptor};
 use uet_regmap::ids::{CqId, EndpointId, JobId, MemoryKey, RegionId};
-use uet_ses::{Blame, ContextKey, Limits, Link, Name, Peer, Ses};
+use uet_ses::{Burst, BurstSink, ContextKey, Limits, Name, Payload, Peer, Ses, TransferId};
 use zerocopy::IntoBytes;
 
 use crate::memory::{BufferId, Memory};
@@ -96,50 +96,49 @@ struct Wire<'a> {
     host: usize,
     memory: &'a mut Memory,
     packets: &'a mut Vec<Packet>,
-    faults: Vec<Blame>,
-    /// The memory of the current packet could not be read.
-    spoilt: bool,
-}
-
-impl Wire<'_> {
-    fn current(packets: &mut [Packet]) -> &mut Packet {
-        packets.last_mut().expect("a packet has been begun")
-    }
+    faults: Vec<TransferId>,
 }
 
 impl PacketSink for Wire<'_> {
-    fn begin(&mut self, path: &Path, entropy: Entropy) {
-        let to = host_of(path.remote);
-        let entropy = match (entropy, self.packets.last()) {
-            (Entropy::ANY, Some(before)) if before.to == to => before.entropy,
-            (Entropy::ANY, _) => Entropy::HOME,
-            _ => entropy,
-        };
-        self.packets.push(Packet::empty(self.host, to, entropy));
-    }
-
-    fn put(&mut self, bytes: &[u8]) {
-        Self::current(self.packets).bytes.extend_from_slice(bytes);
-    }
-
-    fn end(&mut self) {
-        if std::mem::take(&mut self.spoilt) {
-            self.packets.pop();
-        }
+    fn send(&mut self, path: &Path, entropy: Entropy, parts: &[&[u8]]) {
+        let mut packet = Packet::empty(self.host, host_of(path.remote), entropy);
+        packet.bytes = parts.concat();
+        self.packets.push(packet);
     }
 }
 
-impl Link for Wire<'_> {
-    fn put_memory(&mut self, _: ContextKey, at: &Segment, blame: Blame) {
-        let packet = Self::current(self.packets);
-        if BufferId::of(at) == BufferId::BLANK {
-            packet.blank += at.length as usize;
-        } else if let Ok(bytes) = self.memory.access(at) {
-            packet.bytes.extend_from_slice(bytes);
-        } else {
-            self.faults.push(blame);
-            self.spoilt = true;
+impl BurstSink for Wire<'_> {
+    fn send_burst(&mut self, burst: &Burst<'_>, mut write_header: impl FnMut(usize, &mut [u8])) {
+        let (mut bytes, mut blank) = (Vec::new(), 0);
+        match burst.payload {
+            Payload::Bytes(inline) => bytes.extend_from_slice(inline),
+            Payload::Memory {
+                memory, transfer, ..
+            } => {
+                for at in memory {
+                    if BufferId::of(at) == BufferId::BLANK {
+                        blank += at.length as usize;
+                    } else if let Ok(piece) = self.memory.access(at) {
+                        bytes.extend_from_slice(piece);
+                    } else {
+                        return self.faults.push(transfer);
+                    }
+                }
+            }
         }
+        let mut rest = &bytes[..];
+        for index in 0..burst.count {
+            let mut packet = Packet::empty(self.host, host_of(burst.path.remote), burst.entropy);
+            packet.bytes.resize(burst.header_size, 0xAA);
+            write_header(index, &mut packet.bytes);
+            let payload;
+            (payload, rest) = rest.split_at(burst.payload_size.min(rest.len()));
+            packet.bytes.extend_from_slice(payload);
+            packet.blank = blank.min(burst.payload_size);
+            blank -= packet.blank;
+            self.packets.push(packet);
+        }
+        assert!(rest.is_empty() && blank == 0, "the payload fits the burst");
     }
 }
 
@@ -223,36 +222,11 @@ impl Nic {
                 now,
                 memory,
                 self.endpoint,
-                (descriptor, body),
+                descriptor,
+                body,
                 Some(&peer(to)),
             )
             .expect("the descriptor is valid");
-    }
-
-    /// Posts several descriptors, and returns the packets that can leave before that is done.
-    pub fn post_ahead(
-        &mut self,
-        now: Instant,
-        memory: &mut Memory,
-        to: usize,
-        descriptors: &[TxDescriptor],
-        bodies: &[Vec<u8>],
-    ) -> Vec<Packet> {
-        let start = (self.ses).head_start(now, self.endpoint, descriptors, &peer(to));
-        for (descriptor, body) in descriptors.iter().zip(bodies) {
-            self.post(now, memory, to, descriptor, body);
-        }
-        let mut packets = Vec::new();
-        if let Some(start) = start {
-            self.ses.note_sent(now, &start);
-            start.for_each_packet(|headers, send, part| {
-                packets.push(Packet {
-                    bytes: [headers.as_bytes(), &bodies[send][part]].concat(),
-                    ..Packet::empty(self.host, to, start.runway.entropy)
-                });
-            });
-        }
-        packets
     }
 
     /// Posts a transfer of blank memory.
@@ -290,7 +264,8 @@ impl Nic {
                 now,
                 memory,
                 self.endpoint,
-                (descriptor, segments),
+                descriptor,
+                segments,
                 Some(&peer(from)),
             )
             .expect("the descriptor is valid");
@@ -309,8 +284,7 @@ impl Nic {
             let parts = together
                 .iter()
                 .filter_map(move |packet| rest.split_off(..packet.size()));
-            self.ses
-                .receive(now, memory, &together[0].arrival(), &self.batch, parts);
+            self.ses.receive(now, memory, &together[0].arrival(), parts);
         }
     }
 
@@ -333,13 +307,12 @@ impl Nic {
             memory,
             packets,
             faults: Vec::new(),
-            spoilt: false,
         };
         self.ses.transmit(now, bursts, acks, &mut wire);
         wire.faults
             .into_iter()
-            .for_each(|blame| self.ses.on_memory_fault(blame));
-        self.ses.catch_up(now, memory);
+            .for_each(|transfer| self.ses.on_memory_fault(transfer));
+        self.ses.drain_work_queue(now, memory);
     }
 
     pub fn drain_completions(&mut self, mut take: impl FnMut(Completion)) {

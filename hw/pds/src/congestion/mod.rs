@@ -10,7 +10,7 @@
 
 use std::time::Duration;
 
-use crate::fabric::STANDARD_PACKET;
+use crate::network::STANDARD_PACKET;
 use crate::{Config, Instant};
 
 /// The largest window, in bandwidth-delay products.
@@ -28,7 +28,7 @@ const MEASURED_FAIR_STEP: f32 = 4096.0;
 /// Growth for each byte acknowledged while there is no queue at all (fi_scale).
 const FAST_GAIN: f32 = 0.25 / 4096.0;
 /// A delay below this share of the target counts as no queue.
-const CALM_DELAY: f32 = 0.1;
+const NO_QUEUE_DELAY: f32 = 0.1;
 const DECREASE_GAIN: f32 = 0.8;
 const LARGEST_DECREASE: f32 = 0.5;
 const AVERAGE_WEIGHT: f32 = 0.0125;
@@ -39,7 +39,7 @@ const QUICK_ADAPT_DELAY: f32 = 4.0;
 const QUICK_ADAPT_GATE: f32 = 0.125;
 
 fn nanos(span: Duration) -> f32 {
-    span.as_nanos() as u64 as f32
+    crate::time::nanos(span) as f32
 }
 
 /// The constants for one path.
@@ -58,24 +58,24 @@ struct Scale {
 
 impl Scale {
     fn new(config: &Config, base_rtt: Duration) -> Self {
-        let (fabric, limit) = (&config.fabric, config.max_window as f32);
-        let base_rtt = base_rtt.min(fabric.longest_round_trip);
-        let unforeseen = nanos(base_rtt.saturating_sub(fabric.round_trip));
-        let unit = UNIT_PER_BYTE * fabric.bytes_in(fabric.round_trip).min(limit / MAX_WINDOW);
-        let share = if fabric.trims { 0.75 } else { 1.0 };
-        let min_window = ((fabric.burst / 2).max(STANDARD_PACKET) as f32).min(limit);
+        let (network, limit) = (&config.network, config.max_window as f32);
+        let base_rtt = base_rtt.min(network.longest_round_trip);
+        let unforeseen = nanos(base_rtt.saturating_sub(network.round_trip));
+        let unit = UNIT_PER_BYTE * network.bytes_in(network.round_trip).min(limit / MAX_WINDOW);
+        let share = if network.trims { 0.75 } else { 1.0 };
+        let min_window = ((network.burst / 2).max(STANDARD_PACKET) as f32).min(limit);
         Self {
             base_rtt: nanos(base_rtt),
-            target: share * nanos(fabric.round_trip)
+            target: share * nanos(network.round_trip)
                 + MEASURED_SHARE * unforeseen
-                + nanos(fabric.host_delay),
+                + nanos(network.host_delay),
             unit,
-            fair_step: match fabric.is_known() {
+            fair_step: match network.is_known() {
                 true => FAIR_STEP * unit,
                 false => MEASURED_FAIR_STEP,
             },
             min_window,
-            max_window: (MAX_WINDOW * fabric.bytes_in(base_rtt + fabric.host_delay))
+            max_window: (MAX_WINDOW * network.bytes_in(base_rtt + network.host_delay))
                 .clamp(min_window, limit),
         }
     }
@@ -127,7 +127,7 @@ pub(crate) struct Congestion {
     adjusted_at: Instant,
     decreased_at: Instant,
     /// Bytes in a row that met no queue.
-    calm: f32,
+    uncongested_bytes: f32,
     /// No signal has come yet, so the window doubles each round trip.
     starting: bool,
     quick: QuickAdapt,
@@ -137,9 +137,9 @@ pub(crate) struct Congestion {
 
 impl Congestion {
     pub fn new(config: &Config) -> Self {
-        let fabric = &config.fabric;
-        let scale = Scale::new(config, fabric.longest_round_trip);
-        let window = (MAX_WINDOW * fabric.bytes_in(fabric.round_trip))
+        let network = &config.network;
+        let scale = Scale::new(config, network.longest_round_trip);
+        let window = (MAX_WINDOW * network.bytes_in(network.round_trip))
             .clamp(scale.min_window, scale.max_window);
         Self {
             window,
@@ -151,7 +151,7 @@ impl Congestion {
             received: 0.0,
             adjusted_at: Instant::default(),
             decreased_at: Instant::default(),
-            calm: 0.0,
+            uncongested_bytes: 0.0,
             starting: true,
             quick: QuickAdapt::default(),
             saved: None,
@@ -183,7 +183,7 @@ impl Congestion {
         if !report.marked && !held_back {
             self.increase(now, bytes);
         } else if report.marked && self.delay >= self.scale.target {
-            let interval = self.scale.base_rtt + nanos(config.fabric.host_delay);
+            let interval = self.scale.base_rtt + nanos(config.network.host_delay);
             if nanos(now - self.decreased_at) >= interval {
                 self.decrease(now, self.average_delay);
             }
@@ -252,7 +252,7 @@ impl Congestion {
             }
         }
         if fired {
-            (self.earned, self.received, self.calm) = (0.0, 0.0, 0.0);
+            (self.earned, self.received, self.uncongested_bytes) = (0.0, 0.0, 0.0);
         }
         fired
     }
@@ -264,15 +264,15 @@ impl Congestion {
             .scale
             .unit
             .max(UNIT_PER_BYTE * self.window / MAX_WINDOW);
-        self.calm = if self.delay < CALM_DELAY * target {
-            self.calm + bytes
+        self.uncongested_bytes = if self.delay < NO_QUEUE_DELAY * target {
+            self.uncongested_bytes + bytes
         } else {
             0.0
         };
         let mut window = self.window;
         if self.starting {
             window += bytes;
-        } else if self.calm > window {
+        } else if self.uncongested_bytes > window {
             window += bytes * (FAST_GAIN * unit).min(1.0);
         } else if self.delay < target {
             self.earned += PROPORTIONAL_STEP * unit * bytes * (1.0 - self.delay / target);
@@ -293,7 +293,7 @@ impl Congestion {
     }
 
     fn decrease(&mut self, now: Instant, delay: f32) {
-        self.calm = 0.0;
+        self.uncongested_bytes = 0.0;
         if delay > self.scale.target {
             let factor = 1.0 - DECREASE_GAIN * (1.0 - self.scale.target / delay);
             self.set_window(self.window * factor.max(LARGEST_DECREASE));

@@ -1,11 +1,11 @@
 use super::*;
-use crate::Fabric;
+use crate::NetworkProfile;
 
 const RTT: Duration = Duration::from_micros(14);
 
 fn hardware() -> Config {
     Config {
-        fabric: Fabric::hardware(12_500_000_000, RTT, true),
+        network: NetworkProfile::hardware(12_500_000_000, RTT, true),
         ..Config::new(0)
     }
 }

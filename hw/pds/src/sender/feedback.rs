@@ -6,9 +6,10 @@ use uet_wire::Psn;
 use uet_wire::pds::{Ack, CcState, Flags, MPR_UNIT, NextHeader, Sack};
 use uet_wire::ses::{ResponseOpcode, ResponseStart};
 
-use super::{Packet, Sender, State};
+use super::{Sender, State};
 use crate::congestion::Report;
-use crate::{Config, Instant, Upper, WINDOW};
+use crate::network::STANDARD_PACKET;
+use crate::{Chunk, Config, Instant, Upper, WINDOW};
 
 /// An ACK, parsed.
 #[derive(Clone, Copy)]
@@ -68,31 +69,36 @@ impl Sender {
         feedback: Feedback<'_>,
         upper: &mut impl Upper,
     ) {
-        let (cack, in_flight) = (feedback.ack.cack_psn(), self.in_flight_bytes);
+        let (cack, in_flight) = (feedback.ack.cack_psn(), self.in_flight.bytes());
         let mut report = Report {
             back_pressure: feedback.back_pressure(),
             ..Report::default()
         };
-        if let Some(position) = feedback.ack.ack_psn().and_then(|psn| self.position(psn)) {
+        if let Some(position) = feedback
+            .ack
+            .ack_psn()
+            .and_then(|psn| self.in_flight.position(psn))
+        {
             self.on_named(now, config, position, feedback, &mut report);
             self.take_response(position, feedback, upper);
         }
         if let Some(sack) = feedback.sack {
             self.on_sack(cack, sack);
         }
-        self.cack = self.cack.later(cack);
+        self.peer.cack = self.peer.cack.later(cack);
         self.retire(upper);
-        report.bytes = in_flight - self.in_flight_bytes;
+        report.bytes = in_flight - self.in_flight.bytes();
         if report.bytes > 0 || report.back_pressure != 0 {
             self.congestion
-                .on_ack(now, config, report, self.in_flight_bytes);
+                .on_ack(now, config, report, self.in_flight.bytes());
         }
-        if feedback.ack.prologue.has(Flags::PROBE) {
-            self.on_probe_answer(now, config, feedback.ack.ack_psn_offset.get() as u16);
-        } else {
-            self.detect_losses(now, config);
+        match feedback.ack.probe_opaque() {
+            Some(opaque) => self.on_probe_answer(now, config, opaque),
+            None => self.detect_losses(now, config),
         }
-        self.reopen_window(config);
+        let window = self.congestion.window();
+        let burst = (config.network.burst.saturating_sub(STANDARD_PACKET)).min(window / 3);
+        self.pacing.window_filled &= self.in_flight.bytes() + burst > window;
     }
 
     /// Takes the round-trip sample and the mark of the packet that an ACK names.
@@ -104,31 +110,35 @@ impl Sender {
         feedback: Feedback<'_>,
         report: &mut Report,
     ) {
-        let (packet, prologue) = (self.packets[position], feedback.ack.prologue);
+        let (packet, prologue) = (self.in_flight[position], feedback.ack.prologue);
         match (
             packet.state,
             packet.is_resent() == prologue.has(Flags::RETX),
         ) {
-            (State::InFlight, true) => self.note_arrival(&packet),
-            (State::InFlight, false) | (State::Lost, true) => return self.note_reordering(),
+            (State::InFlight, true) => self.losses.note_arrival(&packet),
+            (State::InFlight, false) | (State::Lost, true) => {
+                return self.losses.note_false_alarm();
+            }
             _ => return,
         }
-        self.reordering = self.reordering.saturating_sub(packet.is_resent().into());
+        if packet.is_resent() {
+            self.losses.note_real_loss();
+        }
         if let Some(service_time) = feedback.service_time().filter(|_| packet.resends <= 1) {
             let rtt = (now - packet.sent_at).saturating_sub(service_time);
-            self.rtt.sample(rtt, &config.fabric);
+            self.rtt.sample(rtt, &config.network);
             report.rtt = Some(rtt);
         }
         report.marked = prologue.has(Flags::MARKED);
         if report.marked {
-            self.packets[position].ends_burst = false;
+            self.in_flight.set_ends_burst(position, false);
             self.routes
                 .on_congested(now, packet.entropy, self.rtt.smoothed());
         }
     }
 
     fn take_response(&mut self, position: usize, feedback: Feedback<'_>, upper: &mut impl Upper) {
-        let (packet, prologue) = (self.packets[position], feedback.ack.prologue);
+        let (packet, prologue) = (self.in_flight[position], feedback.ack.prologue);
         if let Some(opcode) = feedback.response_opcode()
             && packet.state != State::Answered
         {
@@ -140,16 +150,16 @@ impl Sender {
     }
 
     fn on_sack(&mut self, cack: Psn, sack: &Sack) {
-        if sack.mpr != 0 && self.cack.is_before(cack) {
-            self.window = (u32::from(sack.mpr) * MPR_UNIT).min(WINDOW);
+        if sack.mpr != 0 && self.peer.cack.is_before(cack) {
+            self.peer.window = (u32::from(sack.mpr) * MPR_UNIT).min(WINDOW);
         }
         let base = cack.offset(sack.sack_psn_offset.get().into());
         // What the CACK covers is about to be retired anyway.
         let covered = (cack + 1 - base).max(0) as u32;
         let mut bits = sack.bitmap.get() & u64::MAX.checked_shl(covered).unwrap_or(0);
         while bits != 0 {
-            if let Some(position) = self.position(base + bits.trailing_zeros())
-                && self.packets[position].state != State::Answered
+            if let Some(position) = self.in_flight.position(base + bits.trailing_zeros())
+                && self.in_flight[position].state != State::Answered
             {
                 self.arrive(position, State::Arrived);
             }
@@ -157,64 +167,44 @@ impl Sender {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn arrive(&mut self, position: usize, state: State) {
-        let packet = self.packets[position];
+        let packet = &self.in_flight[position];
         if packet.state == state {
             return;
         }
         if packet.state == State::InFlight {
-            self.trial = false;
+            self.pause.end_trial();
             if packet.ends_burst {
                 self.routes.on_good(packet.entropy);
             }
             if !packet.is_resent() {
-                self.note_arrival(&packet);
+                self.losses.note_arrival(packet);
             }
         }
         self.mtu.on_arrival(packet.payload);
-        self.set_state(position, state);
+        self.in_flight.set_state(position, state);
     }
 
     /// Hands up the packets at the start of the window whose verdict is known.
     fn retire(&mut self, upper: &mut impl Upper) {
-        while let Some(packet) = self.packets.front()
-            && (packet.state == State::Answered || !self.cack.is_before(self.base))
+        while let Some(packet) = self.in_flight.front()
+            && (packet.state == State::Answered || !self.peer.cack.is_before(self.in_flight.base()))
         {
-            let first = packet.chunk.offset;
-            let skipped = self.retire_middles();
-            let mut chunk = self.packets[0].chunk;
-            (chunk.offset, chunk.length) = (first, chunk.length + skipped);
+            let mut chunk = packet.chunk;
+            if !chunk.last {
+                let skipped = self.in_flight.pop_middles(self.peer.cack);
+                let last = self.in_flight[0].chunk;
+                chunk = Chunk {
+                    offset: chunk.offset,
+                    length: last.length + skipped,
+                    ..last
+                };
+            }
             self.arrive(0, State::Answered);
-            self.packets.pop_front();
-            self.base += 1;
-            (self.pauses, self.trial) = (0, false);
+            self.in_flight.pop();
+            self.pause.note_progress();
             upper.acknowledged(chunk);
         }
-    }
-
-    /// Drops the leading packets whose arrival says nothing that the next one's will not say too,
-    /// and returns the length of their chunks.
-    #[inline(always)]
-    fn retire_middles(&mut self) -> u32 {
-        let covered = (self.cack - self.base).max(0) as usize;
-        let is_new = |packet: &Packet| packet.state == State::InFlight && !packet.is_resent();
-        let (mut count, mut length, mut bytes) = (0, 0, 0);
-        let pairs = self.packets.iter().zip(self.packets.iter().skip(1));
-        for (packet, next) in pairs.take(covered) {
-            let is_continued = !(packet.chunk.last || packet.ends_burst || next.chunk.abandoned);
-            if !(is_continued && is_new(packet) && is_new(next) && packet.payload == next.payload) {
-                break;
-            }
-            count += 1;
-            length += packet.chunk.length;
-            bytes += packet.nominal_size();
-        }
-        if count > 0 {
-            self.packets.drain(..count);
-            self.base += count as u32;
-            self.in_flight_bytes -= bytes;
-        }
-        length
     }
 }

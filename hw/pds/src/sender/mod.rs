@@ -1,122 +1,82 @@
-//! The sending direction of a PDC: messages waiting for PSNs, and packets waiting for ACKs.
+//! The sending direction of a PDC. This file decides what may be sent; `feedback` takes ACKs, and
+//! `recovery` deals with loss.
 
 mod feedback;
+mod in_flight;
 mod mtu;
+mod queue;
 mod recovery;
-mod stride;
-
-use std::collections::VecDeque;
 
 use uet_wire::Psn;
 use uet_wire::pds::{NextHeader, Request};
 
 pub(crate) use feedback::Feedback;
+pub(crate) use in_flight::Packet;
+use in_flight::{InFlight, Serial, State};
 use mtu::PathMtu;
+use queue::MessageQueue;
+use recovery::{LossDetector, Pause};
 
 use crate::congestion::Congestion;
-use crate::fabric::STANDARD_PACKET;
+use crate::network::STANDARD_PACKET;
 use crate::receiver::NOMINAL_OVERHEAD;
 use crate::routes::Routes;
 use crate::rtt::Rtt;
-use crate::{Cause, Chunk, Config, Entropy, Fate, Handle, Instant, Message, Upper, WINDOW};
+use crate::{Cause, Chunk, Config, Entropy, Handle, Instant, Message, RetrySafety, Upper, WINDOW};
 
 /// The most that an application can inject.
 const LONE_BYTES: u32 = 16 * 1024;
 
-/// Counts transmissions, so that it orders resent packets too.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Serial(u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
-    InFlight,
-    /// Waiting to be resent.
-    Lost,
-    /// SACKed, which is no proof of success.
-    Arrived,
-    /// The target's verdict is in.
-    Answered,
+/// A limit on what is sent next. The first packet may go however few `bytes` there are.
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub packets: u32,
+    pub bytes: u32,
 }
 
-/// A packet that has a PSN and is not yet acknowledged.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Packet {
+/// Consecutive packets of one message, which now count as sent.
+pub(crate) struct Taken {
+    pub psn: Psn,
+    pub count: u32,
     pub chunk: Chunk,
-    pub next_header: NextHeader,
-    /// The sizes of the upper layer's headers and of the payload.
-    pub header_size: u8,
-    pub payload: u16,
-    /// How often it has been resent.
-    resends: u8,
-    /// No more followed it on its route.
-    ends_burst: bool,
-    /// Someone waits for its acknowledgement.
-    awaited: bool,
-    /// It starts its message.
-    first: bool,
-    state: State,
-    entropy: Entropy,
-    serial: Serial,
-    sent_at: Instant,
+    /// Their size together, as UDP payloads.
+    pub bytes: u32,
+    /// The last of them asks for an ACK.
+    pub requests_ack: bool,
 }
 
-impl Packet {
-    /// The UDP payload's size.
-    pub fn size(&self) -> u32 {
-        size_of::<Request>() as u32 + u32::from(self.header_size) + u32::from(self.payload)
-    }
-
-    fn nominal_size(&self) -> u32 {
-        self.size() + NOMINAL_OVERHEAD
-    }
-
-    pub fn is_resent(&self) -> bool {
-        self.resends > 0
-    }
-}
-
-pub(crate) struct Sender {
-    queue: VecDeque<Message>,
-    /// The message at the head of the queue has lost its first bytes to packets.
-    head_started: bool,
-    /// From PSN `base` on.
-    packets: VecDeque<Packet>,
-    base: Psn,
-    /// The peer's cumulative acknowledgement.
+/// What the target has acknowledged, and what it has been told about its responses.
+struct Acknowledged {
     cack: Psn,
-    /// The peer's window, in PSNs.
+    /// The PSNs that it takes beyond `cack`.
     window: u32,
-    pub mtu: PathMtu,
-    in_flight_bytes: u32,
-    /// Bytes sent since the last request for an ACK.
+    /// The last CLEAR_PSN sent, in a request or a clear command.
+    cleared: Psn,
+    /// A clear command is to be sent even if it is no news.
+    repeats_clear: bool,
+}
+
+/// When the congestion window counts as open, and how often an ACK is asked for.
+#[derive(Default)]
+struct Pacing {
+    last_sent: Instant,
+    /// Nominal bytes sent since the last request for an ACK.
     unrequested_bytes: u32,
-    lost: u32,
-    /// No packet before this one is lost.
-    resend_from: Psn,
-    serial: Serial,
-    /// The last transmission known to have arrived, and its entropy value.
-    newest_arrival: (Serial, Entropy),
-    /// When a packet that others have overtaken counts as lost.
-    reorder_deadline: Instant,
-    /// How often packets that were taken for lost have turned up.
-    reordering: u8,
-    /// The target is short of room.
-    paused_until: Option<Instant>,
-    pauses: u8,
-    /// After a pause one packet goes alone, to see whether there is room.
-    trial: bool,
+    /// A full window stays shut until a burst fits. Otherwise each ACK would let out a packet or
+    /// two, and those would earn an ACK of their own.
     window_filled: bool,
     /// The link takes several packets in one send.
     sends_bursts: bool,
-    /// The last transmission before the latest probe, and that probe's opaque value.
-    probe: (Serial, u16),
-    pub last_sent: Instant,
-    /// A clear is to be sent even if it repeats the last one.
-    pub clear_due: bool,
-    /// `base` when the target was last told of it, by a request or a clear.
-    cleared: Psn,
-    /// `base` when the latest probe left.
-    probed: Psn,
+}
+
+pub(crate) struct Sender {
+    queue: MessageQueue,
+    in_flight: InFlight,
+    peer: Acknowledged,
+    pacing: Pacing,
+    losses: LossDetector,
+    pause: Pause,
+    pub mtu: PathMtu,
     pub rtt: Rtt,
     pub congestion: Congestion,
     pub routes: Routes,
@@ -125,32 +85,22 @@ pub(crate) struct Sender {
 impl Sender {
     pub fn new(start: Psn, config: &Config) -> Self {
         Self {
-            queue: VecDeque::new(),
-            head_started: false,
-            packets: VecDeque::new(),
-            base: start,
-            cack: start.previous(),
-            window: WINDOW,
+            queue: MessageQueue::default(),
+            in_flight: InFlight::new(start),
+            peer: Acknowledged {
+                cack: start.previous(),
+                window: WINDOW,
+                cleared: start.previous(),
+                repeats_clear: false,
+            },
+            pacing: Pacing {
+                sends_bursts: config.network.burst > STANDARD_PACKET,
+                ..Pacing::default()
+            },
+            losses: LossDetector::default(),
+            pause: Pause::default(),
             mtu: PathMtu::default(),
-            in_flight_bytes: 0,
-            unrequested_bytes: 0,
-            lost: 0,
-            resend_from: start,
-            serial: Serial::default(),
-            newest_arrival: (Serial::default(), Entropy::HOME),
-            reorder_deadline: Instant::NEVER,
-            reordering: 0,
-            paused_until: None,
-            pauses: 0,
-            trial: false,
-            window_filled: false,
-            sends_bursts: config.fabric.burst > STANDARD_PACKET,
-            probe: (Serial::default(), 0),
-            last_sent: Instant::default(),
-            clear_due: false,
-            cleared: start,
-            probed: start,
-            rtt: Rtt::new(&config.fabric),
+            rtt: Rtt::new(&config.network),
             congestion: Congestion::new(config),
             routes: Routes::new(config.entropies, start.0),
         }
@@ -158,32 +108,36 @@ impl Sender {
 
     /// The highest PSN up to which every response is in.
     pub fn clear_psn(&self) -> Psn {
-        self.base.previous()
+        self.in_flight.base().previous()
     }
 
     /// Whether the target holds its CACK back for a response that it does not know has arrived.
     /// An idle sender lets its next request say so.
+    #[inline]
     pub fn owes_clear(&self) -> bool {
-        self.clear_due
-            || (self.cack.is_before(self.clear_psn())
-                && self.cleared != self.base
-                && !self.is_idle())
+        let (peer, clear_psn) = (&self.peer, self.clear_psn());
+        peer.repeats_clear
+            || (peer.cack.is_before(clear_psn) && peer.cleared != clear_psn && !self.is_idle())
     }
 
-    pub fn take_clear(&mut self) -> bool {
-        let owed = self.owes_clear();
-        if owed {
-            (self.clear_due, self.cleared) = (false, self.base);
-        }
-        owed
+    pub fn repeat_clear(&mut self) {
+        self.peer.repeats_clear = true;
+    }
+
+    pub fn note_clear_sent(&mut self) {
+        (self.peer.cleared, self.peer.repeats_clear) = (self.clear_psn(), false);
     }
 
     pub fn next_psn(&self) -> Psn {
-        self.base + self.packets.len() as u32
+        self.in_flight.base() + self.in_flight.len() as u32
+    }
+
+    pub fn last_sent(&self) -> Instant {
+        self.pacing.last_sent
     }
 
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.packets.is_empty()
+        self.queue.is_empty() && self.in_flight.is_empty()
     }
 
     pub fn backlog(&self) -> usize {
@@ -191,249 +145,207 @@ impl Sender {
     }
 
     pub fn is_unacknowledged(&self, psn: Psn) -> bool {
-        self.position(psn).is_some()
+        self.in_flight.position(psn).is_some()
     }
 
     /// Whether the peer owes an ACK: for packets, or to open its window after a clear.
+    #[inline]
     pub fn awaits_peer(&self) -> bool {
-        self.paused_until.is_none()
-            && (self.packets.len() as u32 > self.lost
-                || (!self.queue.is_empty() && !self.has_psn()))
+        !self.pause.is_on()
+            && (self.in_flight.len() as u32 > self.in_flight.lost()
+                || (!self.queue.is_empty() && self.free_psns() == 0))
     }
 
     /// Whether there is enough to send, or to resend, for the choice of route to matter.
-    pub fn has_bulk(&self) -> bool {
-        let is_long = |message: &Message| message.length > self.mtu.route.into();
-        self.queue.front().is_some_and(is_long)
-            || self.in_flight_bytes > 2 * u32::from(self.mtu.route)
+    #[inline]
+    pub fn is_worth_spraying(&self) -> bool {
+        let (head, payload) = (self.queue.head(), u32::from(self.mtu.route));
+        let has_bulk =
+            head.is_some_and(|m| m.length > payload) || self.in_flight.bytes() > 2 * payload;
+        has_bulk && !head.is_some_and(|message| self.is_lone(message))
     }
 
-    /// Whether all there is to send is one short message that nobody waits for. It stays on the
-    /// current route, as it would with a head start, since the peer may keep a socket for that.
-    pub fn has_lone_message(&self) -> bool {
-        let is_new = self.queue.len() == 1 && !self.head_started && self.lost == 0;
+    /// Whether all there is to send is this short request, and nobody waits for it. It stays on the
+    /// current route, since the peer may keep a socket for that.
+    fn is_lone(&self, message: &Message) -> bool {
+        let is_new =
+            self.queue.len() == 1 && !self.queue.head_started() && self.in_flight.lost() == 0;
         // A long read's data may be submitted a packet at a time.
-        let is_short_request = |message: &Message| {
-            message.length <= LONE_BYTES && message.next_header != NextHeader::RESPONSE_DATA
-        };
-        is_new && self.sends_bursts && is_short_request(&self.queue[0]) && !self.queue[0].awaited
+        let is_short =
+            message.length <= LONE_BYTES && message.next_header != NextHeader::RESPONSE_DATA;
+        is_new && is_short && self.pacing.sends_bursts && !message.awaited
     }
 
-    /// The bytes for the next burst. A last message of 1 to 1.5 bursts is split 2:1, so that the
-    /// target can work on the first part while the second is being sent.
-    pub fn burst_size(&self, most: u32) -> u32 {
-        match self.queue.front().filter(|_| self.queue.len() == 1) {
-            Some(only) if only.has_payload && (most..most + most / 2).contains(&only.length) => {
-                only.length / 3 * 2
-            }
-            _ => most,
-        }
-    }
-
-    /// Queues a message, as part of the one before if it continues that one.
+    #[inline]
     pub fn submit(&mut self, message: Message) {
-        match self.queue.back_mut() {
-            Some(tail)
-                if tail.handle == message.handle
-                    && tail.offset.checked_add(tail.length) == Some(message.offset) =>
-            {
-                tail.length += message.length;
-            }
-            _ => self.queue.push_back(message),
-        }
+        self.queue.push(message);
     }
 
     #[inline]
     pub fn can_send(&self) -> bool {
-        self.paused_until.is_none()
-            && (self.in_flight_bytes == 0 || !(self.trial || self.is_window_full(0)))
-            && (self.lost > 0 || (!self.queue.is_empty() && self.has_psn() && !self.awaits_room()))
+        self.allowance().is_some()
     }
 
-    /// Whether a new message of this nominal size would leave whole, with nothing before it.
-    #[inline(always)]
-    pub fn has_room_for(&self, packets: u32, bytes: u32) -> bool {
-        let is_held_up = self.lost > 0 || self.paused_until.is_some() || self.trial;
-        self.queue.is_empty()
-            && !(is_held_up || self.awaits_room() || self.is_window_full(bytes))
-            && self.next_psn() + packets - self.cack <= self.window as i32
-    }
-
-    /// Whether no full packet would fit after `bytes` more.
+    /// How much may be sent now, if anything: `bytes` is what may follow the first packet.
     #[inline]
-    fn is_window_full(&self, bytes: u32) -> bool {
-        self.in_flight_bytes + bytes + u32::from(self.mtu.route) > self.congestion.window()
+    fn allowance(&self) -> Option<Room> {
+        let is_busy = self.in_flight.bytes() > 0;
+        let packets = match self.in_flight.lost() {
+            _ if self.pause.is_on() => return None,
+            0 if self.queue.is_empty() || (self.pacing.window_filled && is_busy) => return None,
+            0 => self.free_psns(),
+            lost => lost,
+        };
+        let bytes = self.spare_window().filter(|_| !self.pause.is_trial());
+        (packets > 0 && (bytes.is_some() || !is_busy)).then(|| Room {
+            packets,
+            bytes: bytes.unwrap_or(0),
+        })
     }
 
-    fn awaits_room(&self) -> bool {
-        self.window_filled && self.in_flight_bytes > 0
+    /// What the congestion window has left after a full packet, if one fits.
+    #[inline]
+    fn spare_window(&self) -> Option<u32> {
+        (self.congestion.window()).checked_sub(self.in_flight.bytes() + u32::from(self.mtu.route))
     }
 
-    /// A full window stays shut until a burst fits. Otherwise each ACK would let out a packet or
-    /// two, and those would earn an ACK of their own.
-    pub(super) fn reopen_window(&mut self, config: &Config) {
-        let window = self.congestion.window();
-        let burst = (config.fabric.burst.saturating_sub(STANDARD_PACKET)).min(window / 3);
-        self.window_filled &= self.in_flight_bytes + burst > window;
+    #[inline]
+    fn free_psns(&self) -> u32 {
+        (self.peer.cack + self.peer.window + 1 - self.next_psn()).max(0) as u32
     }
 
-    fn has_psn(&self) -> bool {
-        self.next_psn() - self.cack <= self.window as i32
+    /// The nominal bytes that make a quarter of the window since the last request for an ACK.
+    #[inline]
+    fn until_ack_request(&self) -> u32 {
+        (self.congestion.window() / 4).saturating_sub(self.pacing.unrequested_bytes)
     }
 
-    /// Takes the next packet to send, a lost one first. [`Self::can_send`] must hold.
-    #[inline(always)]
-    pub fn send(
+    /// Takes the next packets to send, within `room`: one that was lost, or else new ones.
+    #[inline]
+    pub fn take(
         &mut self,
         now: Instant,
         entropy: Entropy,
+        room: Room,
         is_abandoned: impl Fn(Handle) -> bool,
-    ) -> Option<Psn> {
-        let position = if self.lost > 0 {
-            self.take_lost()?
+    ) -> Option<Taken> {
+        let allowance = self.allowance()?;
+        let (position, mut packet, count, chunk);
+        if self.in_flight.lost() > 0 {
+            position = self.in_flight.next_lost()?;
+            packet = self.in_flight[position];
+            packet.resends = packet.resends.saturating_add(1);
+            (count, chunk) = (1, packet.chunk);
         } else {
-            self.cut(now, is_abandoned)?
-        };
-        self.serial.0 += 1;
-        self.last_sent = now;
-        (self.clear_due, self.cleared) = (false, self.base);
-        let packet = &mut self.packets[position];
-        (packet.state, packet.entropy) = (State::InFlight, entropy);
-        (packet.serial, packet.sent_at, packet.ends_burst) = (self.serial, now, false);
-        self.in_flight_bytes += packet.nominal_size();
-        self.unrequested_bytes += packet.nominal_size();
-        self.window_filled = self.is_window_full(0);
-        Some(self.base + position as u32)
-    }
-
-    /// A packet that is not yet acknowledged.
-    #[inline(always)]
-    pub fn packet(&self, psn: Psn) -> &Packet {
-        &self.packets[(psn - self.base) as usize]
-    }
-
-    /// Notes the last packet of a burst, whose arrival vouches for the route.
-    pub fn end_burst(&mut self, last: Psn) {
-        if let Some(position) = self.position(last) {
-            self.packets[position].ends_burst = true;
+            position = self.in_flight.len();
+            (packet, count, chunk) = self.cut(now, allowance, room, is_abandoned)?;
         }
+        (packet.entropy, packet.sent_at) = (entropy, now);
+        let (size, mut bytes) = (packet.chunk.length, 0);
+        for index in 0..count {
+            packet.chunk = chunk.part(index, size);
+            packet.payload = packet
+                .payload
+                .min(packet.chunk.length.min(u16::MAX.into()) as u16);
+            bytes += self.in_flight.record(position + index as usize, packet);
+            packet.first = false;
+        }
+        self.note_clear_sent();
+        self.pacing.last_sent = now;
+        self.pacing.unrequested_bytes += bytes + count * NOMINAL_OVERHEAD;
+        self.pacing.window_filled = self.spare_window().is_none();
+        Some(Taken {
+            psn: self.in_flight.base() + position as u32,
+            count,
+            chunk,
+            bytes,
+            requests_ack: self.requests_ack(&packet),
+        })
     }
 
-    /// Whether the packet just taken should ask for an ACK.
-    #[inline(always)]
-    pub fn requests_ack(&mut self, psn: Psn) -> bool {
-        let packet = self.packet(psn);
+    /// Cuts packets from the first message. Returns the first of them, their number, and their chunk.
+    #[inline]
+    fn cut(
+        &mut self,
+        now: Instant,
+        allowance: Room,
+        room: Room,
+        is_abandoned: impl Fn(Handle) -> bool,
+    ) -> Option<(Packet, u32, Chunk)> {
+        let (message, first) = (*self.queue.head()?, !self.queue.head_started());
+        let abandoned = is_abandoned(message.handle);
+        let size = match abandoned {
+            true => message.length,
+            false => message.length.min(self.mtu.payload_size(now).into()),
+        };
+        let payload = if message.has_payload && !abandoned {
+            size
+        } else {
+            0
+        };
+        let mut count = 1;
+        if size < message.length {
+            let bytes = size_of::<Request>() as u32 + u32::from(message.header_size) + payload;
+            // Only the last packet can ask for an ACK, so they end where one is due.
+            let later = (allowance.bytes).min(self.until_ack_request().saturating_sub(1));
+            count = (1 + later / (bytes + NOMINAL_OVERHEAD))
+                .min(message.length.div_ceil(size))
+                .min((room.bytes / bytes).max(1))
+                .min(allowance.packets.min(room.packets));
+        }
+        let chunk = self.queue.cut(count * size, abandoned);
+        let packet = Packet {
+            chunk: Chunk {
+                length: size,
+                ..chunk
+            },
+            next_header: message.next_header,
+            header_size: message.header_size,
+            payload: payload as u16,
+            resends: 0,
+            ends_burst: false,
+            awaited: message.awaited,
+            first,
+            state: State::InFlight,
+            entropy: Entropy::HOME,
+            serial: Serial::default(),
+            sent_at: now,
+        };
+        Some((packet, count, chunk))
+    }
+
+    /// Whether `packet`, which was the last to be taken, asks for an ACK.
+    #[inline]
+    fn requests_ack(&mut self, packet: &Packet) -> bool {
+        let pacing = &self.pacing;
         // Where every burst fills the window, an answer for each quarter of it keeps it open.
-        let is_routine = self.window_filled
-            && self.sends_bursts
-            && self.in_flight_bytes > 4 * self.unrequested_bytes;
-        let blocked = !self.queue.is_empty() && !self.can_send() && !is_routine;
-        let request = (packet.awaited && packet.chunk.last) || blocked || self.needs_ack_after(0);
+        let is_routine = pacing.window_filled
+            && pacing.sends_bursts
+            && self.in_flight.bytes() > 4 * pacing.unrequested_bytes;
+        let request = (packet.awaited && packet.chunk.last)
+            || self.until_ack_request() == 0
+            || !(self.queue.is_empty() || is_routine || self.can_send());
         if request {
-            self.note_ack_request();
+            self.pacing.unrequested_bytes = 0;
         }
         request
     }
 
-    /// Whether `bytes` more would make a quarter of the window since the last request for an ACK.
+    /// A packet that is not yet acknowledged.
     #[inline]
-    pub fn needs_ack_after(&self, bytes: u32) -> bool {
-        self.unrequested_bytes + bytes >= self.congestion.window() / 4
+    pub fn packet(&self, psn: Psn) -> &Packet {
+        &self.in_flight[(psn - self.in_flight.base()) as usize]
     }
 
-    pub fn note_ack_request(&mut self) {
-        self.unrequested_bytes = 0;
-    }
-
-    fn take_lost(&mut self) -> Option<usize> {
-        let from = self.position(self.resend_from).unwrap_or(0);
-        let position = from
-            + self
-                .packets
-                .range(from..)
-                .position(|p| p.state == State::Lost)?;
-        self.resend_from = self.base + position as u32;
-        self.lost -= 1;
-        let packet = &mut self.packets[position];
-        packet.resends = packet.resends.saturating_add(1);
-        Some(position)
-    }
-
-    /// Gives a PSN to the next packet's worth of the queue.
-    #[inline(always)]
-    fn cut(&mut self, now: Instant, is_abandoned: impl Fn(Handle) -> bool) -> Option<usize> {
-        let message = self.queue.front_mut()?;
-        let abandoned = is_abandoned(message.handle);
-        let length = if abandoned {
-            message.length
-        } else {
-            message.length.min(self.mtu.payload_size(now).into())
-        };
-        let last = length == message.length;
-        let payload = if message.has_payload && !abandoned {
-            length as u16
-        } else {
-            0
-        };
-        self.packets.push_back(Packet {
-            chunk: Chunk {
-                handle: message.handle,
-                offset: message.offset,
-                length,
-                last,
-                abandoned,
-            },
-            next_header: message.next_header,
-            header_size: message.header_size,
-            payload,
-            resends: 0,
-            ends_burst: false,
-            awaited: message.awaited,
-            first: !self.head_started,
-            state: State::InFlight,
-            entropy: Entropy::HOME,
-            serial: Serial::default(),
-            sent_at: Instant::default(),
-        });
-        message.offset += length;
-        message.length -= length;
-        self.head_started = !last;
-        if last {
-            self.queue.pop_front();
-        }
-        Some(self.packets.len() - 1)
-    }
-
-    fn position(&self, psn: Psn) -> Option<usize> {
-        usize::try_from(psn - self.base)
-            .ok()
-            .filter(|&position| position < self.packets.len())
-    }
-
-    /// Changes a packet's state, and keeps the totals in step.
-    fn set_state(&mut self, position: usize, state: State) {
-        let packet = &mut self.packets[position];
-        match std::mem::replace(&mut packet.state, state) {
-            State::InFlight => self.in_flight_bytes -= packet.nominal_size(),
-            State::Lost => self.lost -= 1,
-            State::Arrived | State::Answered => {}
-        }
-        if state == State::Lost {
-            let psn = self.base + position as u32;
-            self.resend_from = if self.lost == 0 {
-                psn
-            } else {
-                self.resend_from.earlier(psn)
-            };
-            self.lost += 1;
-        }
+    /// Notes the last packet of a burst, whose arrival vouches for the route.
+    #[inline]
+    pub fn end_burst(&mut self, last: Psn) {
+        (self.in_flight).set_ends_burst((last - self.in_flight.base()) as usize, true);
     }
 
     /// Counts every packet as acknowledged, since the peer has closed the PDC in good order.
     pub fn acknowledge_all(&mut self, upper: &mut impl Upper) {
-        self.packets
-            .drain(..)
-            .for_each(|packet| upper.acknowledged(packet.chunk));
+        (self.in_flight.drain()).for_each(|packet| upper.acknowledged(packet.chunk));
     }
 
     /// Gives every message up. `refused` is a packet whose first copy found no PDC at the peer,
@@ -441,35 +353,32 @@ impl Sender {
     pub fn fail(&mut self, cause: Cause, refused: Option<Psn>, upper: &mut impl Upper) {
         let unseen = |packet: &Packet| matches!(packet.state, State::InFlight | State::Lost);
         let safe_from = refused
-            .and_then(|psn| self.position(psn))
-            .filter(|&position| self.packets.range(position..).all(unseen));
-        let fate = |safe: bool| {
-            if safe {
-                Fate::NeverRan
-            } else {
-                Fate::Failed(cause)
-            }
+            .and_then(|psn| self.in_flight.position(psn))
+            .filter(|&position| self.in_flight.range(position..).all(unseen));
+        let safety = |safe: bool| match safe {
+            true => RetrySafety::NeverRan,
+            false => RetrySafety::Failed(cause),
         };
         let mut safe = false;
-        for (position, packet) in self.packets.drain(..).enumerate() {
+        for (position, packet) in self.in_flight.drain().enumerate() {
             if packet.first {
                 safe = safe_from.is_some_and(|from| position >= from);
             }
             if packet.chunk.last {
-                upper.failed(packet.chunk.handle, fate(safe));
+                upper.failed(packet.chunk.handle, safety(safe));
             }
         }
-        for message in self.queue.drain(..) {
-            if !std::mem::take(&mut self.head_started) {
+        while !self.queue.is_empty() {
+            if !self.queue.head_started() {
                 safe = cause == Cause::Reset;
             }
-            upper.failed(message.handle, fate(safe));
+            upper.failed(self.queue.cut(u32::MAX, true).handle, safety(safe));
         }
     }
 
-    /// Returns the memory that a burst took.
+    /// Returns the memory that a busy phase took.
     pub fn shrink(&mut self) {
-        self.queue.shrink_to(1);
-        self.packets.shrink_to(1);
+        self.queue.shrink();
+        self.in_flight.shrink();
     }
 }

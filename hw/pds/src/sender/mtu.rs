@@ -9,7 +9,7 @@ use crate::Instant;
 /// Losses in a row of the oldest packet, while smaller ones get through, that narrow the path.
 const LOSSES_TO_NARROW: u8 = 8;
 /// After this many the sender backs off, and after twice as many it may give up.
-const LOSSES_TO_DOUBT: u8 = 24;
+const LOSSES_TO_BACK_OFF: u8 = 24;
 /// Full packets are then tried again, since a full queue also favours small packets.
 const NARROW_FOR: Duration = Duration::from_secs(10);
 
@@ -62,12 +62,12 @@ impl PathMtu {
         payload > Fragment::PAYLOAD
     }
 
-    pub fn is_doubtful(&self) -> bool {
-        self.losses >= LOSSES_TO_DOUBT
+    pub fn is_suspect(&self) -> bool {
+        self.losses >= LOSSES_TO_BACK_OFF
     }
 
     /// Whether the peer has answered probes for all of `timeout`, and never got the oldest packet.
-    pub fn is_hopeless(&self, now: Instant, timeout: Duration) -> bool {
-        self.losses >= 2 * LOSSES_TO_DOUBT && now - self.since >= timeout
+    pub fn has_timed_out(&self, now: Instant, timeout: Duration) -> bool {
+        self.losses >= 2 * LOSSES_TO_BACK_OFF && now - self.since >= timeout
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use uet_wire::Psn;
 
-use super::{Packet, Sender, State};
+use super::{InFlight, Packet, Sender, Serial, State};
+use crate::rtt::Rtt;
 use crate::{Config, Instant, Trim};
 
 /// Packets that must overtake one on its own route to prove it lost at once.
@@ -22,124 +23,198 @@ const LOSSES_PER_QUARTER: u8 = 16;
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 const MAX_PAUSE_DOUBLINGS: u8 = 6;
 
-impl Sender {
-    pub(super) fn note_arrival(&mut self, packet: &Packet) {
+/// The evidence that arrivals and probes give about the packets before them.
+#[derive(Default)]
+pub(super) struct LossDetector {
+    /// The last transmission known to have arrived, and its entropy value.
+    newest_arrival: (Serial, u16),
+    /// When a packet that others have overtaken counts as lost.
+    deadline: Option<Instant>,
+    /// How often packets that were taken for lost have turned up.
+    reordering: u8,
+    /// The latest probe's opaque value, the last transmission before it, and the oldest PSN then.
+    probe: (u16, Serial, Psn),
+}
+
+impl LossDetector {
+    #[inline]
+    pub fn note_arrival(&mut self, packet: &Packet) {
         if packet.serial > self.newest_arrival.0 {
-            self.newest_arrival = (packet.serial, packet.entropy);
+            self.newest_arrival = (packet.serial, packet.entropy.0);
         }
     }
 
     /// A packet that was taken for lost has arrived after all.
-    pub(super) fn note_reordering(&mut self) {
+    pub fn note_false_alarm(&mut self) {
         self.reordering = (self.reordering + LOSSES_PER_QUARTER)
             .min((MAX_REORDER_QUARTERS - 1) * LOSSES_PER_QUARTER);
     }
 
-    pub(super) fn detect_losses(&mut self, now: Instant, config: &Config) {
+    pub fn note_real_loss(&mut self) {
+        self.reordering = self.reordering.saturating_sub(1);
+    }
+
+    /// The first lost packet from position `from` on. Those that may yet prove lost set the deadline.
+    fn find(
+        &mut self,
+        now: Instant,
+        config: &Config,
+        rtt: &Rtt,
+        packets: &InFlight,
+        from: usize,
+    ) -> Option<usize> {
         let (newest, entropy) = self.newest_arrival;
-        let quarters = if config.fabric.trims {
-            TRIMMING_REORDER_QUARTERS
-        } else {
-            1 + self.reordering.div_ceil(LOSSES_PER_QUARTER)
+        let quarters = match config.network.trims {
+            true => TRIMMING_REORDER_QUARTERS,
+            false => 1 + self.reordering.div_ceil(LOSSES_PER_QUARTER),
         };
-        self.reorder_deadline = Instant::NEVER;
-        for position in 0..self.packets.len() {
-            let packet = &self.packets[position];
+        for (packet, position) in packets.range(from..).zip(from..) {
             if packet.serial >= newest && !packet.is_resent() {
                 break;
             }
             if packet.state != State::InFlight || packet.serial >= newest {
                 continue;
             }
-            let deadline = packet.sent_at + self.rtt.reorder_limit(quarters);
+            let deadline = packet.sent_at + rtt.reorder_limit(quarters);
             let overtaken = quarters == 1
-                && packet.entropy == entropy
+                && packet.entropy.0 == entropy
                 && newest.0 - packet.serial.0 >= REORDER_THRESHOLD;
             if overtaken || deadline <= now {
-                self.declare_lost(now, config, position);
-            } else {
-                self.reorder_deadline = self.reorder_deadline.min(deadline);
+                return Some(position);
             }
+            self.deadline = Some(self.deadline.map_or(deadline, |d| d.min(deadline)));
+        }
+        None
+    }
+}
+
+/// Backing off from a target that is short of room.
+#[derive(Default)]
+pub(super) struct Pause {
+    until: Option<Instant>,
+    doublings: u8,
+    /// After a pause one packet goes alone, to see whether there is room.
+    trial: bool,
+}
+
+impl Pause {
+    pub fn is_on(&self) -> bool {
+        self.until.is_some()
+    }
+
+    pub fn is_trial(&self) -> bool {
+        self.trial
+    }
+
+    pub fn end_trial(&mut self) {
+        self.trial = false;
+    }
+
+    pub fn note_progress(&mut self) {
+        (self.doublings, self.trial) = (0, false);
+    }
+
+    fn start(&mut self, now: Instant) {
+        self.trial = true;
+        if self.until.is_none() {
+            self.until = Some(now + FIRST_PAUSE * (1 << self.doublings));
+            self.doublings = (self.doublings + 1).min(MAX_PAUSE_DOUBLINGS);
+        }
+    }
+}
+
+impl Sender {
+    pub(super) fn detect_losses(&mut self, now: Instant, config: &Config) {
+        let mut from = 0;
+        self.losses.deadline = None;
+        while let Some(lost) = (self.losses).find(now, config, &self.rtt, &self.in_flight, from) {
+            self.declare_lost(now, config, lost);
+            from = lost + 1;
         }
     }
 
     fn declare_lost(&mut self, now: Instant, config: &Config, position: usize) {
-        let packet = self.packets[position];
+        let packet = self.in_flight[position];
         self.congestion.on_loss(
             now,
             packet.nominal_size(),
             packet.sent_at,
             self.rtt.smoothed(),
         );
-        self.routes
-            .on_failed(now, packet.entropy, self.rtt.patience(&config.fabric));
+        let probe_interval = Duration::from_nanos(self.rtt.ack_timeout(&config.network));
+        self.routes.on_failed(now, packet.entropy, probe_interval);
         if position == 0 {
             self.mtu.on_oldest_lost(now, packet.payload);
         }
-        self.set_state(position, State::Lost);
+        self.in_flight.set_state(position, State::Lost);
     }
 
     /// Returns the opaque value for a new probe.
     pub fn start_probe(&mut self) -> u16 {
         // A probe with nothing new before it repeats the value, so a slow answer still counts.
-        if self.probe.0 != self.serial {
-            self.probe = (self.serial, self.probe.1.wrapping_add(1));
-        }
-        self.probed = self.base;
-        self.clear_due = self.cack != self.clear_psn();
-        self.probe.1
+        let ((opaque, before, _), serial) = (self.losses.probe, self.in_flight.serial());
+        let opaque = opaque.wrapping_add((before != serial).into());
+        self.losses.probe = (opaque, serial, self.in_flight.base());
+        self.peer.repeats_clear = self.peer.cack != self.clear_psn();
+        opaque
     }
 
     pub(super) fn on_probe_answer(&mut self, now: Instant, config: &Config, opaque: u16) {
-        if opaque != self.probe.1 {
+        let (latest, serial, oldest) = self.losses.probe;
+        if opaque != latest {
             return;
         }
         self.routes.on_probe_answer();
-        for position in 0..self.packets.len() {
-            let packet = &self.packets[position];
-            if packet.state == State::InFlight && packet.serial <= self.probe.0 {
+        for position in 0..self.in_flight.len() {
+            let packet = &self.in_flight[position];
+            if packet.state == State::InFlight && packet.serial <= serial {
                 self.declare_lost(now, config, position);
             }
         }
         // The target may have turned back a packet that it had SACKed, or its response was lost.
-        if self.base == self.probed
+        if self.in_flight.base() == oldest
             && self
-                .packets
+                .in_flight
                 .front()
                 .is_some_and(|packet| packet.state == State::Arrived)
         {
-            self.set_state(0, State::Lost);
+            self.in_flight.set_state(0, State::Lost);
         }
     }
 
     /// Resends the oldest packet. A PDC that is still opening has no id to probe.
     pub fn resend_oldest(&mut self) {
-        if let Some(position) = self.packets.iter().position(|p| p.state == State::InFlight) {
-            self.set_state(position, State::Lost);
+        if let Some(position) = self
+            .in_flight
+            .iter()
+            .position(|p| p.state == State::InFlight)
+        {
+            self.in_flight.set_state(position, State::Lost);
         }
     }
 
-    fn in_flight(&self, psn: Psn) -> Option<usize> {
-        self.position(psn)
-            .filter(|&position| self.packets[position].state == State::InFlight)
+    fn position_in_flight(&self, psn: Psn) -> Option<usize> {
+        self.in_flight
+            .position(psn)
+            .filter(|&position| self.in_flight[position].state == State::InFlight)
     }
 
     /// The target says that a packet did not get through.
     pub fn on_dropped(&mut self, now: Instant, config: &Config, psn: Psn) {
-        if let Some(position) = self.in_flight(psn) {
+        if let Some(position) = self.position_in_flight(psn) {
             self.declare_lost(now, config, position);
         }
     }
 
     /// A switch had no room for a packet, and sent its headers on.
     pub fn on_trimmed(&mut self, now: Instant, psn: Psn, trim: Trim) {
-        let Some(position) = self.in_flight(psn) else {
+        let Some(position) = self.position_in_flight(psn) else {
             return;
         };
-        let packet = self.packets[position];
-        self.set_state(position, State::Lost);
+        let packet = self.in_flight[position];
+        self.in_flight.set_state(position, State::Lost);
         self.congestion
-            .on_trim(now, packet.nominal_size(), self.in_flight_bytes);
+            .on_trim(now, packet.nominal_size(), self.in_flight.bytes());
         if trim == Trim::Fabric {
             self.routes
                 .on_congested(now, packet.entropy, self.rtt.smoothed());
@@ -148,49 +223,45 @@ impl Sender {
 
     /// The target had no room for a packet, which says nothing about the network.
     pub fn on_busy(&mut self, now: Instant, config: &Config, psn: Psn) {
-        let Some(position) = self.position(psn) else {
+        let Some(position) = self.in_flight.position(psn) else {
             return;
         };
-        let packet = self.packets[position];
+        let packet = self.in_flight[position];
         if packet.state == State::Answered {
             return;
         }
         // It got there, so what was sent before it and is still missing may be lost.
-        self.note_arrival(&packet);
+        self.losses.note_arrival(&packet);
         self.mtu.on_arrival(packet.payload);
-        self.set_state(position, State::Lost);
+        self.in_flight.set_state(position, State::Lost);
         self.detect_losses(now, config);
-        self.trial = true;
-        if self.paused_until.is_none() {
-            self.paused_until = Some(now + FIRST_PAUSE * (1 << self.pauses));
-            self.pauses = (self.pauses + 1).min(MAX_PAUSE_DOUBLINGS);
-        }
+        self.pause.start(now);
     }
 
     /// The host says that the route, which takes `payload_size` bytes, is too narrow for a packet.
     /// Returns whether a smaller one might do.
     pub fn on_oversized(&mut self, now: Instant, psn: Psn, payload_size: u16) -> bool {
-        let Some(position) = self.position(psn) else {
+        let Some(position) = self.in_flight.position(psn) else {
             return true;
         };
-        let payload = self.packets[position].payload;
+        let payload = self.in_flight[position].payload;
         if !self.mtu.on_oversized(now, payload, payload_size) {
             return false;
         }
-        if self.packets[position].state == State::InFlight {
-            self.set_state(position, State::Lost);
+        if self.in_flight[position].state == State::InFlight {
+            self.in_flight.set_state(position, State::Lost);
         }
         true
     }
 
     pub fn deadline(&self) -> Instant {
-        self.reorder_deadline
-            .min(self.paused_until.unwrap_or(Instant::NEVER))
+        let at = |deadline: Option<Instant>| deadline.unwrap_or(Instant::NEVER);
+        at(self.losses.deadline).min(at(self.pause.until))
     }
 
     pub fn on_timer(&mut self, now: Instant, config: &Config) {
-        self.paused_until.take_if(|until| *until <= now);
-        if self.reorder_deadline <= now {
+        self.pause.until.take_if(|until| *until <= now);
+        if self.losses.deadline.is_some_and(|at| at <= now) {
             self.detect_losses(now, config);
         }
     }

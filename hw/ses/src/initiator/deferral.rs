@@ -11,7 +11,7 @@ use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, StandardRequest, Tokens};
 
 use super::flow::FlowKey;
-use super::op::{Deferral, Op, Payload, Purpose, Report, Stage};
+use super::op::{Deferral, LocalData, Op, Purpose, Report, Stage};
 use super::post::header_to;
 use super::{Initiator, OpKey};
 use crate::ContextKey;
@@ -176,7 +176,7 @@ impl Initiator {
             stage: Stage::Sending,
             header,
             atomic: None,
-            payload: Payload::Inline(Vec::new()),
+            payload: LocalData::Inline(Vec::new()),
             result: Segment::default(),
             weight: 0,
             unread: 0,

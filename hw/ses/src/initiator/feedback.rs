@@ -1,6 +1,6 @@
 //! What targets and PDCs tell an operation.
 
-use uet_pds::{Cause, Chunk, Fate, PdcHandle, Verdict};
+use uet_pds::{Cause, Chunk, PdcHandle, RetrySafety, Verdict};
 use uet_regmap::atomic::MAX_ELEMENT;
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
@@ -8,11 +8,11 @@ use uet_wire::ses::{DataResponse, Header, Opcode, ReturnCode};
 use uet_wire::{MessageId, split};
 
 use super::flow::Lane;
-use super::op::{Op, Payload, Stage};
+use super::op::{LocalData, Op, Stage};
 use super::{Initiator, OpKey};
-use crate::Host;
+use crate::HostAccess;
 use crate::atomic::swap_wire_order;
-use crate::dispatch::{Env, status_of};
+use crate::dispatch::{EventContext, status_of};
 use crate::objects::Objects;
 
 impl Op {
@@ -33,9 +33,9 @@ impl Op {
         (fits && data.len() == response.payload_length().into()).then_some(span)
     }
 
-    #[inline(always)]
-    fn place_read_data(&mut self, host: &mut impl Host, offset: u32, data: &[u8]) {
-        if let Payload::Memory(memory) = &self.payload
+    #[inline]
+    fn place_read_data(&mut self, host: &mut impl HostAccess, offset: u32, data: &[u8]) {
+        if let LocalData::Memory(memory) = &self.payload
             && !self.voided
             && memory
                 .write_posted(host, self.report.context, offset.into(), data)
@@ -46,7 +46,7 @@ impl Op {
         }
     }
 
-    fn place_fetched(&mut self, host: &mut impl Host, data: &[u8]) {
+    fn place_fetched(&mut self, host: &mut impl HostAccess, data: &[u8]) {
         let Some((_, datatype)) = self
             .atomic
             .filter(|_| data.len() as u64 == self.result.length)
@@ -71,7 +71,7 @@ impl Op {
 impl Initiator {
     pub fn on_response(
         &mut self,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         key: OpKey,
         chunk: Chunk,
         next: NextHeader,
@@ -129,16 +129,24 @@ impl Initiator {
         }
     }
 
-    /// Takes a packet of read data.
+    /// Takes a packet of read data. `latest` is the unfinished read that the packet before it in
+    /// the burst was for, which spares a lookup.
+    #[inline]
     pub fn on_read_data(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         pdc: PdcHandle,
-        response: &DataResponse,
-        data: &[u8],
+        latest: &mut Option<(MessageId, OpKey)>,
+        body: &[u8],
     ) -> Verdict {
+        let Ok((response, data)) = split::<DataResponse>(body) else {
+            return Verdict::Malformed;
+        };
         let id = MessageId(response.read_request_message_id.get());
-        let Some(&key) = self.reads.get(&(pdc, id)) else {
+        if latest.is_none_or(|(other, _)| other != id) {
+            *latest = self.reads.get(&(pdc, id)).map(|&key| (id, key));
+        }
+        let Some((_, key)) = *latest else {
             return Verdict::Malformed;
         };
         let (op, code) = (&mut self.ops[key], response.start.return_code());
@@ -146,52 +154,16 @@ impl Initiator {
             return Verdict::Malformed;
         };
         if code.is_success() {
-            op.place_read_data(env.host, response.message_offset.get(), data);
+            op.place_read_data(cx.host, response.message_offset.get(), data);
         } else {
             op.refuse(code);
         }
         op.unread -= span;
-        self.finish_if_read(env.objects, key);
-        Verdict::Default(None)
-    }
-
-    /// Takes the leading packets of data that are for one read, and neither end nor fail it.
-    /// Returns how many.
-    #[inline(always)]
-    pub fn take_read_middles<'a>(
-        &mut self,
-        host: &mut impl Host,
-        pdc: PdcHandle,
-        bodies: impl Iterator<Item = &'a [u8]>,
-    ) -> u32 {
-        let mut packets = bodies
-            .map_while(|body| split::<DataResponse>(body).ok())
-            .peekable();
-        let Some(id) = packets
-            .peek()
-            .map(|(first, _)| first.read_request_message_id.get())
-        else {
-            return 0;
-        };
-        let Some(&key) = self.reads.get(&(pdc, MessageId(id))) else {
-            return 0;
-        };
-        let (op, mut count) = (&mut self.ops[key], 0);
-        for (response, data) in packets {
-            let is_good =
-                response.read_request_message_id == id && response.start.return_code().is_success();
-            if !is_good
-                || op
-                    .span_of(response, data)
-                    .is_none_or(|span| span == op.unread)
-            {
-                break;
-            }
-            op.place_read_data(host, response.message_offset.get(), data);
-            op.unread -= data.len() as u32;
-            count += 1;
+        if op.unread == 0 {
+            *latest = None;
+            self.finish_if_read(cx.objects, key);
         }
-        count
+        Verdict::Default(None)
     }
 
     /// A read keeps its message id until every byte is accounted for, even after an error, so
@@ -219,15 +191,15 @@ impl Initiator {
         }
     }
 
-    pub fn on_failed(&mut self, objects: &mut Objects, key: OpKey, fate: Fate) {
+    pub fn on_failed(&mut self, objects: &mut Objects, key: OpKey, safety: RetrySafety) {
         self.forget_read(key);
-        match fate {
-            Fate::NeverRan => self.relaunching.push(key),
+        match safety {
+            RetrySafety::NeverRan => self.relaunching.push(key),
             // Tokens make a second copy harmless, and the PDC may just have predated its peer.
-            Fate::Failed(Cause::Reset) if self.ops[key].lane() == Lane::Rendezvous => {
+            RetrySafety::Failed(Cause::Reset) if self.ops[key].lane() == Lane::Rendezvous => {
                 self.relaunching.push(key)
             }
-            Fate::Failed(cause) => self.give_up(objects, key, cause),
+            RetrySafety::Failed(cause) => self.give_up(objects, key, cause),
         }
     }
 

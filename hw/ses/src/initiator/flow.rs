@@ -104,7 +104,7 @@ pub(crate) struct Flow {
     /// The bytes that it has on RUDI.
     pub rudi_load: u32,
     /// RUDI has failed it. That is forgotten with the flow, once its PDCs have closed.
-    pub shuns_rudi: bool,
+    pub avoids_rudi: bool,
     /// Once its endpoint has gone: when its operations are given up.
     pub expires: Instant,
     load: [u32; 2],
@@ -124,7 +124,7 @@ impl Flow {
             reads: 0,
             held: VecDeque::new(),
             rudi_load: 0,
-            shuns_rudi: false,
+            avoids_rudi: false,
             expires: Instant::NEVER,
             load: [0; 2],
             paused: SmallVec::new(),
@@ -157,7 +157,8 @@ impl Flow {
     pub fn add_load(
         &mut self,
         class: Class,
-        (weight, limit): (u32, u32),
+        weight: u32,
+        limit: u32,
         index: u32,
         changes: &mut Vec<PauseChange>,
     ) {

@@ -7,25 +7,24 @@
 mod deferral;
 mod feedback;
 mod flow;
-mod head_start;
+
 mod op;
 mod orphans;
 mod post;
 mod rudi;
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 pub(crate) use deferral::{RestartOutcome, RestartRequest};
 use flow::{Class, Flow, FlowKey, FlowName, Lane};
 pub use flow::{PauseChange, Peer};
 use hashbrown::HashMap;
-pub use head_start::{HeadStart, Headers};
+
 pub(crate) use op::OpKey;
-use op::{Op, Payload, Purpose, Stage};
+use op::{LocalData, Op, Purpose, Stage};
 use orphans::Orphans;
 use rudi::RudiTransfers;
-use uet_pds::{Chunk, Entropy, Handle, Instant, Path, PdcHandle, Pds, Stride};
+use uet_pds::{DeliveryHeader, Entropy, Instant, Path, PdcHandle, Pds, TxBurst};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::CompletionKind;
 use uet_regmap::descriptor::TxFlags;
@@ -34,14 +33,13 @@ use uet_regmap::status::Status;
 use uet_wire::MessageId;
 use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Uud};
 use uet_wire::ses::Opcode;
-use zerocopy::IntoBytes;
 
 use crate::buffers::Buffers;
-use crate::dispatch::{Env, Owner};
+use crate::dispatch::{EventContext, Owner};
 use crate::objects::Objects;
 use crate::objects::endpoint::Endpoint;
 use crate::table::Table;
-use crate::{Host, Link};
+use crate::{BurstSink, HostAccess};
 
 /// The load at which a context takes no more descriptors. It is below the number of message ids,
 /// and far above what one paused peer can hold.
@@ -113,54 +111,47 @@ impl Initiator {
     }
 
     #[inline]
-    fn find_flow(&self, id: EndpointId, peer: &EndpointAddress) -> Option<FlowKey> {
-        let name = FlowName::new(id, peer);
-        let is_named = |&key: &FlowKey| self.flows.get(key).is_some_and(|flow| flow.name == name);
-        (self.latest_flow.filter(is_named)).or_else(|| self.flows_by_name.get(&name).copied())
-    }
-
-    #[inline(always)]
     fn join_flow(
         &mut self,
         id: EndpointId,
         endpoint: &Endpoint,
         peer: &EndpointAddress,
     ) -> FlowKey {
-        let key = self.find_flow(id, peer).unwrap_or_else(|| {
-            let path = Path {
-                local: endpoint.name.port,
-                remote: peer.fep(),
-            };
-            let name = FlowName::new(id, peer);
-            let flow = Flow::new(name, path, endpoint.bindings.flags);
-            let key = self.flows.insert(flow);
-            self.flows_by_name.insert(name, key);
-            key
+        let name = FlowName::new(id, peer);
+        let is_named = |&key: &FlowKey| self.flows.get(key).is_some_and(|flow| flow.name == name);
+        let key = self.latest_flow.filter(is_named).unwrap_or_else(|| {
+            *self.flows_by_name.entry(name).or_insert_with(|| {
+                let path = Path {
+                    local: endpoint.name.port,
+                    remote: peer.fep(),
+                };
+                (self.flows).insert(Flow::new(name, path, endpoint.bindings.flags))
+            })
         });
         self.latest_flow = Some(key);
         self.flows[key].users += 1;
         key
     }
 
-    #[inline(always)]
+    #[inline]
     fn forget_if_unused(&mut self, key: FlowKey) {
         if self.flows[key].is_unused() {
             self.flows_by_name.remove(&self.flows.remove(key).name);
-            self.close_estates();
+            self.forget_closed_endpoints();
         }
     }
 
     /// Starts an operation whose trigger, if any, has fired, unless it must wait its turn.
-    pub fn admit(&mut self, env: &mut Env<'_, impl Host>, key: OpKey) {
+    pub fn admit(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: OpKey) {
         let flow = self.ops[key].flow;
         if self.flows[flow].held.is_empty() && self.may_start(key) {
-            self.start(env.objects, key);
+            self.start(cx.objects, key);
         } else {
             self.flows[flow].held.push_back(key);
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn may_start(&self, key: OpKey) -> bool {
         let op = &self.ops[key];
         let flow = &self.flows[op.flow];
@@ -198,46 +189,50 @@ impl Initiator {
     }
 
     /// Hands started operations to their PDCs.
-    pub fn launch(&mut self, env: &mut Env<'_, impl Host>, pds: &mut Pds) {
+    pub fn launch(&mut self, cx: &mut EventContext<'_, impl HostAccess>, pds: &mut Pds) {
         while let Some(key) = self.launching.pop_front() {
             let op = &self.ops[key];
             let result = match op.opcode() {
                 _ if op.status != Status::OK || op.voided => Err(Status::CANCELLED),
-                Opcode::DATAGRAM_SEND => self.launch_datagram(env, key),
-                _ if self.suits_rudi(op) => self.launch_rudi(env.host, key),
-                _ => self.launch_reliable(env, pds, key),
+                Opcode::DATAGRAM_SEND => self.launch_datagram(cx, key),
+                _ if self.suits_rudi(op) => self.launch_rudi(cx.host, key),
+                _ => self.launch_reliable(cx, pds, key),
             };
             if let Err(status) = result {
                 self.ops[key].fail(status);
-                self.finish(env.objects, key);
+                self.finish(cx.objects, key);
             }
         }
     }
 
-    fn launch_datagram(&mut self, env: &mut Env<'_, impl Host>, key: OpKey) -> Result<(), Status> {
+    fn launch_datagram(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: OpKey,
+    ) -> Result<(), Status> {
         let op = &self.ops[key];
-        let payload_size = env
+        let payload_size = cx
             .host
             .payload_size(&self.flows[op.flow].path)
             .ok_or(Status::UNREACHABLE)?;
         if op.length() > payload_size.into() {
             return Err(Status::PATH_MTU);
         }
-        self.load_payload(env, key)?;
+        self.load_payload(cx, key)?;
         self.datagrams.push_back(key);
         Ok(())
     }
 
     fn launch_reliable(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         pds: &mut Pds,
         key: OpKey,
     ) -> Result<(), Status> {
         if self.ops[key].atomic.is_some() {
-            self.load_payload(env, key)?;
+            self.load_payload(cx, key)?;
         }
-        let pdc = self.pdc_for(env, pds, self.ops[key].flow, self.ops[key].lane())?;
+        let pdc = self.pdc_for(cx, pds, self.ops[key].flow, self.ops[key].lane())?;
         let Some(used) = &mut self.pdcs[pdc.slot()] else {
             return Err(Status::DEVICE_FAILED);
         };
@@ -257,13 +252,13 @@ impl Initiator {
             self.reads.insert((pdc, used.next_message), key);
         }
         used.next_message = used.next_message.next();
-        pds.submit(env.now, pdc, op.message(Owner::Op(key).into()));
+        pds.submit(cx.now, pdc, op.message(Owner::Op(key).into()));
         Ok(())
     }
 
     fn pdc_for(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         pds: &mut Pds,
         key: FlowKey,
         lane: Lane,
@@ -273,22 +268,22 @@ impl Initiator {
         if let Some(pdc) = flow.pdcs[lane as usize] {
             return Ok(pdc);
         }
-        let payload_size = env
+        let payload_size = cx
             .host
             .payload_size(&flow.path)
             .ok_or(Status::UNREACHABLE)?;
         // Among rivals, none gets more than is left over, so the greedy cannot take the last.
-        let left = match env.objects.contexts.len() {
+        let left = match cx.objects.contexts.len() {
             1 => u32::MAX,
             _ => pds.free_pdcs() as u32,
         };
-        let context = env.objects.context_of(flow.name.endpoint);
+        let context = cx.objects.context_of(flow.name.endpoint);
         if (context.as_ref())
             .is_some_and(|context| context.usage.pdcs >= context.limits.pdcs.min(left))
         {
             return Err(Status::LIMIT);
         }
-        let pdc = pds.open(env.now, flow.path, mode).ok_or(Status::LIMIT)?;
+        let pdc = pds.open(cx.now, flow.path, mode).ok_or(Status::LIMIT)?;
         if let Some(context) = context {
             context.usage.pdcs += 1;
         }
@@ -310,7 +305,7 @@ impl Initiator {
         !self.datagrams.is_empty()
     }
 
-    pub fn send_datagrams(&mut self, objects: &mut Objects, link: &mut impl Link) {
+    pub fn send_datagrams(&mut self, objects: &mut Objects, sink: &mut impl BurstSink) {
         while let Some(key) = self.datagrams.pop_front() {
             let op = &self.ops[key];
             let prologue = Prologue::new(
@@ -318,27 +313,15 @@ impl Initiator {
                 NextHeader::STANDARD_REQUEST,
                 Flags::empty(),
             );
-            let handle: Handle = Owner::Op(key).into();
-            link.begin(&self.flows[op.flow].path, Entropy::HOME);
-            link.put(
-                Uud {
-                    prologue,
-                    ..Uud::default()
-                }
-                .as_bytes(),
+            let header = DeliveryHeader::Uud(Uud {
+                prologue,
+                ..Uud::default()
+            });
+            let path = &self.flows[op.flow].path;
+            op.fill(
+                &TxBurst::single(path, Entropy::HOME, header, op.chunk(key)),
+                sink,
             );
-            op.write(
-                Chunk {
-                    handle,
-                    offset: 0,
-                    length: op.length(),
-                    last: true,
-                    abandoned: false,
-                },
-                0..op.length(),
-                link,
-            );
-            link.end();
             self.finish(objects, key);
         }
     }
@@ -347,14 +330,9 @@ impl Initiator {
         self.ops[key].is_abandoned()
     }
 
-    #[inline(always)]
-    pub fn write(&self, key: OpKey, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
-        self.ops[key].write(chunk, part, link);
-    }
-
-    #[inline(always)]
-    pub fn write_stride(&self, key: OpKey, stride: &Stride<'_>, link: &mut impl Link) -> bool {
-        self.ops[key].write_stride(stride, link)
+    #[inline]
+    pub fn fill(&self, key: OpKey, burst: &TxBurst<'_>, sink: &mut impl BurstSink) {
+        self.ops[key].fill(burst, sink);
     }
 
     pub fn on_memory_fault(&mut self, key: OpKey) {
@@ -364,7 +342,7 @@ impl Initiator {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn report(objects: &mut Objects, op: &Op) {
         let (Purpose::Application(kind), Some(endpoint)) =
             (op.purpose, objects.endpoints.table.get(op.report.endpoint))
@@ -382,7 +360,7 @@ impl Initiator {
             .count(op.report.counter, success, op.report.length);
     }
 
-    #[inline(always)]
+    #[inline]
     fn shed_weight(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &mut self.ops[key];
         let weight = std::mem::take(&mut op.weight);
@@ -413,7 +391,7 @@ impl Initiator {
             Purpose::Application(_) => {}
             Purpose::ReadyToRestart | Purpose::Inquiry => self.on_rendezvous_end(objects, &op),
         }
-        if let Payload::Inline(bytes) = op.payload {
+        if let LocalData::Inline(bytes) = op.payload {
             self.buffers.give(bytes);
         }
         while let Some(&next) = self.flows[flow]
@@ -432,7 +410,7 @@ impl Initiator {
         if !op.report.endpoint.is_none() {
             let usage = &mut objects.contexts[op.report.context].usage;
             usage.transmits -= 1;
-            if let Payload::Inline(bytes) = &op.payload {
+            if let LocalData::Inline(bytes) = &op.payload {
                 usage.inline_bytes -= bytes.len();
             }
         }
@@ -455,7 +433,7 @@ impl Initiator {
         if let Purpose::Application(kind) = op.purpose {
             Self::uncharge(objects, op);
             op.voided |=
-                matches!(op.payload, Payload::Memory(_)) || kind == CompletionKind::FETCH_ATOMIC;
+                matches!(op.payload, LocalData::Memory(_)) || kind == CompletionKind::FETCH_ATOMIC;
         }
         (op.report.endpoint, op.report.counter) = (EndpointId::NONE, CounterId::NONE);
     }

@@ -1,8 +1,7 @@
 //! One transmit operation, from its descriptor to its completion.
 
-use std::ops::Range;
-
-use uet_pds::{Chunk, Handle, Message, Stride};
+use smallvec::SmallVec;
+use uet_pds::{Chunk, Handle, Message, TxBurst};
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{Segment, TxFlags};
@@ -10,19 +9,21 @@ use uet_regmap::ids::{CounterId, EndpointId};
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{AtomicExtension, Opcode, RequestFlags, ReturnCode, StandardRequest, Tokens};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use super::flow::{Class, FlowKey, Lane};
+use crate::dispatch::Owner;
+use crate::host::fill;
 use crate::scatter::Scatter;
 use crate::table::key;
-use crate::{Blame, ContextKey, Link};
+use crate::{BurstSink, ContextKey, Payload, TransferId};
 
 key! {
     /// A transmit operation.
     pub(crate) struct OpKey;
 }
 
-pub(crate) enum Payload {
+pub(crate) enum LocalData {
     /// The device's own copy, in wire order.
     Inline(Vec<u8>),
     /// The source of a send or write, or the destination of a read.
@@ -85,7 +86,7 @@ pub(crate) struct Op {
     /// The header of the first packet, less som and eom.
     pub header: StandardRequest,
     pub atomic: Option<(AtomicOp, Datatype)>,
-    pub payload: Payload,
+    pub payload: LocalData,
     /// Where a fetched value goes.
     pub result: Segment,
     /// Its share of its flow's and context's load.
@@ -97,25 +98,6 @@ pub(crate) struct Op {
     pub return_code: ReturnCode,
     /// Its memory must not be touched again.
     pub voided: bool,
-}
-
-/// A message's header, made into that of the packet with `length` bytes from `offset`.
-#[inline]
-pub(super) fn position_header(
-    mut header: StandardRequest,
-    offset: u32,
-    length: u32,
-    last: bool,
-) -> StandardRequest {
-    if last {
-        header.start.flags |= RequestFlags::EOM.bits();
-    }
-    if offset == 0 {
-        header.start.flags |= RequestFlags::SOM.bits();
-    } else {
-        header.set_position(offset, length as u16);
-    }
-    header
 }
 
 impl Op {
@@ -176,73 +158,92 @@ impl Op {
         self.header.request_length.set(wanted);
     }
 
+    fn header_size(&self) -> usize {
+        size_of::<StandardRequest>() + self.atomic.map_or(0, |_| size_of::<AtomicExtension>())
+    }
+
+    #[inline]
     pub fn message(&self, handle: Handle) -> Message {
-        let extension = if self.atomic.is_some() {
-            size_of::<AtomicExtension>()
-        } else {
-            0
-        };
         Message {
             handle,
             offset: 0,
             length: self.length(),
             next_header: NextHeader::STANDARD_REQUEST,
-            header_size: (size_of::<StandardRequest>() + extension) as u8,
+            header_size: self.header_size() as u8,
             has_payload: !self.is_read(),
             awaited: self.report.flags.contains(TxFlags::COMPLETION)
                 || !self.report.counter.is_none(),
         }
     }
 
-    /// Writes the SES header of one packet, and `part` of its payload.
-    #[inline(always)]
-    pub fn write(&self, chunk: Chunk, part: Range<u32>, link: &mut impl Link) {
-        let mut header = position_header(self.header, chunk.offset, chunk.length, chunk.last);
-        // A read request is sent as it is even so, since data may already be on its way.
-        if chunk.abandoned || (self.voided && !self.is_read()) {
-            let length = if chunk.abandoned { 0 } else { chunk.length };
-            header.set_position(chunk.offset, length as u16);
-            header.start.opcode = Opcode::MSG_ERROR.0;
-            return link.put(header.as_bytes());
-        }
-        if chunk.offset == 0 && self.is_read() {
-            // Payload sizes differ from route to route, so the target cannot infer this.
-            header.header_data.set(u64::from(chunk.length) << 32);
-        }
-        link.put(header.as_bytes());
-        if let Some((op, datatype)) = self.atomic {
-            link.put(
-                AtomicExtension {
-                    opcode: op.0,
-                    datatype: datatype.0,
-                    ..Default::default()
-                }
-                .as_bytes(),
-            );
-        }
-        let (offset, length) = ((chunk.offset + part.start) as usize, part.len());
-        match &self.payload {
-            Payload::Inline(bytes) => link.put(&bytes[offset..offset + length]),
-            Payload::Memory(_) if self.is_read() => {}
-            Payload::Memory(memory) => memory
-                .pieces(offset as u64, length)
-                .for_each(|(at, _)| link.put_memory(self.report.context, &at, Blame(chunk.handle))),
+    /// All of it, for packets that no PDC cuts. `key` is its own.
+    pub fn chunk(&self, key: OpKey) -> Chunk {
+        Chunk {
+            handle: Owner::Op(key).into(),
+            offset: 0,
+            length: self.length(),
+            last: true,
+            abandoned: false,
         }
     }
 
-    /// Writes a stride whose payload is one piece of memory. Says whether this is one.
-    #[inline(always)]
-    pub fn write_stride(&self, stride: &Stride<'_>, link: &mut impl Link) -> bool {
-        let Payload::Memory(memory) = &self.payload else {
-            return false;
+    /// Adds the SES headers and the payload to some of its packets, and sends them.
+    #[inline]
+    pub fn fill(&self, burst: &TxBurst<'_>, sink: &mut impl BurstSink) {
+        // A read request is sent as it is even so, since data may already be on its way.
+        let is_void = burst.chunk.abandoned || (self.voided && !self.is_read());
+        let (range, segments) = (burst.payload_range(), &mut SmallVec::new());
+        let payload = match &self.payload {
+            _ if is_void || self.is_read() => Payload::Bytes(&[]),
+            LocalData::Inline(bytes) => Payload::Bytes(&bytes[range]),
+            LocalData::Memory(memory) => {
+                *segments = memory.slice(range.start as u64, range.len());
+                Payload::Memory {
+                    owner: self.report.context,
+                    memory: segments,
+                    transfer: TransferId(burst.chunk.handle),
+                }
+            }
         };
-        let Chunk { offset, length, .. } = stride.chunk;
-        let at = memory.piece(offset.into(), stride.count * length);
-        let Some(at) = at.filter(|_| !self.is_read() && self.atomic.is_none()) else {
-            return false;
+        let header_size = if is_void {
+            size_of::<StandardRequest>()
+        } else {
+            self.header_size()
         };
-        link.put_stride(stride, self.header, (self.report.context, &at));
-        true
+        fill(burst, payload, header_size, sink, |chunk, into| {
+            self.write_header(chunk, is_void, into)
+        });
+    }
+
+    #[inline]
+    fn write_header(&self, chunk: Chunk, is_void: bool, into: &mut [u8]) {
+        let (header, extension) = StandardRequest::mut_from_prefix(into).expect("it has this size");
+        *header = self.header;
+        if chunk.last {
+            header.start.flags |= RequestFlags::EOM.bits();
+        }
+        if is_void {
+            let length = if chunk.abandoned { 0 } else { chunk.length };
+            header.set_position(chunk.offset, length as u16);
+            return header.start.opcode = Opcode::MSG_ERROR.0;
+        }
+        if chunk.offset > 0 {
+            header.set_position(chunk.offset, chunk.length as u16);
+        } else {
+            header.start.flags |= RequestFlags::SOM.bits();
+            if self.is_read() {
+                // Payload sizes differ from route to route, so the target cannot infer this.
+                header.header_data.set(u64::from(chunk.length) << 32);
+            }
+        }
+        if let Some((AtomicOp(opcode), Datatype(datatype))) = self.atomic {
+            let atomic = AtomicExtension {
+                opcode,
+                datatype,
+                ..Default::default()
+            };
+            extension.copy_from_slice(atomic.as_bytes());
+        }
     }
 
     pub fn completion(&self, kind: CompletionKind) -> Completion {

@@ -9,7 +9,7 @@ use uet_pds::{Instant, PdcHandle};
 use uet_regmap::status::Status;
 
 use super::flow::FlowKey;
-use super::op::{Op, Payload};
+use super::op::{LocalData, Op};
 use super::{Initiator, OpKey};
 use crate::objects::Objects;
 
@@ -19,7 +19,7 @@ const MAX_BYTES: usize = 512 << 20;
 const FLOW_BYTES: usize = 16 << 10;
 
 /// What one endpoint left.
-struct Estate {
+struct ClosedEndpoint {
     flows: Vec<FlowKey>,
     bytes: usize,
     deadline: Instant,
@@ -28,7 +28,7 @@ struct Estate {
 #[derive(Default)]
 pub(super) struct Orphans {
     /// Earliest deadline first.
-    estates: VecDeque<Estate>,
+    endpoints: VecDeque<ClosedEndpoint>,
     bytes: usize,
 }
 
@@ -41,17 +41,17 @@ impl Initiator {
         }
         (flows.iter()).for_each(|&key| self.flows[key].expires = deadline);
         let payload = |&key: &OpKey| match &self.ops[key].payload {
-            Payload::Inline(bytes) => bytes.len(),
+            LocalData::Inline(bytes) => bytes.len(),
             _ => 0,
         };
         let bytes = flows.len() * FLOW_BYTES
             + ops.len() * size_of::<Op>()
             + ops.iter().map(payload).sum::<usize>();
         self.orphans.bytes += bytes;
-        let place = (self.orphans.estates).partition_point(|estate| estate.deadline <= deadline);
-        self.orphans.estates.insert(
+        let place = (self.orphans.endpoints).partition_point(|closed| closed.deadline <= deadline);
+        self.orphans.endpoints.insert(
             place,
-            Estate {
+            ClosedEndpoint {
                 flows,
                 bytes,
                 deadline,
@@ -59,29 +59,29 @@ impl Initiator {
         );
     }
 
-    /// Stops the clock for estates whose flows have all ended.
-    pub(super) fn close_estates(&mut self) {
-        while let Some(estate) = self.orphans.estates.front_mut() {
-            let deadline = estate.deadline;
+    /// Stops the clock for closed endpoints whose flows have all ended.
+    pub(super) fn forget_closed_endpoints(&mut self) {
+        while let Some(closed) = self.orphans.endpoints.front_mut() {
+            let deadline = closed.deadline;
             let has_ended = |key: &mut FlowKey| {
                 self.flows
                     .get(*key)
                     .is_none_or(|flow| flow.expires != deadline)
             };
-            while estate.flows.pop_if(has_ended).is_some() {}
-            if !estate.flows.is_empty() {
+            while closed.flows.pop_if(has_ended).is_some() {}
+            if !closed.flows.is_empty() {
                 return;
             }
-            self.orphans.bytes -= estate.bytes;
-            self.orphans.estates.pop_front();
+            self.orphans.bytes -= closed.bytes;
+            self.orphans.endpoints.pop_front();
         }
     }
 
     #[inline]
     pub fn orphan_deadline(&self) -> Instant {
-        match self.orphans.estates.front() {
+        match self.orphans.endpoints.front() {
             None => Instant::NEVER,
-            Some(_) if self.orphans.bytes > MAX_BYTES && self.orphans.estates.len() > 1 => {
+            Some(_) if self.orphans.bytes > MAX_BYTES && self.orphans.endpoints.len() > 1 => {
                 Instant::default()
             }
             Some(oldest) => oldest.deadline,
@@ -91,13 +91,13 @@ impl Initiator {
     /// A PDC that the caller must fail before it asks again.
     pub fn next_expired(&mut self, now: Instant, objects: &mut Objects) -> Option<PdcHandle> {
         while self.orphan_deadline() <= now {
-            let estate = self.orphans.estates.front_mut()?;
-            let Some(&key) = estate.flows.last() else {
-                self.close_estates();
+            let closed = self.orphans.endpoints.front_mut()?;
+            let Some(&key) = closed.flows.last() else {
+                self.forget_closed_endpoints();
                 continue;
             };
             // The flow may have ended, and its key be another's by now.
-            match (self.flows.get_mut(key)).filter(|flow| flow.expires == estate.deadline) {
+            match (self.flows.get_mut(key)).filter(|flow| flow.expires == closed.deadline) {
                 Some(flow) if !flow.held.is_empty() => {
                     // They would start as those before them fail, and open a new PDC.
                     for op in std::mem::take(&mut flow.held) {
@@ -108,7 +108,7 @@ impl Initiator {
                 Some(flow) if flow.pdcs != [None; 3] => {
                     return flow.pdcs.into_iter().flatten().next();
                 }
-                _ => _ = estate.flows.pop(),
+                _ => _ = closed.flows.pop(),
             }
         }
         None

@@ -14,14 +14,14 @@ use uet_wire::ses::{
 use zerocopy::IntoBytes;
 
 use super::flow::PAUSE_LOAD;
-use super::op::{Deferral, Op, Payload, Purpose, Report, Stage};
+use super::op::{Deferral, LocalData, Op, Purpose, Report, Stage};
 use super::{Initiator, MAX_LOAD, OpKey, Peer};
 use crate::atomic::swap_wire_order;
-use crate::dispatch::Env;
+use crate::dispatch::EventContext;
 use crate::objects::counter::{Action, Triggered};
 use crate::objects::endpoint::Endpoint;
 use crate::scatter::Scatter;
-use crate::{Body, Host, MIN_PAYLOAD};
+use crate::{Body, HostAccess, MIN_PAYLOAD};
 
 /// Inline bytes that weigh as much as one operation.
 const BYTES_PER_WEIGHT: usize = 1024;
@@ -56,7 +56,7 @@ fn kind_of(
 }
 
 /// Checks the rules that tie an opcode to its body.
-#[inline(always)]
+#[inline]
 fn check_shape(descriptor: &TxDescriptor) -> Result<(), Status> {
     let (length, inline) = (
         descriptor.length as usize,
@@ -115,11 +115,7 @@ fn encode_atomic(descriptor: &TxDescriptor, bytes: &mut Vec<u8>) {
 }
 
 #[inline]
-pub(super) fn counter_of(
-    descriptor: &TxDescriptor,
-    endpoint: &Endpoint,
-    kind: CompletionKind,
-) -> CounterId {
+fn counter_of(descriptor: &TxDescriptor, endpoint: &Endpoint, kind: CompletionKind) -> CounterId {
     let counters = &endpoint.bindings.counters;
     match kind {
         _ if !descriptor.trigger.completion_counter.is_none() => {
@@ -133,7 +129,7 @@ pub(super) fn counter_of(
 }
 
 /// A request header that names `peer` and is stamped with the sender's job and identity.
-#[inline(always)]
+#[inline]
 pub(super) fn header_to(
     opcode: Opcode,
     sender: &Endpoint,
@@ -165,8 +161,8 @@ pub(super) fn header_to(
     }
 }
 
-#[inline(always)]
-pub(super) fn header_of(
+#[inline]
+fn header_of(
     descriptor: &TxDescriptor,
     opcode: Opcode,
     endpoint: &Endpoint,
@@ -208,8 +204,8 @@ pub(super) fn header_of(
 }
 
 /// The job of a transfer to `peer`, and whether the transfer may go.
-#[inline(always)]
-pub(super) fn admit(endpoint: &Endpoint, peer: Option<&Peer>) -> (JobId, Status) {
+#[inline]
+fn admit(endpoint: &Endpoint, peer: Option<&Peer>) -> (JobId, Status) {
     let Some(entry) = peer.map(|peer| &peer.entry) else {
         return (JobId::FALLBACK, Status::BAD_PEER);
     };
@@ -232,24 +228,24 @@ impl Initiator {
     /// the ABI; a transfer that merely cannot work ends with an error completion.
     pub fn post(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         id: EndpointId,
         descriptor: &TxDescriptor,
         peer: Option<&Peer>,
         body: &(impl Body + ?Sized),
     ) -> Result<(), Status> {
         check_shape(descriptor)?;
-        let (opcode, kind) = kind_of(descriptor, &env.objects.endpoints[id])?;
-        let context = env.objects.endpoints[id].context;
+        let (opcode, kind) = kind_of(descriptor, &cx.objects.endpoints[id])?;
+        let context = cx.objects.endpoints[id].context;
         let payload = self.payload_of(descriptor, body)?;
-        let endpoint = &env.objects.endpoints[id];
+        let endpoint = &cx.objects.endpoints[id];
         let (job, status) = admit(endpoint, peer);
         let peer = peer.copied().unwrap_or(Peer {
             entry: Default::default(),
             index: 0,
         });
         let mut header = header_of(descriptor, opcode, endpoint, &peer, job);
-        let inline_bytes = if let Payload::Inline(bytes) = &payload {
+        let inline_bytes = if let LocalData::Inline(bytes) = &payload {
             bytes.len()
         } else {
             0
@@ -290,7 +286,7 @@ impl Initiator {
         if matches!(opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND) {
             self.make_deferrable(key);
         }
-        let usage = &mut env.objects.contexts[context].usage;
+        let usage = &mut cx.objects.contexts[context].usage;
         usage.transmits += 1;
         usage.inline_bytes += inline_bytes;
         if descriptor.trigger.counter.is_none() {
@@ -299,8 +295,8 @@ impl Initiator {
             } else {
                 inline_bytes
             };
-            self.weigh(env, key, 1 + (copied / BYTES_PER_WEIGHT) as u32, peer.index);
-            self.admit(env, key);
+            self.weigh(cx, key, 1 + (copied / BYTES_PER_WEIGHT) as u32, peer.index);
+            self.admit(cx, key);
         } else {
             let work = Triggered {
                 context,
@@ -308,44 +304,44 @@ impl Initiator {
                 cookie: descriptor.cookie,
                 action: Action::Transmit(key),
             };
-            env.objects.counters.wait(&descriptor.trigger, work);
+            cx.objects.counters.wait(&descriptor.trigger, work);
         }
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline]
     fn payload_of(
         &mut self,
         descriptor: &TxDescriptor,
         body: &(impl Body + ?Sized),
-    ) -> Result<Payload, Status> {
+    ) -> Result<LocalData, Status> {
         if !descriptor.flags.contains(TxFlags::INLINE) {
-            return memory_of(descriptor, body).map(Payload::Memory);
+            return memory_of(descriptor, body).map(LocalData::Memory);
         }
         let mut bytes = self.buffers.take(descriptor.length as usize);
         body.append_to(&mut bytes);
         if matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC) {
             encode_atomic(descriptor, &mut bytes);
         }
-        Ok(Payload::Inline(bytes))
+        Ok(LocalData::Inline(bytes))
     }
 
     /// Copies a payload that cannot be sent from where it lies: an atomic's operands change byte
     /// order, and a datagram completes before it leaves.
     pub(super) fn load_payload(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         key: OpKey,
     ) -> Result<(), Status> {
         let op = &mut self.ops[key];
-        let Payload::Memory(memory) = &op.payload else {
+        let LocalData::Memory(memory) = &op.payload else {
             return Ok(());
         };
         let length = op.length() as usize;
         let mut bytes = self.buffers.take(length);
         bytes.resize(length, 0);
         if memory
-            .read(env.host, op.report.context, 0, &mut bytes)
+            .read(cx.host, op.report.context, 0, &mut bytes)
             .is_err()
         {
             self.buffers.give(bytes);
@@ -354,8 +350,8 @@ impl Initiator {
         if let Some((_, datatype)) = op.atomic {
             swap_wire_order(datatype, &mut bytes);
         }
-        env.objects.contexts[op.report.context].usage.inline_bytes += length;
-        op.payload = Payload::Inline(bytes);
+        cx.objects.contexts[op.report.context].usage.inline_bytes += length;
+        op.payload = LocalData::Inline(bytes);
         Ok(())
     }
 
@@ -376,14 +372,20 @@ impl Initiator {
         self.last_token = initiator.wrapping_add(1);
     }
 
-    fn weigh(&mut self, env: &mut Env<'_, impl Host>, key: OpKey, weight: u32, index: u32) {
+    fn weigh(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: OpKey,
+        weight: u32,
+        index: u32,
+    ) {
         let op = &mut self.ops[key];
         op.weight = weight;
-        let load = &mut env.objects.contexts[op.report.context].usage.load;
+        let load = &mut cx.objects.contexts[op.report.context].usage.load;
         *load += weight;
         // Each eighth of the context's room that is in use halves what one peer may hold, so
         // that a thousand stalled peers still leave some for the others.
         let limit = PAUSE_LOAD >> (*load / (MAX_LOAD / 8)).min(8);
-        self.flows[op.flow].add_load(op.class(), (weight, limit), index, &mut self.pauses);
+        self.flows[op.flow].add_load(op.class(), weight, limit, index, &mut self.pauses);
     }
 }

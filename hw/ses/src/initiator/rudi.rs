@@ -6,18 +6,17 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use uet_pds::{Cause, Chunk, Entropy, Instant, Path};
+use uet_pds::{Cause, Chunk, DeliveryHeader, Entropy, Instant, Path, TxBurst};
 use uet_regmap::ids::{EndpointId, MemoryKey};
 use uet_regmap::status::Status;
 use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Rudi};
 use uet_wire::ses::{Opcode, RequestFlags, ResponseStart, ReturnCode};
-use zerocopy::IntoBytes;
 
 use super::op::Op;
 use super::{Initiator, OpKey};
-use crate::dispatch::{Env, Owner, status_of};
+use crate::dispatch::{EventContext, status_of};
 use crate::objects::Objects;
-use crate::{Host, Link, MIN_PAYLOAD};
+use crate::{BurstSink, HostAccess, MIN_PAYLOAD};
 
 /// A packet id is its transfer's serial, then this many bits of its place in the transfer.
 const INDEX_BITS: u32 = 6;
@@ -47,15 +46,7 @@ struct Transfer {
 
 impl Transfer {
     fn chunk(&self, op: &Op, index: u32) -> Chunk {
-        let offset = index * self.payload_size;
-        let length = (op.length() - offset).min(self.payload_size);
-        Chunk {
-            handle: Owner::Op(self.op).into(),
-            offset,
-            length,
-            last: offset + length == op.length(),
-            abandoned: false,
-        }
+        op.chunk(self.op).part(index, self.payload_size)
     }
 }
 
@@ -113,11 +104,15 @@ impl Initiator {
     pub(super) fn suits_rudi(&self, op: &Op) -> bool {
         op.is_repeatable() && {
             let flow = &self.flows[op.flow];
-            !flow.orders_rma() && !flow.shuns_rudi && op.rudi_load() <= ALLOWANCE - flow.rudi_load
+            !flow.orders_rma() && !flow.avoids_rudi && op.rudi_load() <= ALLOWANCE - flow.rudi_load
         }
     }
 
-    pub(super) fn launch_rudi(&mut self, host: &mut impl Host, key: OpKey) -> Result<(), Status> {
+    pub(super) fn launch_rudi(
+        &mut self,
+        host: &mut impl HostAccess,
+        key: OpKey,
+    ) -> Result<(), Status> {
         let (op, rudi) = (&mut self.ops[key], &mut self.rudi);
         let flow = &mut self.flows[op.flow];
         let payload_size = host.payload_size(&flow.path).ok_or(Status::UNREACHABLE)?;
@@ -140,7 +135,7 @@ impl Initiator {
     }
 
     /// Sends the packets that are due. Their responses are wanted by `deadline`.
-    pub fn send_rudi(&mut self, deadline: Instant, link: &mut impl Link) {
+    pub fn send_rudi(&mut self, deadline: Instant, sink: &mut impl BurstSink) {
         let rudi = &mut self.rudi;
         while let Some(serial) = rudi.unsent.pop_front() {
             let Some(transfer) = rudi.table.get_mut(&serial) else {
@@ -153,15 +148,13 @@ impl Initiator {
             let prologue = Prologue::new(PacketType::RUDI_REQ, NextHeader::STANDARD_REQUEST, flags);
             for index in (0..MAX_PACKETS).filter(|index| transfer.unanswered >> index & 1 != 0) {
                 let (chunk, packet_id) = (transfer.chunk(op, index), (serial.0 | index).into());
-                let header = Rudi {
+                let header = DeliveryHeader::Rudi(Rudi {
                     prologue,
                     packet_id,
                     ..Rudi::default()
-                };
-                link.begin(&self.flows[op.flow].path, Entropy::HOME);
-                link.put(header.as_bytes());
-                op.write(chunk, 0..if op.is_read() { 0 } else { chunk.length }, link);
-                link.end();
+                });
+                let path = &self.flows[op.flow].path;
+                op.fill(&TxBurst::single(path, Entropy::HOME, header, chunk), sink);
                 rudi.resends += u64::from(transfer.resent);
             }
         }
@@ -180,7 +173,7 @@ impl Initiator {
     /// Returns false if nothing waits for the response.
     pub fn on_rudi_response(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         path: &Path,
         header: &Rudi,
         body: &[u8],
@@ -204,14 +197,14 @@ impl Initiator {
             transfer.chunk(&self.ops[key], index),
             transfer.unanswered == 0,
         );
-        self.on_response(env.host, key, chunk, header.prologue.next_header(), body);
+        self.on_response(cx.host, key, chunk, header.prologue.next_header(), body);
         let op = &mut self.ops[key];
         if answered && op.unread > 0 {
             op.refuse(ReturnCode::UNCOR);
         }
         if answered || op.status != Status::OK {
             self.leave_rudi(serial);
-            self.finish(env.objects, key);
+            self.finish(cx.objects, key);
         }
         true
     }
@@ -226,7 +219,8 @@ impl Initiator {
     pub fn on_rudi_undeliverable(
         &mut self,
         objects: &mut Objects,
-        (path, packet_id): (&Path, u32),
+        path: &Path,
+        packet_id: u32,
         cause: Cause,
     ) {
         let Some(serial) = self.awaiting(path, packet_id) else {
@@ -262,7 +256,7 @@ impl Initiator {
     /// Moves an endpoint's transfers to PDCs, which see them through after it has closed.
     pub fn end_rudi(&mut self, endpoint: EndpointId) {
         let flows = self.flows.values_mut();
-        flows.for_each(|flow| flow.shuns_rudi |= flow.name.endpoint == endpoint);
+        flows.for_each(|flow| flow.avoids_rudi |= flow.name.endpoint == endpoint);
         let mut serials: Vec<_> = (self.rudi.table.iter())
             .filter(|(_, transfer)| self.ops[transfer.op].report.endpoint == endpoint)
             .map(|(serial, _)| *serial)
@@ -276,7 +270,7 @@ impl Initiator {
 
     fn move_to_pdc(&mut self, serial: Serial) {
         if let Some(key) = self.leave_rudi(serial) {
-            self.flows[self.ops[key].flow].shuns_rudi = true;
+            self.flows[self.ops[key].flow].avoids_rudi = true;
             self.launching.push_back(key);
         }
     }

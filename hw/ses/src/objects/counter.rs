@@ -9,8 +9,8 @@ use uet_regmap::ring::CounterValues;
 
 use crate::ContextKey;
 use crate::initiator::OpKey;
+use crate::responder::ReceiveKey;
 use crate::table::Table;
-use crate::target::ReceiveKey;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Action {
@@ -72,7 +72,7 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
-    /// Counts the end of an operation of `bytes`, if there is a counter.
+    /// ResponderCounters the end of an operation of `bytes`, if there is a counter.
     #[inline]
     pub fn count(&mut self, id: CounterId, success: bool, bytes: u32) {
         let Some(counter) = self.table.get(id) else {

@@ -1,5 +1,6 @@
 //! Endpoints, and finding the one that a request names.
 
+use std::cell::Cell;
 use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
@@ -11,8 +12,8 @@ use uet_regmap::status::Status;
 use uet_wire::ses::ReturnCode;
 
 use crate::ContextKey;
+use crate::responder::Queues;
 use crate::table::Table;
-use crate::target::Queues;
 
 /// The most jobs of one endpoint.
 pub(crate) const MAX_JOBS: usize = 1024;
@@ -70,7 +71,7 @@ impl Endpoint {
     }
 
     /// Under relative addressing another job does not see the endpoint at all.
-    #[inline(always)]
+    #[inline]
     pub fn is_visible_to(&self, sender: Credentials) -> bool {
         self.enabled
             && self.is_relative() == sender.relative
@@ -90,6 +91,8 @@ impl Endpoint {
 pub(crate) struct Endpoints {
     pub table: Table<EndpointId, Endpoint>,
     by_name: HashMap<Name, SmallVec<[EndpointId; 2]>>,
+    /// The last to be resolved. It may have gone, and its id be another's.
+    latest: Cell<EndpointId>,
 }
 
 impl Endpoints {
@@ -137,15 +140,15 @@ impl Endpoints {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn resolve(&self, name: Name, sender: Credentials) -> Result<EndpointId, ReturnCode> {
-        let namesakes = self.by_name.get(&name).map_or(&[][..], SmallVec::as_slice);
-        for &id in namesakes {
-            if self.table[id].is_visible_to(sender) {
-                return Ok(id);
-            }
+        let latest = self.table.get(self.latest.get());
+        if !latest.is_some_and(|latest| latest.name == name && latest.is_visible_to(sender)) {
+            let mut namesakes = self.by_name.get(&name).into_iter().flatten();
+            let found = namesakes.find(|&&id| self.table[id].is_visible_to(sender));
+            (self.latest).set(*found.ok_or_else(|| self.explain_miss(name, sender))?);
         }
-        Err(self.explain_miss(name, sender))
+        Ok(self.latest.get())
     }
 
     /// The endpoints of one process that `sender` can see.

@@ -41,8 +41,6 @@ pub struct Totals {
     pub packets: u64,
     pub resends: u64,
     pub deferred: u64,
-    /// Sends that left before they were posted.
-    pub head_starts: u64,
 }
 
 impl std::ops::AddAssign for Totals {
@@ -52,7 +50,6 @@ impl std::ops::AddAssign for Totals {
         self.packets += other.packets;
         self.resends += other.resends;
         self.deferred += other.deferred;
-        self.head_starts += other.head_starts;
     }
 }
 
@@ -82,7 +79,6 @@ struct World {
     /// The total length of all stalls and partitions, and when the last trouble ends.
     outages: Duration,
     troubled_until: Instant,
-    head_starts: u64,
     trace: bool,
 }
 
@@ -116,7 +112,6 @@ impl World {
             },
             outages: Duration::ZERO,
             troubled_until: Instant::default(),
-            head_starts: 0,
             rng,
             plan,
             trace,
@@ -261,7 +256,6 @@ impl World {
             packets: self.network.sent,
             resends: statistics().map(|s| s.resends).sum(),
             deferred: statistics().map(|s| s.deferred).sum(),
-            head_starts: self.head_starts,
         }
     }
 }

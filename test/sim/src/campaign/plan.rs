@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use uet_pds::{Config, Fabric};
+use uet_pds::{Config, NetworkProfile};
 use uet_regmap::admin::EndpointFlags;
 use uet_ses::Limits;
 
@@ -118,8 +118,8 @@ impl Plan {
         config.max_window = pick(rng, &[16_384, config.max_window]);
         config.entropies = pick(rng, &[1, 8, 8]);
         if one_in(rng, 5) {
-            config.fabric = Fabric::hardware(
-                config.fabric.link_rate,
+            config.network = NetworkProfile::hardware(
+                config.network.link_rate,
                 Duration::from_micros(100),
                 rng.bool(),
             );

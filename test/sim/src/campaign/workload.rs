@@ -105,7 +105,9 @@ impl World {
         };
         let may_run = is_send && flags.contains(TxFlags::INLINE);
         match pick(&mut self.rng, &[0, 0, 0, 1, 1, 3]) {
-            count @ 1.. if may_run => self.post_ahead(from, to, descriptor, count),
+            count @ 1.. if may_run => {
+                (0..count).for_each(|_| self.post_transfer(from, to, descriptor))
+            }
             _ => self.post_transfer(from, to, descriptor),
         }
     }
@@ -143,19 +145,6 @@ impl World {
     pub(super) fn post_transfer(&mut self, from: usize, to: usize, descriptor: TxDescriptor) {
         let (descriptor, body) = self.record(from, to, descriptor);
         (self.nodes[from].nic).post(self.now, &mut self.memory, to, &descriptor, &body);
-    }
-
-    /// Posts `count` sends that are alike, with a head start if they can have one.
-    fn post_ahead(&mut self, from: usize, to: usize, descriptor: TxDescriptor, count: usize) {
-        let (sends, bodies): (Vec<_>, Vec<_>) = (0..count)
-            .map(|_| self.record(from, to, descriptor))
-            .unzip();
-        let nic = &mut self.nodes[from].nic;
-        let packets = nic.post_ahead(self.now, &mut self.memory, to, &sends, &bodies);
-        if !packets.is_empty() {
-            self.head_starts += count as u64;
-            self.send(from, packets);
-        }
     }
 
     /// Fills in the rest of a descriptor, makes its body, and enters it in the ledger.

@@ -16,7 +16,7 @@ use scenario::{Flaw, Flow};
 pub use scenario::{SCENARIOS, Scenario};
 use slab::Slab;
 use topology::Node;
-use uet_pds::{AckPolicy, Config, Fabric, Instant};
+use uet_pds::{AckPolicy, Config, Instant, NetworkProfile};
 use uet_regmap::admin::{EndpointCounters, EndpointFlags};
 use uet_regmap::descriptor::{TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::ids::MemoryKey;
@@ -142,9 +142,9 @@ pub fn run(scenario: &Scenario, seed: u64, trace: Option<usize>) -> Outcome {
 
 fn new_nic(scenario: &Scenario, host: usize, seed: u64) -> Nic {
     let trims = scenario.queueing == Queueing::MarkAndTrim;
-    let fabric = Fabric::hardware(LINK_RATE, scenario.topology.round_trip(), trims);
+    let fabric = NetworkProfile::hardware(LINK_RATE, scenario.topology.round_trip(), trims);
     let config = Config {
-        fabric,
+        network: fabric,
         entropies: scenario.entropies,
         ..Config::new(seed)
     };

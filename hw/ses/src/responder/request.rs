@@ -1,6 +1,6 @@
 //! A request packet, checked against itself.
 
-use uet_pds::{Delivery, GuaranteedResponse, Path, PdcHandle, Verdict};
+use uet_pds::{GuaranteedResponse, Path, Verdict};
 use uet_regmap::address::{ABSOLUTE_INITIATOR, EndpointAddress};
 use uet_regmap::completion::CompletionFlags;
 use uet_regmap::ids::JobId;
@@ -9,30 +9,11 @@ use uet_wire::ses::{
     AtomicExtension, Opcode, RequestFlags, RequestStart, Response, ResponseOpcode, ResponseStart,
     ReturnCode, StandardRequest,
 };
-use uet_wire::{MessageId, Psn, split};
+use uet_wire::{MessageId, split};
 use zerocopy::IntoBytes;
 
 use crate::Name;
 use crate::objects::endpoint::Credentials;
-
-/// Where a reliable packet stands in its PDC.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Position {
-    pub pdc: PdcHandle,
-    pub psn: Psn,
-    /// Messages that wait to go back on the PDC.
-    pub backlog: usize,
-}
-
-impl From<&Delivery<'_>> for Position {
-    fn from(delivery: &Delivery<'_>) -> Self {
-        Self {
-            pdc: delivery.pdc,
-            psn: delivery.psn,
-            backlog: delivery.backlog,
-        }
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
@@ -83,44 +64,6 @@ impl<'a> Request<'a> {
         (consistent && header.start.version() == 0).then_some(request)
     }
 
-    /// From [`StandardRequest::parse_whole_send`].
-    #[inline(always)]
-    pub fn whole((header, payload): (&'a StandardRequest, &'a [u8]), path: &'a Path) -> Self {
-        Self {
-            header,
-            atomic: None,
-            payload,
-            path,
-            offset: 0,
-            span: payload.len() as u32,
-        }
-    }
-
-    /// This packet from the middle of a message, and then those of the equally long `bodies` that
-    /// continue it and do not end it.
-    #[inline(always)]
-    pub fn and_followers(
-        &self,
-        bodies: impl Iterator<Item = &'a [u8]>,
-    ) -> impl Iterator<Item = Self> {
-        let (first, mut offset) = (*self, self.offset);
-        let followers = bodies.map_while(move |body| {
-            let (header, payload) = split::<StandardRequest>(body).ok()?;
-            offset += first.span;
-            let follows = header.is_like(first.header)
-                && header.message_offset() == offset
-                && header.payload_length() == first.header.payload_length()
-                && first.span < first.length() - offset;
-            follows.then_some(Self {
-                header,
-                payload,
-                offset,
-                ..first
-            })
-        });
-        std::iter::once(first).chain(followers)
-    }
-
     pub fn opcode(&self) -> Opcode {
         self.header.start.opcode()
     }
@@ -166,7 +109,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn source(&self) -> EndpointAddress {
         EndpointAddress::of_initiator(self.path.remote, self.header.initiator.get())
     }
@@ -179,13 +122,10 @@ impl<'a> Request<'a> {
         }
     }
 
-    pub fn default_response(&self) -> Response {
-        let start = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
-        response(&self.header.start, start, self.length())
-    }
-
+    #[inline]
     pub fn accepted(&self) -> Verdict {
-        Verdict::Default(Some(self.default_response()))
+        let start = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
+        Verdict::Default(Some(response(&self.header.start, start, self.length())))
     }
 
     /// Tells the sender that only the header was kept.

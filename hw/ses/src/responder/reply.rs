@@ -1,8 +1,6 @@
 //! Read data on its way back. It is not copied: each packet, resent or not, reads the region.
 
-use std::ops::Range;
-
-use uet_pds::{Chunk, Message, PdcHandle, Pds, Stride};
+use uet_pds::{Chunk, Message, PdcHandle, Pds, TxBurst};
 use uet_regmap::ids::JobId;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{DataResponse, ResponseOpcode, ResponseStart, ReturnCode};
@@ -10,14 +8,15 @@ use uet_wire::{MessageId, U24};
 use zerocopy::IntoBytes;
 
 use super::access::Grant;
-use crate::dispatch::{Env, Owner};
+use crate::dispatch::{EventContext, Owner};
+use crate::host::fill;
 use crate::objects::Objects;
 use crate::table::{Table, key};
-use crate::{Blame, Host, Link, MIN_PAYLOAD};
+use crate::{BurstSink, HostAccess, MIN_PAYLOAD, Payload, TransferId};
 
 /// Reads in progress, over all peers.
 const MAX_REPLIES: usize = 1 << 17;
-/// Separate runs of read data that may wait on one PDC.
+/// Separate ranges of read data that may wait on one PDC.
 const MAX_BACKLOG: usize = 4096;
 
 key! {
@@ -32,14 +31,14 @@ struct Reply {
     message_id: MessageId,
     job: JobId,
     /// Bytes that the initiator has neither acknowledged nor given up.
-    unsettled: u32,
+    outstanding: u32,
     /// More requests may come for it.
     open: bool,
     abandoned: bool,
 }
 
 impl Reply {
-    #[inline(always)]
+    #[inline]
     fn header(&self, chunk: Chunk) -> DataResponse {
         let (code, payload, modified) = match self.grant {
             Ok(grant) => (ReturnCode::OK, chunk.length, grant.length),
@@ -61,7 +60,7 @@ impl Reply {
 #[derive(Default)]
 pub(crate) struct Replies {
     table: Table<ReplyKey, Reply>,
-    /// Runs of data to hand to their PDCs.
+    /// Ranges of data to hand to their PDCs.
     queued: Vec<(PdcHandle, Message)>,
 }
 
@@ -75,18 +74,19 @@ impl Replies {
     }
 
     pub fn open(&mut self, grant: Grant, pdc: PdcHandle, message_id: MessageId) -> ReplyKey {
-        let (job, unsettled) = (grant.job, grant.length);
+        let (job, outstanding) = (grant.job, grant.length);
         self.table.insert(Reply {
             grant: Ok(grant),
             pdc,
             message_id,
             job,
-            unsettled,
+            outstanding,
             open: true,
             abandoned: false,
         })
     }
 
+    #[inline]
     pub fn request(&mut self, objects: &Objects, key: ReplyKey, offset: u32, length: u32) {
         let handle = Owner::Reply(key).into();
         if let Some((_, last)) = self.queued.last_mut()
@@ -114,20 +114,20 @@ impl Replies {
     pub fn abandon(&mut self, key: ReplyKey, length: u32) {
         let reply = &mut self.table[key];
         reply.abandoned = true;
-        reply.unsettled -= length;
+        reply.outstanding -= length;
     }
 
     /// Every request has come.
     pub fn close(&mut self, objects: &mut Objects, key: ReplyKey) {
         self.table[key].open = false;
-        self.settle(objects, key, 0);
+        self.on_acknowledged(objects, key, 0);
     }
 
     /// A read counts only once its data is acknowledged: until then it may be read again.
-    pub fn settle(&mut self, objects: &mut Objects, key: ReplyKey, length: u32) {
+    pub fn on_acknowledged(&mut self, objects: &mut Objects, key: ReplyKey, length: u32) {
         let reply = &mut self.table[key];
-        reply.unsettled -= length;
-        if reply.unsettled == 0
+        reply.outstanding -= length;
+        if reply.outstanding == 0
             && !reply.open
             && let Reply {
                 grant: Ok(grant),
@@ -143,15 +143,15 @@ impl Replies {
         !self.queued.is_empty()
     }
 
-    pub fn submit(&mut self, env: &mut Env<'_, impl Host>, pds: &mut Pds) {
+    pub fn submit(&mut self, cx: &mut EventContext<'_, impl HostAccess>, pds: &mut Pds) {
         for (pdc, message) in self.queued.drain(..) {
             if pds.payload_size(pdc) == 0 {
                 pds.set_payload_size(
                     pdc,
-                    env.host.payload_size(&pds.path(pdc)).unwrap_or(MIN_PAYLOAD),
+                    cx.host.payload_size(&pds.path(pdc)).unwrap_or(MIN_PAYLOAD),
                 );
             }
-            pds.submit(env.now, pdc, message);
+            pds.submit(cx.now, pdc, message);
         }
     }
 
@@ -159,47 +159,37 @@ impl Replies {
         self.table[key].grant.is_err()
     }
 
-    pub fn write(
+    /// Adds the SES headers and the data to some of a reply's packets, and sends them.
+    pub fn fill(
         &self,
         objects: &Objects,
         key: ReplyKey,
-        chunk: Chunk,
-        part: Range<u32>,
-        link: &mut impl Link,
+        burst: &TxBurst<'_>,
+        sink: &mut impl BurstSink,
     ) {
-        let reply = &self.table[key];
-        link.put(reply.header(chunk).as_bytes());
-        if let Ok(grant) = reply.grant {
-            let region = &objects.regions.table[grant.region];
-            for (at, _) in region.memory.pieces(
-                grant.offset + u64::from(chunk.offset + part.start),
-                part.len(),
-            ) {
-                link.put_memory(region.context, &at, Blame(chunk.handle));
-            }
-        }
-    }
-
-    /// Writes a stride whose payload is one piece of memory. Says whether this is one.
-    #[inline(always)]
-    pub fn write_stride(
-        &self,
-        objects: &Objects,
-        key: ReplyKey,
-        stride: &Stride<'_>,
-        link: &mut impl Link,
-    ) -> bool {
-        let reply = &self.table[key];
-        let Ok(grant) = &reply.grant else {
-            return false;
+        let (reply, range) = (&self.table[key], burst.payload_range());
+        let data = reply.grant.as_ref().map(|grant| {
+            let (region, offset) = (
+                &objects.regions.table[grant.region],
+                grant.offset + range.start as u64,
+            );
+            (region.context, region.memory.slice(offset, range.len()))
+        });
+        let payload = match &data {
+            Ok((owner, memory)) => Payload::Memory {
+                owner: *owner,
+                memory,
+                transfer: TransferId(burst.chunk.handle),
+            },
+            Err(_) => Payload::Bytes(&[]),
         };
-        let (region, first) = (&objects.regions.table[grant.region], stride.chunk);
-        let offset = grant.offset + u64::from(first.offset);
-        let Some(at) = region.memory.piece(offset, stride.count * first.length) else {
-            return false;
-        };
-        link.put_stride(stride, reply.header(first), (region.context, &at));
-        true
+        fill(
+            burst,
+            payload,
+            size_of::<DataResponse>(),
+            sink,
+            |chunk, into| into.copy_from_slice(reply.header(chunk).as_bytes()),
+        );
     }
 
     /// Returns whether the read had not been refused before.

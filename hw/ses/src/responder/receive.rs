@@ -6,17 +6,17 @@ use uet_regmap::descriptor::{RxDescriptor, RxFlags, RxOpcode, Segment};
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
 use uet_regmap::status::Status;
 
-use super::Target;
+use super::Responder;
 use super::chains::Links;
-use super::heading::Heading;
+use super::info::MessageInfo;
 use super::matching::Pattern;
-use super::message::{Holder, MessageKey};
-use crate::dispatch::Env;
+use super::message::{MatchState, MessageKey};
+use crate::dispatch::EventContext;
 use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
 use crate::scatter::Scatter;
 use crate::table::key;
-use crate::{ContextKey, Fault, Host, Peer};
+use crate::{ContextKey, Fault, HostAccess, Peer};
 
 key! {
     /// A receive buffer.
@@ -24,7 +24,7 @@ key! {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
+enum ReceiveState {
     /// In no queue yet.
     Unposted,
     Posted,
@@ -45,7 +45,7 @@ pub(crate) struct Receive {
     pub by_cookie: Links,
     flags: RxFlags,
     counter: CounterId,
-    standing: Standing,
+    state: ReceiveState,
     /// Bytes given to messages.
     used: u64,
     /// Messages that have a slot and have not ended.
@@ -65,12 +65,18 @@ pub(crate) struct Slot {
 
 impl Receive {
     pub fn is_posted(&self) -> bool {
-        self.standing == Standing::Posted
+        self.state == ReceiveState::Posted
     }
 
     /// Writes as much as fits `slot` of a message's bytes from `offset` on.
-    #[inline(always)]
-    pub fn place(&self, host: &mut impl Host, slot: Slot, offset: usize, bytes: &[u8]) -> Status {
+    #[inline]
+    pub fn place(
+        &self,
+        host: &mut impl HostAccess,
+        slot: Slot,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Status {
         let fitting = bytes
             .len()
             .min((slot.length as usize).saturating_sub(offset));
@@ -153,7 +159,7 @@ fn answer(
     }
 }
 
-#[inline(always)]
+#[inline]
 fn complete(objects: &mut Objects, completion: Completion) {
     objects.cqs.push(
         objects.endpoints[completion.endpoint].bindings.rx_cq,
@@ -161,11 +167,11 @@ fn complete(objects: &mut Objects, completion: Completion) {
     );
 }
 
-impl Target {
+impl Responder {
     /// Takes a RECEIVE, PEEK or CLAIM. An error means that the descriptor breaks the ABI.
     pub fn post(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         id: EndpointId,
         descriptor: &RxDescriptor,
         peer: Option<&Peer>,
@@ -186,15 +192,15 @@ impl Target {
             CompletionKind::PEEK
         };
         match descriptor.opcode {
-            RxOpcode::CLAIM => self.claim(env, id, descriptor, memory),
+            RxOpcode::CLAIM => self.claim(cx, id, descriptor, memory),
             RxOpcode::RECEIVE | RxOpcode::PEEK
                 if descriptor.flags.contains(RxFlags::DIRECTED) && peer.is_none() =>
             {
-                complete(env.objects, answer(id, descriptor, kind, Status::BAD_PEER));
+                complete(cx.objects, answer(id, descriptor, kind, Status::BAD_PEER));
             }
-            RxOpcode::PEEK => self.peek(env.objects, id, descriptor, &pattern),
+            RxOpcode::PEEK => self.peek(cx.objects, id, descriptor, &pattern),
             RxOpcode::RECEIVE => {
-                let key = self.add_receive(env.objects, id, descriptor, memory, pattern);
+                let key = self.add_receive(cx.objects, id, descriptor, memory, pattern);
                 if triggered {
                     let (context, cookie) = (self.receives[key].context, descriptor.cookie);
                     let work = Triggered {
@@ -203,9 +209,9 @@ impl Target {
                         cookie,
                         action: Action::Receive(key),
                     };
-                    env.objects.counters.wait(&descriptor.trigger, work);
+                    cx.objects.counters.wait(&descriptor.trigger, work);
                 } else {
-                    self.offer(env, key);
+                    self.offer(cx, key);
                 }
             }
             _ => return Err(Status::BAD_OPCODE),
@@ -241,7 +247,7 @@ impl Target {
             by_cookie: Links::default(),
             flags: descriptor.flags,
             counter,
-            standing: Standing::Unposted,
+            state: ReceiveState::Unposted,
             used: 0,
             open_slots: 0,
             status: Status::OK,
@@ -249,23 +255,23 @@ impl Target {
     }
 
     /// Gives a new receive the unexpected messages that it matches, and posts it if it has room left.
-    pub fn offer(&mut self, env: &mut Env<'_, impl Host>, key: ReceiveKey) {
+    pub fn offer(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: ReceiveKey) {
         loop {
             let receive = &self.receives[key];
-            let queues = &mut env.objects.endpoints[receive.endpoint].queues[receive.queue()];
+            let queues = &mut cx.objects.endpoints[receive.endpoint].queues[receive.queue()];
             let Some(message) = queues.find_message(&receive.pattern, &mut self.messages) else {
-                self.receives[key].standing = Standing::Posted;
+                self.receives[key].state = ReceiveState::Posted;
                 self.cookies.add(key, &mut self.receives);
                 return queues.post(key, &mut self.receives);
             };
-            let length = self.messages[message].heading.length;
+            let length = self.messages[message].info.length;
             if receive.gives_way_to(length) {
-                return self.end_receive(env.objects, key, Status::OK);
+                return self.end_receive(cx.objects, key, Status::OK);
             }
             queues.unlist(message, &mut self.messages);
-            let slot = self.take_slot(env.objects, key, length);
-            let is_last = self.receives[key].standing == Standing::Retired;
-            self.give_slot(env, message, slot);
+            let slot = self.take_slot(cx.objects, key, length);
+            let is_last = self.receives[key].state == ReceiveState::Retired;
+            self.give_slot(cx, message, slot);
             if is_last {
                 return;
             }
@@ -273,24 +279,24 @@ impl Target {
     }
 
     /// Finds room for a message that has just arrived.
-    #[inline(always)]
+    #[inline]
     pub(super) fn find_slot(
         &mut self,
         objects: &mut Objects,
         id: EndpointId,
-        heading: &Heading,
+        info: &MessageInfo,
     ) -> Option<Slot> {
         loop {
-            let key = objects.endpoints[id].queues[usize::from(heading.is_tagged())]
-                .find_receive(&heading.envelope, &self.receives)?;
-            if !self.receives[key].gives_way_to(heading.length) {
-                return Some(self.take_slot(objects, key, heading.length));
+            let key = objects.endpoints[id].queues[usize::from(info.is_tagged())]
+                .find_receive(&info.envelope, &self.receives)?;
+            if !self.receives[key].gives_way_to(info.length) {
+                return Some(self.take_slot(objects, key, info.length));
             }
             self.end_receive(objects, key, Status::OK);
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn take_slot(&mut self, objects: &mut Objects, key: ReceiveKey, length: u32) -> Slot {
         let receive = &mut self.receives[key];
         let room = receive.memory.length() - receive.used;
@@ -310,10 +316,10 @@ impl Target {
         slot
     }
 
-    #[inline(always)]
+    #[inline]
     fn retire(&mut self, objects: &mut Objects, key: ReceiveKey) {
         let receive = &mut self.receives[key];
-        if std::mem::replace(&mut receive.standing, Standing::Retired) == Standing::Posted {
+        if std::mem::replace(&mut receive.state, ReceiveState::Retired) == ReceiveState::Posted {
             objects.endpoints[receive.endpoint].queues[receive.queue()]
                 .unpost(key, &mut self.receives);
             self.cookies.remove(key, &mut self.receives);
@@ -351,7 +357,7 @@ impl Target {
         self.drop_receive(objects, key);
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn drop_receive(&mut self, objects: &mut Objects, key: ReceiveKey) {
         if self.receives[key].is_posted() {
             self.cookies.remove(key, &mut self.receives);
@@ -361,11 +367,11 @@ impl Target {
     }
 
     /// Reports the end of the message in `slot`. `about` describes the message.
-    #[inline(always)]
+    #[inline]
     pub(super) fn close_slot(&mut self, objects: &mut Objects, slot: Slot, about: Completion) {
         let receive = &mut self.receives[slot.receive];
         receive.open_slots -= 1;
-        let is_last = receive.standing == Standing::Retired && receive.open_slots == 0;
+        let is_last = receive.state == ReceiveState::Retired && receive.open_slots == 0;
         let own = receive.completion(CompletionKind::RECEIVE);
         let mut completion = Completion {
             cookie: own.cookie,
@@ -418,7 +424,7 @@ impl Target {
             .intersects(RxFlags::RESERVE | RxFlags::DISCARD)
         {
             queues.unlist(key, &mut self.messages);
-            self.messages[key].holder = Holder::Claim;
+            self.messages[key].state = MatchState::Claimed;
         }
         self.report_peek(objects, key, descriptor);
         if descriptor.flags.contains(RxFlags::DISCARD) {
@@ -447,30 +453,30 @@ impl Target {
 
     fn claim(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         id: EndpointId,
         descriptor: &RxDescriptor,
         memory: Scatter,
     ) {
         let Some(message) = self.claims.remove(&(id, descriptor.claim)) else {
             return complete(
-                env.objects,
+                cx.objects,
                 answer(id, descriptor, CompletionKind::RECEIVE, Status::NO_MESSAGE),
             );
         };
         if descriptor.flags.contains(RxFlags::DISCARD) {
-            self.report_peek(env.objects, message, descriptor);
-            return self.discard(env.objects, message);
+            self.report_peek(cx.objects, message, descriptor);
+            return self.discard(cx.objects, message);
         }
         let key = self.add_receive(
-            env.objects,
+            cx.objects,
             id,
             descriptor,
             memory,
             pattern_of(descriptor, None),
         );
-        let slot = self.take_slot(env.objects, key, self.messages[message].heading.length);
-        self.give_slot(env, message, slot);
+        let slot = self.take_slot(cx.objects, key, self.messages[message].info.length);
+        self.give_slot(cx, message, slot);
     }
 
     /// Cancels the oldest posted receive with this cookie, and says whether there was one.

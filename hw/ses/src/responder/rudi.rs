@@ -11,8 +11,8 @@ use zerocopy::IntoBytes;
 
 use super::access::Grant;
 use super::request::{Request, response};
-use crate::dispatch::Env;
-use crate::{Fault, Host, MIN_PAYLOAD};
+use crate::dispatch::EventContext;
+use crate::{Fault, HostAccess, MIN_PAYLOAD};
 
 /// With this many bytes of replies waiting, requests are dropped as the network might have done.
 const MAX_BYTES: usize = 1 << 20;
@@ -25,17 +25,20 @@ pub(crate) struct RudiReplies {
 }
 
 /// Checks the whole message, so that a refused one changes no byte.
-fn check(env: &mut Env<'_, impl Host>, request: &Request<'_>) -> Result<Grant, ReturnCode> {
+fn check(
+    cx: &mut EventContext<'_, impl HostAccess>,
+    request: &Request<'_>,
+) -> Result<Grant, ReturnCode> {
     match request.opcode() {
         _ if request.is_void() => Err(ReturnCode::INITIATOR_ERROR),
         _ if request.header.start.has(RequestFlags::HEADER_DATA) => Err(ReturnCode::UNSUPPORTED_OP),
         Opcode::READ
             if request.span
-                > (env.host.payload_size(request.path).unwrap_or(MIN_PAYLOAD)).into() =>
+                > (cx.host.payload_size(request.path).unwrap_or(MIN_PAYLOAD)).into() =>
         {
             Err(ReturnCode::UNSUPPORTED_SIZE)
         }
-        Opcode::READ | Opcode::WRITE => Grant::check_repeatable(env.objects, request),
+        Opcode::READ | Opcode::WRITE => Grant::check_repeatable(cx.objects, request),
         _ => Err(ReturnCode::UNSUPPORTED_OP),
     }
 }
@@ -52,8 +55,9 @@ impl RudiReplies {
     /// Runs one packet and queues its response. An error is the refusal that was queued.
     pub fn serve(
         &mut self,
-        env: &mut Env<'_, impl Host>,
-        (rudi, arrival): (&Rudi, &Arrival),
+        cx: &mut EventContext<'_, impl HostAccess>,
+        rudi: &Rudi,
+        arrival: &Arrival,
         request: &Request<'_>,
     ) -> Result<(), ReturnCode> {
         let (start, mut flags) = (self.bytes.len(), rudi.prologue.flags() & Flags::RETX);
@@ -63,13 +67,13 @@ impl RudiReplies {
             packet_id: rudi.packet_id,
             ..Rudi::default()
         };
-        let result = check(env, request).and_then(|grant| {
+        let result = check(cx, request).and_then(|grant| {
             let accessed = if request.opcode() == Opcode::READ {
                 self.put(&header(NextHeader::RESPONSE_DATA));
-                self.read(env, &grant, request)
+                self.read(cx, &grant, request)
             } else {
                 self.put(&header(NextHeader::RESPONSE));
-                self.write(env, &grant, request)
+                self.write(cx, &grant, request)
             };
             accessed.map_err(|Fault| ReturnCode::AT_INVALID)
         });
@@ -89,21 +93,21 @@ impl RudiReplies {
 
     fn write(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         grant: &Grant,
         request: &Request<'_>,
     ) -> Result<(), Fault> {
         let verdict = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
         self.put(&response(&request.header.start, verdict, grant.length));
-        let region = &env.objects.regions.table[grant.region];
+        let region = &cx.objects.regions.table[grant.region];
         let offset = grant.offset + u64::from(request.offset);
-        (region.memory).write_region(env.host, region.context, offset, request.payload)
+        (region.memory).write_region(cx.host, region.context, offset, request.payload)
     }
 
     /// The data is copied now, since the region may close before the response leaves.
     fn read(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         grant: &Grant,
         request: &Request<'_>,
     ) -> Result<(), Fault> {
@@ -120,9 +124,9 @@ impl RudiReplies {
         });
         let data = self.bytes.len();
         self.bytes.resize(data + request.span as usize, 0);
-        let region = &env.objects.regions.table[grant.region];
+        let region = &cx.objects.regions.table[grant.region];
         let offset = grant.offset + u64::from(request.offset);
-        (region.memory).read(env.host, region.context, offset, &mut self.bytes[data..])
+        (region.memory).read(cx.host, region.context, offset, &mut self.bytes[data..])
     }
 
     /// Asks for a trimmed request again.
@@ -139,9 +143,7 @@ impl RudiReplies {
 
     pub fn send(&mut self, sink: &mut impl PacketSink) {
         for (path, range) in self.packets.drain(..) {
-            sink.begin(&path, Entropy::HOME);
-            sink.put(&self.bytes[range]);
-            sink.end();
+            sink.send(&path, Entropy::HOME, &[&self.bytes[range]]);
         }
         self.bytes.clear();
     }

@@ -21,7 +21,7 @@ use super::request::Request;
 use crate::atomic::{apply, swap_wire_order};
 use crate::objects::Objects;
 use crate::objects::region::Region;
-use crate::{Fault, Host};
+use crate::{Fault, HostAccess};
 
 /// An access that has passed every check.
 #[derive(Clone, Copy, Debug)]
@@ -194,7 +194,7 @@ impl Grant {
         ]
     }
 
-    /// Counts and reports an access that has ended well.
+    /// ResponderCounters and reports an access that has ended well.
     pub fn announce(&self, objects: &mut Objects) {
         for counter in self.counters(objects) {
             objects.counters.count(counter, true, self.length);
@@ -224,7 +224,7 @@ impl Grant {
     /// Runs one packet of an atomic. `scratch` is working space.
     pub fn run_atomic(
         &self,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         region: &Region,
         request: &Request<'_>,
         scratch: &mut Vec<u8>,
@@ -267,13 +267,13 @@ impl Grant {
         if op != AtomicOp::READ {
             new.copy_from_slice(old);
             apply(op, datatype, new, operand, compare);
-            store(host, (region, offset), new, changes(old, new, size)).map_err(unmapped)?;
+            store(host, region, offset, new, changes(old, new, size)).map_err(unmapped)?;
         }
         Ok(verdict)
     }
 }
 
-/// The runs of elements that differ. To write any other back could undo a store by the target's CPU.
+/// The ranges of elements that differ. To write any other back could undo a store by the target's CPU.
 fn changes(old: &[u8], new: &[u8], size: usize) -> impl Iterator<Item = Range<usize>> {
     let differs = move |&at: &usize| (at..at + size).any(|byte| old[byte] != new[byte]);
     let mut elements = (0..old.len()).step_by(size);
@@ -283,21 +283,25 @@ fn changes(old: &[u8], new: &[u8], size: usize) -> impl Iterator<Item = Range<us
     })
 }
 
-/// Writes the `runs` of `bytes`, whose place is `offset` of `region`, many to a copy.
+/// Writes the `ranges` of `bytes`, whose place is `offset` of `region`, many to a copy.
 fn store(
-    host: &mut impl Host,
-    (region, offset): (&Region, u64),
+    host: &mut impl HostAccess,
+    region: &Region,
+    offset: u64,
     bytes: &[u8],
-    runs: impl Iterator<Item = Range<usize>>,
+    ranges: impl Iterator<Item = Range<usize>>,
 ) -> Result<(), Fault> {
     let mut copies = SmallVec::<[_; 64]>::new();
-    for run in runs {
-        for (at, start) in region.memory.pieces(offset + run.start as u64, run.len()) {
+    for range in ranges {
+        for (at, start) in region
+            .memory
+            .pieces(offset + range.start as u64, range.len())
+        {
             if copies.len() == copies.inline_size() {
                 host.write_region(region.context, &copies)?;
                 copies.clear();
             }
-            copies.push((at, &bytes[run.start + start..][..at.length as usize]));
+            copies.push((at, &bytes[range.start + start..][..at.length as usize]));
         }
     }
     if copies.is_empty() {

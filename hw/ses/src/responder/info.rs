@@ -9,7 +9,7 @@ use super::Request;
 use super::matching::Envelope;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Heading {
+pub(crate) struct MessageInfo {
     pub envelope: Envelope,
     pub length: u32,
     /// TAGGED, and the sender's addressing mode.
@@ -18,8 +18,8 @@ pub(crate) struct Heading {
     pub data: Option<u64>,
 }
 
-impl Heading {
-    #[inline(always)]
+impl MessageInfo {
+    #[inline]
     pub fn of(request: &Request<'_>) -> Self {
         let (mut tag, mut flags) = (0, request.source_flags());
         if let Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND = request.opcode() {
@@ -43,7 +43,7 @@ impl Heading {
         self.flags.contains(CompletionFlags::TAGGED)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn completion(&self, endpoint: EndpointId, status: Status) -> Completion {
         let mut flags = self.flags;
         flags.set(CompletionFlags::REMOTE_DATA, self.data.is_some());

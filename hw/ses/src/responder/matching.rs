@@ -112,7 +112,7 @@ impl Members<MessageKey> for ByAge<'_> {
 #[derive(Default)]
 pub(crate) struct Queues {
     /// A receive that was posted when no other was. It is the oldest, and needs no index.
-    pioneer: Option<ReceiveKey>,
+    unindexed: Option<ReceiveKey>,
     /// The others, chained by the hash of their pattern.
     posted: Chains<ReceiveKey>,
     /// The shapes in use, each with its number of receives.
@@ -129,8 +129,8 @@ impl Queues {
         self.posts += 1;
         let receive = &mut receives[key];
         receive.sequence = self.posts;
-        if self.pioneer.is_none() && self.posted.is_empty() {
-            return self.pioneer = Some(key);
+        if self.unindexed.is_none() && self.posted.is_empty() {
+            return self.unindexed = Some(key);
         }
         receive.chain = self.hasher.hash_one(receive.pattern);
         let shape = receive.pattern.shape();
@@ -143,7 +143,11 @@ impl Queues {
 
     #[inline]
     pub(super) fn unpost(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
-        if self.pioneer.take_if(|pioneer| *pioneer == key).is_none() {
+        if self
+            .unindexed
+            .take_if(|unindexed| *unindexed == key)
+            .is_none()
+        {
             self.unchain(key, receives);
         }
     }
@@ -160,13 +164,13 @@ impl Queues {
     }
 
     /// The oldest posted receive that takes `envelope`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn find_receive(
         &self,
         envelope: &Envelope,
         receives: &Table<ReceiveKey, Receive>,
     ) -> Option<ReceiveKey> {
-        match self.pioneer {
+        match self.unindexed {
             Some(key) if receives[key].pattern.matches(envelope) => Some(key),
             _ => self.find_chained(envelope, receives),
         }
@@ -197,7 +201,7 @@ impl Queues {
 
     fn index(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
         self.by_tag.push(
-            messages[key].heading.envelope.tag & !self.unindexed_bits,
+            messages[key].info.envelope.tag & !self.unindexed_bits,
             key,
             &mut ByTag(messages),
         );
@@ -206,7 +210,7 @@ impl Queues {
     pub(super) fn unlist(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
         self.by_age.remove(BY_AGE, key, &mut ByAge(messages));
         self.by_tag.remove(
-            messages[key].heading.envelope.tag & !self.unindexed_bits,
+            messages[key].info.envelope.tag & !self.unindexed_bits,
             key,
             &mut ByTag(messages),
         );
@@ -223,7 +227,7 @@ impl Queues {
         }
         let bits = self.unindexed_bits | pattern.ignore;
         let matches =
-            |messages: &Table<_, Message>, key| pattern.matches(&messages[key].heading.envelope);
+            |messages: &Table<_, Message>, key| pattern.matches(&messages[key].info.envelope);
         if bits.count_ones() > MAX_UNINDEXED_BITS {
             return successors(self.by_age.first(BY_AGE), |&key| {
                 messages[key].by_age.next()

@@ -1,4 +1,4 @@
-//! What receivers keep on behalf of their peers, under one budget for all PDCs.
+//! The reorder buffer for early ROD packets, and the count of stored responses. All PDCs share both.
 
 /// Buffers kept for reuse, so that steady loss allocates nothing.
 const SPARE_BUFFERS: usize = 256;
@@ -8,14 +8,14 @@ const MAX_RESPONSES: usize = 1 << 16;
 /// Responses that a PDC may store whatever the others do, so that none is starved.
 const RESPONSES_PER_PDC: usize = 4;
 
-pub(crate) struct Hold {
+pub(crate) struct ReorderBuffer {
     spare: Vec<Vec<u8>>,
     bytes: usize,
     max_bytes: usize,
     pub responses: usize,
 }
 
-impl Hold {
+impl ReorderBuffer {
     pub fn new(max_bytes: usize) -> Self {
         Self {
             spare: Vec::new(),
@@ -46,6 +46,7 @@ impl Hold {
     }
 
     /// Whether a PDC that stores `stored` responses may take one more.
+    #[inline]
     pub fn has_room_for_response(&self, stored: usize) -> bool {
         stored < RESPONSES_PER_PDC || self.responses < MAX_RESPONSES
     }

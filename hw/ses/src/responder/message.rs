@@ -10,13 +10,13 @@ use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
 
 use super::chains::Links;
-use super::heading::Heading;
+use super::info::MessageInfo;
 use super::receive::{Receive, ReceiveKey, Slot};
-use super::request::{Position, Request};
-use super::{Rejection, Sink, Target};
-use crate::Host;
+use super::request::Request;
+use super::{Placement, Rejection, Responder};
+use crate::HostAccess;
 use crate::buffers::Buffers;
-use crate::dispatch::Env;
+use crate::dispatch::EventContext;
 use crate::initiator::{RestartOutcome, RestartRequest};
 use crate::objects::Objects;
 use crate::table::{Table, key};
@@ -33,13 +33,13 @@ key! {
 
 /// Who will get a message.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Holder {
+pub(crate) enum MatchState {
     /// Whichever receive matches first.
-    Queue,
-    Claim,
-    Receive(Slot),
-    /// It was discarded, or has been reported already.
-    Nobody,
+    Unexpected,
+    Claimed,
+    Matched(Slot),
+    /// Nobody: it was discarded, or has been reported already.
+    Discarded,
 }
 
 /// The header of a deferred message, and the progress of its RTR.
@@ -55,7 +55,7 @@ struct Deferred {
 /// Where a message's bytes are.
 #[derive(Debug)]
 enum Body {
-    /// They go straight into the holder's slot.
+    /// They go straight into the matched slot.
     Placed,
     Buffered {
         bytes: Vec<u8>,
@@ -65,14 +65,14 @@ enum Body {
     },
     /// Still with the sender.
     Deferred(Deferred),
-    /// The sender has begun again, and they go straight into the holder's slot.
+    /// The sender has begun again, and they go straight into the matched slot.
     Restarted(Deferred),
 }
 
 pub(crate) struct Message {
     pub endpoint: EndpointId,
-    pub heading: Heading,
-    pub holder: Holder,
+    pub info: MessageInfo,
+    pub state: MatchState,
     pub by_tag: Links,
     pub by_age: Links,
     body: Body,
@@ -84,20 +84,20 @@ pub(crate) struct Message {
 impl Message {
     #[inline]
     pub fn completion(&self) -> Completion {
-        self.heading.completion(self.endpoint, self.status)
+        self.info.completion(self.endpoint, self.status)
     }
 
     /// Takes one packet's payload.
-    #[inline(always)]
+    #[inline]
     pub(super) fn fill(
         &mut self,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         receives: &Table<ReceiveKey, Receive>,
         request: &Request<'_>,
     ) {
-        self.heading.data = self.heading.data.or(request.header.header_data());
+        self.info.data = self.info.data.or(request.header.header_data());
         let (offset, payload) = (request.offset as usize, request.payload);
-        match (&mut self.body, self.holder) {
+        match (&mut self.body, self.state) {
             (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
                 bytes.extend_from_slice(payload)
             }
@@ -111,7 +111,7 @@ impl Message {
                 bytes.resize(bytes.len().max(offset + payload.len()), 0);
                 bytes[offset..offset + payload.len()].copy_from_slice(payload);
             }
-            (_, Holder::Receive(slot)) => {
+            (_, MatchState::Matched(slot)) => {
                 let status = receives[slot.receive].place(host, slot, offset, payload);
                 if status != Status::OK {
                     self.status = status;
@@ -123,7 +123,7 @@ impl Message {
 
     /// Picks the sender's share of the room for unexpected messages, alike in every run.
     fn sender_hash(&self) -> u64 {
-        foldhash::fast::FixedState::default().hash_one(self.heading.envelope.source) >> 32
+        foldhash::fast::FixedState::default().hash_one(self.info.envelope.source) >> 32
     }
 }
 
@@ -133,8 +133,8 @@ fn cost_of(kept: usize) -> usize {
 }
 
 /// The endpoint that takes a send.
-#[inline(always)]
-pub(super) fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
+#[inline]
+fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
     let id = objects
         .endpoints
         .resolve(request.target(), request.credentials())?;
@@ -151,17 +151,18 @@ pub(super) fn admit(objects: &Objects, request: &Request<'_>) -> Result<Endpoint
     }
 }
 
-impl Target {
+impl Responder {
     /// Gives a send, at the first of its packets to arrive, its place in match order. One that
-    /// is whole and expected also ends here. A datagram has no `position`.
-    #[inline(always)]
+    /// is whole and expected also ends here. `is_overtaken` says whether a later message waits
+    /// behind it.
+    #[inline]
     pub(super) fn begin_send(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         request: &Request<'_>,
-        position: Option<Position>,
-    ) -> Result<Sink, Rejection> {
-        let objects = &mut *env.objects;
+        is_overtaken: impl FnOnce(&Self) -> bool,
+    ) -> Result<Placement, Rejection> {
+        let objects = &mut *cx.objects;
         let deferrable = matches!(
             request.opcode(),
             Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND
@@ -171,16 +172,17 @@ impl Target {
             return self.begin_restart(request, tokens);
         }
         let id = admit(objects, request)?;
-        let heading = Heading::of(request);
-        let slot = self.find_slot(objects, id, &heading);
+        let info = MessageInfo::of(request);
+        let slot = self.find_slot(objects, id, &info);
         if let Some(slot) = slot.filter(|_| request.is_whole()) {
-            self.place_whole(env, (id, slot), &heading, request.payload);
-            return Ok(Sink::Void);
+            let status = self.receives[slot.receive].place(cx.host, slot, 0, request.payload);
+            self.close_slot(objects, slot, info.completion(id, status));
+            return Ok(Placement::Void);
         }
         let message = Message {
             endpoint: id,
-            heading,
-            holder: slot.map_or(Holder::Queue, Holder::Receive),
+            info,
+            state: slot.map_or(MatchState::Unexpected, MatchState::Matched),
             by_tag: Links::default(),
             by_age: Links::default(),
             body: Body::Placed,
@@ -188,23 +190,10 @@ impl Target {
             status: Status::OK,
         };
         if slot.is_some() {
-            return Ok(Sink::Message(self.messages.insert(message)));
+            return Ok(Placement::Message(self.messages.insert(message)));
         }
-        let overtaken = position.is_some_and(|position| self.is_overtaken(position));
+        let overtaken = is_overtaken(self);
         self.keep_unexpected(objects, message, request, tokens, overtaken)
-    }
-
-    /// Fills a slot with a whole message, and reports it.
-    #[inline(always)]
-    pub(super) fn place_whole(
-        &mut self,
-        env: &mut Env<'_, impl Host>,
-        (id, slot): (EndpointId, Slot),
-        heading: &Heading,
-        payload: &[u8],
-    ) {
-        let status = self.receives[slot.receive].place(env.host, slot, 0, payload);
-        self.close_slot(env.objects, slot, heading.completion(id, status));
     }
 
     #[inline(never)]
@@ -215,16 +204,16 @@ impl Target {
         request: &Request<'_>,
         tokens: Option<Tokens>,
         overtaken: bool,
-    ) -> Result<Sink, Rejection> {
+    ) -> Result<Placement, Rejection> {
         // A peek must see the header data, which only the first packet has.
         let lacks_data =
-            request.header.start.has(RequestFlags::HEADER_DATA) && message.heading.data.is_none();
+            request.header.start.has(RequestFlags::HEADER_DATA) && message.info.data.is_none();
         let context = &objects.contexts[objects.endpoints[message.endpoint].context];
-        let may_buffer = message.heading.length <= context.limits.eager_size
+        let may_buffer = message.info.length <= context.limits.eager_size
             && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
             && context.unexpected.is_roomy(
                 context.limits.unexpected_bytes,
-                cost_of(message.heading.length as usize),
+                cost_of(message.info.length as usize),
             );
         let tokens = tokens.filter(|_| !may_buffer);
         let clashes = tokens.is_some_and(|tokens| {
@@ -234,7 +223,7 @@ impl Target {
         let kept = if tokens.is_some() {
             0
         } else {
-            message.heading.length as usize
+            message.info.length as usize
         };
         let cost = cost_of(kept);
         let endpoint = &mut objects.endpoints[message.endpoint];
@@ -271,33 +260,37 @@ impl Target {
                 disordered: false,
             },
         };
-        let queue = usize::from(message.heading.is_tagged());
+        let queue = usize::from(message.info.is_tagged());
         let key = self.messages.insert(message);
         endpoint.queues[queue].list(key, &mut self.messages);
         self.counts.unexpected += 1;
         let Some(tokens) = tokens else {
-            return Ok(Sink::Message(key));
+            return Ok(Placement::Message(key));
         };
         self.counts.deferred += 1;
         self.deferred.insert((*request.path, tokens.initiator), key);
-        Ok(Sink::Deferring)
+        Ok(Placement::Deferring)
     }
 
     #[inline(never)]
-    fn begin_restart(&mut self, request: &Request<'_>, tokens: Tokens) -> Result<Sink, Rejection> {
+    fn begin_restart(
+        &mut self,
+        request: &Request<'_>,
+        tokens: Tokens,
+    ) -> Result<Placement, Rejection> {
         let &key = self
             .deferred
             .get(&(*request.path, tokens.initiator))
             .ok_or(ReturnCode::NO_MATCH)?;
         let message = &mut self.messages[key];
-        match (&message.body, message.holder) {
-            (&Body::Deferred(deferred), Holder::Receive(slot))
+        match (&message.body, message.state) {
+            (&Body::Deferred(deferred), MatchState::Matched(slot))
                 if deferred.tokens == tokens
                     && slot.length == request.length()
-                    && message.heading.envelope.job == request.job() =>
+                    && message.info.envelope.job == request.job() =>
             {
                 message.body = Body::Restarted(deferred);
-                Ok(Sink::Message(key))
+                Ok(Placement::Message(key))
             }
             _ => Err(ReturnCode::NO_MATCH.into()),
         }
@@ -307,7 +300,7 @@ impl Target {
     #[inline]
     pub(super) fn end_message(
         &mut self,
-        env: &mut Env<'_, impl Host>,
+        cx: &mut EventContext<'_, impl HostAccess>,
         key: MessageKey,
         status: Status,
     ) {
@@ -318,31 +311,36 @@ impl Target {
         if let Body::Buffered { complete, .. } = &mut message.body {
             *complete = true;
         }
-        match message.holder {
-            Holder::Receive(slot) => self.deliver(env, key, slot),
-            Holder::Queue if status != Status::OK => {
-                let queues = &mut env.objects.endpoints[message.endpoint].queues;
-                queues[usize::from(message.heading.is_tagged())].unlist(key, &mut self.messages);
-                self.drop_message(env.objects, key);
+        match message.state {
+            MatchState::Matched(slot) => self.deliver(cx, key, slot),
+            MatchState::Unexpected if status != Status::OK => {
+                let queues = &mut cx.objects.endpoints[message.endpoint].queues;
+                queues[usize::from(message.info.is_tagged())].unlist(key, &mut self.messages);
+                self.drop_message(cx.objects, key);
             }
-            Holder::Nobody => self.drop_message(env.objects, key),
-            Holder::Queue | Holder::Claim => {}
+            MatchState::Discarded => self.drop_message(cx.objects, key),
+            MatchState::Unexpected | MatchState::Claimed => {}
         }
     }
 
     /// Matches an unexpected message that is in no queue any more.
-    pub(super) fn give_slot(&mut self, env: &mut Env<'_, impl Host>, key: MessageKey, slot: Slot) {
+    pub(super) fn give_slot(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: MessageKey,
+        slot: Slot,
+    ) {
         let message = &mut self.messages[key];
-        message.holder = Holder::Receive(slot);
+        message.state = MatchState::Matched(slot);
         match message.body {
-            Body::Buffered { complete: true, .. } => self.deliver(env, key, slot),
+            Body::Buffered { complete: true, .. } => self.deliver(cx, key, slot),
             Body::Buffered {
                 disordered: false, ..
-            } => self.stop_buffering(env.host, key, slot),
+            } => self.stop_buffering(cx.host, key, slot),
             Body::Deferred(_) if slot.length == 0 => {
                 let about = message.completion();
-                self.close_slot(env.objects, slot, about);
-                self.discard(env.objects, key);
+                self.close_slot(cx.objects, slot, about);
+                self.discard(cx.objects, key);
             }
             Body::Deferred(_) => self.ask_for_restart(key),
             _ => {}
@@ -350,7 +348,7 @@ impl Target {
     }
 
     /// Moves what has come of a message into its slot, where the rest can then go straight.
-    fn stop_buffering(&mut self, host: &mut impl Host, key: MessageKey, slot: Slot) {
+    fn stop_buffering(&mut self, host: &mut impl HostAccess, key: MessageKey, slot: Slot) {
         let message = &mut self.messages[key];
         if let Body::Buffered { bytes, .. } = std::mem::replace(&mut message.body, Body::Placed) {
             message.status = self.receives[slot.receive].place(host, slot, 0, &bytes);
@@ -360,7 +358,7 @@ impl Target {
 
     /// Drops an unexpected message that is in no queue any more. Its sender sees success.
     pub(super) fn discard(&mut self, objects: &mut Objects, key: MessageKey) {
-        self.messages[key].holder = Holder::Nobody;
+        self.messages[key].state = MatchState::Discarded;
         match self.messages[key].body {
             Body::Buffered { complete: true, .. } => self.drop_message(objects, key),
             Body::Deferred(_) => self.ask_for_restart(key),
@@ -376,10 +374,10 @@ impl Target {
         (deferred.asking, deferred.overdue) = (true, false);
         self.restart_requests.push(RestartRequest {
             endpoint: message.endpoint,
-            sender: message.heading.envelope.source,
-            job: message.heading.envelope.job,
+            sender: message.info.envelope.source,
+            job: message.info.envelope.job,
             tokens: deferred.tokens,
-            wanted: if let Holder::Receive(slot) = message.holder {
+            wanted: if let MatchState::Matched(slot) = message.state {
                 slot.length
             } else {
                 0
@@ -387,7 +385,11 @@ impl Target {
         });
     }
 
-    pub fn on_restart_outcome(&mut self, env: &mut Env<'_, impl Host>, outcome: &RestartOutcome) {
+    pub fn on_restart_outcome(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        outcome: &RestartOutcome,
+    ) {
         let Some(&key) = self.deferred.get(&(outcome.path, outcome.tokens.initiator)) else {
             return;
         };
@@ -396,8 +398,8 @@ impl Target {
             && deferred.tokens == outcome.tokens
         {
             deferred.asking = false;
-            if outcome.status != Status::OK || matches!(message.holder, Holder::Nobody) {
-                self.end_message(env, key, outcome.status);
+            if outcome.status != Status::OK || matches!(message.state, MatchState::Discarded) {
+                self.end_message(cx, key, outcome.status);
             }
         }
     }
@@ -416,8 +418,8 @@ impl Target {
         let mut due = Vec::new();
         for &key in self.deferred.values() {
             let message = &mut self.messages[key];
-            if let (Body::Deferred(deferred), Holder::Receive(_)) =
-                (&mut message.body, message.holder)
+            if let (Body::Deferred(deferred), MatchState::Matched(_)) =
+                (&mut message.body, message.state)
                 && !deferred.asking
                 && std::mem::replace(&mut deferred.overdue, true)
             {
@@ -431,16 +433,16 @@ impl Target {
     }
 
     #[inline]
-    fn deliver(&mut self, env: &mut Env<'_, impl Host>, key: MessageKey, slot: Slot) {
+    fn deliver(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: MessageKey, slot: Slot) {
         let (message, receive) = (&mut self.messages[key], &self.receives[slot.receive]);
         if let Body::Buffered { bytes, .. } = &message.body
             && message.status == Status::OK
         {
-            message.status = receive.place(env.host, slot, 0, bytes);
+            message.status = receive.place(cx.host, slot, 0, bytes);
         }
         let about = message.completion();
-        self.close_slot(env.objects, slot, about);
-        self.drop_message(env.objects, key);
+        self.close_slot(cx.objects, slot, about);
+        self.drop_message(cx.objects, key);
     }
 
     #[inline]

@@ -11,7 +11,7 @@ const STANDARD_PORT: u16 = 4793;
 
 /// The figures from which congestion control and the timers take their scale.
 #[derive(Clone, Copy, Debug)]
-pub struct Fabric {
+pub struct NetworkProfile {
     /// In bytes a second.
     pub link_rate: u64,
     /// The unloaded round trip to scale to. A path that proves longer is scaled to its own.
@@ -34,7 +34,7 @@ pub struct Fabric {
     pub common_port: Option<u16>,
 }
 
-impl Fabric {
+impl NetworkProfile {
     /// Peers are processes with UDP sockets, on a network of which nothing is known.
     pub const SOCKETS: Self = Self {
         link_rate: 12_500_000_000,

@@ -1,0 +1,282 @@
+//! ACKs and NACKs out.
+
+use uet_wire::pds::{
+    Ack, Flags, MPR_UNIT, Nack, NackCode, NextHeader, NsccState, PacketType, Prologue, Request,
+    Sack,
+};
+use uet_wire::{PdcId, Psn, U24};
+use zerocopy::IntoBytes;
+
+use crate::pdc::{Pdc, Phase, Role};
+use crate::receiver::{PendingAck, Urgency};
+use crate::reorder::ReorderBuffer;
+use crate::{Entropy, Instant, PacketSink, Path, PdcHandle, Pds, WINDOW};
+
+/// Replies beyond this many are dropped, as the network might have done.
+const MAX_REPLIES: usize = 1024;
+const SACK_BITS: u32 = 64;
+
+/// What to do with an ACK that the sender waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AckPolicy {
+    /// Keep it: the application may be about to answer, and one send can carry both.
+    Hold,
+    Send,
+    /// Send even those that nobody waits for, since the caller is going to sleep.
+    Flush,
+}
+
+/// ACKs to write, and replies that outlive or never had a PDC.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub acks_now: Vec<PdcHandle>,
+    pub acks_soon: Vec<PdcHandle>,
+    /// Some ACK in `acks_soon` was asked for.
+    pub is_requested: bool,
+    pub acks_delayed: Vec<PdcHandle>,
+    nacks: Vec<(Path, Entropy, Nack)>,
+    close_acks: Vec<(Path, Entropy, Ack)>,
+}
+
+impl Outbox {
+    #[inline]
+    pub fn has_output(&self) -> bool {
+        !(self.acks_now.is_empty() && self.nacks.is_empty() && self.close_acks.is_empty())
+    }
+
+    /// Turns back a packet of `pdc`.
+    pub fn nack(&mut self, pdc: &Pdc, request: &Request, code: NackCode) {
+        self.push_nack(pdc.path, pdc.reply_route.entropy, pdc.id, request, code);
+    }
+
+    fn push_nack(
+        &mut self,
+        path: Path,
+        entropy: Entropy,
+        source: PdcId,
+        request: &Request,
+        code: NackCode,
+    ) {
+        let flags = request.prologue.flags() & Flags::RETX;
+        let nack = Nack {
+            prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, flags),
+            code,
+            psn: request.psn,
+            spdcid: source.0.into(),
+            dpdcid: request.spdcid,
+            ..Nack::default()
+        };
+        if self.nacks.len() < MAX_REPLIES {
+            self.nacks.push((path, entropy, nack));
+        }
+    }
+
+    pub fn acknowledge_close(&mut self, pdc: &Pdc, psn: Psn) {
+        let prologue = Prologue::new(PacketType::ACK, NextHeader::NONE, Flags::empty());
+        self.close_acks.push((
+            pdc.path,
+            pdc.reply_route.entropy,
+            pdc.ack_header(prologue, psn, 0),
+        ));
+    }
+}
+
+impl Pds {
+    /// Turns back a packet that has no PDC. One that is repeated may mean that the home port's
+    /// route is dead, so half of those try another. The rest must not: a connected socket hears
+    /// only the home port.
+    pub(crate) fn nack_stray(&mut self, path: Path, request: &Request, code: NackCode) {
+        let entropy = match request.prologue.has(Flags::RETX) && self.rng.bool() {
+            true => Entropy(self.rng.u16(..self.config.entropies.max(1))),
+            false => Entropy::HOME,
+        };
+        (self.outbox).push_nack(path, entropy, PdcId::NONE, request, code);
+    }
+
+    /// Whether [`AckPolicy::Hold`] is keeping an ACK back.
+    #[inline]
+    pub fn holds_acks(&self) -> bool {
+        !self.outbox.acks_soon.is_empty()
+    }
+
+    /// Sends the ACKs that were asked for on `path`, behind the first burst of a long reply. Their
+    /// peer may not post its receive until it has them.
+    pub(crate) fn piggyback_acks(
+        &mut self,
+        now: Instant,
+        path: &Path,
+        entropy: Entropy,
+        sink: &mut impl PacketSink,
+    ) {
+        for &handle in &self.outbox.acks_soon {
+            if let Some(pdc) = self.table.get_mut(handle)
+                && pdc.path == *path
+                && pdc.receiver.ack.urgency == Urgency::Requested
+            {
+                self.counters.tx_acks += pdc.send_acks(now, entropy, &self.reorder, sink);
+            }
+        }
+    }
+
+    pub(crate) fn send_replies(
+        &mut self,
+        now: Instant,
+        policy: AckPolicy,
+        mut last_burst: Option<(Path, Entropy)>,
+        sink: &mut impl PacketSink,
+    ) {
+        let outbox = &mut self.outbox;
+        if policy != AckPolicy::Hold && !outbox.acks_soon.is_empty() {
+            outbox.acks_now.append(&mut outbox.acks_soon);
+            outbox.is_requested = false;
+        }
+        if policy == AckPolicy::Flush {
+            for handle in outbox.acks_delayed.drain(..) {
+                if let Some(pdc) = self.table.get_mut(handle) {
+                    pdc.receiver.listed = false;
+                    outbox.acks_now.push(handle);
+                }
+            }
+        }
+        if !outbox.has_output() {
+            return;
+        }
+        for handle in outbox.acks_now.drain(..) {
+            if let Some(pdc) = self.table.get_mut(handle)
+                && pdc.receiver.ack.urgency != Urgency::None
+            {
+                // An ACK that follows a burst to its peer shares that burst's route, and so its send.
+                last_burst.take_if(|(path, _)| *path != pdc.path);
+                let entropy = last_burst.map_or(pdc.reply_route.entropy, |(_, entropy)| entropy);
+                self.counters.tx_acks += pdc.send_acks(now, entropy, &self.reorder, sink);
+            }
+        }
+        self.counters.tx_nacks += outbox.nacks.len() as u64;
+        for (path, entropy, nack) in outbox.nacks.drain(..) {
+            sink.send(&path, entropy, &[nack.as_bytes()]);
+        }
+        for (path, entropy, ack) in outbox.close_acks.drain(..) {
+            sink.send(&path, entropy, &[ack.as_bytes()]);
+        }
+    }
+}
+
+impl Pdc {
+    /// Sends an ACK for each response that is due, and as many more as the news needs bitmaps.
+    /// Returns how many that made.
+    fn send_acks(
+        &mut self,
+        now: Instant,
+        entropy: Entropy,
+        reorder: &ReorderBuffer,
+        sink: &mut impl PacketSink,
+    ) -> u64 {
+        let mut pending = std::mem::take(&mut self.receiver.ack);
+        pending.back_pressure = self.receiver.back_pressure(reorder);
+        let (receiver, mut count) = (&self.receiver, 0);
+        let mut send = |ack: &PendingAck, sack_base, next_header, response: &[u8]| {
+            let (ack, sack, state) = self.ack_headers(now, ack, sack_base, next_header);
+            sink.send(
+                &self.path,
+                entropy,
+                &[ack.as_bytes(), sack.as_bytes(), state.as_bytes(), response],
+            );
+            count += 1;
+        };
+        // Older bitmaps go first and name no packet, and the rest carry the newest. The sender
+        // would take a packet for lost if it heard of a later one first.
+        let first = receiver.cack() + 1;
+        let newest = receiver.end().offset(-(SACK_BITS as i32)).later(first);
+        let mut base = pending.sack_from.map_or(newest, |from| from.later(first));
+        while base.is_before(newest) {
+            send(&pending.unnamed(), base, NextHeader::NONE, &[]);
+            base += SACK_BITS;
+        }
+        let named = pending
+            .sack_from
+            .filter(|_| pending.probe.is_none())
+            .map(|_| pending.psn);
+        let due = || receiver.stored.iter().filter(|stored| stored.due);
+        match (
+            due().find(|stored| Some(stored.psn) == named),
+            &pending.response,
+        ) {
+            _ if pending.probe.is_some() => {}
+            (Some(own), _) => send(
+                &pending,
+                newest,
+                own.response.next_header(),
+                own.response.bytes(),
+            ),
+            (None, Some(own)) => send(&pending, newest, NextHeader::RESPONSE, own.as_bytes()),
+            (None, None) => send(&pending, newest, NextHeader::NONE, &[]),
+        }
+        // ACKs of one size in a row can share a segmented send, so the two kinds stay apart.
+        for stored in due().filter(|stored| Some(stored.psn) != named) {
+            let (ack, response) = (pending.for_response(stored.psn), &stored.response);
+            send(&ack, newest, response.next_header(), response.bytes());
+        }
+        for (psn, response) in &receiver.defaults {
+            if !(psn.is_before(first) || (Some(*psn) == named && pending.response.is_some())) {
+                send(
+                    &pending.for_response(*psn),
+                    newest,
+                    NextHeader::RESPONSE,
+                    response.as_bytes(),
+                );
+            }
+        }
+        // A probe's answer tells the sender that no more is coming.
+        if pending.probe.is_some() {
+            send(&pending, newest, NextHeader::NONE, &[]);
+        }
+        self.receiver.defaults.clear();
+        (self.receiver.stored.iter_mut()).for_each(|stored| stored.due = false);
+        count
+    }
+
+    fn ack_headers(
+        &self,
+        now: Instant,
+        pending: &PendingAck,
+        sack_base: Psn,
+        next_header: NextHeader,
+    ) -> (Ack, Sack, NsccState) {
+        let (receiver, cack) = (&self.receiver, self.receiver.cack());
+        let is_draining = self.role == Role::Target && self.phase == Phase::Draining;
+        let wish = match (is_draining, !receiver.stored.is_empty()) {
+            _ if pending.probe.is_some() => Flags::PROBE,
+            (true, true) if next_header != NextHeader::NONE => Flags::PLEASE_CLEAR,
+            (true, _) => Flags::PLEASE_CLOSE,
+            (false, true) => Flags::PLEASE_CLEAR,
+            (false, false) => Flags::empty(),
+        };
+        // An ACK that no packet called for names its CACK.
+        let named = pending.sack_from.map_or(0, |_| pending.psn - cack);
+        let offset = pending.probe.map_or(named as i16, |opaque| opaque as i16);
+        let prologue = Prologue::new(PacketType::ACK_CC, next_header, pending.echo | wish);
+        let sack = Sack {
+            cc_type: 0,
+            mpr: (WINDOW / MPR_UNIT) as u8,
+            sack_psn_offset: ((sack_base - cack) as i16).into(),
+            bitmap: receiver.bitmap(sack_base).into(),
+        };
+        let state = NsccState {
+            service_time: pending.service_time(now).into(),
+            back_pressure: pending.back_pressure,
+            rcvd_bytes: U24::new(receiver.received_bytes.div_ceil(256) as u32),
+            ooo_count: receiver.out_of_order_count().into(),
+        };
+        (self.ack_header(prologue, cack, offset), sack, state)
+    }
+
+    fn ack_header(&self, prologue: Prologue, cack: Psn, offset: i16) -> Ack {
+        Ack {
+            prologue,
+            ack_psn_offset: offset.into(),
+            cack_psn: cack.0.into(),
+            spdcid: self.id.0.into(),
+            dpdcid: self.peer_id.unwrap_or_default().0.into(),
+        }
+    }
+}

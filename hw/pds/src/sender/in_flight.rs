@@ -1,0 +1,201 @@
+//! Packets that have a PSN and wait for their acknowledgement.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+
+use uet_wire::Psn;
+use uet_wire::pds::{NextHeader, Request};
+
+use crate::receiver::NOMINAL_OVERHEAD;
+use crate::{Chunk, Entropy, Instant};
+
+/// Counts transmissions, so that it orders resent packets too.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Serial(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    InFlight,
+    /// Waiting to be resent.
+    Lost,
+    /// SACKed, which is no proof of success.
+    Arrived,
+    /// The target's verdict is in.
+    Answered,
+}
+
+/// A packet that has a PSN and is not yet acknowledged.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Packet {
+    pub chunk: Chunk,
+    pub next_header: NextHeader,
+    /// The sizes of the upper layer's headers and of the payload.
+    pub header_size: u8,
+    pub payload: u16,
+    /// How often it has been resent.
+    pub resends: u8,
+    /// No more followed it on its route.
+    pub ends_burst: bool,
+    /// Someone waits for its message's acknowledgement.
+    pub awaited: bool,
+    /// It starts its message.
+    pub first: bool,
+    pub state: State,
+    pub entropy: Entropy,
+    pub serial: Serial,
+    pub sent_at: Instant,
+}
+
+impl Packet {
+    /// The UDP payload's size.
+    pub fn size(&self) -> u32 {
+        size_of::<Request>() as u32 + u32::from(self.header_size) + u32::from(self.payload)
+    }
+
+    pub fn nominal_size(&self) -> u32 {
+        self.size() + NOMINAL_OVERHEAD
+    }
+
+    pub fn is_resent(&self) -> bool {
+        self.resends > 0
+    }
+}
+
+pub(super) struct InFlight {
+    /// From PSN `base` on.
+    packets: VecDeque<Packet>,
+    base: Psn,
+    /// The nominal size of those in [`State::InFlight`], and the number in [`State::Lost`].
+    bytes: u32,
+    lost: u32,
+    /// No packet before this one is lost.
+    resend_from: Psn,
+    serial: Serial,
+}
+
+/// Packets are read freely, but change only through the methods that keep the totals in step.
+impl Deref for InFlight {
+    type Target = VecDeque<Packet>;
+
+    #[inline]
+    fn deref(&self) -> &VecDeque<Packet> {
+        &self.packets
+    }
+}
+
+impl InFlight {
+    pub fn new(start: Psn) -> Self {
+        Self {
+            packets: VecDeque::new(),
+            base: start,
+            bytes: 0,
+            lost: 0,
+            resend_from: start,
+            serial: Serial::default(),
+        }
+    }
+
+    pub fn base(&self) -> Psn {
+        self.base
+    }
+
+    pub fn bytes(&self) -> u32 {
+        self.bytes
+    }
+
+    pub fn lost(&self) -> u32 {
+        self.lost
+    }
+
+    /// That of the latest transmission.
+    pub fn serial(&self) -> Serial {
+        self.serial
+    }
+
+    #[inline]
+    pub fn position(&self, psn: Psn) -> Option<usize> {
+        usize::try_from(psn - self.base)
+            .ok()
+            .filter(|&position| position < self.len())
+    }
+
+    /// Records the transmission of a new packet, at `len()`, or of a lost one. Returns its size.
+    #[inline]
+    pub fn record(&mut self, position: usize, mut packet: Packet) -> u32 {
+        self.serial.0 += 1;
+        (packet.state, packet.serial, packet.ends_burst) = (State::InFlight, self.serial, false);
+        self.bytes += packet.nominal_size();
+        match self.packets.get_mut(position) {
+            Some(lost) => (*lost, self.lost) = (packet, self.lost - 1),
+            None => self.packets.push_back(packet),
+        }
+        packet.size()
+    }
+
+    /// The position of the oldest lost packet.
+    pub fn next_lost(&mut self) -> Option<usize> {
+        let from = self.position(self.resend_from).unwrap_or(0);
+        let position = from + self.range(from..).position(|p| p.state == State::Lost)?;
+        self.resend_from = self.base + position as u32;
+        Some(position)
+    }
+
+    pub fn set_ends_burst(&mut self, position: usize, ends_burst: bool) {
+        self.packets[position].ends_burst = ends_burst;
+    }
+
+    #[inline]
+    pub fn set_state(&mut self, position: usize, state: State) {
+        let packet = &mut self.packets[position];
+        match std::mem::replace(&mut packet.state, state) {
+            State::InFlight => self.bytes -= packet.nominal_size(),
+            State::Lost => self.lost -= 1,
+            State::Arrived | State::Answered => {}
+        }
+        if state == State::Lost {
+            let psn = self.base + position as u32;
+            self.resend_from = if self.lost == 0 {
+                psn
+            } else {
+                self.resend_from.earlier(psn)
+            };
+            self.lost += 1;
+        }
+    }
+
+    /// Drops the oldest packet, which has been answered.
+    #[inline]
+    pub fn pop(&mut self) {
+        self.packets.pop_front();
+        self.base += 1;
+    }
+
+    /// Drops the leading packets up to `cack` whose arrival says nothing that the next one's will
+    /// not say too, and returns the length of their chunks.
+    pub fn pop_middles(&mut self, cack: Psn) -> u32 {
+        let is_new = |packet: &Packet| packet.state == State::InFlight && !packet.is_resent();
+        let (mut count, mut length) = (0, 0);
+        let pairs = self.packets.iter().zip(self.packets.iter().skip(1));
+        for (packet, next) in pairs.take((cack - self.base).max(0) as usize) {
+            let is_continued = !(packet.chunk.last || packet.ends_burst || next.chunk.abandoned);
+            if !(is_continued && is_new(packet) && is_new(next) && packet.payload == next.payload) {
+                break;
+            }
+            count += 1;
+            length += packet.chunk.length;
+            self.bytes -= packet.nominal_size();
+        }
+        self.packets.drain(..count);
+        self.base += count as u32;
+        length
+    }
+
+    /// Empties it for good.
+    pub fn drain(&mut self) -> impl Iterator<Item = Packet> {
+        self.packets.drain(..)
+    }
+
+    pub fn shrink(&mut self) {
+        self.packets.shrink_to(1);
+    }
+}

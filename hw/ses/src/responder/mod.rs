@@ -1,0 +1,487 @@
+//! The responder, which is the target's side: requests, from their packets to their completions.
+//!
+//! Whichever packet of a message arrives first decides its [`Placement`]. Every packet, even one that
+//! its sender gave up, stands for a range of the message's bytes, and the message ends when all of
+//! them are accounted for.
+
+mod access;
+mod chains;
+mod cookies;
+
+mod info;
+mod matching;
+mod message;
+mod receive;
+mod reply;
+mod request;
+mod rudi;
+mod staging;
+
+use access::Grant;
+use cookies::Cookies;
+use hashbrown::HashMap;
+pub(crate) use matching::Queues;
+use message::{Message, MessageKey};
+use receive::Receive;
+pub(crate) use receive::ReceiveKey;
+use reply::Replies;
+pub(crate) use reply::ReplyKey;
+pub(crate) use request::{Request, refusal};
+use rudi::RudiReplies;
+use staging::{FailedWrite, Staging};
+use uet_pds::{Delivery, Instant, Path, PdcHandle, Pds, Verdict, WINDOW};
+use uet_regmap::ids::{EndpointId, RegionId};
+use uet_regmap::status::Status;
+use uet_wire::ses::{Opcode, ReturnCode};
+use uet_wire::{MessageId, Psn};
+
+use crate::buffers::Buffers;
+use crate::dispatch::EventContext;
+use crate::gather::Gather;
+use crate::initiator::RestartRequest;
+use crate::objects::Objects;
+use crate::table::Table;
+use crate::{Fault, HostAccess};
+
+/// Messages that have arrived in part, over all PDCs. A PDC that has none may still start one.
+const MAX_INBOUND: usize = 1 << 16;
+
+/// Where the packets of a message go.
+#[derive(Clone, Copy, Debug)]
+enum Placement {
+    Message(MessageKey),
+    Access(Grant),
+    Read(ReplyKey),
+    /// The message has just been deferred, and its sender must be told.
+    Deferring,
+    /// Nowhere: the message was placed whole, deferred, or given up before any of it had arrived.
+    Void,
+    Refused(ReturnCode),
+}
+
+/// Why a message does not begin.
+pub(crate) enum Rejection {
+    Refused(ReturnCode),
+    Busy,
+}
+
+impl From<ReturnCode> for Rejection {
+    fn from(code: ReturnCode) -> Self {
+        Self::Refused(code)
+    }
+}
+
+/// A message of which some packets have arrived.
+#[derive(Clone, Copy, Debug)]
+struct Inbound {
+    id: MessageId,
+    /// It has an entry in `Responder::inbound`.
+    is_listed: bool,
+    placement: Placement,
+    opcode: Opcode,
+    length: u32,
+    /// Bytes that no packet has stood for yet.
+    remaining: u32,
+    /// The sender gave some of it up, or some could not be written.
+    aborted: bool,
+}
+
+/// What lasts from one packet of a burst to the next.
+pub(crate) struct BurstState<'a> {
+    pdc: PdcHandle,
+    /// Messages that wait to go back on the PDC.
+    backlog: usize,
+    /// The unfinished message of the packet before. Its entry in `Responder::inbound` is out of date.
+    message: Option<Inbound>,
+    staging: Staging<'a>,
+}
+
+impl BurstState<'_> {
+    #[inline]
+    pub fn new(delivery: &Delivery<'_>) -> Self {
+        Self {
+            pdc: delivery.pdc,
+            backlog: delivery.backlog,
+            message: None,
+            staging: Staging::new(delivery.pdc),
+        }
+    }
+}
+
+/// What the responder keeps for one of its PDCs.
+#[derive(Clone, Copy, Default)]
+struct PdcUse {
+    /// Its entries in `inbound`.
+    inbound: u32,
+    /// Where the latest message began that needs more from its sender. Those before it must not
+    /// be turned back: it would wait behind them, and the application may be waiting for it.
+    latest_unfinished: Option<Psn>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ResponderCounters {
+    pub refusals: u64,
+    pub unexpected: u64,
+    pub deferred: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Responder {
+    inbound: HashMap<(PdcHandle, MessageId), Inbound>,
+    /// By PDC slot.
+    pdcs: Vec<PdcUse>,
+    receives: Table<ReceiveKey, Receive>,
+    cookies: Cookies,
+    messages: Table<MessageKey, Message>,
+    claims: HashMap<(EndpointId, u64), MessageKey>,
+    /// By the sender's token.
+    deferred: HashMap<(Path, u32), MessageKey>,
+    last_token: u32,
+    buffers: Buffers,
+    scratch: Vec<u8>,
+    gather: Gather<MessageKey>,
+    failed_writes: Vec<FailedWrite>,
+    pub replies: Replies,
+    pub rudi: RudiReplies,
+    pub restart_requests: Vec<RestartRequest>,
+    pub counts: ResponderCounters,
+}
+
+impl Responder {
+    pub fn is_idle(&self) -> bool {
+        self.inbound.is_empty()
+            && self.messages.is_empty()
+            && self.replies.is_empty()
+            && self.rudi.is_empty()
+    }
+
+    pub fn expects(&self, pdc: PdcHandle) -> bool {
+        self.pdcs
+            .get(pdc.slot())
+            .is_some_and(|used| used.inbound > 0)
+    }
+
+    fn pdc_use(&mut self, pdc: PdcHandle) -> &mut PdcUse {
+        if self.pdcs.len() <= pdc.slot() {
+            self.pdcs.resize(pdc.slot() + 1, PdcUse::default());
+        }
+        &mut self.pdcs[pdc.slot()]
+    }
+
+    fn is_overtaken(&self, pdc: PdcHandle, psn: Psn) -> bool {
+        let latest = (self.pdcs.get(pdc.slot())).and_then(|used| used.latest_unfinished);
+        latest.is_some_and(|latest| (1..=WINDOW as i32).contains(&(latest - psn)))
+    }
+
+    /// Takes one packet of a burst of sends, RMA and atomics. [`Self::end_burst`] follows the last.
+    #[inline]
+    pub fn on_request<'a>(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        burst: &mut BurstState<'a>,
+        psn: Psn,
+        request: &Request<'a>,
+    ) -> Verdict {
+        let (id, is_whole) = (request.message_id(), request.is_whole());
+        if request.opcode() == Opcode::READ && !self.replies.has_room(burst.backlog) {
+            return Verdict::Busy;
+        }
+        if is_whole
+            || burst
+                .message
+                .as_ref()
+                .is_none_or(|message| message.id != id)
+        {
+            self.save_message(burst);
+            if !is_whole {
+                burst.message = self.inbound.get(&(burst.pdc, id)).copied();
+            }
+        }
+        let inbound = match &mut burst.message {
+            Some(inbound) if !inbound.continues_with(request) => return Verdict::Malformed,
+            Some(inbound) => inbound,
+            none => match self.begin(cx, &mut burst.staging, burst.pdc, psn, request) {
+                Err(Rejection::Busy) => return Verdict::Busy,
+                Ok(Placement::Void) if is_whole => return request.accepted(),
+                Ok(placement) => none.insert(Inbound::new(placement, request)),
+                Err(Rejection::Refused(code)) => {
+                    none.insert(Inbound::new(self.refuse(code), request))
+                }
+            },
+        };
+        inbound.remaining -= request.span;
+        let verdict = self.take(cx, &mut burst.staging, inbound, psn, request);
+        if inbound.remaining == 0 {
+            self.end(cx, burst.pdc, inbound);
+            burst.message = None;
+        }
+        verdict
+    }
+
+    #[inline]
+    pub fn end_burst(&mut self, host: &mut impl HostAccess, burst: &mut BurstState<'_>) {
+        self.save_message(burst);
+        burst.staging.flush(host, &mut self.failed_writes);
+    }
+
+    #[inline]
+    fn save_message(&mut self, burst: &mut BurstState<'_>) {
+        if let Some(inbound) = &mut burst.message {
+            if !std::mem::replace(&mut inbound.is_listed, true) {
+                self.pdc_use(burst.pdc).inbound += 1;
+            }
+            self.inbound.insert((burst.pdc, inbound.id), *inbound);
+            burst.message = None;
+        }
+    }
+
+    /// Decides where a message goes, at the first of its packets to arrive.
+    #[inline]
+    fn begin(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        staging: &mut Staging<'_>,
+        pdc: PdcHandle,
+        psn: Psn,
+        request: &Request<'_>,
+    ) -> Result<Placement, Rejection> {
+        let is_whole = request.is_whole();
+        let placement = match request.opcode() {
+            _ if !is_whole && self.inbound.len() >= MAX_INBOUND && self.expects(pdc) => {
+                Err(Rejection::Busy)
+            }
+            _ if request.is_void() => Ok(Placement::Void),
+            Opcode::SEND
+            | Opcode::TAGGED_SEND
+            | Opcode::DEFERRABLE_SEND
+            | Opcode::DEFERRABLE_TSEND => {
+                // A message may tell its receiver that an earlier write has landed.
+                staging.flush(cx.host, &mut self.failed_writes);
+                self.begin_send(cx, request, |this| this.is_overtaken(pdc, psn))
+            }
+            Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
+                Grant::check(cx.objects, request).map(Placement::Access)
+            }
+            Opcode::READ => Grant::check(cx.objects, request)
+                .map(|grant| Placement::Read(self.replies.open(grant, pdc, request.message_id()))),
+            _ => Err(ReturnCode::UNSUPPORTED_OP.into()),
+        };
+        let needs_more = match placement {
+            Err(Rejection::Busy) => false,
+            Ok(Placement::Deferring) => true,
+            _ => !is_whole,
+        };
+        if needs_more && !self.is_overtaken(pdc, psn) {
+            self.pdc_use(pdc).latest_unfinished = Some(psn);
+        }
+        placement
+    }
+
+    fn refuse(&mut self, code: ReturnCode) -> Placement {
+        self.counts.refusals += 1;
+        Placement::Refused(code)
+    }
+
+    /// Puts one packet where its message goes.
+    #[inline]
+    fn take<'a>(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        staging: &mut Staging<'a>,
+        inbound: &mut Inbound,
+        psn: Psn,
+        request: &Request<'a>,
+    ) -> Verdict {
+        inbound.aborted |= request.is_void();
+        match &mut inbound.placement {
+            Placement::Read(key) if request.is_void() => self.replies.abandon(*key, request.span),
+            _ if request.is_void() => {}
+            Placement::Message(key) => {
+                staging.flush(cx.host, &mut self.failed_writes);
+                let host = &mut self.gather.before(cx.host, *key);
+                self.messages[*key].fill(host, &self.receives, request);
+            }
+            Placement::Read(key) => {
+                (self.replies).request(cx.objects, *key, request.offset, request.span)
+            }
+            Placement::Access(grant) => {
+                grant.data = request.header.header_data().unwrap_or(grant.data);
+                let (region, offset) = grant.place_of(cx.objects, request);
+                if request.opcode() != Opcode::WRITE {
+                    staging.flush(cx.host, &mut self.failed_writes);
+                    let verdict = grant.run_atomic(cx.host, region, request, &mut self.scratch);
+                    return verdict.unwrap_or_else(|code| {
+                        inbound.placement = self.refuse(code);
+                        request.refused(code)
+                    });
+                }
+                if !staging.has_room_for(region) {
+                    staging.flush(cx.host, &mut self.failed_writes);
+                }
+                staging.stage(region, offset, psn, request);
+                // Every byte must be in place before the application hears of the write.
+                if inbound.remaining == 0 && grant.has_events(cx.objects) {
+                    staging.flush(cx.host, &mut self.failed_writes);
+                    let mut failed = self.failed_writes.iter();
+                    inbound.aborted |= failed.any(|write| write.start.message_id() == inbound.id);
+                }
+            }
+            Placement::Deferring => {
+                inbound.placement = Placement::Void;
+                return request.deferred();
+            }
+            Placement::Void => {}
+            Placement::Refused(code) => return request.refused(*code),
+        }
+        request.accepted()
+    }
+
+    /// Ends a message once the last of its bytes are in place.
+    #[inline]
+    fn flush_message(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: MessageKey,
+        status: Status,
+    ) {
+        let status = match self.gather.flush(cx.host, key) {
+            Ok(()) => status,
+            Err(Fault) => Status::LOCAL_FAULT,
+        };
+        self.end_message(cx, key, status);
+    }
+
+    /// Refuses the staged packets whose copy failed, and the rest of their messages.
+    #[inline]
+    pub fn amend_faults(&mut self, now: Instant, pds: &mut Pds) {
+        let mut previous = None;
+        while let Some(FailedWrite { pdc, psn, start }) = self.failed_writes.pop() {
+            pds.amend(now, pdc, psn, refusal(&start, ReturnCode::AT_INVALID));
+            let name = (pdc, start.message_id());
+            self.counts.refusals += u64::from(previous.replace(name) != Some(name));
+            if let Some(inbound) = self.inbound.get_mut(&name)
+                && let Placement::Access(_) = inbound.placement
+            {
+                inbound.placement = Placement::Refused(ReturnCode::AT_INVALID);
+            }
+        }
+    }
+
+    /// Every byte of a message is accounted for.
+    fn end(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        pdc: PdcHandle,
+        inbound: &Inbound,
+    ) {
+        if inbound.is_listed {
+            self.inbound.remove(&(pdc, inbound.id));
+            self.pdc_use(pdc).inbound -= 1;
+        }
+        match &inbound.placement {
+            Placement::Message(key) if inbound.aborted => {
+                self.flush_message(cx, *key, Status::SENDER_ABORTED)
+            }
+            Placement::Message(key) => self.flush_message(cx, *key, Status::OK),
+            Placement::Access(grant) if !inbound.aborted => grant.announce(cx.objects),
+            Placement::Read(key) => self.replies.close(cx.objects, *key),
+            _ => {}
+        }
+    }
+
+    /// Takes a datagram, and says whether there was room for it.
+    pub fn on_datagram(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        request: &Request<'_>,
+    ) -> bool {
+        match self.begin_send(cx, request, |_| false) {
+            Ok(Placement::Void) => {}
+            Ok(Placement::Message(key)) => {
+                self.messages[key].fill(cx.host, &self.receives, request);
+                self.end_message(cx, key, Status::OK);
+            }
+            Err(Rejection::Busy) => return false,
+            _ => self.counts.refusals += 1,
+        }
+        true
+    }
+
+    /// Ends the messages that a PDC left unfinished.
+    pub fn on_closed(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        pdc: PdcHandle,
+        status: Status,
+    ) {
+        if std::mem::take(self.pdc_use(pdc)).inbound > 0 {
+            let mut unfinished: Vec<_> = self.inbound.extract_if(|(on, _), _| *on == pdc).collect();
+            unfinished.sort_unstable_by_key(|((_, id), _)| id.0);
+            for (_, inbound) in unfinished {
+                if let Placement::Message(key) = inbound.placement {
+                    self.flush_message(cx, key, status);
+                }
+            }
+        }
+        self.replies.on_closed(pdc);
+    }
+
+    fn revoke(&mut self, select: impl Fn(&Grant) -> bool, code: ReturnCode) {
+        if !self.inbound.is_empty() {
+            for inbound in self.inbound.values_mut() {
+                if matches!(&inbound.placement, Placement::Access(grant) if select(grant)) {
+                    self.counts.refusals += 1;
+                    inbound.placement = Placement::Refused(code);
+                }
+            }
+        }
+        self.replies.revoke(select, code);
+    }
+
+    /// Stops every access to a region, those under way too.
+    pub fn close_region(&mut self, id: RegionId) {
+        self.revoke(|grant| grant.region == id, ReturnCode::BAD_MKEY);
+    }
+
+    /// Drops all that an endpoint holds, and refuses the rest of what is arriving for it.
+    pub fn close_endpoint(&mut self, objects: &mut Objects, id: EndpointId) {
+        self.revoke(|grant| grant.endpoint == id, ReturnCode::CANCELLED);
+        for inbound in self.inbound.values_mut() {
+            if matches!(inbound.placement, Placement::Message(key) if self.messages[key].endpoint == id)
+            {
+                inbound.placement = Placement::Refused(ReturnCode::CANCELLED);
+            }
+        }
+        self.claims.retain(|(endpoint, _), _| *endpoint != id);
+        for key in self.messages.select(|message| message.endpoint == id) {
+            self.gather.forget(key);
+            self.drop_message(objects, key);
+        }
+        for key in self.receives.select(|receive| receive.endpoint == id) {
+            self.drop_receive(objects, key);
+        }
+    }
+}
+
+impl Inbound {
+    #[inline]
+    fn new(placement: Placement, request: &Request<'_>) -> Self {
+        Self {
+            id: request.message_id(),
+            is_listed: false,
+            placement,
+            opcode: request.opcode(),
+            length: request.length(),
+            remaining: request.length(),
+            aborted: false,
+        }
+    }
+
+    #[inline]
+    fn continues_with(&self, request: &Request<'_>) -> bool {
+        let opcodes = [self.opcode, request.opcode()];
+        (self.opcode == request.opcode() || opcodes.contains(&Opcode::MSG_ERROR))
+            && self.length == request.length()
+            && request.span <= self.remaining
+    }
+}
