@@ -39,7 +39,7 @@ pub use burst::{
 pub use capture::Capture;
 pub use faults::{FaultInjector, Faults};
 pub use rx_buffer::RxBuffer;
-pub use time::Instant;
+pub use time::{Instant, nanos};
 use uet_sys::Watch;
 pub use wrapper::Wrapper;
 

@@ -12,13 +12,18 @@ impl Instant {
     pub const NEVER: Self = Self(u64::MAX);
 }
 
+/// As `as_nanos`, but in 64 bits, which is cheaper.
+#[inline]
+pub fn nanos(span: Duration) -> u64 {
+    (span.as_secs().saturating_mul(1_000_000_000)).saturating_add(span.subsec_nanos().into())
+}
+
 impl Add<Duration> for Instant {
     type Output = Self;
 
     #[inline]
     fn add(self, span: Duration) -> Self {
-        let nanos = u64::try_from(span.as_nanos()).unwrap_or(u64::MAX);
-        Self(self.0.saturating_add(nanos))
+        Self(self.0.saturating_add(nanos(span)))
     }
 }
 

@@ -14,7 +14,6 @@ mod options;
 mod ports;
 mod protection;
 mod rx;
-mod shim;
 mod tx;
 
 pub use coalescing::DoorbellBudget;

@@ -176,7 +176,7 @@ impl RxPath {
         let mut host = host.receiving_from(&self.buffer);
         let (bytes, overhead) = (&self.buffer[opened.bytes.clone()], opened.overhead);
         let packets = (bytes.chunks(opened.segment_size)).map(move |packet| overhead.strip(packet));
-        ses.receive(now, &mut host, &opened.arrival, bytes, packets);
+        ses.receive(now, &mut host, &opened.arrival, packets);
     }
 
     /// Deals with the one packet in `refused`, which did not pass. A burst gets one notice at most.

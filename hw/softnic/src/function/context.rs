@@ -8,7 +8,7 @@ use uet_regmap::descriptor::{
 };
 use uet_regmap::ids::{AvId, CounterId, CqId, EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_ses::{Body, ContextKey, Host, Ses};
+use uet_ses::{Body, ContextKey, HostAccess, Ses};
 use zerocopy::IntoBytes;
 
 use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, WorkRing};
@@ -82,7 +82,7 @@ impl Context {
         now: Instant,
         receives: bool,
         ses: &mut Ses,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         fetched: &mut Fetched,
     ) -> Result<(), Status> {
         for endpoint in &mut self.endpoints {
@@ -130,7 +130,7 @@ impl EndpointRings {
         &mut self,
         now: Instant,
         ses: &mut Ses,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         av: &AddressVector,
         mut posted: u32,
     ) -> Result<(), Status> {
@@ -152,7 +152,7 @@ impl EndpointRings {
             } else {
                 None
             };
-            ses.post_receive(now, host, self.id, (&descriptor, segments), peer.as_ref())?;
+            ses.post_receive(now, host, self.id, &descriptor, segments, peer.as_ref())?;
         }
         self.rx.warm();
         Ok(())
@@ -163,7 +163,7 @@ impl EndpointRings {
         &mut self,
         now: Instant,
         ses: &mut Ses,
-        host: &mut impl Host,
+        host: &mut impl HostAccess,
         av: &AddressVector,
         mut posted: u32,
         fetched: &mut Fetched,
@@ -176,7 +176,7 @@ impl EndpointRings {
                 .ok_or(Status::BAD_DOORBELL)?;
             let peer = av.peer(descriptor.peer);
             let body = (self.tx).span(size_of::<TxDescriptor>(), descriptor.body_size());
-            ses.post_transmit(now, host, self.id, (&descriptor, &body), peer.as_ref())?;
+            ses.post_transmit(now, host, self.id, &descriptor, &body, peer.as_ref())?;
             self.tx.free(descriptor.units());
             fetched.count += 1;
             fetched.bytes += u64::from(descriptor.length);

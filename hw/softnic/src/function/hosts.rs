@@ -100,7 +100,7 @@ impl<'a> SesHost<'a> {
     }
 }
 
-impl uet_ses::Host for SesHost<'_> {
+impl uet_ses::HostAccess for SesHost<'_> {
     fn read(&mut self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
         self.hosts.read(owner, at, into)
     }

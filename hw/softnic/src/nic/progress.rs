@@ -220,12 +220,12 @@ impl Nic {
         }
         let (ses, link) = (&mut self.ses, &mut *self.link);
         (self.tx).transmit(link, &self.hosts, |sink| {
-            ses.transmit(now, bursts, acks, &mut crate::shim::Shim::new(sink))
+            ses.transmit(now, bursts, acks, sink)
         });
         while let Some(transfer) = self.tx.faults.pop() {
             ses.on_memory_fault(transfer);
         }
-        ses.catch_up(now, &mut SesHost::new(&self.hosts, link));
+        ses.drain_work_queue(now, &mut SesHost::new(&self.hosts, link));
         self.now = link.now();
         true
     }

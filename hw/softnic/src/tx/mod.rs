@@ -12,12 +12,13 @@ use staging::{Hole, Staging};
 use uet_link::{
     Entropy, Gather, Link, MAX_BURST_BYTES, MAX_BURST_PACKETS, Path, TxBurst, Unmapped,
 };
+use uet_pds::PacketSink;
 use uet_regmap::descriptor::Segment;
+use uet_ses::{Burst, BurstSink, Payload, TransferId};
 
 use crate::ProtectionMode;
 use crate::function::Hosts;
 use crate::protection::{self, Flow, Overhead, Protection};
-use crate::shim::{Burst, Payload, TransferId};
 
 /// Packets in the buffer that can leave together.
 struct Queued {
@@ -192,22 +193,22 @@ impl Sink<'_> {
         });
         start
     }
+}
 
+impl PacketSink for Sink<'_> {
     #[inline]
-    pub fn send(&mut self, path: &Path, entropy: Entropy, parts: &[&[u8]]) {
+    fn send(&mut self, path: &Path, entropy: Entropy, parts: &[&[u8]]) {
         let mut offset = self.append(path, entropy, parts.iter().map(|part| part.len()).sum());
         for part in parts {
             self.tx.buffer[offset..][..part.len()].copy_from_slice(part);
             offset += part.len();
         }
     }
+}
 
+impl BurstSink for Sink<'_> {
     #[inline]
-    pub fn send_burst(
-        &mut self,
-        burst: &Burst<'_>,
-        mut write_header: impl FnMut(usize, &mut [u8]),
-    ) {
+    fn send_burst(&mut self, burst: &Burst<'_>, mut write_header: impl FnMut(usize, &mut [u8])) {
         let mut add_packet = |sink: &mut Self, index: usize, payload: usize| {
             let start = sink.append(burst.path, burst.entropy, burst.header_size + payload);
             write_header(index, &mut sink.tx.buffer[start..][..burst.header_size]);

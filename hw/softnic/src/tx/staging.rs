@@ -4,10 +4,9 @@
 //! payloads are read as one chunk, and then dealt out.
 
 use uet_regmap::descriptor::{MemoryType, Segment};
-use uet_ses::{ContextKey, adjoin};
+use uet_ses::{ContextKey, TransferId, adjoin};
 
 use crate::function::Hosts;
-use crate::shim::TransferId;
 
 /// The most that is read from an accelerator before any of it is sent.
 const CHUNK: usize = 256 * 1024;
