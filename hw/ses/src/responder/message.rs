@@ -1,0 +1,466 @@
+//! Incoming messages: placed, buffered or deferred, and in the end reported.
+
+use std::hash::BuildHasher;
+
+use uet_pds::Path;
+use uet_regmap::admin::{EndpointFlags, EndpointKind};
+use uet_regmap::completion::Completion;
+use uet_regmap::ids::EndpointId;
+use uet_regmap::status::Status;
+use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
+
+use super::chains::Links;
+use super::info::MessageInfo;
+use super::receive::{Receive, ReceiveKey, Slot};
+use super::request::Request;
+use super::{Placement, Rejection, Responder};
+use crate::HostAccess;
+use crate::buffers::Buffers;
+use crate::dispatch::EventContext;
+use crate::initiator::{RestartOutcome, RestartRequest};
+use crate::objects::Objects;
+use crate::table::{Table, key};
+
+/// What an unexpected message costs beyond its payload: its entry, and its share of the indexes
+/// and of their spare capacity.
+const MESSAGE_COST: usize = 384;
+const _: () = assert!(size_of::<Message>() <= MESSAGE_COST * 2 / 3);
+
+key! {
+    /// An incoming message.
+    pub(crate) struct MessageKey;
+}
+
+/// Who will get a message.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum MatchState {
+    /// Whichever receive matches first.
+    Unexpected,
+    Claimed,
+    Matched(Slot),
+    /// Nobody: it was discarded, or has been reported already.
+    Discarded,
+}
+
+/// The header of a deferred message, and the progress of its RTR.
+#[derive(Clone, Copy, Debug)]
+struct Deferred {
+    path: Path,
+    tokens: Tokens,
+    asking: bool,
+    /// A sweep has passed since the RTR was acknowledged.
+    overdue: bool,
+}
+
+/// Where a message's bytes are.
+#[derive(Debug)]
+enum Body {
+    /// They go straight into the matched slot.
+    Placed,
+    Buffered {
+        bytes: Vec<u8>,
+        complete: bool,
+        /// Some have come out of order, so `bytes` may have gaps.
+        disordered: bool,
+    },
+    /// Still with the sender.
+    Deferred(Deferred),
+    /// The sender has begun again, and they go straight into the matched slot.
+    Restarted(Deferred),
+}
+
+pub(crate) struct Message {
+    pub endpoint: EndpointId,
+    pub info: MessageInfo,
+    pub state: MatchState,
+    pub by_tag: Links,
+    pub by_age: Links,
+    body: Body,
+    /// Its share of the room for unexpected messages.
+    cost: u32,
+    status: Status,
+}
+
+impl Message {
+    #[inline]
+    pub fn completion(&self) -> Completion {
+        self.info.completion(self.endpoint, self.status)
+    }
+
+    /// Takes one packet's payload.
+    #[inline]
+    pub(super) fn fill(
+        &mut self,
+        host: &mut impl HostAccess,
+        receives: &Table<ReceiveKey, Receive>,
+        request: &Request<'_>,
+    ) {
+        self.info.data = self.info.data.or(request.header.header_data());
+        let (offset, payload) = (request.offset as usize, request.payload);
+        match (&mut self.body, self.state) {
+            (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
+                bytes.extend_from_slice(payload)
+            }
+            (
+                Body::Buffered {
+                    bytes, disordered, ..
+                },
+                _,
+            ) => {
+                *disordered = true;
+                bytes.resize(bytes.len().max(offset + payload.len()), 0);
+                bytes[offset..offset + payload.len()].copy_from_slice(payload);
+            }
+            (_, MatchState::Matched(slot)) => {
+                let status = receives[slot.receive].place(host, slot, offset, payload);
+                if status != Status::OK {
+                    self.status = status;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Picks the sender's share of the room for unexpected messages, alike in every run.
+    fn sender_hash(&self) -> u64 {
+        foldhash::fast::FixedState::default().hash_one(self.info.envelope.source) >> 32
+    }
+}
+
+/// The room that an unexpected message takes, if `kept` of its bytes are buffered.
+fn cost_of(kept: usize) -> usize {
+    MESSAGE_COST + Buffers::capacity(kept)
+}
+
+/// The endpoint that takes a send.
+#[inline]
+fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
+    let id = objects
+        .endpoints
+        .resolve(request.target(), request.credentials())?;
+    let endpoint = &objects.endpoints[id];
+    if (endpoint.kind == EndpointKind::DATAGRAM) != (request.opcode() == Opcode::DATAGRAM_SEND) {
+        Err(ReturnCode::UNSUPPORTED_OP.into())
+    } else if endpoint.has(EndpointFlags::OWN_JOBS_ONLY) && !endpoint.jobs.contains(&request.job())
+    {
+        Err(ReturnCode::PERM_VIOLATION.into())
+    } else if !objects.cqs.has_room(endpoint.bindings.rx_cq) {
+        Err(Rejection::Busy)
+    } else {
+        Ok(id)
+    }
+}
+
+impl Responder {
+    /// Gives a send, at the first of its packets to arrive, its place in match order. One that
+    /// is whole and expected also ends here. `is_overtaken` says whether a later message waits
+    /// behind it.
+    #[inline]
+    pub(super) fn begin_send(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        request: &Request<'_>,
+        is_overtaken: impl FnOnce(&Self) -> bool,
+    ) -> Result<Placement, Rejection> {
+        let objects = &mut *cx.objects;
+        let deferrable = matches!(
+            request.opcode(),
+            Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND
+        );
+        let tokens = deferrable.then(|| Tokens::from_bits(request.header.buffer_offset.get()));
+        if let Some(tokens) = tokens.filter(|tokens| tokens.target != 0) {
+            return self.begin_restart(request, tokens);
+        }
+        let id = admit(objects, request)?;
+        let info = MessageInfo::of(request);
+        let slot = self.find_slot(objects, id, &info);
+        if let Some(slot) = slot.filter(|_| request.is_whole()) {
+            let status = self.receives[slot.receive].place(cx.host, slot, 0, request.payload);
+            self.close_slot(objects, slot, info.completion(id, status));
+            return Ok(Placement::Void);
+        }
+        let message = Message {
+            endpoint: id,
+            info,
+            state: slot.map_or(MatchState::Unexpected, MatchState::Matched),
+            by_tag: Links::default(),
+            by_age: Links::default(),
+            body: Body::Placed,
+            cost: 0,
+            status: Status::OK,
+        };
+        if slot.is_some() {
+            return Ok(Placement::Message(self.messages.insert(message)));
+        }
+        let overtaken = is_overtaken(self);
+        self.keep_unexpected(objects, message, request, tokens, overtaken)
+    }
+
+    #[inline(never)]
+    fn keep_unexpected(
+        &mut self,
+        objects: &mut Objects,
+        mut message: Message,
+        request: &Request<'_>,
+        tokens: Option<Tokens>,
+        overtaken: bool,
+    ) -> Result<Placement, Rejection> {
+        // A peek must see the header data, which only the first packet has.
+        let lacks_data =
+            request.header.start.has(RequestFlags::HEADER_DATA) && message.info.data.is_none();
+        let context = &objects.contexts[objects.endpoints[message.endpoint].context];
+        let may_buffer = message.info.length <= context.limits.eager_size
+            && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
+            && context.unexpected.is_roomy(
+                context.limits.unexpected_bytes,
+                cost_of(message.info.length as usize),
+            );
+        let tokens = tokens.filter(|_| !may_buffer);
+        let clashes = tokens.is_some_and(|tokens| {
+            self.deferred
+                .contains_key(&(*request.path, tokens.initiator))
+        });
+        let kept = if tokens.is_some() {
+            0
+        } else {
+            message.info.length as usize
+        };
+        let cost = cost_of(kept);
+        let endpoint = &mut objects.endpoints[message.endpoint];
+        let context = &mut objects.contexts[endpoint.context];
+        if lacks_data
+            || clashes
+            || !context.unexpected.admit(
+                context.limits.unexpected_bytes,
+                message.sender_hash(),
+                cost,
+                overtaken,
+            )
+        {
+            return Err(Rejection::Busy);
+        }
+        message.cost = cost as u32;
+        message.body = match tokens {
+            Some(Tokens { initiator, .. }) => {
+                self.last_token = self.last_token.wrapping_add(1).max(1);
+                let tokens = Tokens {
+                    initiator,
+                    target: self.last_token,
+                };
+                Body::Deferred(Deferred {
+                    path: *request.path,
+                    tokens,
+                    asking: false,
+                    overdue: false,
+                })
+            }
+            None => Body::Buffered {
+                bytes: self.buffers.take(kept),
+                complete: false,
+                disordered: false,
+            },
+        };
+        let queue = usize::from(message.info.is_tagged());
+        let key = self.messages.insert(message);
+        endpoint.queues[queue].list(key, &mut self.messages);
+        self.counts.unexpected += 1;
+        let Some(tokens) = tokens else {
+            return Ok(Placement::Message(key));
+        };
+        self.counts.deferred += 1;
+        self.deferred.insert((*request.path, tokens.initiator), key);
+        Ok(Placement::Deferring)
+    }
+
+    #[inline(never)]
+    fn begin_restart(
+        &mut self,
+        request: &Request<'_>,
+        tokens: Tokens,
+    ) -> Result<Placement, Rejection> {
+        let &key = self
+            .deferred
+            .get(&(*request.path, tokens.initiator))
+            .ok_or(ReturnCode::NO_MATCH)?;
+        let message = &mut self.messages[key];
+        match (&message.body, message.state) {
+            (&Body::Deferred(deferred), MatchState::Matched(slot))
+                if deferred.tokens == tokens
+                    && slot.length == request.length()
+                    && message.info.envelope.job == request.job() =>
+            {
+                message.body = Body::Restarted(deferred);
+                Ok(Placement::Message(key))
+            }
+            _ => Err(ReturnCode::NO_MATCH.into()),
+        }
+    }
+
+    /// No more of a message will come: all of it has, or `status` says why not.
+    #[inline]
+    pub(super) fn end_message(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: MessageKey,
+        status: Status,
+    ) {
+        let message = &mut self.messages[key];
+        if message.status == Status::OK {
+            message.status = status;
+        }
+        if let Body::Buffered { complete, .. } = &mut message.body {
+            *complete = true;
+        }
+        match message.state {
+            MatchState::Matched(slot) => self.deliver(cx, key, slot),
+            MatchState::Unexpected if status != Status::OK => {
+                let queues = &mut cx.objects.endpoints[message.endpoint].queues;
+                queues[usize::from(message.info.is_tagged())].unlist(key, &mut self.messages);
+                self.drop_message(cx.objects, key);
+            }
+            MatchState::Discarded => self.drop_message(cx.objects, key),
+            MatchState::Unexpected | MatchState::Claimed => {}
+        }
+    }
+
+    /// Matches an unexpected message that is in no queue any more.
+    pub(super) fn give_slot(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: MessageKey,
+        slot: Slot,
+    ) {
+        let message = &mut self.messages[key];
+        message.state = MatchState::Matched(slot);
+        match message.body {
+            Body::Buffered { complete: true, .. } => self.deliver(cx, key, slot),
+            Body::Buffered {
+                disordered: false, ..
+            } => self.stop_buffering(cx.host, key, slot),
+            Body::Deferred(_) if slot.length == 0 => {
+                let about = message.completion();
+                self.close_slot(cx.objects, slot, about);
+                self.discard(cx.objects, key);
+            }
+            Body::Deferred(_) => self.ask_for_restart(key),
+            _ => {}
+        }
+    }
+
+    /// Moves what has come of a message into its slot, where the rest can then go straight.
+    fn stop_buffering(&mut self, host: &mut impl HostAccess, key: MessageKey, slot: Slot) {
+        let message = &mut self.messages[key];
+        if let Body::Buffered { bytes, .. } = std::mem::replace(&mut message.body, Body::Placed) {
+            message.status = self.receives[slot.receive].place(host, slot, 0, &bytes);
+            self.buffers.give(bytes);
+        }
+    }
+
+    /// Drops an unexpected message that is in no queue any more. Its sender sees success.
+    pub(super) fn discard(&mut self, objects: &mut Objects, key: MessageKey) {
+        self.messages[key].state = MatchState::Discarded;
+        match self.messages[key].body {
+            Body::Buffered { complete: true, .. } => self.drop_message(objects, key),
+            Body::Deferred(_) => self.ask_for_restart(key),
+            _ => {}
+        }
+    }
+
+    fn ask_for_restart(&mut self, key: MessageKey) {
+        let message = &mut self.messages[key];
+        let Body::Deferred(deferred) = &mut message.body else {
+            return;
+        };
+        (deferred.asking, deferred.overdue) = (true, false);
+        self.restart_requests.push(RestartRequest {
+            endpoint: message.endpoint,
+            sender: message.info.envelope.source,
+            job: message.info.envelope.job,
+            tokens: deferred.tokens,
+            wanted: if let MatchState::Matched(slot) = message.state {
+                slot.length
+            } else {
+                0
+            },
+        });
+    }
+
+    pub fn on_restart_outcome(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        outcome: &RestartOutcome,
+    ) {
+        let Some(&key) = self.deferred.get(&(outcome.path, outcome.tokens.initiator)) else {
+            return;
+        };
+        let message = &mut self.messages[key];
+        if let Body::Deferred(deferred) = &mut message.body
+            && deferred.tokens == outcome.tokens
+        {
+            deferred.asking = false;
+            if outcome.status != Status::OK || matches!(message.state, MatchState::Discarded) {
+                self.end_message(cx, key, outcome.status);
+            }
+        }
+    }
+
+    /// Answers a deferred send's inquiry.
+    pub fn holds_deferred(&self, path: &Path, tokens: Tokens) -> bool {
+        self.deferred.contains_key(&(*path, tokens.initiator))
+    }
+
+    pub fn deferred_messages(&self) -> usize {
+        self.deferred.len()
+    }
+
+    /// Repeats the RTRs whose restart has not begun, which shows whether the sender lives.
+    pub fn sweep(&mut self) {
+        let mut due = Vec::new();
+        for &key in self.deferred.values() {
+            let message = &mut self.messages[key];
+            if let (Body::Deferred(deferred), MatchState::Matched(_)) =
+                (&mut message.body, message.state)
+                && !deferred.asking
+                && std::mem::replace(&mut deferred.overdue, true)
+            {
+                due.push((deferred.tokens.target, key));
+            }
+        }
+        // The order of a hash map differs from run to run, and a simulation must not.
+        due.sort_unstable_by_key(|&(token, _)| token);
+        due.into_iter()
+            .for_each(|(_, key)| self.ask_for_restart(key));
+    }
+
+    #[inline]
+    fn deliver(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: MessageKey, slot: Slot) {
+        let (message, receive) = (&mut self.messages[key], &self.receives[slot.receive]);
+        if let Body::Buffered { bytes, .. } = &message.body
+            && message.status == Status::OK
+        {
+            message.status = receive.place(cx.host, slot, 0, bytes);
+        }
+        let about = message.completion();
+        self.close_slot(cx.objects, slot, about);
+        self.drop_message(cx.objects, key);
+    }
+
+    #[inline]
+    pub(super) fn drop_message(&mut self, objects: &mut Objects, key: MessageKey) {
+        let message = self.messages.remove(key);
+        if message.cost > 0 {
+            let context = &mut objects.contexts[objects.endpoints[message.endpoint].context];
+            context
+                .unexpected
+                .release(message.sender_hash(), message.cost as usize);
+        }
+        match message.body {
+            Body::Placed => {}
+            Body::Buffered { bytes, .. } => self.buffers.give(bytes),
+            Body::Deferred(deferred) | Body::Restarted(deferred) => {
+                self.deferred
+                    .remove(&(deferred.path, deferred.tokens.initiator));
+            }
+        }
+    }
+}
