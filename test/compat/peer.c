@@ -1,7 +1,7 @@
 /*
  * One of two peers that put every kind of transfer to each other, both at once, and check every byte.
  *
- *   peer ordered|unordered client|server
+ *   peer ordered|unordered SIZE_LIMIT client|server
  *
  * Each stores its address in the working folder, as bytes and as text, and opens the other's from there.
  */
@@ -272,9 +272,9 @@ static void swaps_and_vectors(void)
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc == 3, "usage: peer ordered|unordered client|server");
+	REQUIRE(argc == 4, "usage: peer ordered|unordered SIZE_LIMIT client|server");
 	ordered = !strcmp(argv[1], "ordered");
-	client = role_is_client(argv[2]);
+	client = role_is_client(argv[3]);
 	side = side_open(client);
 	open_endpoint();
 	struct fid_mr *regions[] = { expose(region, sizeof(region), REGION_KEY), expose(words, sizeof(words), WORDS_KEY) };
@@ -283,7 +283,7 @@ int main(int argc, char **argv)
 	barrier();
 	open_address(client ? "server.address" : "client.address");
 
-	for (size_t i = 0; i < COUNT(SIZES); i++) {
+	for (size_t i = 0; i < COUNT(SIZES) && SIZES[i] <= strtoul(argv[2], NULL, 0); i++) {
 		for (int flag = 0; flag < 2; flag++) {
 			message(UNTAGGED, SIZES[i], flag);
 			message(TAGGED, SIZES[i], flag);

@@ -11,8 +11,8 @@ need_apt jq
 isolate "$@"
 
 declare -A BUILD=([old]=$RELEASE_DIR [new]=$FI_PROVIDER_PATH)
-# What each peer receives at the least in messages, writes and reads.
-BYTES=$((10 << 20))
+# Each peer receives eight messages, writes and reads of this size, and many shorter ones.
+LONGEST=$(((1 << 20) + 5))
 
 compile compat-peer compat/peer.c -lfabric
 for example in well_known_key two_jobs orchestrator; do
@@ -26,7 +26,8 @@ peer() {
     [[ $2 != "${CAPTURED:-}" ]] || command+=(FI_UET_PCAP="$PWD/capture.pcap")
     ! isolated || command+=(ip netns exec "$1")
     # The loader's log proves which library ran.
-    LD_DEBUG=files LD_DEBUG_OUTPUT=$4.loaded within 120 "${command[@]}" "$PROGRAMS/compat-peer" "$3" "$4" >"$4.out"
+    LD_DEBUG=files LD_DEBUG_OUTPUT=$4.loaded within 120 "${command[@]}" \
+        "$PROGRAMS/compat-peer" "$3" "$LONGEST" "$4" >"$4.out"
 }
 
 # exchange ORDER CLIENT SERVER: each of the two is old or new.
@@ -43,7 +44,7 @@ exchange() {
         grep -qF "calling init: ${BUILD[${build[$role]}]}/libuet_fi.so" "$role".loaded.*
         expect '^opened .' "$role.out"
         expect '^every byte is right$' "$role.out"
-        FI_UET_STATS=$role.counters expect_traffic 1 $BYTES
+        FI_UET_STATS=$role.counters expect_traffic 1 $((8 * LONGEST))
         expect_counts "$role" 'unexpected > 0' 'deferred > 0' 'refusals == 0' 'pdc_failures == 0'
     done
 }
@@ -81,7 +82,7 @@ through_daemon() {
     trap 'stop_nicd a' EXIT
     exchange "$3" "$1" "$1"
     "${BUILD[$1]}/uetctl" stats --json --device /run/a/nicd.sock | tee stats
-    jq --exit-status ".rx_bytes >= $BYTES" stats
+    jq --exit-status ".rx_bytes >= 8 * $LONGEST" stats
     within 60 "${BUILD[$1]}/uetctl" selftest --device /run/a/nicd.sock
 }
 
@@ -117,7 +118,8 @@ old_orchestrator() {
 
 # captures PROTECTION
 captures() {
-    local before
+    # The old uetctl is not optimised, so the capture is kept short.
+    local before LONGEST=$(((128 << 10) + 1))
     export FI_UET_PROTECTION=$1
     CAPTURED=old exchange ordered old new
     "${BUILD[old]}/uetctl" decode --json capture.pcap >by-old
