@@ -2,6 +2,7 @@
 
 mod bursts;
 mod by_hand;
+mod connected_socket;
 mod damage;
 mod packets;
 mod paths;
@@ -17,6 +18,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         teardown::tests(),
         paths::tests(),
         sockets::tests(),
+        connected_socket::tests(),
         packets::tests(),
         bursts::tests(),
         damage::tests(),

@@ -1,9 +1,7 @@
-//! What else reaches a busy endpoint's socket: stray datagrams, other peers, probes and errors.
+//! What else reaches a busy endpoint's socket: stray datagrams, and errors.
 
 use std::net::{SocketAddr, UdpSocket};
 
-use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketType, sockopt};
 use uet_api_tests::prelude::*;
 
 use crate::cases::*;
@@ -15,17 +13,11 @@ tests! {
     writes_land_whole_among_stray_datagrams.one_host().lossless(),
     a_fault_in_a_long_write_harms_no_other.lossless(),
     a_dead_peer_is_noticed_among_long_writes.lossless().embedded(OWN_PORT),
-    a_dead_busy_peer_is_noticed_at_once.embedded(OWN_PORT),
-    a_busy_peer_shuts_out_no_other.lossless(),
-    a_busy_port_cannot_be_shared.one_host().lossless(),
-    a_busy_peer_is_served_while_the_application_sleeps.lossless(),
-    a_probe_does_not_overtake_queued_data.lossless().embedded("it stops the peer's NIC"),
 }
 
 /// Several bursts' worth.
 const LONG: usize = 28 * 8 * KIB;
-/// After this many exchanges in a row, a peer is a busy one.
-const BUSY: u64 = 200;
+const ROUNDS: u64 = 300;
 
 /// Sends datagrams that are no UET packets to an endpoint's port.
 fn stray_sender(home: SocketAddr) -> impl Fn(usize) {
@@ -63,7 +55,7 @@ fn every_datagram_is_taken_once_among_empty_ones() {
         }
     };
     for longest in [8 * KIB, 100, 8 * KIB] {
-        (0..BUSY).for_each(|_| exchange(longest));
+        (0..ROUNDS).for_each(|_| exchange(longest));
     }
     b.cq.assert_quiet();
 }
@@ -74,7 +66,7 @@ fn writes_land_whole_among_stray_datagrams() {
     let target = Buffer::new(LONG);
     let _region = b.expose(&target, KEY);
     let mut random = random();
-    for seed in 1..=BUSY {
+    for seed in 1..=ROUNDS {
         let len = random.usize(1..=LONG);
         stray([0, 0, 1, 1000][random.usize(0..4)]);
         a.write(&Buffer::patterned(len, seed), KEY).done();
@@ -121,96 +113,4 @@ fn a_dead_peer_is_noticed_among_long_writes() {
         target.assert_pattern(seed);
         assert_eq!(refused.wait().err, FI_ECONNREFUSED);
     }
-}
-
-fn a_dead_busy_peer_is_noticed_at_once() {
-    network::require_private();
-    let a = Node::open(&Setup::default());
-    let (server, peer) = start_server(&a);
-    let write = || a.write(&number(1), KEY).to(peer);
-    (0..BUSY).for_each(|_| _ = write().done());
-    server.kill();
-    assert_eq!(write().post().wait().err, FI_ECONNREFUSED);
-}
-
-fn a_busy_peer_shuts_out_no_other() {
-    let ((a, b), c) = (pair(), Node::open(&Setup::default()));
-    let address = c.learn(&b.name());
-    (0..BUSY).for_each(|_| a.deliver(&b, 8));
-    for _ in 0..20 {
-        c.deliver_at(address, &b, 8);
-        a.deliver(&b, 8);
-    }
-    (0..BUSY).for_each(|_| c.deliver_at(address, &b, 8));
-    move_a_mebibyte(&a, &b);
-}
-
-fn a_busy_port_cannot_be_shared() {
-    let (a, b) = pair();
-    (0..BUSY).for_each(|_| a.deliver(&b, 8));
-    let home = b.name().fep();
-    let family = match home.is_ipv6() {
-        true => AddressFamily::INET6,
-        false => AddressFamily::INET,
-    };
-    let socket = net::socket(family, SocketType::DGRAM, None).unwrap();
-    sockopt::set_socket_reuseaddr(&socket, true).unwrap();
-    sockopt::set_socket_reuseport(&socket, true).unwrap();
-    assert_eq!(net::bind(&socket, &home), Err(Errno::ADDRINUSE));
-}
-
-fn a_busy_peer_is_served_while_the_application_sleeps() {
-    let a = Node::open(&Setup::default());
-    let b = Node::open(&Setup::with(|setup| {
-        (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_UNSPEC, false);
-    }));
-    a.meet(&b);
-    let word = number(0);
-    let _region = b.expose(&word, KEY);
-    let polled_write = |_| {
-        let write = a.write(&number(1), KEY).post();
-        wait::until("the write", || !b.cq.collect() && write.poll().is_some());
-    };
-    (0..BUSY).for_each(polled_write);
-    a.write(&Buffer::patterned(8, 7), KEY).done();
-    word.assert_pattern(7);
-
-    (0..BUSY).for_each(polled_write);
-    let write = a.write(&word, KEY).data(9).post();
-    let entries = b.cq.sread(wait::DEADLINE.as_millis() as i32).unwrap();
-    assert_eq!(entries[0].data, 9);
-    write.done();
-}
-
-/// Data waits in a stopped peer's socket, and then the probes for it. Were one answered first, its
-/// answer would call the data lost.
-fn a_probe_does_not_overtake_queued_data() {
-    const ROUNDS: usize = 3;
-    const BURSTS: usize = 20;
-    network::require_private();
-    let a = Node::open(&Setup::default());
-    let receiver = Process::spawn(|parent| {
-        let (b, word) = (Node::across(parent, &Setup::default()), number(0));
-        while b.recv(&word).done().len != 0 {}
-    });
-    let peer = a.meet_across(&receiver);
-    let send = || a.send(&number(1)).to(peer).post();
-    for _ in 0..ROUNDS {
-        (0..BUSY).for_each(|_| _ = send().done());
-        let resends = a.domain.statistic("resends");
-        receiver.stop();
-        let mut sends = Vec::new();
-        for _ in 0..BURSTS {
-            let sent = a.domain.statistic("tx_packets");
-            sends.push(send());
-            wait::until("it to leave", || a.domain.statistic("tx_packets") > sent);
-        }
-        let probes = a.domain.statistic("probes");
-        wait::until("probes", || a.domain.statistic("probes") > probes + 2);
-        receiver.signal(libc::SIGCONT);
-        sends.iter().for_each(|send| _ = send.done());
-        assert_eq!(a.domain.statistic("resends"), resends);
-    }
-    a.send(&Buffer::new(0)).to(peer).done();
-    receiver.finish();
 }
