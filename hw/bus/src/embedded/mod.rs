@@ -26,6 +26,8 @@ use engine::ProgressEngine;
 use memory::{Resources, ThisProcess};
 use uet_driver::Bus;
 use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
+use uet_link::Properties;
+use uet_link::memory::MemoryNetwork;
 pub use uet_link::{Faults, Interface};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{ContextId, JobId};
@@ -43,6 +45,8 @@ use crate::threads::{lock, request_short_slices, spawn_without_signals};
 
 /// The name of the memory file that holds the registers, by which tools find it in `/proc`.
 pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
+/// Time then stands still, so there is nothing for a standby thread to do.
+const ON_MEMORY_LINK: bool = cfg!(feature = "memory-link");
 const MAX_CONTEXTS: u32 = 4;
 const BAR_SIZE: usize = (1 + MAX_CONTEXTS as usize) * PAGE_SIZE;
 
@@ -111,7 +115,13 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         wire: config.wire,
         ..uet_softnic::Config::new(config.interface)
     };
-    let mut nic = Nic::new(&nic_config)?;
+    let mut nic = match ON_MEMORY_LINK {
+        false => Nic::new(&nic_config)?,
+        true => {
+            let link = MemoryNetwork::direct().link(Properties::new(config.interface));
+            Nic::on_link(Box::new(link), &nic_config)?
+        }
+    };
     let bar = sealed_file(REGISTER_FILE, BAR_SIZE)?;
     let registers = Window::of(Arc::new(Pages::of_sealed_file(bar.as_fd(), BAR_SIZE)?));
     let resources = Arc::new(Resources::default());
@@ -129,10 +139,12 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     );
     let engine = Arc::new(ProgressEngine::new(nic, registers)?);
     let served = engine.clone();
-    let standby = Some(spawn_without_signals("uet-standby", move || {
+    let stand_by = move || {
         request_short_slices();
         served.stand_by();
-    })?);
+    };
+    let standby = (!ON_MEMORY_LINK).then(|| spawn_without_signals("uet-standby", stand_by));
+    let standby = standby.transpose()?;
     let generation = fork::generation();
     // A child that was forked while the lock is held could never open a NIC.
     fork::excluded(|| {
