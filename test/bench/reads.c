@@ -1,4 +1,4 @@
-/* Counts the provider's reads that found something, peeks included, by standing in front of glibc's syscall(). */
+/* Counts the provider's socket reads that found something, peeks included, by standing in front of glibc's syscall(). */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdarg.h>
@@ -27,7 +27,7 @@ long syscall(long number, ...)
 
 	long result = real_syscall(number, word[0], word[1], word[2], word[3], word[4], word[5]);
 
-	if (number == SYS_recvmsg || number == SYS_recvmmsg || number == SYS_recvfrom || number == SYS_preadv)
+	if (number == SYS_recvmsg || number == SYS_recvmmsg || number == SYS_recvfrom)
 		reads += result >= 0;
 	return result;
 }

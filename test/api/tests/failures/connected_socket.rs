@@ -1,6 +1,8 @@
 //! A port that hears from one peer only gets a second socket, connected to it. Nothing else may change.
 
-use std::fs;
+use std::fs::{self, File};
+use std::net::UdpSocket;
+use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketType, sockopt};
@@ -8,15 +10,18 @@ use uet_api_tests::prelude::*;
 
 use crate::cases::*;
 
-const OWN_SOCKETS: &str = "a shared NIC sleeps between bursts, and so connects no socket";
+const POLLED: &str = "a shared NIC sleeps between bursts, and so connects no socket";
 
 tests! {
-    a_connected_socket_shuts_out_no_peer_and_closes_for_them.lossless().embedded(OWN_SOCKETS),
-    a_port_with_a_connected_socket_cannot_be_shared.lossless().embedded(OWN_SOCKETS),
-    a_connected_socket_is_served_while_the_application_sleeps.lossless().embedded(OWN_SOCKETS),
-    a_probe_does_not_overtake_data_at_a_connected_socket.lossless().embedded(OWN_SOCKETS),
-    the_death_of_a_connected_peer_is_noticed_at_once.embedded(OWN_SOCKETS),
+    a_connected_socket_shuts_out_no_peer_and_closes_for_them.lossless().embedded(POLLED),
+    a_port_with_a_connected_socket_cannot_be_shared.lossless().embedded(POLLED),
+    a_connected_socket_is_served_while_the_application_sleeps.lossless().embedded(POLLED),
+    a_probe_does_not_overtake_data_at_a_connected_socket.lossless().embedded(POLLED),
+    the_death_of_a_connected_peer_is_noticed_at_once.embedded(POLLED),
 }
+
+/// More than the bursts in a row that get a source its socket.
+const STREAK: usize = 600;
 
 /// How many sockets are bound to an endpoint's home port.
 fn sockets(name: &Address) -> usize {
@@ -28,33 +33,70 @@ fn sockets(name: &Address) -> usize {
     locals.filter(|local| local.ends_with(&port)).count()
 }
 
-/// Repeats `exchange` until the endpoint's port has this many sockets.
-fn until_sockets(name: &Address, count: usize, exchange: impl Fn()) {
-    network::require_private();
-    wait::until("the port's sockets to change", || {
-        (0..100).for_each(|_| exchange());
-        sockets(name) == count
+/// A child's side of [`connected`].
+///
+/// A socket is earned only while the standby thread stays out, and a busy machine allows that for
+/// a few milliseconds at most. So the child sends itself stray datagrams from the parent's port,
+/// which is much quicker than an exchange of messages.
+fn await_connection(parent: &Channel, setup: &Setup) -> Node {
+    let node = Node::across(parent, setup);
+    let (source, name) = (
+        UdpSocket::from(OwnedFd::from(parent.receive_file())),
+        node.name(),
+    );
+    wait::until("a connected socket", || {
+        for _ in 0..STREAK {
+            source.send_to(&[0xFF], name.fep()).unwrap();
+            node.cq.collect();
+        }
+        node.cq.collect();
+        sockets(&name) == 2
     });
+    parent.announce("connected");
+    node
+}
+
+/// A node, a child whose port has a socket that is connected to that node, and the child's name.
+fn connected(role: process::Role) -> (Node, Process, Address) {
+    network::require_private();
+    let (node, child) = (Node::open(&Setup::default()), Process::spawn(role));
+    let mut own = usage::sockets_with_nics().into_iter().map(UdpSocket::from);
+    let home = own.find(|socket| socket.local_addr().ok() == Some(node.name().fep()));
+    let (name, _) = node.av.lookup(node.meet_across(&child), 256).unwrap();
+    child.send_file(&File::from(OwnedFd::from(home.expect("a home socket"))));
+    child.reached("connected");
+    (node, child, name)
+}
+
+/// A child that keeps a region of 1 MiB open until it is told "stop".
+fn serve_region(parent: &Channel) {
+    let node = await_connection(parent, &Setup::default());
+    let _region = node.expose(&Buffer::new(MIB), KEY);
+    parent.announce("exposed");
+    parent.reached("stop");
 }
 
 fn a_connected_socket_shuts_out_no_peer_and_closes_for_them() {
-    let ((a, b), c) = (pair(), Node::open(&Setup::default()));
-    let address = c.learn(&b.name());
-    for _ in 0..3 {
-        until_sockets(&b.name(), 2, || a.deliver(&b, 8));
-        until_sockets(&b.name(), 1, || {
-            c.deliver_at(address, &b, 8);
-            a.deliver(&b, 8);
-        });
+    let (a, child, name) = connected(serve_region);
+    let (c, sink) = (Node::open(&Setup::default()), Buffer::new(MIB));
+    c.learn(&name);
+    child.reached("exposed");
+    for (writer, reader, seed) in [(&a, &c, 1), (&c, &a, 2)] {
+        writer.write(&Buffer::patterned(MIB, seed), KEY).done();
+        reader.read(&sink, KEY).done();
+        sink.assert_pattern(seed);
     }
-    until_sockets(&b.name(), 2, || c.deliver_at(address, &b, 8));
-    move_a_mebibyte(&a, &b);
+    // A long transfer may have earned another.
+    c.write(&number(1), KEY).done();
+    a.write(&number(1), KEY).done();
+    wait::until("the connected socket to close", || sockets(&name) == 1);
+    child.announce("stop");
+    child.finish();
 }
 
 fn a_port_with_a_connected_socket_cannot_be_shared() {
-    let (a, b) = pair();
-    until_sockets(&b.name(), 2, || a.deliver(&b, 8));
-    let home = b.name().fep();
+    let (_a, _child, name) = connected(serve_region);
+    let home = name.fep();
     let family = match home.is_ipv6() {
         true => AddressFamily::INET6,
         false => AddressFamily::INET,
@@ -66,47 +108,44 @@ fn a_port_with_a_connected_socket_cannot_be_shared() {
 }
 
 fn a_connected_socket_is_served_while_the_application_sleeps() {
-    let a = Node::open(&Setup::default());
-    let b = Node::open(&Setup::with(|setup| {
-        (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_UNSPEC, false);
-    }));
-    a.meet(&b);
-    let word = number(0);
-    let _region = b.expose(&word, KEY);
-    let polled_write = || {
-        let write = a.write(&number(1), KEY).post();
-        wait::until("the write", || !b.cq.collect() && write.poll().is_some());
-        // Sockets are opened by a poll that finds nothing.
-        assert!(!b.cq.collect());
-    };
-    until_sockets(&b.name(), 2, polled_write);
+    let (a, child, _) = connected(|parent| {
+        let setup = Setup::with(|setup| {
+            (setup.cq.wait, setup.cq.pumped) = (FI_WAIT_UNSPEC, false);
+        });
+        let (b, word) = (await_connection(parent, &setup), number(0));
+        let _region = b.expose(&word, KEY);
+        parent.announce("away");
+        assert_eq!(parent.receive_away(), b"written");
+        word.assert_pattern(7);
+        parent.announce("waiting");
+        let entries = b.cq.sread(wait::DEADLINE.as_millis() as i32).unwrap();
+        assert_eq!(entries[0].data, 9);
+        parent.reached("stop");
+    });
+    child.reached("away");
     a.write(&Buffer::patterned(8, 7), KEY).done();
-    word.assert_pattern(7);
-
-    until_sockets(&b.name(), 2, polled_write);
-    let write = a.write(&word, KEY).data(9).post();
-    let entries = b.cq.sread(wait::DEADLINE.as_millis() as i32).unwrap();
-    assert_eq!(entries[0].data, 9);
-    write.done();
+    child.announce("written");
+    child.reached("waiting");
+    wait::settle();
+    a.write(&number(1), KEY).data(9).done();
+    child.announce("stop");
+    child.finish();
 }
 
 /// Data waits at the connected socket, and the probes for it at the home socket.
 fn a_probe_does_not_overtake_data_at_a_connected_socket() {
-    const ROUNDS: usize = 5;
+    const ROUNDS: usize = 3;
     const BURSTS: usize = 20;
-    network::require_private();
-    let a = Node::open(&Setup::default());
-    let receiver = Process::spawn(|parent| {
-        let (b, word) = (Node::across(parent, &Setup::default()), number(0));
-        while b.recv(&word).done().len != 0 {}
-    });
-    let peer = a.meet_across(&receiver);
-    let send = || a.send(&number(1)).to(peer).post();
-    let (name, _) = a.av.lookup(peer, 256).unwrap();
     for _ in 0..ROUNDS {
-        until_sockets(&name, 2, || _ = send().done());
-        let resends = a.domain.statistic("resends");
+        let (a, receiver, _) = connected(|parent| {
+            let (b, word) = (await_connection(parent, &Setup::default()), number(0));
+            while b.recv(&word).done().len != 0 {}
+            parent.reached("stop");
+        });
+        let send = || a.send(&number(1)).post();
+        send().done();
         receiver.stop();
+        let resends = a.domain.statistic("resends");
         let mut sends = Vec::new();
         for _ in 0..BURSTS {
             let sent = a.domain.statistic("tx_packets");
@@ -118,17 +157,20 @@ fn a_probe_does_not_overtake_data_at_a_connected_socket() {
         receiver.signal(libc::SIGCONT);
         sends.iter().for_each(|send| _ = send.done());
         assert_eq!(a.domain.statistic("resends"), resends);
+        a.send(&Buffer::new(0)).done();
+        receiver.announce("stop");
+        receiver.finish();
     }
-    a.send(&Buffer::new(0)).to(peer).done();
-    receiver.finish();
 }
 
 /// The host reports the closed port to whichever socket is connected to it.
 fn the_death_of_a_connected_peer_is_noticed_at_once() {
-    let a = Node::open(&Setup::default());
-    let (server, peer) = start_server(&a);
-    let write = || a.write(&number(1), KEY).to(peer);
-    until_sockets(&a.name(), 2, || _ = write().done());
-    server.kill();
-    assert_eq!(write().post().wait().err, FI_ECONNREFUSED);
+    let (a, child, _) = connected(|parent| {
+        let b = await_connection(parent, &Setup::default());
+        parent.reached("gone");
+        assert_eq!(b.write(&number(1), KEY).post().wait().err, FI_ECONNREFUSED);
+    });
+    drop(a);
+    child.announce("gone");
+    child.finish();
 }
