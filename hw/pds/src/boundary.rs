@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
-use crate::{RxBurst, TxBurst};
+use crate::{DeliveryHeader, IncomingPackets, OutgoingPackets};
 
 /// A home port of this NIC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -119,7 +119,7 @@ pub struct Chunk {
     pub abandoned: bool,
 }
 
-/// What the packets of an [`RxBurst`] have in common.
+/// What the packets of an [`IncomingPackets`] have in common.
 #[derive(Clone, Copy, Debug)]
 pub struct Delivery<'a> {
     pub pdc: PdcHandle,
@@ -208,11 +208,11 @@ pub enum RetrySafety {
 
 /// The layer above.
 pub trait Upper {
-    /// Packets have arrived, once each and in their PDC's order. See [`RxBurst::judge_each`].
+    /// Packets have arrived, once each and in their PDC's order. See [`IncomingPackets::judge_each`].
     fn deliver<'a>(
         &mut self,
         delivery: Delivery<'_>,
-        burst: &mut RxBurst<'_, impl Iterator<Item = &'a [u8]>>,
+        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]>>,
     );
 
     /// The target answered a packet with more than a default response. At most once a packet.
@@ -243,5 +243,5 @@ pub trait PacketSource<S> {
     fn is_abandoned(&self, handle: Handle) -> bool;
 
     /// Adds the upper layer's headers and the payload to the packets, and gives them to `sink`.
-    fn fill(&mut self, burst: &TxBurst<'_>, sink: &mut S);
+    fn fill(&mut self, burst: &OutgoingPackets<'_, impl DeliveryHeader>, sink: &mut S);
 }

@@ -1,32 +1,63 @@
 //! Consecutive packets of one PDC, on their way out or in. A single packet is a burst of one.
 
+use std::iter::Peekable;
 use std::ops::Range;
 
-use uet_wire::Psn;
 use uet_wire::pds::{Flags, Fragment, Request, Rudi, Uud};
 use uet_wire::ses::Response;
-use zerocopy::IntoBytes;
+use uet_wire::{Psn, split};
+use zerocopy::{Immutable, IntoBytes};
 
 use crate::receiver::Receiver;
 use crate::reorder::ReorderBuffer;
 use crate::{Chunk, Entropy, Path, Verdict};
 
-/// The PDS header of a burst's packets. Only requests come in bursts of more than one.
-#[derive(Clone, Copy, Debug)]
-pub enum DeliveryHeader {
-    /// The first packet's header, and the flags that the last has besides.
-    Request(Request, Flags),
-    Fragment(Request, Fragment),
-    Rudi(Rudi),
-    Uud(Uud),
+/// The PDS header of a packet that has a payload. Only requests come in bursts of more than one.
+pub trait DeliveryHeader: Copy + IntoBytes + Immutable {
+    /// The header `index` packets later, with more flags.
+    fn nth(self, _index: u32, _flags: Flags) -> Self {
+        self
+    }
+
+    /// The bytes that it carries of a chunk that has `bytes`.
+    fn payload(&self, bytes: Range<usize>) -> Range<usize> {
+        bytes
+    }
+}
+
+impl DeliveryHeader for Rudi {}
+impl DeliveryHeader for Uud {}
+
+impl DeliveryHeader for Request {
+    #[inline]
+    fn nth(self, index: u32, flags: Flags) -> Self {
+        let prologue = self.prologue.with(flags);
+        Self {
+            prologue,
+            ..self.after(index)
+        }
+    }
+}
+
+#[derive(Clone, Copy, IntoBytes, Immutable)]
+#[repr(C)]
+pub(crate) struct FragmentHeader(pub Request, pub Fragment);
+
+impl DeliveryHeader for FragmentHeader {
+    fn payload(&self, bytes: Range<usize>) -> Range<usize> {
+        let start = bytes.start + usize::from(self.1.index) * usize::from(Fragment::PAYLOAD);
+        start..bytes.end.min(start + usize::from(Fragment::PAYLOAD))
+    }
 }
 
 /// Packets of one message, to be sent.
 #[derive(Clone, Copy, Debug)]
-pub struct TxBurst<'a> {
+pub struct OutgoingPackets<'a, H> {
     pub path: &'a Path,
     pub entropy: Entropy,
-    pub header: DeliveryHeader,
+    /// The first packet's header, and the flags that the last has besides.
+    pub header: H,
+    pub last_flags: Flags,
     pub count: u32,
     /// What they carry together.
     pub chunk: Chunk,
@@ -34,61 +65,38 @@ pub struct TxBurst<'a> {
     pub chunk_size: u32,
 }
 
-impl<'a> TxBurst<'a> {
-    pub fn single(path: &'a Path, entropy: Entropy, header: DeliveryHeader, chunk: Chunk) -> Self {
+impl<'a, H: DeliveryHeader> OutgoingPackets<'a, H> {
+    pub fn single(path: &'a Path, entropy: Entropy, header: H, chunk: Chunk) -> Self {
         Self {
             path,
             entropy,
             header,
+            last_flags: Flags::empty(),
             count: 1,
             chunk,
             chunk_size: chunk.length,
         }
     }
 
-    #[inline]
-    pub fn header_size(&self) -> usize {
-        match self.header {
-            DeliveryHeader::Request(..) => size_of::<Request>(),
-            DeliveryHeader::Fragment(..) => size_of::<Request>() + size_of::<Fragment>(),
-            DeliveryHeader::Rudi(_) => size_of::<Rudi>(),
-            DeliveryHeader::Uud(_) => size_of::<Uud>(),
-        }
-    }
-
     /// The bytes of the message that make up the payloads, if it has any.
-    #[inline]
     pub fn payload_range(&self) -> Range<usize> {
-        let (start, end) = (
-            self.chunk.offset as usize,
-            self.chunk.offset as usize + self.chunk.length as usize,
-        );
-        let DeliveryHeader::Fragment(_, fragment) = self.header else {
-            return start..end;
-        };
-        let start = start + usize::from(fragment.index) * usize::from(Fragment::PAYLOAD);
-        start..end.min(start + usize::from(Fragment::PAYLOAD))
+        let start = self.chunk.offset as usize;
+        self.header
+            .payload(start..start + self.chunk.length as usize)
     }
 
-    /// Fills `into`, of [`Self::header_size`] bytes, for one packet. Returns that packet's chunk.
+    /// One packet's PDS header and chunk.
     #[inline]
-    pub fn write_header(&self, index: u32, into: &mut [u8]) -> Chunk {
-        match &self.header {
-            DeliveryHeader::Request(first, last_flags) => {
-                let mut header = first.after(index);
-                if index + 1 == self.count {
-                    header.prologue = header.prologue.with(*last_flags);
-                }
-                into.copy_from_slice(header.as_bytes());
-            }
-            DeliveryHeader::Fragment(request, fragment) => {
-                into[..size_of::<Request>()].copy_from_slice(request.as_bytes());
-                into[size_of::<Request>()..].copy_from_slice(fragment.as_bytes());
-            }
-            DeliveryHeader::Rudi(rudi) => into.copy_from_slice(rudi.as_bytes()),
-            DeliveryHeader::Uud(uud) => into.copy_from_slice(uud.as_bytes()),
-        }
-        self.chunk.part(index, self.chunk_size)
+    pub fn packet(&self, index: u32) -> (H, Chunk) {
+        let flags = if index + 1 == self.count {
+            self.last_flags
+        } else {
+            Flags::empty()
+        };
+        (
+            self.header.nth(index, flags),
+            self.chunk.part(index, self.chunk_size),
+        )
     }
 }
 
@@ -115,6 +123,8 @@ pub(crate) struct Outcome {
     /// The default response to the last of them.
     pub response: Option<Response>,
     pub has_stored: bool,
+    /// One of them, after the first, asked for an ACK.
+    pub requests_ack: bool,
     /// The packet after them found no room, or made no sense.
     pub is_busy: bool,
     pub is_malformed: bool,
@@ -131,38 +141,52 @@ impl Outcome {
     }
 }
 
-/// Packets that the upper layer sees for the first time.
-pub struct RxBurst<'a, I> {
-    pub(crate) psn: Psn,
-    pub(crate) bodies: I,
-    pub(crate) receiver: &'a mut Receiver,
-    pub(crate) reorder: &'a mut ReorderBuffer,
+/// Packets that the upper layer sees for the first time: one request, and those that continue it.
+pub struct IncomingPackets<'a, 'b, I: Iterator> {
+    pub(crate) request: &'b Request,
+    pub(crate) body: &'a [u8],
+    pub(crate) later: &'b mut Peekable<I>,
+    pub(crate) receiver: &'b mut Receiver,
+    pub(crate) reorder: &'b mut ReorderBuffer,
     pub(crate) outcome: Outcome,
 }
 
-impl<'a, I: Iterator<Item = &'a [u8]>> RxBurst<'_, I> {
+impl<'a, I: Iterator<Item = &'a [u8]>> IncomingPackets<'a, '_, I> {
     /// Shows `judge` each packet's PSN and what follows its PDS header, up to the first packet
     /// that counts as not received. Call it once.
-    #[inline]
+    #[inline(always)]
     pub fn judge_each(&mut self, mut judge: impl FnMut(Psn, &'a [u8]) -> Verdict) {
-        let (receiver, outcome) = (&mut *self.receiver, &mut self.outcome);
-        for body in &mut self.bodies {
-            let psn = self.psn + outcome.count;
-            if !receiver.may_store(psn, self.reorder) {
-                return outcome.is_busy = true;
-            }
-            outcome.response = match judge(psn, body) {
+        let (receiver, first, mut body) = (&mut *self.receiver, *self.request, self.body);
+        let (most, mut outcome) = (receiver.new_from(first.psn()), Outcome::default());
+        loop {
+            let psn = first.psn() + outcome.count;
+            let verdict = match receiver.may_store(psn, self.reorder) {
+                true => judge(psn, body),
+                false => Verdict::Busy,
+            };
+            outcome.response = match verdict {
                 Verdict::Default(response) => response.inspect(|&r| receiver.note_default(psn, r)),
                 Verdict::Guaranteed(response) => {
                     receiver.store(psn, response, self.reorder);
                     outcome.has_stored = true;
                     None
                 }
-                Verdict::Busy => return outcome.is_busy = true,
-                Verdict::Malformed => return outcome.is_malformed = true,
+                Verdict::Busy => break outcome.is_busy = true,
+                Verdict::Malformed => break outcome.is_malformed = true,
             };
             outcome.count += 1;
             outcome.bytes += body.len() as u32;
+            match self.later.peek().map(|packet| split::<Request>(packet)) {
+                Some(Ok((next, rest)))
+                    if outcome.count < most && next.is_after(&first, outcome.count) =>
+                {
+                    outcome.requests_ack |= next.prologue.has(Flags::ACK_REQUEST);
+                    body = rest;
+                    self.later.next();
+                }
+                _ => break,
+            }
         }
+        self.outcome = outcome;
     }
 }

@@ -6,11 +6,11 @@ use uet_wire::pds::{
 };
 use zerocopy::IntoBytes;
 
+use crate::burst::FragmentHeader;
 use crate::pdc::Pdc;
 use crate::sender::{Packet, Room};
 use crate::{
-    AckPolicy, Config, DeliveryHeader, Entropy, Instant, PacketSink, PacketSource, Pds, PortId,
-    TxBurst,
+    AckPolicy, Config, Entropy, Instant, OutgoingPackets, PacketSink, PacketSource, Pds, PortId,
 };
 
 /// The most packets that a segmented UDP send can carry.
@@ -96,32 +96,32 @@ impl Pdc {
         let (mut resends, mut last) = (0, None);
         while let Some(taken) = (self.sender).take(now, entropy, room, |h| source.is_abandoned(h)) {
             let first = self.sender.packet(taken.psn);
-            let request = self.request_header(taken.psn, first);
+            let mut header = self.request_header(taken.psn, first);
             let mut last_flags = Flags::empty();
             last_flags.set(Flags::ACK_REQUEST, taken.requests_ack);
-            let burst = TxBurst {
-                path: &self.path,
-                entropy,
-                header: DeliveryHeader::Request(request, last_flags),
-                count: taken.count,
-                chunk: taken.chunk,
-                chunk_size: first.chunk.length,
-            };
+            let (path, chunk) = (&self.path, taken.chunk);
             if first.payload > self.sender.mtu.payload_size(now) {
-                let flags = request.prologue.flags() | last_flags;
-                let prologue = Prologue::new(request.prologue.kind(), NextHeader::FRAGMENT, flags);
+                let flags = header.prologue.flags() | last_flags;
+                header.prologue =
+                    Prologue::new(header.prologue.kind(), NextHeader::FRAGMENT, flags);
                 for fragment in first.fragments() {
-                    let header = DeliveryHeader::Fragment(
-                        Request {
-                            prologue,
-                            ..request
-                        },
-                        fragment,
-                    );
-                    source.fill(&TxBurst { header, ..burst }, sink);
+                    let header = FragmentHeader(header, fragment);
+                    source.fill(&OutgoingPackets::single(path, entropy, header, chunk), sink);
                 }
             } else {
-                source.fill(&burst, sink);
+                let (count, chunk_size) = (taken.count, first.chunk.length);
+                source.fill(
+                    &OutgoingPackets {
+                        path,
+                        entropy,
+                        header,
+                        last_flags,
+                        count,
+                        chunk,
+                        chunk_size,
+                    },
+                    sink,
+                );
             }
             resends += u64::from(first.is_resent());
             last = Some(taken.psn + (taken.count - 1));

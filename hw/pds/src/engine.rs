@@ -193,7 +193,9 @@ impl Pds {
             pdc.progressed(now);
         }
         pdc.sender.submit(message);
-        self.schedule(handle);
+        if !pdc.scheduled {
+            self.schedule(handle);
+        }
     }
 
     /// Lists a PDC for sending if it has output.

@@ -5,7 +5,7 @@ use std::iter::{self, Peekable};
 use uet_wire::pds::{
     Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, Request,
 };
-use uet_wire::{PdcId, Psn, split};
+use uet_wire::{PdcId, Psn};
 
 use crate::burst::Outcome;
 use crate::fragments::Joined;
@@ -14,8 +14,8 @@ use crate::receiver::{EarlyPacket, PsnClass, Urgency};
 use crate::sender::Feedback;
 use crate::table::{SynKey, SynLookup};
 use crate::{
-    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, Instant, Mode, PdcHandle, Pds, RxBurst,
-    Trim, Upper, WINDOW,
+    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, IncomingPackets, Instant, Mode,
+    PdcHandle, Pds, Trim, Upper, WINDOW,
 };
 
 /// A request or control packet that has found its PDC.
@@ -122,7 +122,7 @@ impl Pds {
         self.want_ack(now, pdc, Urgency::Now);
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_or_open<'a>(
         &mut self,
         now: Instant,
@@ -158,7 +158,7 @@ impl Pds {
     }
 
     /// None if the packet deserves no answer.
-    #[inline]
+    #[inline(always)]
     fn find_by_id(
         &mut self,
         arrival: &Arrival,
@@ -284,21 +284,12 @@ impl Pds {
                 },
             },
             PsnClass::Next | PsnClass::Early => {
-                let bodies = (0..pdc.receiver.new_from(psn)).map_while(|index| {
-                    if index == 0 {
-                        return Some(body);
-                    }
-                    let (header, body) = split::<Request>(later.peek()?).ok()?;
-                    header.is_after(request, index).then(|| later.next())?;
-                    flags |= header.prologue.flags();
-                    Some(body)
-                });
-                self.deliver(handle, psn, next_header, bodies, upper)
+                self.deliver(incoming, next_header, body, later, upper)
             }
         };
         if outcome.count > 0 {
             let receiver = &mut self.table[handle].receiver;
-            if receiver.record(psn, outcome.count, outcome.bytes) {
+            if receiver.record(psn, outcome.count, outcome.bytes) || outcome.requests_ack {
                 flags |= Flags::ACK_REQUEST;
             }
             let last = psn + (outcome.count - 1);
@@ -307,7 +298,7 @@ impl Pds {
             receiver.advance();
             self.want_ack(now, handle, urgency);
         }
-        self.answer(incoming, psn, &outcome);
+        self.answer(incoming, &outcome);
         if had_gap && outcome.count > 0 {
             self.deliver_held(incoming, upper);
         }
@@ -316,26 +307,27 @@ impl Pds {
     #[inline]
     fn deliver<'a>(
         &mut self,
-        handle: PdcHandle,
-        psn: Psn,
+        incoming: Incoming<'_>,
         next_header: NextHeader,
-        mut bodies: impl Iterator<Item = &'a [u8]>,
+        body: &'a [u8],
+        later: &mut Peekable<impl Iterator<Item = &'a [u8]>>,
         upper: &mut impl Upper,
     ) -> Outcome {
         if next_header == NextHeader::NONE {
-            return Outcome::one(bodies.next().unwrap_or_default());
+            return Outcome::one(body);
         }
-        let pdc = &mut self.table[handle];
+        let pdc = &mut self.table[incoming.pdc];
         let delivery = Delivery {
-            pdc: handle,
+            pdc: incoming.pdc,
             path: &pdc.path,
             next_header,
             at_target: pdc.role == Role::Target,
             backlog: pdc.sender.backlog(),
         };
-        let mut burst = RxBurst {
-            psn,
-            bodies,
+        let mut burst = IncomingPackets {
+            request: incoming.request,
+            body,
+            later,
             receiver: &mut pdc.receiver,
             reorder: &mut self.reorder,
             outcome: Outcome::default(),
@@ -344,19 +336,16 @@ impl Pds {
         burst.outcome
     }
 
-    /// Sees to the stored responses of the burst at `psn`, and to the packet that ended it.
-    #[inline]
-    fn answer(&mut self, incoming: Incoming<'_>, psn: Psn, outcome: &Outcome) {
+    /// Sees to the stored responses of a burst, and to the packet that ended it.
+    #[inline(always)]
+    fn answer(&mut self, incoming: Incoming<'_>, outcome: &Outcome) {
         if outcome.has_stored {
             self.want_ack(incoming.now, incoming.pdc, Urgency::Now);
         }
         self.counters.drop_malformed += u64::from(outcome.is_malformed);
         if outcome.is_busy {
             self.counters.drop_no_resource += 1;
-            let request = Request {
-                psn: (psn + outcome.count).0.into(),
-                ..*incoming.request
-            };
+            let request = incoming.request.after(outcome.count);
             (self.outbox).nack(&self.table[incoming.pdc], &request, NackCode::NO_RESOURCE);
         }
     }
@@ -366,10 +355,20 @@ impl Pds {
     fn deliver_held(&mut self, incoming: Incoming<'_>, upper: &mut impl Upper) {
         let handle = incoming.pdc;
         while let Some(held) = self.table[handle].receiver.take_held() {
-            let bodies = iter::once(&held.body[..]);
-            let outcome = self.deliver(handle, held.psn, held.next_header, bodies, upper);
+            let request = &Request {
+                psn: held.psn.0.into(),
+                ..*incoming.request
+            };
+            let (incoming, none) = (
+                Incoming {
+                    request,
+                    ..incoming
+                },
+                &mut iter::empty().peekable(),
+            );
+            let outcome = self.deliver(incoming, held.next_header, &held.body, none, upper);
             self.reorder.release(held.body);
-            self.answer(incoming, held.psn, &outcome);
+            self.answer(incoming, &outcome);
             if outcome.count == 0 {
                 return self.table[handle].receiver.forget_next();
             }

@@ -31,7 +31,7 @@ pub use boundary::{
     Arrival, Cause, Chunk, Delivery, Entropy, GuaranteedResponse, Handle, Message, Mode,
     PacketSink, PacketSource, Path, PdcHandle, PortId, RetrySafety, Trim, Upper, Verdict,
 };
-pub use burst::{DeliveryHeader, RxBurst, TxBurst};
+pub use burst::{DeliveryHeader, IncomingPackets, OutgoingPackets};
 pub use engine::{Config, Counters, Pds};
 pub use network::NetworkProfile;
 pub use time::Instant;

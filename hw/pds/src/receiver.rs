@@ -208,7 +208,7 @@ impl Receiver {
     pub fn new_from(&self, psn: Psn) -> u32 {
         match psn.is_before(self.end) {
             true => (0..64).take_while(|&i| !self.has_arrived(psn + i)).count() as u32,
-            false => WINDOW + 1 - (psn - self.cack()) as u32,
+            false => (self.cack() + WINDOW + 1 - psn).max(0) as u32,
         }
     }
 

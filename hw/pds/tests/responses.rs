@@ -35,9 +35,9 @@ impl PacketSource<Wire> for Layer {
         false
     }
 
-    fn fill(&mut self, burst: &TxBurst<'_>, wire: &mut Wire) {
-        let mut packet = vec![0; burst.header_size()];
-        let chunk = burst.write_header(0, &mut packet);
+    fn fill(&mut self, burst: &OutgoingPackets<'_, impl DeliveryHeader>, wire: &mut Wire) {
+        let (header, chunk) = burst.packet(0);
+        let mut packet = header.as_bytes().to_vec();
         packet.push(chunk.handle.0.is_multiple_of(self.fetch_every).into());
         wire.0.push(packet);
     }
@@ -47,7 +47,7 @@ impl Upper for Layer {
     fn deliver<'a>(
         &mut self,
         _: Delivery<'_>,
-        burst: &mut RxBurst<'_, impl Iterator<Item = &'a [u8]>>,
+        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]>>,
     ) {
         let response = |opcode| Response {
             start: ResponseStart::new(opcode, ReturnCode::OK),

@@ -1,8 +1,8 @@
 //! Routes what the packet delivery sublayer reports to the initiator or the responder.
 
 use uet_pds::{
-    Cause, Chunk, Delivery, Handle, Instant, PacketSource, PdcHandle, RetrySafety, RxBurst,
-    TxBurst, Upper, Verdict,
+    Cause, Chunk, Delivery, DeliveryHeader, Handle, IncomingPackets, Instant, OutgoingPackets,
+    PacketSource, PdcHandle, RetrySafety, Upper, Verdict,
 };
 use uet_regmap::status::Status;
 use uet_wire::Psn;
@@ -70,7 +70,7 @@ pub(crate) struct Dispatch<'a, H> {
 }
 
 impl<H: HostAccess> Dispatch<'_, H> {
-    #[inline]
+    #[inline(always)]
     fn on_request<'a>(
         &mut self,
         delivery: &Delivery<'a>,
@@ -111,7 +111,7 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
     fn deliver<'a>(
         &mut self,
         delivery: Delivery<'_>,
-        burst: &mut RxBurst<'_, impl Iterator<Item = &'a [u8]>>,
+        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]>>,
     ) {
         match (delivery.next_header, delivery.at_target) {
             (NextHeader::STANDARD_REQUEST, true) => {
@@ -194,7 +194,7 @@ impl<S: BurstSink> PacketSource<S> for Contents<'_> {
     }
 
     #[inline]
-    fn fill(&mut self, burst: &TxBurst<'_>, sink: &mut S) {
+    fn fill(&mut self, burst: &OutgoingPackets<'_, impl DeliveryHeader>, sink: &mut S) {
         match burst.chunk.handle.into() {
             Owner::Op(key) => self.initiator.fill(key, burst, sink),
             Owner::Reply(key) => self.responder.replies.fill(self.objects, key, burst, sink),

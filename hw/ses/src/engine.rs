@@ -180,7 +180,7 @@ impl Ses {
         loop {
             if let Some(work) = cx.objects.counters.fired.pop_front() {
                 match work.action {
-                    Action::Transmit(key) => initiator.admit(cx, key),
+                    Action::Transmit(key) => initiator.admit(cx.objects, key),
                     Action::Receive(key) => responder.offer(cx, key),
                     Action::Update(counter, op, value) => {
                         cx.objects.contexts[work.context].usage.transmits -= 1;
@@ -251,6 +251,7 @@ impl Ses {
             host,
         };
         self.initiator.post(cx, endpoint, descriptor, peer, body)?;
+        self.initiator.launch(cx, &mut self.pds);
         self.drain_work_queue(now, host);
         Ok(())
     }

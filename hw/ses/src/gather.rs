@@ -122,7 +122,7 @@ pub(crate) struct Gathering<'a, K, H> {
 }
 
 impl<K: Copy + PartialEq, H: HostAccess> HostAccess for Gathering<'_, K, H> {
-    #[inline]
+    #[inline(always)]
     fn write_posted(&mut self, owner: ContextKey, at: &Segment, from: &[u8]) -> Result<(), Fault> {
         if at.memory == MemoryType::ACCELERATOR
             && let Some(chunk) = self.gather.chunk(self.transfer, owner, at)

@@ -1,6 +1,6 @@
 //! What the sublayer needs from the NIC around it.
 
-use uet_pds::{Chunk, Entropy, Handle, PacketSink, Path, TxBurst};
+use uet_pds::{Chunk, DeliveryHeader, Entropy, Handle, OutgoingPackets, PacketSink, Path};
 use uet_regmap::descriptor::Segment;
 
 use crate::ContextKey;
@@ -87,7 +87,7 @@ pub trait BurstSink: PacketSink {
 /// Completes `packets` with their payload and an SES header of `header_size` bytes each, and sends them.
 #[inline]
 pub(crate) fn fill(
-    packets: &TxBurst<'_>,
+    packets: &OutgoingPackets<'_, impl DeliveryHeader>,
     payload: Payload<'_>,
     header_size: usize,
     sink: &mut impl BurstSink,
@@ -107,12 +107,14 @@ pub(crate) fn fill(
         path: packets.path,
         entropy: packets.entropy,
         count: packets.count as usize,
-        header_size: packets.header_size() + header_size,
+        header_size: size_of_val(&packets.header) + header_size,
         payload_size,
         payload,
     };
     sink.send_burst(&burst, |index, headers| {
-        let (pds, ses) = headers.split_at_mut(packets.header_size());
-        write_header(packets.write_header(index as u32, pds), ses);
+        let (header, chunk) = packets.packet(index as u32);
+        let (pds, ses) = headers.split_at_mut(size_of_val(&header));
+        pds.copy_from_slice(header.as_bytes());
+        write_header(chunk, ses);
     });
 }

@@ -83,7 +83,7 @@ impl<const INLINE: usize> Scatter<INLINE> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write_posted(
         &self,
         host: &mut impl HostAccess,

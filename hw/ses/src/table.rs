@@ -76,11 +76,12 @@ impl<K: Key, V> Table<K, V> {
         self.slab.is_empty()
     }
 
+    #[inline(always)]
     pub fn insert(&mut self, value: V) -> K {
         key_of(self.slab.insert(value))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: K) -> V {
         self.slab.remove(slot(key))
     }
@@ -113,12 +114,14 @@ impl<K: Key, V> Table<K, V> {
 impl<K: Key, V> Index<K> for Table<K, V> {
     type Output = V;
 
+    #[inline(always)]
     fn index(&self, key: K) -> &V {
         &self.slab[slot(key)]
     }
 }
 
 impl<K: Key, V> IndexMut<K> for Table<K, V> {
+    #[inline(always)]
     fn index_mut(&mut self, key: K) -> &mut V {
         &mut self.slab[slot(key)]
     }

@@ -156,6 +156,15 @@ header! {
 }
 
 impl StandardRequest {
+    /// The whole message's length. The length field of an RTR is that of another message.
+    #[inline]
+    pub fn message_length(&self) -> u32 {
+        match self.start.opcode() {
+            Opcode::DEFERRABLE_RTR => 0,
+            _ => self.request_length.get(),
+        }
+    }
+
     /// Where this packet lies in its message.
     pub fn message_offset(&self) -> u32 {
         if self.start.has(RequestFlags::SOM) {

@@ -167,7 +167,7 @@ impl Sender {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn arrive(&mut self, position: usize, state: State) {
         let packet = &self.in_flight[position];
         if packet.state == state {

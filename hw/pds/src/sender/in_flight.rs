@@ -119,17 +119,37 @@ impl InFlight {
             .filter(|&position| position < self.len())
     }
 
-    /// Records the transmission of a new packet, at `len()`, or of a lost one. Returns its size.
+    /// Records the transmission of a lost packet, or of `count` new ones at `len()`. They are like
+    /// `packet`, and carry `chunk` together. Returns their size together.
     #[inline]
-    pub fn record(&mut self, position: usize, mut packet: Packet) -> u32 {
-        self.serial.0 += 1;
-        (packet.state, packet.serial, packet.ends_burst) = (State::InFlight, self.serial, false);
-        self.bytes += packet.nominal_size();
-        match self.packets.get_mut(position) {
+    pub fn record(&mut self, position: usize, mut packet: Packet, count: u32, chunk: Chunk) -> u32 {
+        let (full, size) = (count - 1, packet.chunk.length);
+        let mut bytes = full * packet.size();
+        (packet.state, packet.ends_burst) = (State::InFlight, false);
+        if full > 0 {
+            self.packets.extend((0..full).map(|index| Packet {
+                chunk: Chunk {
+                    offset: chunk.offset + index * size,
+                    length: size,
+                    last: false,
+                    ..chunk
+                },
+                first: packet.first && index == 0,
+                serial: Serial(self.serial.0 + 1 + u64::from(index)),
+                ..packet
+            }));
+            (packet.chunk, packet.first) = (chunk.part(full, size), false);
+            packet.payload = packet.payload.min(packet.chunk.length as u16);
+        }
+        self.serial.0 += u64::from(count);
+        packet.serial = self.serial;
+        bytes += packet.size();
+        self.bytes += bytes + count * NOMINAL_OVERHEAD;
+        match self.packets.get_mut(position + full as usize) {
             Some(lost) => (*lost, self.lost) = (packet, self.lost - 1),
             None => self.packets.push_back(packet),
         }
-        packet.size()
+        bytes
     }
 
     /// The position of the oldest lost packet.

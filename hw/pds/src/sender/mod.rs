@@ -241,15 +241,7 @@ impl Sender {
             (packet, count, chunk) = self.cut(now, allowance, room, is_abandoned)?;
         }
         (packet.entropy, packet.sent_at) = (entropy, now);
-        let (size, mut bytes) = (packet.chunk.length, 0);
-        for index in 0..count {
-            packet.chunk = chunk.part(index, size);
-            packet.payload = packet
-                .payload
-                .min(packet.chunk.length.min(u16::MAX.into()) as u16);
-            bytes += self.in_flight.record(position + index as usize, packet);
-            packet.first = false;
-        }
+        let bytes = self.in_flight.record(position, packet, count, chunk);
         self.note_clear_sent();
         self.pacing.last_sent = now;
         self.pacing.unrequested_bytes += bytes + count * NOMINAL_OVERHEAD;
@@ -259,7 +251,7 @@ impl Sender {
             count,
             chunk,
             bytes,
-            requests_ack: self.requests_ack(&packet),
+            requests_ack: self.requests_ack(packet.awaited && chunk.last),
         })
     }
 
@@ -314,15 +306,15 @@ impl Sender {
         Some((packet, count, chunk))
     }
 
-    /// Whether `packet`, which was the last to be taken, asks for an ACK.
+    /// Whether the last packet that was taken asks for an ACK.
     #[inline]
-    fn requests_ack(&mut self, packet: &Packet) -> bool {
+    fn requests_ack(&mut self, is_awaited: bool) -> bool {
         let pacing = &self.pacing;
         // Where every burst fills the window, an answer for each quarter of it keeps it open.
         let is_routine = pacing.window_filled
             && pacing.sends_bursts
             && self.in_flight.bytes() > 4 * pacing.unrequested_bytes;
-        let request = (packet.awaited && packet.chunk.last)
+        let request = is_awaited
             || self.until_ack_request() == 0
             || !(self.queue.is_empty() || is_routine || self.can_send());
         if request {

@@ -131,7 +131,7 @@ impl Initiator {
 
     /// Takes a packet of read data. `latest` is the unfinished read that the packet before it in
     /// the burst was for, which spares a lookup.
-    #[inline]
+    #[inline(always)]
     pub fn on_read_data(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
@@ -180,7 +180,7 @@ impl Initiator {
         let op = &self.ops[key];
         let flow = &self.flows[op.flow];
         if op.is_read()
-            && let Some(pdc) = flow.pdcs[flow.route(op.lane()).0 as usize]
+            && let Some(pdc) = flow.pdc(op.lane())
             && self
                 .reads
                 .remove(&(pdc, op.header.start.message_id()))

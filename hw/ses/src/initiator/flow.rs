@@ -154,6 +154,11 @@ impl Flow {
         }
     }
 
+    #[inline]
+    pub fn pdc(&self, lane: Lane) -> Option<PdcHandle> {
+        self.pdcs[self.route(lane).0 as usize]
+    }
+
     pub fn add_load(
         &mut self,
         class: Class,

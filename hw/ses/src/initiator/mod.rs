@@ -24,7 +24,7 @@ pub(crate) use op::OpKey;
 use op::{LocalData, Op, Purpose, Stage};
 use orphans::Orphans;
 use rudi::RudiTransfers;
-use uet_pds::{DeliveryHeader, Entropy, Instant, Path, PdcHandle, Pds, TxBurst};
+use uet_pds::{DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::CompletionKind;
 use uet_regmap::descriptor::TxFlags;
@@ -142,46 +142,15 @@ impl Initiator {
     }
 
     /// Starts an operation whose trigger, if any, has fired, unless it must wait its turn.
-    pub fn admit(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: OpKey) {
-        let flow = self.ops[key].flow;
-        if self.flows[flow].held.is_empty() && self.may_start(key) {
-            self.start(cx.objects, key);
-        } else {
-            self.flows[flow].held.push_back(key);
-        }
-    }
-
     #[inline]
-    fn may_start(&self, key: OpKey) -> bool {
-        let op = &self.ops[key];
-        let flow = &self.flows[op.flow];
-        // A target reads its memory again for each resend, so an ordered write waits for reads,
-        // and so does a send that is ordered with them.
-        let overtakes_read = flow.reads > 0
-            && !op.is_read()
-            && match op.class() {
-                Class::Sends => flow.orders_all(),
-                Class::Rma => flow.orders_rma(),
-            };
-        !(overtakes_read || (op.report.flags.contains(TxFlags::FENCE) && flow.started > 0))
-    }
-
-    fn start(&mut self, objects: &mut Objects, key: OpKey) {
+    pub fn admit(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &mut self.ops[key];
         let flow = &mut self.flows[op.flow];
-        flow.started += 1;
-        flow.reads += u32::from(op.is_read());
-        op.stage = Stage::Sending;
-        let early = TxFlags::INJECT_COMPLETE | TxFlags::INLINE;
-        if op.report.flags.contains(early)
-            && op.status == Status::OK
-            && op.opcode() != Opcode::FETCHING_ATOMIC
-        {
-            Self::report(objects, op);
-            (op.report.cookie, op.report.counter) = (0, CounterId::NONE);
-            op.report.flags.remove(TxFlags::COMPLETION);
+        if flow.held.is_empty() && op.try_start(objects, flow) {
+            self.launching.push_back(key);
+        } else {
+            flow.held.push_back(key);
         }
-        self.launching.push_back(key);
     }
 
     pub fn has_launches(&self) -> bool {
@@ -189,6 +158,7 @@ impl Initiator {
     }
 
     /// Hands started operations to their PDCs.
+    #[inline(always)]
     pub fn launch(&mut self, cx: &mut EventContext<'_, impl HostAccess>, pds: &mut Pds) {
         while let Some(key) = self.launching.pop_front() {
             let op = &self.ops[key];
@@ -223,16 +193,22 @@ impl Initiator {
         Ok(())
     }
 
+    #[inline(always)]
     fn launch_reliable(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
         pds: &mut Pds,
         key: OpKey,
     ) -> Result<(), Status> {
-        if self.ops[key].atomic.is_some() {
+        let op = &self.ops[key];
+        let (flow, lane) = (op.flow, op.lane());
+        if op.atomic.is_some() {
             self.load_payload(cx, key)?;
         }
-        let pdc = self.pdc_for(cx, pds, self.ops[key].flow, self.ops[key].lane())?;
+        let pdc = match self.flows[flow].pdc(lane) {
+            Some(pdc) => pdc,
+            None => self.open_pdc(cx, pds, flow, lane)?,
+        };
         let Some(used) = &mut self.pdcs[pdc.slot()] else {
             return Err(Status::DEVICE_FAILED);
         };
@@ -256,7 +232,8 @@ impl Initiator {
         Ok(())
     }
 
-    fn pdc_for(
+    #[cold]
+    fn open_pdc(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
         pds: &mut Pds,
@@ -265,9 +242,7 @@ impl Initiator {
     ) -> Result<PdcHandle, Status> {
         let flow = &mut self.flows[key];
         let (lane, mode) = flow.route(lane);
-        if let Some(pdc) = flow.pdcs[lane as usize] {
-            return Ok(pdc);
-        }
+
         let payload_size = cx
             .host
             .payload_size(&flow.path)
@@ -313,13 +288,13 @@ impl Initiator {
                 NextHeader::STANDARD_REQUEST,
                 Flags::empty(),
             );
-            let header = DeliveryHeader::Uud(Uud {
+            let header = Uud {
                 prologue,
                 ..Uud::default()
-            });
+            };
             let path = &self.flows[op.flow].path;
             op.fill(
-                &TxBurst::single(path, Entropy::HOME, header, op.chunk(key)),
+                &OutgoingPackets::single(path, Entropy::HOME, header, op.chunk(key)),
                 sink,
             );
             self.finish(objects, key);
@@ -331,7 +306,12 @@ impl Initiator {
     }
 
     #[inline]
-    pub fn fill(&self, key: OpKey, burst: &TxBurst<'_>, sink: &mut impl BurstSink) {
+    pub fn fill(
+        &self,
+        key: OpKey,
+        burst: &OutgoingPackets<'_, impl DeliveryHeader>,
+        sink: &mut impl BurstSink,
+    ) {
         self.ops[key].fill(burst, sink);
     }
 
@@ -342,25 +322,7 @@ impl Initiator {
         }
     }
 
-    #[inline]
-    fn report(objects: &mut Objects, op: &Op) {
-        let (Purpose::Application(kind), Some(endpoint)) =
-            (op.purpose, objects.endpoints.table.get(op.report.endpoint))
-        else {
-            return;
-        };
-        let success = op.status == Status::OK;
-        if !success || op.report.flags.contains(TxFlags::COMPLETION) {
-            objects
-                .cqs
-                .push(endpoint.bindings.tx_cq, op.completion(kind));
-        }
-        objects
-            .counters
-            .count(op.report.counter, success, op.report.length);
-    }
-
-    #[inline]
+    #[inline(always)]
     fn shed_weight(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &mut self.ops[key];
         let weight = std::mem::take(&mut op.weight);
@@ -373,37 +335,37 @@ impl Initiator {
     /// Ends an operation that no PDC refers to any more.
     fn finish(&mut self, objects: &mut Objects, key: OpKey) {
         self.shed_weight(objects, key);
-        let op = &self.ops[key];
+        let op = &mut self.ops[key];
         let flow = op.flow;
+        if op.deferral.token != 0 {
+            self.tokens.remove(&op.deferral.token);
+        }
         if let Purpose::Application(_) = op.purpose {
-            Self::report(objects, op);
+            op.report(objects);
             Self::uncharge(objects, op);
             if op.stage != Stage::Held {
                 self.flows[flow].started -= 1;
                 self.flows[flow].reads -= u32::from(op.is_read());
             }
+            if let LocalData::Inline(bytes) = &mut op.payload {
+                self.buffers.give(std::mem::take(bytes));
+            }
+            self.ops.remove(key);
+        } else {
+            let control = self.ops.remove(key);
+            self.on_rendezvous_end(objects, &control);
         }
-        let op = self.ops.remove(key);
-        if op.deferral.token != 0 {
-            self.tokens.remove(&op.deferral.token);
-        }
-        match op.purpose {
-            Purpose::Application(_) => {}
-            Purpose::ReadyToRestart | Purpose::Inquiry => self.on_rendezvous_end(objects, &op),
-        }
-        if let LocalData::Inline(bytes) = op.payload {
-            self.buffers.give(bytes);
-        }
-        while let Some(&next) = self.flows[flow]
-            .held
-            .front()
-            .filter(|&&next| self.may_start(next))
+        let (key, flow) = (flow, &mut self.flows[flow]);
+        while let Some(&next) = flow.held.front()
+            && self.ops[next].try_start(objects, flow)
         {
-            self.flows[flow].held.pop_front();
-            self.start(objects, next);
+            flow.held.pop_front();
+            self.launching.push_back(next);
         }
-        self.flows[flow].users -= 1;
-        self.forget_if_unused(flow);
+        flow.users -= 1;
+        if flow.users == 0 {
+            self.forget_if_unused(key);
+        }
     }
 
     fn uncharge(objects: &mut Objects, op: &Op) {
@@ -475,5 +437,50 @@ impl Initiator {
         for op in self.ops.values_mut().filter(|op| op.report.counter == id) {
             op.report.counter = CounterId::NONE;
         }
+    }
+}
+
+impl Op {
+    /// Starts it, unless it must wait for operations before it. Says which.
+    #[inline(always)]
+    fn try_start(&mut self, objects: &mut Objects, flow: &mut Flow) -> bool {
+        // A target reads its memory again for each resend, so an ordered write waits for reads,
+        // and so does a send that is ordered with them.
+        let overtakes_read = flow.reads > 0
+            && !self.is_read()
+            && match self.class() {
+                Class::Sends => flow.orders_all(),
+                Class::Rma => flow.orders_rma(),
+            };
+        if overtakes_read || (self.report.flags.contains(TxFlags::FENCE) && flow.started > 0) {
+            return false;
+        }
+        flow.started += 1;
+        flow.reads += u32::from(self.is_read());
+        self.stage = Stage::Sending;
+        if self
+            .report
+            .flags
+            .contains(TxFlags::INJECT_COMPLETE | TxFlags::INLINE)
+            && self.status == Status::OK
+            && self.opcode() != Opcode::FETCHING_ATOMIC
+        {
+            self.report(objects);
+            (self.report.cookie, self.report.counter) = (0, CounterId::NONE);
+            self.report.flags.remove(TxFlags::COMPLETION);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn report(&self, objects: &mut Objects) {
+        let success = self.status == Status::OK;
+        if (!success || self.report.flags.contains(TxFlags::COMPLETION))
+            && let Purpose::Application(kind) = self.purpose
+            && let Some(endpoint) = objects.endpoints.table.get(self.report.endpoint)
+        {
+            (objects.cqs).push(endpoint.bindings.tx_cq, self.completion(kind));
+        }
+        (objects.counters).count(self.report.counter, success, self.report.length);
     }
 }

@@ -1,7 +1,6 @@
 //! One transmit operation, from its descriptor to its completion.
 
-use smallvec::SmallVec;
-use uet_pds::{Chunk, Handle, Message, TxBurst};
+use uet_pds::{Chunk, DeliveryHeader, Handle, Message, OutgoingPackets};
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{Segment, TxFlags};
@@ -106,11 +105,7 @@ impl Op {
     }
 
     pub fn length(&self) -> u32 {
-        match self.opcode() {
-            // The length field of an RTR is that of another message.
-            Opcode::DEFERRABLE_RTR => 0,
-            _ => self.header.request_length.get(),
-        }
+        self.header.message_length()
     }
 
     pub fn is_read(&self) -> bool {
@@ -189,18 +184,23 @@ impl Op {
 
     /// Adds the SES headers and the payload to some of its packets, and sends them.
     #[inline]
-    pub fn fill(&self, burst: &TxBurst<'_>, sink: &mut impl BurstSink) {
+    pub fn fill(
+        &self,
+        burst: &OutgoingPackets<'_, impl DeliveryHeader>,
+        sink: &mut impl BurstSink,
+    ) {
         // A read request is sent as it is even so, since data may already be on its way.
         let is_void = burst.chunk.abandoned || (self.voided && !self.is_read());
-        let (range, segments) = (burst.payload_range(), &mut SmallVec::new());
+        let segments;
+        let range = burst.payload_range();
         let payload = match &self.payload {
             _ if is_void || self.is_read() => Payload::Bytes(&[]),
             LocalData::Inline(bytes) => Payload::Bytes(&bytes[range]),
             LocalData::Memory(memory) => {
-                *segments = memory.slice(range.start as u64, range.len());
+                segments = memory.slice(range.start as u64, range.len());
                 Payload::Memory {
                     owner: self.report.context,
-                    memory: segments,
+                    memory: &segments,
                     transfer: TransferId(burst.chunk.handle),
                 }
             }

@@ -63,7 +63,10 @@ fn check_shape(descriptor: &TxDescriptor) -> Result<(), Status> {
         descriptor.flags.contains(TxFlags::INLINE),
     );
     let (op, datatype) = (descriptor.atomic_op, descriptor.datatype);
-    let element = datatype.size().filter(|_| op.supports(datatype));
+    let is_atomic = matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC);
+    let element = (is_atomic && op.supports(datatype))
+        .then(|| datatype.size())
+        .flatten();
     let valid = match (descriptor.opcode, element) {
         (TxOpcode::READ, _) => !inline,
         (TxOpcode::ATOMIC, Some(size)) => {
@@ -296,7 +299,7 @@ impl Initiator {
                 inline_bytes
             };
             self.weigh(cx, key, 1 + (copied / BYTES_PER_WEIGHT) as u32, peer.index);
-            self.admit(cx, key);
+            self.admit(cx.objects, key);
         } else {
             let work = Triggered {
                 context,

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use uet_pds::{Cause, Chunk, DeliveryHeader, Entropy, Instant, Path, TxBurst};
+use uet_pds::{Cause, Chunk, Entropy, Instant, OutgoingPackets, Path};
 use uet_regmap::ids::{EndpointId, MemoryKey};
 use uet_regmap::status::Status;
 use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Rudi};
@@ -148,13 +148,16 @@ impl Initiator {
             let prologue = Prologue::new(PacketType::RUDI_REQ, NextHeader::STANDARD_REQUEST, flags);
             for index in (0..MAX_PACKETS).filter(|index| transfer.unanswered >> index & 1 != 0) {
                 let (chunk, packet_id) = (transfer.chunk(op, index), (serial.0 | index).into());
-                let header = DeliveryHeader::Rudi(Rudi {
+                let header = Rudi {
                     prologue,
                     packet_id,
                     ..Rudi::default()
-                });
+                };
                 let path = &self.flows[op.flow].path;
-                op.fill(&TxBurst::single(path, Entropy::HOME, header, chunk), sink);
+                op.fill(
+                    &OutgoingPackets::single(path, Entropy::HOME, header, chunk),
+                    sink,
+                );
                 rudi.resends += u64::from(transfer.resent);
             }
         }

@@ -25,7 +25,7 @@ pub(crate) struct Cqs {
 
 impl Cqs {
     /// Drops the completion if there is no queue.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: CqId, completion: Completion) {
         let Some(cq) = self.table.get_mut(id) else {
             return;

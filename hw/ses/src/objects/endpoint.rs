@@ -140,7 +140,7 @@ impl Endpoints {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn resolve(&self, name: Name, sender: Credentials) -> Result<EndpointId, ReturnCode> {
         let latest = self.table.get(self.latest.get());
         if !latest.is_some_and(|latest| latest.name == name && latest.is_visible_to(sender)) {
@@ -183,12 +183,14 @@ impl Endpoints {
 impl Index<EndpointId> for Endpoints {
     type Output = Endpoint;
 
+    #[inline(always)]
     fn index(&self, id: EndpointId) -> &Endpoint {
         &self.table[id]
     }
 }
 
 impl IndexMut<EndpointId> for Endpoints {
+    #[inline(always)]
     fn index_mut(&mut self, id: EndpointId) -> &mut Endpoint {
         &mut self.table[id]
     }

@@ -57,7 +57,7 @@ fn demands(request: &Request<'_>) -> Result<(Access, u32), ReturnCode> {
             } else {
                 Access::REMOTE_WRITE
             },
-            request.length(),
+            request.length,
         ));
     };
     let size = datatype.size().ok_or(ReturnCode::AMO_UNSUPPORTED_DT)? as u32;
@@ -71,10 +71,10 @@ fn demands(request: &Request<'_>) -> Result<(Access, u32), ReturnCode> {
         size
     };
     match op {
-        _ if !fetches && request.length().is_multiple_of(size) => {
-            Ok((Access::REMOTE_WRITE, request.length()))
+        _ if !fetches && request.length.is_multiple_of(size) => {
+            Ok((Access::REMOTE_WRITE, request.length))
         }
-        _ if !fetches || request.length() != operands || !request.is_whole() => {
+        _ if !fetches || request.length != operands || !request.is_whole() => {
             Err(ReturnCode::AMO_UNSUPPORTED_SIZE)
         }
         AtomicOp::READ => Ok((Access::REMOTE_READ, size)),

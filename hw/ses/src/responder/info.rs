@@ -19,7 +19,7 @@ pub(crate) struct MessageInfo {
 }
 
 impl MessageInfo {
-    #[inline]
+    #[inline(always)]
     pub fn of(request: &Request<'_>) -> Self {
         let (mut tag, mut flags) = (0, request.source_flags());
         if let Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND = request.opcode() {
@@ -32,7 +32,7 @@ impl MessageInfo {
                 source: request.source(),
                 job: request.job(),
             },
-            length: request.length(),
+            length: request.length,
             flags,
             data: request.header.header_data(),
         }

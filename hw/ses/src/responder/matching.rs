@@ -1,6 +1,7 @@
 //! Which receive takes which message: always the oldest that matches, found without a search
 //! through those that do not.
 
+use std::collections::VecDeque;
 use std::hash::BuildHasher;
 use std::iter::successors;
 
@@ -17,6 +18,8 @@ use crate::table::Table;
 /// The index of unexpected messages leaves out up to this many tag bits that receives ignore.
 /// MPI libraries keep a few protocol bits in the tag, and ignore them in every receive.
 const MAX_UNINDEXED_BITS: u32 = 8;
+/// Bounds the work of indexing receives when a message comes out of turn.
+const MAX_UNINDEXED_RECEIVES: usize = 256;
 /// The one chain of all unexpected messages.
 const BY_AGE: u64 = 0;
 
@@ -111,9 +114,9 @@ impl Members<MessageKey> for ByAge<'_> {
 /// The posted receives and the unexpected messages of one endpoint, tagged or untagged.
 #[derive(Default)]
 pub(crate) struct Queues {
-    /// A receive that was posted when no other was. It is the oldest, and needs no index.
-    unindexed: Option<ReceiveKey>,
-    /// The others, chained by the hash of their pattern.
+    /// The newest receives, oldest first. While messages match them in order they need no index.
+    unindexed: VecDeque<ReceiveKey>,
+    /// The older ones, chained by the hash of their pattern.
     posted: Chains<ReceiveKey>,
     /// The shapes in use, each with its number of receives.
     shapes: SmallVec<[(Shape, u32); 4]>,
@@ -125,34 +128,40 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
+    #[inline]
     pub(super) fn post(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
         self.posts += 1;
-        let receive = &mut receives[key];
-        receive.sequence = self.posts;
-        if self.unindexed.is_none() && self.posted.is_empty() {
-            return self.unindexed = Some(key);
+        receives[key].sequence = self.posts;
+        if self.unindexed.len() == MAX_UNINDEXED_RECEIVES {
+            self.index_receives(receives);
         }
-        receive.chain = self.hasher.hash_one(receive.pattern);
-        let shape = receive.pattern.shape();
-        match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
-            Some((_, count)) => *count += 1,
-            None => self.shapes.push((shape, 1)),
+        self.unindexed.push_back(key);
+    }
+
+    fn index_receives(&mut self, receives: &mut Table<ReceiveKey, Receive>) {
+        while let Some(key) = self.unindexed.pop_front() {
+            let receive = &mut receives[key];
+            receive.chain = self.hasher.hash_one(receive.pattern);
+            let shape = receive.pattern.shape();
+            match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
+                Some((_, count)) => *count += 1,
+                None => self.shapes.push((shape, 1)),
+            }
+            self.posted.push(receive.chain, key, receives);
         }
-        self.posted.push(receives[key].chain, key, receives);
     }
 
     #[inline]
     pub(super) fn unpost(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
-        if self
-            .unindexed
-            .take_if(|unindexed| *unindexed == key)
-            .is_none()
-        {
+        if self.unindexed.front() == Some(&key) {
+            self.unindexed.pop_front();
+        } else {
             self.unchain(key, receives);
         }
     }
 
     fn unchain(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
+        self.index_receives(receives);
         let shape = receives[key].pattern.shape();
         if let Some(position) = self.shapes.iter().position(|(known, _)| *known == shape) {
             self.shapes[position].1 -= 1;
@@ -164,24 +173,27 @@ impl Queues {
     }
 
     /// The oldest posted receive that takes `envelope`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_receive(
-        &self,
+        &mut self,
         envelope: &Envelope,
-        receives: &Table<ReceiveKey, Receive>,
+        receives: &mut Table<ReceiveKey, Receive>,
     ) -> Option<ReceiveKey> {
-        match self.unindexed {
-            Some(key) if receives[key].pattern.matches(envelope) => Some(key),
+        match self.unindexed.front() {
+            Some(&key) if self.posted.is_empty() && receives[key].pattern.matches(envelope) => {
+                Some(key)
+            }
             _ => self.find_chained(envelope, receives),
         }
     }
 
     #[inline(never)]
     fn find_chained(
-        &self,
+        &mut self,
         envelope: &Envelope,
-        receives: &Table<ReceiveKey, Receive>,
+        receives: &mut Table<ReceiveKey, Receive>,
     ) -> Option<ReceiveKey> {
+        self.index_receives(receives);
         let oldest_of = |(shape, _): &(Shape, u32)| {
             let pattern = shape.pattern_for(envelope);
             let first = self.posted.first(self.hasher.hash_one(pattern));

@@ -88,7 +88,7 @@ impl Message {
     }
 
     /// Takes one packet's payload.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fill(
         &mut self,
         host: &mut impl HostAccess,
@@ -133,7 +133,7 @@ fn cost_of(kept: usize) -> usize {
 }
 
 /// The endpoint that takes a send.
-#[inline]
+#[inline(always)]
 fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
     let id = objects
         .endpoints
@@ -155,7 +155,7 @@ impl Responder {
     /// Gives a send, at the first of its packets to arrive, its place in match order. One that
     /// is whole and expected also ends here. `is_overtaken` says whether a later message waits
     /// behind it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_send(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
@@ -286,7 +286,7 @@ impl Responder {
         match (&message.body, message.state) {
             (&Body::Deferred(deferred), MatchState::Matched(slot))
                 if deferred.tokens == tokens
-                    && slot.length == request.length()
+                    && slot.length == request.length
                     && message.info.envelope.job == request.job() =>
             {
                 message.body = Body::Restarted(deferred);

@@ -174,7 +174,7 @@ impl Responder {
     }
 
     /// Takes one packet of a burst of sends, RMA and atomics. [`Self::end_burst`] follows the last.
-    #[inline]
+    #[inline(always)]
     pub fn on_request<'a>(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
@@ -186,16 +186,11 @@ impl Responder {
         if request.opcode() == Opcode::READ && !self.replies.has_room(burst.backlog) {
             return Verdict::Busy;
         }
-        if is_whole
-            || burst
-                .message
-                .as_ref()
-                .is_none_or(|message| message.id != id)
-        {
+        if (burst.message.as_ref()).is_some_and(|message| is_whole || message.id != id) {
             self.save_message(burst);
-            if !is_whole {
-                burst.message = self.inbound.get(&(burst.pdc, id)).copied();
-            }
+        }
+        if burst.message.is_none() && !is_whole {
+            burst.message = self.inbound.get(&(burst.pdc, id)).copied();
         }
         let inbound = match &mut burst.message {
             Some(inbound) if !inbound.continues_with(request) => return Verdict::Malformed,
@@ -220,11 +215,12 @@ impl Responder {
 
     #[inline]
     pub fn end_burst(&mut self, host: &mut impl HostAccess, burst: &mut BurstState<'_>) {
-        self.save_message(burst);
+        if burst.message.is_some() {
+            self.save_message(burst);
+        }
         burst.staging.flush(host, &mut self.failed_writes);
     }
 
-    #[inline]
     fn save_message(&mut self, burst: &mut BurstState<'_>) {
         if let Some(inbound) = &mut burst.message {
             if !std::mem::replace(&mut inbound.is_listed, true) {
@@ -236,7 +232,7 @@ impl Responder {
     }
 
     /// Decides where a message goes, at the first of its packets to arrive.
-    #[inline]
+    #[inline(always)]
     fn begin(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
@@ -283,7 +279,7 @@ impl Responder {
     }
 
     /// Puts one packet where its message goes.
-    #[inline]
+    #[inline(always)]
     fn take<'a>(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
@@ -471,8 +467,8 @@ impl Inbound {
             is_listed: false,
             placement,
             opcode: request.opcode(),
-            length: request.length(),
-            remaining: request.length(),
+            length: request.length,
+            remaining: request.length,
             aborted: false,
         }
     }
@@ -481,7 +477,7 @@ impl Inbound {
     fn continues_with(&self, request: &Request<'_>) -> bool {
         let opcodes = [self.opcode, request.opcode()];
         (self.opcode == request.opcode() || opcodes.contains(&Opcode::MSG_ERROR))
-            && self.length == request.length()
+            && self.length == request.length
             && request.span <= self.remaining
     }
 }

@@ -69,7 +69,7 @@ impl Receive {
     }
 
     /// Writes as much as fits `slot` of a message's bytes from `offset` on.
-    #[inline]
+    #[inline(always)]
     pub fn place(
         &self,
         host: &mut impl HostAccess,
@@ -159,7 +159,7 @@ fn answer(
     }
 }
 
-#[inline]
+#[inline(always)]
 fn complete(objects: &mut Objects, completion: Completion) {
     objects.cqs.push(
         objects.endpoints[completion.endpoint].bindings.rx_cq,
@@ -219,6 +219,7 @@ impl Responder {
         Ok(())
     }
 
+    #[inline(always)]
     fn add_receive(
         &mut self,
         objects: &mut Objects,
@@ -279,7 +280,7 @@ impl Responder {
     }
 
     /// Finds room for a message that has just arrived.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_slot(
         &mut self,
         objects: &mut Objects,
@@ -288,7 +289,7 @@ impl Responder {
     ) -> Option<Slot> {
         loop {
             let key = objects.endpoints[id].queues[usize::from(info.is_tagged())]
-                .find_receive(&info.envelope, &self.receives)?;
+                .find_receive(&info.envelope, &mut self.receives)?;
             if !self.receives[key].gives_way_to(info.length) {
                 return Some(self.take_slot(objects, key, info.length));
             }
@@ -296,7 +297,7 @@ impl Responder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_slot(&mut self, objects: &mut Objects, key: ReceiveKey, length: u32) -> Slot {
         let receive = &mut self.receives[key];
         let room = receive.memory.length() - receive.used;
@@ -316,7 +317,7 @@ impl Responder {
         slot
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire(&mut self, objects: &mut Objects, key: ReceiveKey) {
         let receive = &mut self.receives[key];
         if std::mem::replace(&mut receive.state, ReceiveState::Retired) == ReceiveState::Posted {
@@ -357,7 +358,7 @@ impl Responder {
         self.drop_receive(objects, key);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn drop_receive(&mut self, objects: &mut Objects, key: ReceiveKey) {
         if self.receives[key].is_posted() {
             self.cookies.remove(key, &mut self.receives);
@@ -367,7 +368,7 @@ impl Responder {
     }
 
     /// Reports the end of the message in `slot`. `about` describes the message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn close_slot(&mut self, objects: &mut Objects, slot: Slot, about: Completion) {
         let receive = &mut self.receives[slot.receive];
         receive.open_slots -= 1;

@@ -1,6 +1,6 @@
 //! Read data on its way back. It is not copied: each packet, resent or not, reads the region.
 
-use uet_pds::{Chunk, Message, PdcHandle, Pds, TxBurst};
+use uet_pds::{Chunk, DeliveryHeader, Message, OutgoingPackets, PdcHandle, Pds};
 use uet_regmap::ids::JobId;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{DataResponse, ResponseOpcode, ResponseStart, ReturnCode};
@@ -164,7 +164,7 @@ impl Replies {
         &self,
         objects: &Objects,
         key: ReplyKey,
-        burst: &TxBurst<'_>,
+        burst: &OutgoingPackets<'_, impl DeliveryHeader>,
         sink: &mut impl BurstSink,
     ) {
         let (reply, range) = (&self.table[key], burst.payload_range());

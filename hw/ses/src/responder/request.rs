@@ -24,12 +24,14 @@ pub(crate) struct Request<'a> {
     /// The bytes of the message that the packet stands for: `span` from `offset`.
     pub offset: u32,
     pub span: u32,
+    /// The whole message's.
+    pub length: u32,
 }
 
 impl<'a> Request<'a> {
     /// None if the packet contradicts itself. `read_size` gives the bytes that the first packet of
     /// a long read asks for, should it not say.
-    #[inline]
+    #[inline(always)]
     pub fn parse(body: &'a [u8], path: &'a Path, read_size: impl FnOnce() -> u16) -> Option<Self> {
         let (header, rest) = split::<StandardRequest>(body).ok()?;
         let (opcode, last) = (header.start.opcode(), header.start.has(RequestFlags::EOM));
@@ -39,16 +41,10 @@ impl<'a> Request<'a> {
             }
             _ => (None, rest),
         };
-        let mut request = Self {
-            header,
-            atomic,
-            payload,
-            path,
-            offset: header.message_offset(),
-            span: 0,
-        };
-        let left = request.length().checked_sub(request.offset)?;
-        request.span = match (opcode, header.payload_length()) {
+        let offset = header.message_offset();
+        let length = header.message_length();
+        let left = length.checked_sub(offset)?;
+        let span = match (opcode, header.payload_length()) {
             (Opcode::READ | Opcode::MSG_ERROR, _) if last => left,
             (Opcode::READ | Opcode::MSG_ERROR, Some(stated)) => stated.into(),
             (Opcode::READ, None) => match (header.header_data.get() >> 32) as u16 {
@@ -58,27 +54,25 @@ impl<'a> Request<'a> {
             (_, Some(stated)) if usize::from(stated) != payload.len() => return None,
             _ => payload.len() as u32,
         };
-        let consistent = request.span <= left
-            && last == (request.span == left)
-            && (request.span > 0 || request.is_whole());
-        (consistent && header.start.version() == 0).then_some(request)
+        let consistent = span <= left && last == (span == left) && (span > 0 || length == 0);
+        (consistent && header.start.version() == 0).then_some(Self {
+            header,
+            atomic,
+            payload,
+            path,
+            offset,
+            span,
+            length,
+        })
     }
 
     pub fn opcode(&self) -> Opcode {
         self.header.start.opcode()
     }
 
-    /// The whole message's length.
-    pub fn length(&self) -> u32 {
-        match self.opcode() {
-            Opcode::DEFERRABLE_RTR => 0,
-            _ => self.header.request_length.get(),
-        }
-    }
-
     /// Whether the message has no other packet.
     pub fn is_whole(&self) -> bool {
-        self.span == self.length()
+        self.span == self.length
     }
 
     /// Whether the initiator gave these bytes up.
@@ -125,7 +119,7 @@ impl<'a> Request<'a> {
     #[inline]
     pub fn accepted(&self) -> Verdict {
         let start = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
-        Verdict::Default(Some(response(&self.header.start, start, self.length())))
+        Verdict::Default(Some(response(&self.header.start, start, self.length)))
     }
 
     /// Tells the sender that only the header was kept.
