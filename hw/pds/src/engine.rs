@@ -14,9 +14,9 @@ use crate::pdc::{Pdc, Role};
 use crate::receiver::Urgency;
 use crate::reorder::ReorderBuffer;
 use crate::table::{MAX_PDCS, Table};
-use crate::time::nanos;
 use crate::timers::Timers;
 use crate::{Instant, Message, Mode, NetworkProfile, Path, PdcHandle, PortId};
+use uet_link::nanos;
 
 /// What the sublayer is told about its host and its fabric.
 #[derive(Clone, Debug)]

@@ -23,18 +23,17 @@ mod routes;
 mod rtt;
 mod sender;
 mod table;
-mod time;
 mod timers;
 
 pub use acks::AckPolicy;
 pub use boundary::{
-    Arrival, Cause, Chunk, Delivery, Entropy, GuaranteedResponse, Handle, Message, Mode,
-    PacketSink, PacketSource, Path, PdcHandle, PortId, RetrySafety, Trim, Upper, Verdict,
+    Arrival, Cause, Chunk, Delivery, GuaranteedResponse, Handle, Message, Mode, PacketSink,
+    PacketSource, PdcHandle, RetrySafety, Trim, Upper, Verdict,
 };
 pub use burst::{DeliveryHeader, IncomingPackets, OutgoingPackets};
 pub use engine::{Config, Counters, Pds};
 pub use network::NetworkProfile;
-pub use time::Instant;
+pub use uet_link::{Entropy, Instant, Path, PortId};
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.
 pub const WINDOW: u32 = 1024;

@@ -4,8 +4,8 @@ use uet_wire::{PdcId, Psn};
 
 use crate::receiver::Receiver;
 use crate::sender::Sender;
-use crate::time::nanos;
 use crate::{Arrival, Config, Entropy, Instant, Mode, Path};
+use uet_link::nanos;
 
 /// Each unanswered probe tries another route each way, so this many go without backing off.
 const ROUTE_SEARCH_PROBES: u8 = 8;

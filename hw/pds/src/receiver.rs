@@ -8,8 +8,8 @@ use uet_wire::ses::Response;
 
 use crate::congestion::Report;
 use crate::reorder::ReorderBuffer;
-use crate::time::nanos;
 use crate::{GuaranteedResponse, Instant, NetworkProfile, WINDOW};
+use uet_link::nanos;
 
 /// After this many packets an ACK goes out at the next opportunity.
 const ACK_PACKETS: u32 = 256;

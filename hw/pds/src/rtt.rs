@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::NetworkProfile;
-use crate::time::nanos;
+use uet_link::nanos;
 
 /// Assumed until the first sample, unless no path is that long.
 const INITIAL: Duration = Duration::from_millis(1);

@@ -39,7 +39,7 @@ const QUICK_ADAPT_DELAY: f32 = 4.0;
 const QUICK_ADAPT_GATE: f32 = 0.125;
 
 fn nanos(span: Duration) -> f32 {
-    crate::time::nanos(span) as f32
+    uet_link::nanos(span) as f32
 }
 
 /// The constants for one path.
