@@ -18,7 +18,7 @@ use crate::timers::Timers;
 use crate::{Instant, Message, Mode, NetworkProfile, Path, PdcHandle, PortId};
 use uet_link::nanos;
 
-/// What the sublayer is told about its host and its fabric.
+/// What the sublayer is told about its host and its network.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// How long a peer may be silent while it owes an answer.

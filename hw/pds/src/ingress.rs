@@ -18,6 +18,9 @@ use crate::{
     PdcHandle, Pds, Trim, Upper, WINDOW,
 };
 
+/// A packet's PDC, or the NACK for it if it deserves one.
+type Lookup = Result<PdcHandle, Option<NackCode>>;
+
 /// A request or control packet that has found its PDC.
 #[derive(Clone, Copy)]
 struct Incoming<'a> {
@@ -134,53 +137,41 @@ impl Pds {
             return None;
         }
         let found = match request.destination() {
-            Destination::Syn { start } => self.find_by_syn(now, arrival, request, start)?,
-            Destination::Open(id) => self.find_by_id(arrival, request, id)?,
+            Destination::Syn { start } => self.find_by_syn(now, arrival, request, start),
+            Destination::Open(id) => self.find_by_id(arrival, request, id),
         };
-        match found {
-            Ok(handle) => {
-                let pdc = &mut self.table[handle];
-                pdc.peer_id = Some(request.source());
-                pdc.heard(now);
-                Some(Incoming {
-                    now,
-                    pdc: handle,
-                    request,
-                    marked: arrival.marked,
-                })
-            }
-            Err(code) => {
-                self.counters.drop_stale += 1;
+        let Ok(handle) = found else {
+            self.counters.drop_stale += 1;
+            if let Err(Some(code)) = found {
                 self.nack_stray(arrival.path(), request, code);
-                None
             }
-        }
+            return None;
+        };
+        let pdc = &mut self.table[handle];
+        pdc.peer_id = Some(request.source());
+        pdc.heard(now);
+        Some(Incoming {
+            now,
+            pdc: handle,
+            request,
+            marked: arrival.marked,
+        })
     }
 
-    /// None if the packet deserves no answer.
     #[inline(always)]
-    fn find_by_id(
-        &mut self,
-        arrival: &Arrival,
-        request: &Request,
-        id: PdcId,
-    ) -> Option<Result<PdcHandle, NackCode>> {
-        let Some(handle) = self.table.by_id(id) else {
-            return Some(Err(NackCode::INV_DPDCID));
-        };
+    fn find_by_id(&self, arrival: &Arrival, request: &Request, id: PdcId) -> Lookup {
+        let handle = self.table.by_id(id).ok_or(NackCode::INV_DPDCID)?;
         let pdc = &self.table[handle];
         if !pdc.accepts(arrival, request.source()) {
-            return Some(Err(NackCode::PDC_HDR_MISMATCH));
+            return Err(Some(NackCode::PDC_HDR_MISMATCH));
         }
         // Read data can overtake the first ACK. Its PSN must then vouch for its spdcid.
         if pdc.peer_id.is_none() && !(0..WINDOW as i32).contains(&(request.psn() - pdc.start)) {
-            self.counters.drop_stale += 1;
-            return None;
+            return Err(None);
         }
-        Some(Ok(handle))
+        Ok(handle)
     }
 
-    /// None if the packet deserves no answer.
     #[inline(never)]
     fn find_by_syn(
         &mut self,
@@ -188,29 +179,25 @@ impl Pds {
         arrival: &Arrival,
         request: &Request,
         start: Psn,
-    ) -> Option<Result<PdcHandle, NackCode>> {
+    ) -> Lookup {
         let key = SynKey::of(arrival, request, start);
-        let mode = if request.is_rod() {
-            Mode::Rod
-        } else {
-            Mode::Rud
+        let mode = match request.is_rod() {
+            true => Mode::Rod,
+            false => Mode::Rud,
         };
-        Some(match self.table.by_syn(&key) {
+        match self.table.by_syn(&key) {
             SynLookup::Open(handle) if self.table[handle].mode == mode => Ok(handle),
-            SynLookup::Open(_) => Err(NackCode::PDC_MODE_MISMATCH),
-            SynLookup::Closed => {
-                self.counters.drop_stale += 1;
-                return None;
-            }
+            SynLookup::Open(_) => Err(Some(NackCode::PDC_MODE_MISMATCH)),
+            SynLookup::Closed => Err(None),
             SynLookup::Unknown if request.psn() - start >= WINDOW as i32 => {
-                Err(NackCode::INVALID_SYN)
+                Err(Some(NackCode::INVALID_SYN))
             }
             SynLookup::Unknown => {
                 let mut pdc = Pdc::new(now, Role::Target, mode, key.path, start, &self.config);
                 pdc.peer_id = Some(key.source);
-                self.insert(pdc).ok_or(NackCode::NO_PDC_AVAIL)
+                self.insert(pdc).ok_or(Some(NackCode::NO_PDC_AVAIL))
             }
-        })
+        }
     }
 
     #[inline]

@@ -184,14 +184,14 @@ impl Pds {
             }
             _ => return,
         };
-        // The quoted id keeps a late report from failing a newer PDC to a restarted peer.
-        if let Some(handle) = self
-            .table
-            .by_id(source)
-            .filter(|&h| self.table[h].path == *path)
-        {
+        if let Some(handle) = self.quoted_pdc(source, path) {
             self.fail(now, handle, cause, None, upper);
         }
+    }
+
+    /// The quoted id keeps a late report from failing a newer PDC to a restarted peer.
+    fn quoted_pdc(&self, id: PdcId, path: &Path) -> Option<PdcHandle> {
+        (self.table.by_id(id)).filter(|&handle| self.table[handle].path == *path)
     }
 
     /// The host reports that `packet` is too large for `path`, which takes `payload_size` bytes.
@@ -206,11 +206,7 @@ impl Pds {
         let Ok((Header::Request(request, _), _)) = Header::parse(packet) else {
             return;
         };
-        let Some(handle) = self
-            .table
-            .by_id(request.source())
-            .filter(|&h| self.table[h].path == *path)
-        else {
+        let Some(handle) = self.quoted_pdc(request.source(), path) else {
             return;
         };
         let is_piece = request.prologue.next_header() == NextHeader::FRAGMENT;

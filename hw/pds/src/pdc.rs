@@ -38,7 +38,7 @@ pub(crate) struct Due {
 }
 
 /// Evidence that the peer is there.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Liveness {
     /// The peer's last packet or, if later, the moment when it began to owe one.
     pub silent_since: Instant,
@@ -101,9 +101,7 @@ impl Pdc {
             liveness: Liveness {
                 silent_since: now,
                 checked_at: now,
-                attempts: 0,
-                unanswered: 0,
-                suspects_route: false,
+                ..Liveness::default()
             },
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,

@@ -32,7 +32,7 @@ const NAMED_BEHIND_STORED: i32 = 32;
 pub(crate) enum Urgency {
     #[default]
     None,
-    /// Within the fabric's ACK delay.
+    /// Within the network's ACK delay.
     Delayed,
     /// With or just after the application's reply, if it has one.
     Soon,
@@ -113,6 +113,7 @@ pub(crate) struct Stored {
     pub due: bool,
 }
 
+#[derive(Default)]
 pub(crate) struct Receiver {
     /// The first PSN that has not been delivered.
     next: Psn,
@@ -144,15 +145,7 @@ impl Receiver {
         Self {
             next: start,
             end: start,
-            arrived: Default::default(),
-            held: VecDeque::new(),
-            stored: VecDeque::new(),
-            defaults: Vec::new(),
-            received_bytes: 0,
-            ack: PendingAck::default(),
-            listed: false,
-            prompt_acks: 0,
-            pushing: false,
+            ..Self::default()
         }
     }
 

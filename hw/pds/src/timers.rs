@@ -30,7 +30,7 @@ impl Timers {
             position if at < self.heap[position as usize].0 => position as usize,
             _ => return,
         };
-        self.settle(position, (at, pdc));
+        self.sift(position, (at, pdc));
     }
 
     pub fn cancel(&mut self, pdc: PdcHandle) {
@@ -42,7 +42,7 @@ impl Timers {
             && let Some(last) = self.heap.pop()
             && last.1 != pdc
         {
-            self.settle(position as usize, last);
+            self.sift(position as usize, last);
         }
     }
 
@@ -53,7 +53,7 @@ impl Timers {
     }
 
     /// Puts `entry` where it belongs, starting from the hole at `position`.
-    fn settle(&mut self, mut position: usize, entry: (Instant, PdcHandle)) {
+    fn sift(&mut self, mut position: usize, entry: (Instant, PdcHandle)) {
         while position > 0 && entry.0 < self.heap[(position - 1) / 2].0 {
             position = self.fill(position, (position - 1) / 2);
         }

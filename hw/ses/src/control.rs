@@ -56,31 +56,16 @@ impl Ses {
         context: ContextKey,
     ) {
         self.withdraw(usize::MAX, false, |_, work| work.context == context);
-        for id in self
-            .objects
-            .regions
-            .table
-            .select(|region| region.context == context)
-        {
+        for id in (self.objects.regions.table).select(|region| region.context == context) {
             self.remove_region(id);
         }
-        for id in self
-            .objects
-            .endpoints
-            .table
-            .select(|endpoint| endpoint.context == context)
-        {
+        for id in (self.objects.endpoints.table).select(|endpoint| endpoint.context == context) {
             self.remove_endpoint(now, host, id);
         }
         for id in self.objects.cqs.table.select(|cq| cq.context == context) {
             self.remove_cq(id);
         }
-        for id in self
-            .objects
-            .counters
-            .table
-            .select(|counter| counter.context == context)
-        {
+        for id in (self.objects.counters.table).select(|counter| counter.context == context) {
             self.objects.counters.table.remove(id);
         }
         self.objects.contexts.remove(context);
@@ -140,14 +125,8 @@ impl Ses {
     }
 
     fn check_counter(&self, context: ContextKey, id: CounterId) -> Result<(), Status> {
-        owned_by(
-            context,
-            self.objects
-                .counters
-                .table
-                .get(id)
-                .map(|counter| counter.context),
-        )
+        let counter = self.objects.counters.table.get(id);
+        owned_by(context, counter.map(|counter| counter.context))
     }
 
     pub(crate) fn check_optional_counter(
@@ -170,12 +149,8 @@ impl Ses {
         id: CounterId,
     ) -> Result<(), Status> {
         self.check_counter(context, id)?;
-        let counts_region = self
-            .objects
-            .regions
-            .table
-            .iter()
-            .any(|(_, region)| region.counter == id);
+        let regions = &self.objects.regions.table;
+        let counts_region = regions.iter().any(|(_, region)| region.counter == id);
         require(
             !counts_region && !self.any_binding(|bound| counters_of(bound).contains(&id)),
             Status::BUSY,

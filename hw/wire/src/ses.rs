@@ -211,6 +211,14 @@ impl Tokens {
         }
     }
 
+    /// Those of a send for which the target has no buffer yet.
+    pub const fn unmatched(initiator: u32) -> Self {
+        Self {
+            initiator,
+            target: 0,
+        }
+    }
+
     pub const fn to_bits(self) -> u64 {
         (self.initiator as u64) << 32 | self.target as u64
     }
@@ -319,6 +327,21 @@ header! {
 }
 
 impl DataResponse {
+    /// The response to `request` that `length` bytes follow, from `offset` of the `total` that it reads.
+    #[inline]
+    pub fn new(request: &RequestStart, offset: u32, length: u16, total: u32) -> Self {
+        Self {
+            start: ResponseStart::new(ResponseOpcode::WITH_DATA, ReturnCode::OK),
+            response_message_id: request.message_id,
+            reserved: 0,
+            job_id: request.job_id,
+            read_request_message_id: request.message_id,
+            payload_length: length.into(),
+            modified_length: total.into(),
+            message_offset: offset.into(),
+        }
+    }
+
     pub fn payload_length(&self) -> u16 {
         self.payload_length.get() & PAYLOAD_LENGTH
     }

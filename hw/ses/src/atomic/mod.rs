@@ -3,8 +3,6 @@
 mod complex;
 mod long_double;
 mod number;
-#[cfg(test)]
-mod tests;
 
 use half::{bf16, f16};
 use uet_regmap::atomic::{AtomicOp, Datatype};

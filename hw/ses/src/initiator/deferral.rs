@@ -5,13 +5,13 @@
 
 use uet_pds::Path;
 use uet_regmap::address::EndpointAddress;
-use uet_regmap::descriptor::{Segment, TxFlags};
+use uet_regmap::descriptor::TxFlags;
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
 use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, StandardRequest, Tokens};
 
 use super::flow::FlowKey;
-use super::op::{Deferral, LocalData, Op, Purpose, Report, Stage};
+use super::op::{Op, Purpose, Report, Stage};
 use super::post::header_to;
 use super::{Initiator, OpKey};
 use crate::ContextKey;
@@ -143,13 +143,9 @@ impl Initiator {
             };
             header.start.opcode = Opcode::NO_OP.0;
             header.start.flags &= RequestFlags::RELATIVE.bits();
-            header.match_bits.set(
-                Tokens {
-                    initiator,
-                    target: 0,
-                }
-                .to_bits(),
-            );
+            header
+                .match_bits
+                .set(Tokens::unmatched(initiator).to_bits());
             self.flows[op.flow].users += 1;
             self.send_control(Purpose::Inquiry, op.report.context, op.flow, header);
         }
@@ -162,29 +158,16 @@ impl Initiator {
         flow: FlowKey,
         header: StandardRequest,
     ) {
-        let key = self.ops.insert(Op {
-            purpose,
-            report: Report {
-                context,
-                endpoint: EndpointId::NONE,
-                cookie: 0,
-                flags: TxFlags::empty(),
-                counter: CounterId::NONE,
-                length: 0,
-            },
-            flow,
-            stage: Stage::Sending,
-            header,
-            atomic: None,
-            payload: LocalData::Inline(Vec::new()),
-            result: Segment::default(),
-            weight: 0,
-            unread: 0,
-            deferral: Deferral::default(),
-            status: Status::OK,
-            return_code: ReturnCode::NULL,
-            voided: false,
-        });
+        let report = Report {
+            context,
+            endpoint: EndpointId::NONE,
+            cookie: 0,
+            flags: TxFlags::empty(),
+            counter: CounterId::NONE,
+            length: 0,
+        };
+        let key = self.ops.insert(Op::new(purpose, report, flow, header));
+        self.ops[key].stage = Stage::Sending;
         self.launching.push_back(key);
     }
 

@@ -44,10 +44,9 @@ pub(crate) enum Class {
 
 impl Class {
     fn pause(self) -> Pause {
-        if self == Self::Sends {
-            Pause::SENDS
-        } else {
-            Pause::RMA
+        match self {
+            Self::Sends => Pause::SENDS,
+            Self::Rma => Pause::RMA,
         }
     }
 }
@@ -59,16 +58,6 @@ pub(crate) enum Lane {
     Rma,
     /// RTRs, restarts and inquiries.
     Rendezvous,
-}
-
-impl From<Class> for Lane {
-    fn from(class: Class) -> Self {
-        if class == Class::Sends {
-            Self::Sends
-        } else {
-            Self::Rma
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -372,9 +372,7 @@ impl Initiator {
         if !op.report.endpoint.is_none() {
             let usage = &mut objects.contexts[op.report.context].usage;
             usage.transmits -= 1;
-            if let LocalData::Inline(bytes) = &op.payload {
-                usage.inline_bytes -= bytes.len();
-            }
+            usage.inline_bytes -= op.payload.inline_bytes();
         }
     }
 

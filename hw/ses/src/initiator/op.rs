@@ -29,6 +29,16 @@ pub(crate) enum LocalData {
     Memory(Scatter),
 }
 
+impl LocalData {
+    /// What it takes of the device's own memory.
+    pub fn inline_bytes(&self) -> usize {
+        match self {
+            Self::Inline(bytes) => bytes.len(),
+            Self::Memory(_) => 0,
+        }
+    }
+}
+
 /// Whom an operation answers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
@@ -100,6 +110,26 @@ pub(crate) struct Op {
 }
 
 impl Op {
+    #[inline]
+    pub fn new(purpose: Purpose, report: Report, flow: FlowKey, header: StandardRequest) -> Self {
+        Self {
+            purpose,
+            report,
+            flow,
+            stage: Stage::Held,
+            header,
+            atomic: None,
+            payload: LocalData::Inline(Vec::new()),
+            result: Segment::default(),
+            weight: 0,
+            unread: 0,
+            deferral: Deferral::default(),
+            status: Status::OK,
+            return_code: ReturnCode::NULL,
+            voided: false,
+        }
+    }
+
     pub fn opcode(&self) -> Opcode {
         self.header.start.opcode()
     }
@@ -113,16 +143,17 @@ impl Op {
     }
 
     pub fn class(&self) -> Class {
-        if self.purpose == Purpose::Application(CompletionKind::SEND) {
-            Class::Sends
-        } else {
-            Class::Rma
+        match self.purpose {
+            Purpose::Application(CompletionKind::SEND) => Class::Sends,
+            _ => Class::Rma,
         }
     }
 
     pub fn lane(&self) -> Lane {
         match self.purpose {
-            Purpose::Application(_) if !self.deferral.restarted => self.class().into(),
+            _ if self.deferral.restarted => Lane::Rendezvous,
+            Purpose::Application(CompletionKind::SEND) => Lane::Sends,
+            Purpose::Application(_) => Lane::Rma,
             _ => Lane::Rendezvous,
         }
     }
@@ -143,13 +174,8 @@ impl Op {
     /// Turns a deferred send into its restart.
     pub fn restart(&mut self, target: u32, wanted: u32) {
         self.deferral.restarted = true;
-        self.header.buffer_offset.set(
-            Tokens {
-                initiator: self.deferral.token,
-                target,
-            }
-            .to_bits(),
-        );
+        let initiator = self.deferral.token;
+        (self.header.buffer_offset).set(Tokens { initiator, target }.to_bits());
         self.header.request_length.set(wanted);
     }
 
@@ -247,25 +273,19 @@ impl Op {
     }
 
     pub fn completion(&self, kind: CompletionKind) -> Completion {
-        let tagged = matches!(
-            self.opcode(),
-            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND
-        );
+        let (tag, flags) = match self.opcode() {
+            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND => {
+                (self.header.match_bits.get(), CompletionFlags::TAGGED)
+            }
+            _ => (0, CompletionFlags::empty()),
+        };
         Completion {
             cookie: self.report.cookie,
-            tag: if tagged {
-                self.header.match_bits.get()
-            } else {
-                0
-            },
+            tag,
             length: self.report.length,
             endpoint: self.report.endpoint,
             status: self.status,
-            flags: if tagged {
-                CompletionFlags::TAGGED
-            } else {
-                CompletionFlags::empty()
-            },
+            flags,
             kind,
             return_code: self.return_code.0,
             ..Completion::default()

@@ -9,7 +9,7 @@ use uet_pds::{Instant, PdcHandle};
 use uet_regmap::status::Status;
 
 use super::flow::FlowKey;
-use super::op::{LocalData, Op};
+use super::op::Op;
 use super::{Initiator, OpKey};
 use crate::objects::Objects;
 
@@ -40,10 +40,7 @@ impl Initiator {
             return;
         }
         (flows.iter()).for_each(|&key| self.flows[key].expires = deadline);
-        let payload = |&key: &OpKey| match &self.ops[key].payload {
-            LocalData::Inline(bytes) => bytes.len(),
-            _ => 0,
-        };
+        let payload = |&key: &OpKey| self.ops[key].payload.inline_bytes();
         let bytes = flows.len() * FLOW_BYTES
             + ops.len() * size_of::<Op>()
             + ops.iter().map(payload).sum::<usize>();

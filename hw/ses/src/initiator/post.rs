@@ -8,13 +8,11 @@ use uet_regmap::descriptor::{MAX_INLINE, MAX_SEGMENTS, Segment, TxDescriptor, Tx
 use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey};
 use uet_regmap::status::Status;
 use uet_wire::U24;
-use uet_wire::ses::{
-    CompareSwap, Opcode, RequestFlags, RequestStart, ReturnCode, StandardRequest, Tokens,
-};
+use uet_wire::ses::{CompareSwap, Opcode, RequestFlags, RequestStart, StandardRequest, Tokens};
 use zerocopy::IntoBytes;
 
 use super::flow::PAUSE_LOAD;
-use super::op::{Deferral, LocalData, Op, Purpose, Report, Stage};
+use super::op::{LocalData, Op, Purpose, Report};
 use super::{Initiator, MAX_LOAD, OpKey, Peer};
 use crate::atomic::swap_wire_order;
 use crate::dispatch::EventContext;
@@ -81,11 +79,7 @@ fn check_shape(descriptor: &TxDescriptor) -> Result<(), Status> {
         (TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC, None) => false,
         _ => true,
     };
-    if valid {
-        Ok(())
-    } else {
-        Err(Status::BAD_FIELD)
-    }
+    valid.then_some(()).ok_or(Status::BAD_FIELD)
 }
 
 fn memory_of(descriptor: &TxDescriptor, body: &(impl Body + ?Sized)) -> Result<Scatter, Status> {
@@ -94,13 +88,10 @@ fn memory_of(descriptor: &TxDescriptor, body: &(impl Body + ?Sized)) -> Result<S
         .get_mut(..descriptor.segments.into())
         .ok_or(Status::BAD_FIELD)?;
     body.copy_to(listed.as_mut_bytes());
-    Scatter::new(listed).and_then(|memory| {
-        if memory.length() == descriptor.length.into() {
-            Ok(memory)
-        } else {
-            Err(Status::BAD_FIELD)
-        }
-    })
+    let memory = Scatter::new(listed)?;
+    (memory.length() == descriptor.length.into())
+        .then_some(memory)
+        .ok_or(Status::BAD_FIELD)
 }
 
 /// Puts an atomic's operands in wire order, and those of a compare-and-swap in their header.
@@ -248,44 +239,27 @@ impl Initiator {
             index: 0,
         });
         let mut header = header_of(descriptor, opcode, endpoint, &peer, job);
-        let inline_bytes = if let LocalData::Inline(bytes) = &payload {
-            bytes.len()
-        } else {
-            0
-        };
+        let inline_bytes = payload.inline_bytes();
         let is_atomic = matches!(opcode, Opcode::ATOMIC | Opcode::FETCHING_ATOMIC);
         if is_atomic && descriptor.atomic_op.compares() {
             header.request_length.set(inline_bytes as u32);
         }
-        let is_fetch = kind == CompletionKind::FETCH_ATOMIC;
-        let op = Op {
-            purpose: Purpose::Application(kind),
-            report: Report {
-                context,
-                endpoint: id,
-                cookie: descriptor.cookie,
-                flags: descriptor.flags,
-                counter: counter_of(descriptor, endpoint, kind),
-                length: if is_fetch {
-                    descriptor.result.length as u32
-                } else {
-                    descriptor.length
-                },
+        let report = Report {
+            context,
+            endpoint: id,
+            cookie: descriptor.cookie,
+            flags: descriptor.flags,
+            counter: counter_of(descriptor, endpoint, kind),
+            length: match kind {
+                CompletionKind::FETCH_ATOMIC => descriptor.result.length as u32,
+                _ => descriptor.length,
             },
-            flow: self.join_flow(id, endpoint, &peer.entry.address),
-            stage: Stage::Held,
-            header,
-            atomic: is_atomic.then_some((descriptor.atomic_op, descriptor.datatype)),
-            payload,
-            result: descriptor.result,
-            weight: 0,
-            unread: 0,
-            deferral: Deferral::default(),
-            status,
-            return_code: ReturnCode::NULL,
-            voided: false,
         };
-        let key = self.ops.insert(op);
+        let flow = self.join_flow(id, endpoint, &peer.entry.address);
+        let key = (self.ops).insert(Op::new(Purpose::Application(kind), report, flow, header));
+        let op = &mut self.ops[key];
+        (op.payload, op.result, op.status) = (payload, descriptor.result, status);
+        op.atomic = is_atomic.then_some((descriptor.atomic_op, descriptor.datatype));
         if matches!(opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND) {
             self.make_deferrable(key);
         }
@@ -364,13 +338,9 @@ impl Initiator {
         }
         let (op, initiator) = (&mut self.ops[key], self.last_token);
         op.deferral.token = initiator;
-        op.header.buffer_offset.set(
-            Tokens {
-                initiator,
-                target: 0,
-            }
-            .to_bits(),
-        );
+        op.header
+            .buffer_offset
+            .set(Tokens::unmatched(initiator).to_bits());
         self.tokens.insert(initiator, key);
         self.last_token = initiator.wrapping_add(1);
     }

@@ -10,9 +10,7 @@ use uet_regmap::atomic::{AtomicOp, Datatype, MAX_COMPARE_ELEMENT, MAX_ELEMENT};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey, RegionId};
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{
-    CompareSwap, DataResponse, Opcode, RequestFlags, ResponseOpcode, ResponseStart, ReturnCode,
-};
+use uet_wire::ses::{CompareSwap, DataResponse, Opcode, RequestFlags, ReturnCode};
 use uet_wire::split;
 use zerocopy::IntoBytes;
 
@@ -50,15 +48,10 @@ fn atomic_of(request: &Request<'_>) -> Option<(AtomicOp, Datatype)> {
 /// The rights that a request needs, and the bytes of the region that it touches.
 fn demands(request: &Request<'_>) -> Result<(Access, u32), ReturnCode> {
     let Some((op, datatype)) = atomic_of(request) else {
-        let reads = request.opcode() == Opcode::READ;
-        return Ok((
-            if reads {
-                Access::REMOTE_READ
-            } else {
-                Access::REMOTE_WRITE
-            },
-            request.length,
-        ));
+        return Ok(match request.opcode() {
+            Opcode::READ => (Access::REMOTE_READ, request.length),
+            _ => (Access::REMOTE_WRITE, request.length),
+        });
     };
     let size = datatype.size().ok_or(ReturnCode::AMO_UNSUPPORTED_DT)? as u32;
     let fetches = request.opcode() == Opcode::FETCHING_ATOMIC;
@@ -88,14 +81,8 @@ fn find_region(
 ) -> Result<(EndpointId, RegionId), ReturnCode> {
     let (name, sender) = (request.target(), request.credentials());
     let key = MemoryKey(request.header.match_bits.get());
-    let through = |id| {
-        Some((
-            id,
-            objects
-                .regions
-                .find(id, &objects.endpoints[id], key, sender.job)?,
-        ))
-    };
+    let (regions, endpoints) = (&objects.regions, &objects.endpoints);
+    let through = |id| Some((id, regions.find(id, &endpoints[id], key, sender.job)?));
     if !key.is_optimized() {
         return through(objects.endpoints.resolve(name, sender)?).ok_or(ReturnCode::BAD_MKEY);
     }
@@ -316,16 +303,8 @@ fn fetched(request: &Request<'_>, datatype: Datatype, old: &[u8]) -> Verdict {
     let value = &mut value[..old.len()];
     value.copy_from_slice(old);
     swap_wire_order(datatype, value);
-    let start = &request.header.start;
-    let response = DataResponse {
-        start: ResponseStart::new(ResponseOpcode::WITH_DATA, ReturnCode::OK),
-        response_message_id: start.message_id,
-        job_id: start.job_id,
-        read_request_message_id: start.message_id,
-        payload_length: (old.len() as u16).into(),
-        modified_length: (old.len() as u32).into(),
-        ..DataResponse::default()
-    };
+    let length = old.len() as u16;
+    let response = DataResponse::new(&request.header.start, 0, length, length.into());
     Verdict::Guaranteed(GuaranteedResponse::new(
         NextHeader::RESPONSE_DATA,
         response.as_bytes(),

@@ -259,7 +259,7 @@ impl Responder {
                 Grant::check(cx.objects, request).map(Placement::Access)
             }
             Opcode::READ => Grant::check(cx.objects, request)
-                .map(|grant| Placement::Read(self.replies.open(grant, pdc, request.message_id()))),
+                .map(|grant| Placement::Read(self.replies.open(grant, pdc, request.header.start))),
             _ => Err(ReturnCode::UNSUPPORTED_OP.into()),
         };
         let needs_more = match placement {

@@ -1,10 +1,10 @@
 //! Read data on its way back. It is not copied: each packet, resent or not, reads the region.
 
 use uet_pds::{Chunk, DeliveryHeader, Message, OutgoingPackets, PdcHandle, Pds};
-use uet_regmap::ids::JobId;
+
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{DataResponse, ResponseOpcode, ResponseStart, ReturnCode};
-use uet_wire::{MessageId, U24};
+use uet_wire::ses::{DataResponse, RequestStart, ResponseOpcode, ResponseStart, ReturnCode};
+
 use zerocopy::IntoBytes;
 
 use super::access::Grant;
@@ -28,8 +28,7 @@ struct Reply {
     /// Or why the rest of the read is refused.
     grant: Result<Grant, ReturnCode>,
     pdc: PdcHandle,
-    message_id: MessageId,
-    job: JobId,
+    request: RequestStart,
     /// Bytes that the initiator has neither acknowledged nor given up.
     outstanding: u32,
     /// More requests may come for it.
@@ -40,19 +39,17 @@ struct Reply {
 impl Reply {
     #[inline]
     fn header(&self, chunk: Chunk) -> DataResponse {
-        let (code, payload, modified) = match self.grant {
-            Ok(grant) => (ReturnCode::OK, chunk.length, grant.length),
-            Err(code) => (code, 0, chunk.length),
-        };
-        DataResponse {
-            start: ResponseStart::new(ResponseOpcode::WITH_DATA, code),
-            response_message_id: self.message_id.0.into(),
-            reserved: 0,
-            job_id: U24::new(self.job.0),
-            read_request_message_id: self.message_id.0.into(),
-            payload_length: (payload as u16).into(),
-            modified_length: modified.into(),
-            message_offset: chunk.offset.into(),
+        match &self.grant {
+            Ok(grant) => DataResponse::new(
+                &self.request,
+                chunk.offset,
+                chunk.length as u16,
+                grant.length,
+            ),
+            Err(code) => DataResponse {
+                start: ResponseStart::new(ResponseOpcode::WITH_DATA, *code),
+                ..DataResponse::new(&self.request, chunk.offset, 0, chunk.length)
+            },
         }
     }
 }
@@ -73,14 +70,12 @@ impl Replies {
         backlog < MAX_BACKLOG && (backlog == 0 || self.table.len() < MAX_REPLIES)
     }
 
-    pub fn open(&mut self, grant: Grant, pdc: PdcHandle, message_id: MessageId) -> ReplyKey {
-        let (job, outstanding) = (grant.job, grant.length);
+    pub fn open(&mut self, grant: Grant, pdc: PdcHandle, request: RequestStart) -> ReplyKey {
         self.table.insert(Reply {
             grant: Ok(grant),
             pdc,
-            message_id,
-            job,
-            outstanding,
+            request,
+            outstanding: grant.length,
             open: true,
             abandoned: false,
         })

@@ -99,8 +99,7 @@ impl RudiReplies {
     ) -> Result<(), Fault> {
         let verdict = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
         self.put(&response(&request.header.start, verdict, grant.length));
-        let region = &cx.objects.regions.table[grant.region];
-        let offset = grant.offset + u64::from(request.offset);
+        let (region, offset) = grant.place_of(cx.objects, request);
         (region.memory).write_region(cx.host, region.context, offset, request.payload)
     }
 
@@ -111,21 +110,16 @@ impl RudiReplies {
         grant: &Grant,
         request: &Request<'_>,
     ) -> Result<(), Fault> {
-        let start = &request.header.start;
-        self.put(&DataResponse {
-            start: ResponseStart::new(ResponseOpcode::WITH_DATA, ReturnCode::OK),
-            response_message_id: start.message_id,
-            reserved: 0,
-            job_id: start.job_id,
-            read_request_message_id: start.message_id,
-            payload_length: (request.span as u16).into(),
-            modified_length: grant.length.into(),
-            message_offset: request.offset.into(),
-        });
+        let (start, span) = (&request.header.start, request.span as u16);
+        self.put(&DataResponse::new(
+            start,
+            request.offset,
+            span,
+            grant.length,
+        ));
         let data = self.bytes.len();
         self.bytes.resize(data + request.span as usize, 0);
-        let region = &cx.objects.regions.table[grant.region];
-        let offset = grant.offset + u64::from(request.offset);
+        let (region, offset) = grant.place_of(cx.objects, request);
         (region.memory).read(cx.host, region.context, offset, &mut self.bytes[data..])
     }
 

@@ -1,6 +1,7 @@
-use uet_regmap::atomic::{AtomicOp as Op, Datatype};
+//! Atomic operations on single elements, and their byte order.
 
-use super::{apply, swap_wire_order};
+use uet_regmap::atomic::{AtomicOp as Op, Datatype};
+use uet_ses::atomic::{apply, swap_wire_order};
 
 /// The bytes of some scalars, in host order.
 macro_rules! bytes {
