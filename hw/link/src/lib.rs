@@ -20,11 +20,11 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+mod buffer;
 mod burst;
 mod capture;
 mod faults;
 pub mod memory;
-mod rx_buffer;
 mod time;
 pub mod udp;
 mod wrapper;
@@ -32,13 +32,13 @@ mod wrapper;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+pub use buffer::PacketBuffer;
 pub use burst::{
     Counters, Gather, MAX_BURST_BYTES, MAX_BURST_PACKETS, Obstacle, Received, RxBurst, TxBurst,
     Undeliverable, Unmapped,
 };
 pub use capture::Capture;
 pub use faults::{FaultInjector, Faults};
-pub use rx_buffer::RxBuffer;
 pub use time::{Instant, nanos};
 use uet_sys::Watch;
 pub use wrapper::Wrapper;

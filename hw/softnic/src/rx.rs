@@ -7,7 +7,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
-use uet_link::{Entropy, Instant, Link, Obstacle, Received, RxBuffer, RxBurst, TxBurst};
+use uet_link::{Entropy, Instant, Link, Obstacle, PacketBuffer, Received, RxBurst, TxBurst};
 use uet_pds::{Arrival, Cause};
 use uet_ses::Ses;
 use uet_wire::pds::{PacketType, Prologue};
@@ -37,7 +37,7 @@ pub(crate) struct Taken {
 }
 
 pub(crate) struct RxPath {
-    buffer: RxBuffer,
+    buffer: PacketBuffer,
     /// The rest of a burst, which waits for the next step.
     pending: Option<Opened>,
     ip: IpAddr,
@@ -53,7 +53,7 @@ pub(crate) struct RxPath {
 impl RxPath {
     pub fn new(link: &dyn Link, options: &WireOptions) -> io::Result<Self> {
         Ok(Self {
-            buffer: RxBuffer::new(link.properties().gathers)?,
+            buffer: PacketBuffer::new(PacketBuffer::RX_SIZE, link.properties().gathers)?,
             pending: None,
             ip: link.properties().interface.ip,
             dscp: options.dscp,

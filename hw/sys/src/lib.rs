@@ -1,6 +1,7 @@
 //! The system, as a guest in another program's process must use it: safe across `fork`,
 //! `pthread_cancel` and `munmap`.
 
+mod atomic_copy;
 pub mod cancel;
 pub mod fork;
 pub mod shared_memory;

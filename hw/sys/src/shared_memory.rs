@@ -3,18 +3,18 @@
 use std::any::Any;
 use std::ffi::CStr;
 use std::io;
+use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
+use crate::atomic_copy;
 use crate::fork::{self, PrivateFd};
 use crate::user_memory::prefetch_line;
-
-const WORD: usize = size_of::<u64>();
 
 /// A mapping that a forked child does not inherit.
 #[derive(Debug)]
@@ -81,10 +81,12 @@ impl Pages {
         })
     }
 
+    #[inline]
     pub fn base(&self) -> NonNull<u8> {
         self.base
     }
 
+    #[inline]
     pub fn size(&self) -> usize {
         self.len
     }
@@ -119,12 +121,12 @@ pub fn sealed_file(name: &CStr, len: usize) -> io::Result<PrivateFd> {
 }
 
 /// A checked view of shared memory. Another thread or process may change it at any time, so every
-/// access is atomic, and a copy goes word by word. An offset out of range is a bug, and panics.
+/// access is atomic. An offset out of range is a bug, and panics.
 #[derive(Clone)]
 pub struct Window {
     base: NonNull<u8>,
     len: usize,
-    _owner: Arc<dyn Any + Send + Sync>,
+    owner: Arc<dyn Any + Send + Sync>,
 }
 
 // SAFETY: the memory is tied to no thread, and the owner is `Send`.
@@ -134,19 +136,15 @@ unsafe impl Sync for Window {}
 
 impl Window {
     /// # Safety
-    /// `base` and `len` must be multiples of 8, and the bytes must stay readable and writable
+    /// `base` must be aligned to 8 bytes, and `len` bytes from it must stay readable and writable
     /// while `owner` lives.
     pub unsafe fn new(base: NonNull<u8>, len: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
-        Self {
-            base,
-            len,
-            _owner: owner,
-        }
+        Self { base, len, owner }
     }
 
     pub fn of(pages: Arc<Pages>) -> Self {
         // SAFETY: a mapping starts on a page, and lasts as long as its `Pages`.
-        unsafe { Self::new(pages.base, pages.len.next_multiple_of(WORD), pages) }
+        unsafe { Self::new(pages.base, pages.len, pages) }
     }
 
     pub fn size(&self) -> usize {
@@ -156,6 +154,8 @@ impl Window {
     #[inline]
     fn pointer(&self, offset: usize, len: usize, align: usize) -> *mut u8 {
         assert!(offset <= self.len && len <= self.len - offset && offset.is_multiple_of(align));
+        // SAFETY: `new` was promised this. Knowing it spares each aligned copy its other loop.
+        unsafe { std::hint::assert_unchecked(self.base.addr().get().is_multiple_of(8)) };
         self.base.as_ptr().wrapping_add(offset)
     }
 
@@ -182,67 +182,80 @@ impl Window {
         unsafe { AtomicU64::from_ptr(self.pointer(offset, 8, 8).cast()) }
     }
 
-    #[inline]
-    fn words(&self, offset: usize, count: usize) -> &[AtomicU64] {
-        let first = self.pointer(offset, count * WORD, WORD);
-        // SAFETY: the range and its alignment are checked, and it lives as long as `self`.
-        unsafe { std::slice::from_raw_parts(first.cast(), count) }
+    /// A word that is used often, with its place checked once.
+    pub fn shared_word(&self, offset: usize) -> SharedWord {
+        SharedWord {
+            word: NonNull::from(self.word(offset)),
+            _owner: self.owner.clone(),
+        }
     }
 
-    /// The word that holds the byte at `offset`, and that byte's place in it.
-    fn word_around(&self, offset: usize) -> (&AtomicU64, usize) {
-        (self.double_word(offset / WORD * WORD), offset % WORD)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn copy_out(&self, offset: usize, into: &mut [u8]) {
-        let (head, rest) = into.split_at_mut(head_len(offset, into.len()));
-        let (middle, tail) = rest.as_chunks_mut::<WORD>();
-        let words = self.words(offset.next_multiple_of(WORD), middle.len());
-        for (bytes, word) in middle.iter_mut().zip(words) {
-            *bytes = word.load(Relaxed).to_ne_bytes();
-        }
-        let tail_offset = offset + head.len() + size_of_val(words);
-        for (offset, edge) in [(offset, head), (tail_offset, tail)] {
-            if !edge.is_empty() {
-                let (word, start) = self.word_around(offset);
-                edge.copy_from_slice(&word.load(Relaxed).to_ne_bytes()[start..][..edge.len()]);
-            }
+        // SAFETY: the window's range is checked, and no Rust slice lies in a window.
+        unsafe {
+            atomic_copy::load(
+                self.pointer(offset, into.len(), 1),
+                into.as_mut_ptr(),
+                into.len(),
+            )
+        };
+    }
+
+    /// As [`Self::copy_out`], to the end of `into`.
+    #[inline(always)]
+    pub fn append_to(&self, offset: usize, len: usize, into: &mut Vec<u8>) {
+        let from = self.pointer(offset, len, 1);
+        into.reserve(len);
+        // SAFETY: the range is checked, and the copy fills the room that has just been reserved.
+        unsafe {
+            atomic_copy::load(from, into.as_mut_ptr().add(into.len()), len);
+            into.set_len(into.len() + len);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn copy_in(&self, offset: usize, from: &[u8]) {
-        let (head, rest) = from.split_at(head_len(offset, from.len()));
-        let (middle, tail) = rest.as_chunks::<WORD>();
-        let words = self.words(offset.next_multiple_of(WORD), middle.len());
-        for (bytes, word) in middle.iter().zip(words) {
-            word.store(u64::from_ne_bytes(*bytes), Relaxed);
-        }
-        let tail_offset = offset + head.len() + size_of_val(words);
-        for (offset, edge) in [(offset, head), (tail_offset, tail)] {
-            if !edge.is_empty() {
-                // It flips only its own bits, so a neighbour's write is never undone.
-                let (word, start) = self.word_around(offset);
-                let old = word.load(Relaxed);
-                let mut new = old.to_ne_bytes();
-                new[start..][..edge.len()].copy_from_slice(edge);
-                word.fetch_xor(old ^ u64::from_ne_bytes(new), Relaxed);
-            }
-        }
+        // SAFETY: the window's range is checked, and no Rust slice lies in a window.
+        unsafe {
+            atomic_copy::store(
+                self.pointer(offset, from.len(), 1),
+                from.as_ptr(),
+                from.len(),
+            )
+        };
     }
 
-    /// A private copy, which is safe to check and then use.
-    #[inline]
-    pub fn read<T: FromBytes + IntoBytes>(&self, offset: usize) -> T {
-        let mut value = T::new_zeroed();
-        self.copy_out(offset, value.as_mut_bytes());
-        value
+    /// A private copy, which is safe to check and then use. `offset` must be a multiple of 8.
+    #[inline(always)]
+    pub fn read<T: FromBytes>(&self, offset: usize) -> T {
+        let (from, mut value) = (
+            self.pointer(offset, size_of::<T>(), 8),
+            MaybeUninit::<T>::uninit(),
+        );
+        // SAFETY: the range is checked, the copy fills the value, and any bytes are a valid one.
+        unsafe {
+            atomic_copy::load(from, value.as_mut_ptr().cast(), size_of::<T>());
+            value.assume_init()
+        }
     }
 }
 
-/// How many of `len` bytes from `offset` come before the first whole word.
-#[inline]
-fn head_len(offset: usize, len: usize) -> usize {
-    (offset.wrapping_neg() % WORD).min(len)
+/// One word of a [`Window`].
+pub struct SharedWord {
+    word: NonNull<AtomicU32>,
+    _owner: Arc<dyn Any + Send + Sync>,
+}
+
+// SAFETY: the word is atomic, and the owner is `Send`.
+unsafe impl Send for SharedWord {}
+
+impl Deref for SharedWord {
+    type Target = AtomicU32;
+
+    #[inline]
+    fn deref(&self) -> &AtomicU32 {
+        // SAFETY: the window has checked it, and the owner keeps it.
+        unsafe { self.word.as_ref() }
+    }
 }

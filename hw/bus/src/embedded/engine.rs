@@ -53,9 +53,11 @@ impl State {
     /// A panic is a bug in the device. It then stops as failed hardware would, and the process
     /// goes on.
     #[inline]
-    fn with_nic<T>(&mut self, work: impl FnOnce(&mut Nic) -> T) -> Option<T> {
-        let nic = self.nic.as_mut()?;
-        let result = catch_unwind(AssertUnwindSafe(|| float::with_defaults(|| work(nic))));
+    fn with_nic<T>(&mut self, work: impl FnOnce(&mut Nic, &mut StandbyTimer) -> T) -> Option<T> {
+        let (nic, standby) = (self.nic.as_mut()?, &mut self.standby);
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            float::with_defaults(|| work(nic, standby))
+        }));
         if result.is_err() {
             let nic = self.nic.take();
             self.write(registers::STATUS, DeviceStatus::FAILED.bits());
@@ -67,7 +69,9 @@ impl State {
     /// Runs the NIC for the application, and says whether there was work.
     #[inline]
     fn progress(&mut self, reason: ProgressReason) -> bool {
-        let worked = self.with_nic(|nic| nic.progress(reason)) == Some(true);
+        let worked = self
+            .with_nic(|nic, standby| nic.progress_with_heartbeat(reason, |now| standby.renew(now)))
+            == Some(true);
         let Some(nic) = &self.nic else {
             return false;
         };
@@ -92,9 +96,9 @@ impl State {
         self.standby.clear();
         (self.hints.calls_are_steady).store(false, Ordering::Relaxed);
         self.waiter_has_link &=
-            self.with_nic(|nic| nic.progress(ProgressReason::Idle)) == Some(false);
+            self.with_nic(|nic, _| nic.progress(ProgressReason::Idle)) == Some(false);
         let waiter_has_link = self.waiter_has_link;
-        self.with_nic(|nic| match waiter_has_link {
+        self.with_nic(|nic, _| match waiter_has_link {
             true => nic.watch_deadline(watch),
             false => nic.prepare_to_sleep(watch),
         });
@@ -119,7 +123,7 @@ impl State {
 
     /// Gives peers what they are still owed, which takes two seconds at most, and drops the NIC.
     fn close(&mut self) {
-        self.with_nic(Nic::close);
+        self.with_nic(|nic, _| nic.close());
         self.nic = None;
     }
 }
@@ -230,7 +234,7 @@ impl ProgressEngine {
         timeout.inspect(|&timeout| watch.limit(timeout));
         self.state.call_before_sleep(|state| {
             state.progress_uncancelled(ProgressReason::Idle);
-            state.with_nic(|nic| nic.prepare_to_sleep(&mut watch));
+            state.with_nic(|nic, _| nic.prepare_to_sleep(&mut watch));
             (state.waiters, state.waiter_has_link) = (state.waiters + 1, true);
         });
         watch.sleep();

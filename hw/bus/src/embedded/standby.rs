@@ -63,10 +63,17 @@ impl StandbyTimer {
             false => 0,
         };
         self.last_call = call.end;
-        if self.calls_are_steady() && self.due.is_none_or(|due| due <= call.end + RENEWAL_MARGIN) {
-            self.set(call.end, TAKEOVER_DELAY);
-        } else if changed {
+        if changed || self.calls_are_steady() {
             self.ensure_set(call.end);
+            self.renew(call.end);
+        }
+    }
+
+    /// Pushes the timer on, if it is about to expire under an application that calls steadily.
+    #[inline]
+    pub fn renew(&mut self, now: Instant) {
+        if self.calls_are_steady() && self.due.is_some_and(|due| due <= now + RENEWAL_MARGIN) {
+            self.set(now, TAKEOVER_DELAY);
         }
     }
 

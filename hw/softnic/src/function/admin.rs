@@ -340,9 +340,9 @@ impl ContextCommands<'_, '_> {
     }
 
     fn create_endpoint(&mut self, command: &admin::CreateEndpoint) -> Result<Reply, Status> {
-        let (mut tx, mut rx) = (
-            WorkRing::new(self.host(), &command.tx)?,
-            WorkRing::new(self.host(), &command.rx)?,
+        let (tx, rx) = (
+            WorkRing::map(self.host(), &command.tx)?,
+            WorkRing::map(self.host(), &command.rx)?,
         );
         let number = match command.placement {
             Placement::ANY | Placement::NAMED => None,
@@ -368,7 +368,18 @@ impl ContextCommands<'_, '_> {
             ))
         });
         let ((id, name), doorbells) = made.inspect_err(|_| self.nic.leave_port(port))?;
-        [tx.doorbell, rx.doorbell] = doorbells;
+        let tx = WorkRing::new(
+            tx,
+            command.tx.entries,
+            &self.context.doorbells,
+            doorbells[0],
+        );
+        let rx = WorkRing::new(
+            rx,
+            command.rx.entries,
+            &self.context.doorbells,
+            doorbells[1],
+        );
         self.context.endpoints.push(EndpointRings {
             id,
             port,

@@ -86,10 +86,7 @@ impl Context {
         fetched: &mut Fetched,
     ) -> Result<(), Status> {
         for endpoint in &mut self.endpoints {
-            let (rx, tx) = (
-                endpoint.rx.posted(&self.doorbells)?,
-                endpoint.tx.posted(&self.doorbells)?,
-            );
+            let (rx, tx) = (endpoint.rx.posted()?, endpoint.tx.posted()?);
             if rx == 0 && tx == 0 {
                 continue;
             }
@@ -106,7 +103,7 @@ impl Context {
     }
 
     pub fn can_fetch(&self, ses: &Ses) -> bool {
-        let is_posted = |ring: &WorkRing| ring.posted(&self.doorbells) != Ok(0);
+        let is_posted = |ring: &WorkRing| ring.posted() != Ok(0);
         let mut enabled = self.endpoints.iter().filter(|rings| rings.av.is_some());
         enabled.any(|rings| {
             (is_posted(&rings.rx) && ses.can_receive(rings.id))

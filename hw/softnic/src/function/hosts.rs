@@ -1,7 +1,7 @@
 //! Finds the host behind a context, for the semantic sublayer.
 
 use slab::Slab;
-use uet_link::{Link, Path, RxBuffer};
+use uet_link::{Link, PacketBuffer, Path};
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::ContextId;
 use uet_ses::{ContextKey, Fault, MIN_PAYLOAD};
@@ -78,7 +78,7 @@ pub(crate) struct SesHost<'a> {
     hosts: &'a Hosts,
     pub link: &'a mut dyn Link,
     /// Where the packets lie that are being received, if any.
-    rx_buffer: Option<&'a RxBuffer>,
+    rx_buffer: Option<&'a PacketBuffer>,
 }
 
 impl<'a> SesHost<'a> {
@@ -92,7 +92,7 @@ impl<'a> SesHost<'a> {
     }
 
     #[inline]
-    pub fn receiving_from<'b>(&'b mut self, buffer: &'b RxBuffer) -> SesHost<'b> {
+    pub fn receiving_from<'b>(&'b mut self, buffer: &'b PacketBuffer) -> SesHost<'b> {
         SesHost {
             rx_buffer: Some(buffer),
             ..SesHost::new(self.hosts, self.link)

@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::mem::offset_of;
-use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
 use uet_regmap::address::{self, AvEntry, AvFlags, AvRef, MAX_BLOCKS};
@@ -11,13 +10,14 @@ use uet_regmap::ids::{Doorbell, Vector};
 use uet_regmap::ring::{self, CounterValues, MAX_ENTRIES, MIN_UNITS, RingHeader, RingSpec, UNIT};
 use uet_regmap::status::Status;
 use uet_ses::{Body, PauseChange, Peer};
-use uet_sys::shared_memory::Window;
+use uet_sys::shared_memory::{SharedWord, Window};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Host;
 
 /// A descriptor with a short payload, or with one segment.
 const WARM_UNITS: usize = 3;
+const FIRST_UNIT: usize = size_of::<RingHeader>();
 
 fn map(host: &dyn Host, address: u64, len: usize) -> Result<Window, Status> {
     host.map(address, len)
@@ -79,100 +79,114 @@ impl Doorbells {
 pub(crate) struct WorkRing {
     window: Window,
     units: u32,
+    /// The running count of units, here and in the ring's header.
     fetched: u32,
+    fetched_word: SharedWord,
     pub doorbell: Doorbell,
+    doorbell_word: SharedWord,
 }
 
 impl WorkRing {
-    pub fn new(host: &dyn Host, spec: &RingSpec) -> Result<Self, Status> {
+    pub fn map(host: &dyn Host, spec: &RingSpec) -> Result<Window, Status> {
         check_entries(spec, MIN_UNITS)?;
-        let window = map(host, spec.address, ring::work_ring_size(spec.entries))?;
-        Ok(Self {
+        map(host, spec.address, ring::work_ring_size(spec.entries))
+    }
+
+    pub fn new(window: Window, units: u32, doorbells: &Doorbells, doorbell: Doorbell) -> Self {
+        Self {
+            fetched_word: window.shared_word(offset_of!(RingHeader, fetched)),
+            doorbell_word: (doorbells.bar).shared_word(doorbells.page + doorbell.offset()),
             window,
-            units: spec.entries,
+            units,
             fetched: 0,
-            doorbell: Doorbell(0),
-        })
+            doorbell,
+        }
     }
 
     /// The units that have been posted and not fetched.
     #[inline]
-    pub fn posted(&self, doorbells: &Doorbells) -> Result<u32, Status> {
-        Some(doorbells.read(self.doorbell).wrapping_sub(self.fetched))
-            .filter(|&posted| posted <= self.units)
+    pub fn posted(&self) -> Result<u32, Status> {
+        let posted = (self.doorbell_word.load(Ordering::Acquire)).wrapping_sub(self.fetched);
+        (posted <= self.units)
+            .then_some(posted)
             .ok_or(Status::BAD_DOORBELL)
     }
 
     /// Some bytes, counted from the start of the next descriptor. They must fit the ring.
-    #[inline]
+    #[inline(always)]
     pub fn span(&self, offset: usize, len: usize) -> Span<'_> {
-        const FIRST: usize = size_of::<RingHeader>();
         let size = self.units as usize * UNIT;
         let start = (self.fetched as usize * UNIT + offset) & (size - 1);
-        let before_end = len.min(size - start);
         Span {
             window: &self.window,
-            head: FIRST + start..FIRST + start + before_end,
-            wrapped: FIRST..FIRST + len - before_end,
+            start: FIRST_UNIT + start,
+            len,
+            wrapped: (start + len).saturating_sub(size),
         }
     }
 
     /// A copy of the next descriptor.
-    #[inline]
+    #[inline(always)]
     pub fn descriptor<T: FromBytes + IntoBytes>(&self) -> T {
-        let mut descriptor = T::new_zeroed();
-        (self.span(0, size_of::<T>())).copy_to(descriptor.as_mut_bytes());
-        descriptor
+        match self.span(0, size_of::<T>()) {
+            Span {
+                start, wrapped: 0, ..
+            } => self.window.read(start),
+            span => {
+                let mut descriptor = T::new_zeroed();
+                span.copy_wrapped(descriptor.as_mut_bytes());
+                descriptor
+            }
+        }
     }
 
     #[inline]
     pub fn free(&mut self, units: u32) {
         self.fetched = self.fetched.wrapping_add(units);
-        self.window
-            .word(offset_of!(RingHeader, fetched))
-            .store(self.fetched, Ordering::Release);
+        self.fetched_word.store(self.fetched, Ordering::Release);
     }
 
     /// Prefetches the place of the next descriptor. It has not been touched for a whole lap, and a
     /// poster on this core would wait for it at its doorbell's barrier.
     #[inline]
     pub fn warm(&self) {
-        let next = self.span(0, 0).head.start;
+        let next = self.span(0, 0).start;
         (0..WARM_UNITS).for_each(|unit| self.window.prefetch(next + unit * UNIT));
     }
 }
 
-/// Bytes of a work ring, which may wrap around its end.
+/// Bytes of a work ring, of which the last may have `wrapped` around its end.
 pub(crate) struct Span<'a> {
     window: &'a Window,
-    head: Range<usize>,
-    wrapped: Range<usize>,
+    start: usize,
+    len: usize,
+    wrapped: usize,
 }
 
 impl Span<'_> {
     #[cold]
     fn copy_wrapped(&self, into: &mut [u8]) {
-        let (head, wrapped) = into.split_at_mut(self.head.len());
-        self.window.copy_out(self.head.start, head);
-        self.window.copy_out(self.wrapped.start, wrapped);
+        let (head, wrapped) = into.split_at_mut(self.len - self.wrapped);
+        self.window.copy_out(self.start, head);
+        self.window.copy_out(FIRST_UNIT, wrapped);
     }
 }
 
 impl Body for Span<'_> {
-    #[inline]
+    #[inline(always)]
     fn copy_to(&self, into: &mut [u8]) {
-        if self.wrapped.is_empty() {
-            self.window.copy_out(self.head.start, into);
-        } else {
-            self.copy_wrapped(into);
+        match self.wrapped {
+            0 => self.window.copy_out(self.start, into),
+            _ => self.copy_wrapped(into),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn append_to(&self, into: &mut Vec<u8>) {
-        let start = into.len();
-        into.resize(start + self.head.len() + self.wrapped.len(), 0);
-        self.copy_to(&mut into[start..]);
+        (self.window).append_to(self.start, self.len - self.wrapped, into);
+        if self.wrapped > 0 {
+            self.window.append_to(FIRST_UNIT, self.wrapped, into);
+        }
     }
 }
 

@@ -73,7 +73,7 @@ impl Nic {
             hosts: Hosts::default(),
             ses: Ses::new(transport),
             coalescer: Coalescer::default(),
-            tx: TxPath::new(&*link, config.wire.protection),
+            tx: TxPath::new(&*link, config.wire.protection)?,
             rx: RxPath::new(&*link, &config.wire)?,
             protection: config.wire.protection,
             ports,

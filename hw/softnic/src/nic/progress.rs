@@ -50,27 +50,51 @@ pub(super) struct Schedule {
 
 impl Nic {
     /// Does a bounded amount of work, and says whether there was any.
-    #[inline]
     pub fn progress(&mut self, reason: ProgressReason) -> bool {
+        self.progress_with_heartbeat(reason, |_| {})
+    }
+
+    /// As [`Self::progress`]. A long step tells `heartbeat` the time between its rounds.
+    #[inline(always)]
+    pub fn progress_with_heartbeat(
+        &mut self,
+        reason: ProgressReason,
+        mut heartbeat: impl FnMut(Instant),
+    ) -> bool {
         use ProgressReason::{Control, Idle, Poll, Receive, Serve, Transmit};
         self.now = self.link.now();
         self.schedule.step_began = self.now;
         let mut worked = matches!(reason, Control | Serve | Idle) && self.serve_control();
         // Receives can wait until packets are read, which keeps them off a reply's path.
         let fetched = self.fetch(reason != Transmit);
-        worked |= fetched.count > 0;
-        worked |= match reason {
-            Transmit if self.coalescer.hold_posts(self.now, fetched) => false,
-            Receive if self.coalescer.is_holding_posts() || !self.ses.has_output() => false,
-            Transmit | Receive | Control => self.transmit_all(AckPolicy::Send),
-            Poll | Serve | Idle => self.exchange(reason),
+        let acks = match reason {
+            Transmit if self.coalescer.hold_posts(self.now, fetched) => None,
+            Receive if self.coalescer.is_holding_posts() || !self.ses.has_output() => None,
+            Transmit | Receive | Control => Some(AckPolicy::Send),
+            Poll | Serve | Idle => {
+                self.coalescer.on_poll();
+                worked |= self.transmit(AckPolicy::Send);
+                self.keep_house(reason);
+                worked |= self.receive();
+                let completed = self.publish();
+                worked |= completed;
+                Some(self.ack_policy(reason, completed))
+            }
         };
+        if let Some(acks) = acks
+            && self.transmit(acks)
+        {
+            worked = true;
+            if self.ses.has_output() {
+                self.transmit_more(acks, &mut heartbeat);
+            }
+        }
         worked |= self.publish();
         if matches!(reason, Control | Idle) {
             self.close_ports();
             self.mirror_registers();
         }
-        worked
+        worked || fetched.count > 0
     }
 
     /// When the last step began, and when it ended as far as the NIC knows.
@@ -79,39 +103,33 @@ impl Nic {
         self.schedule.step_began..self.now
     }
 
-    /// Takes packets and timers, and sends what they call for.
     #[inline]
-    fn exchange(&mut self, reason: ProgressReason) -> bool {
-        self.coalescer.on_poll();
-        let sent = self.transmit(AckPolicy::Send);
-        // A probe means that an answer is missing, which a scan of the link may find.
-        let probes = self.ses.pds().counters().probes;
-        if self.schedule.housekeeping <= self.now || self.schedule.probes != probes {
-            self.keep_house(probes);
-        } else if reason == ProgressReason::Idle {
-            self.link.scan();
-        }
-        let received = self.receive();
-        let completed = self.publish();
-        let acks = match reason {
+    fn ack_policy(&mut self, reason: ProgressReason, completed: bool) -> AckPolicy {
+        match reason {
             ProgressReason::Idle => AckPolicy::Flush,
             ProgressReason::Poll if completed && self.ses.pds().holds_acks() => {
                 self.coalescer.ack_policy(self.now)
             }
             _ => AckPolicy::Send,
-        };
-        self.transmit_all(acks) || sent || received || completed
+        }
     }
 
-    #[cold]
-    fn keep_house(&mut self, probes: u64) {
-        self.schedule.housekeeping = self.now + HOUSEKEEPING_INTERVAL;
-        self.schedule.probes = probes;
-        self.link.scan();
-        self.close_ports();
-        self.mirror_registers();
+    #[inline]
+    fn keep_house(&mut self, reason: ProgressReason) {
+        // A probe means that an answer is missing, which a scan of the link may find.
+        let probes = self.ses.pds().counters().probes;
+        if self.schedule.housekeeping <= self.now || self.schedule.probes != probes {
+            self.schedule.housekeeping = self.now + HOUSEKEEPING_INTERVAL;
+            self.schedule.probes = probes;
+            self.link.scan();
+            self.close_ports();
+            self.mirror_registers();
+        } else if reason == ProgressReason::Idle {
+            self.link.scan();
+        }
     }
 
+    #[inline(never)]
     fn serve_control(&mut self) -> bool {
         let mut served = false;
         for slot in 0..self.functions.capacity() {
@@ -136,6 +154,7 @@ impl Nic {
         served
     }
 
+    #[inline(always)]
     fn fetch(&mut self, receives: bool) -> Fetched {
         let (mut fetched, mut faulty) = (Fetched::default(), false);
         let (ses, host) = (
@@ -157,7 +176,7 @@ impl Nic {
 
     /// Receives until the application or the link has something to act on, and then runs the timers.
     /// Says whether anything came.
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self) -> bool {
         let host = &mut SesHost::new(&self.hosts, &mut *self.link);
         let (mut bursts, mut bytes) = (0, 0);
@@ -184,18 +203,10 @@ impl Nic {
     }
 
     /// Transmits until the windows are full, and receives in between, since ACKs may stop a message.
-    #[inline]
-    fn transmit_all(&mut self, acks: AckPolicy) -> bool {
-        let sent = self.transmit(acks);
-        if sent && self.ses.has_output() {
-            self.transmit_more(acks);
-        }
-        sent
-    }
-
     #[inline(never)]
-    fn transmit_more(&mut self, acks: AckPolicy) {
+    fn transmit_more(&mut self, acks: AckPolicy, heartbeat: &mut dyn FnMut(Instant)) {
         for _ in 1..MAX_ROUNDS {
+            heartbeat(self.now);
             self.fetch(true);
             self.receive();
             if !(self.transmit(acks) && self.ses.has_output()) {
@@ -205,7 +216,7 @@ impl Nic {
     }
 
     /// One round. Says whether there was anything to send, and room for it.
-    #[inline]
+    #[inline(always)]
     fn transmit(&mut self, acks: AckPolicy) -> bool {
         self.coalescer.on_transmit(self.now, acks);
         let has_acks = acks == AckPolicy::Send && self.ses.pds().holds_acks();
@@ -230,6 +241,7 @@ impl Nic {
         true
     }
 
+    #[inline(never)]
     fn close_ports(&mut self) {
         let (ses, link) = (&mut self.ses, &mut *self.link);
         let is_drained = |ses: &Ses, port| !(ses.pds().uses_port(port) || ses.has_output());

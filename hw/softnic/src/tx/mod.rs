@@ -2,18 +2,18 @@
 //!
 //! Packets are laid out in one buffer as they will be on the wire. Headers and inline payloads are
 //! written at once. A payload in host memory leaves a hole, which the link gathers if it can, and
-//! which is otherwise [filled](staging) before the burst is sealed.
+//! which is otherwise [filled](holes) before the burst is sealed.
 
-mod staging;
+mod holes;
 
+use std::io;
 use std::ops::Range;
 
-use staging::{Hole, Staging};
+use holes::Holes;
 use uet_link::{
-    Entropy, Gather, Link, MAX_BURST_BYTES, MAX_BURST_PACKETS, Path, TxBurst, Unmapped,
+    Entropy, Link, MAX_BURST_BYTES, MAX_BURST_PACKETS, PacketBuffer, Path, TxBurst, Unmapped,
 };
 use uet_pds::PacketSink;
-use uet_regmap::descriptor::Segment;
 use uet_ses::{Burst, BurstSink, Payload, TransferId};
 
 use crate::ProtectionMode;
@@ -43,17 +43,16 @@ impl Queued {
 
 /// What lasts from one transmit to the next.
 pub(crate) struct TxPath {
-    /// It never shrinks, so that it is zeroed only once.
-    buffer: Vec<u8>,
+    buffer: PacketBuffer,
+    /// The burst that packets are added to, and those before it that have not left.
+    open: Option<Queued>,
     queue: Vec<Queued>,
-    holes: Vec<Hole>,
-    gathers: Vec<Gather>,
-    staging: Staging,
+    holes: Holes,
     protection: Option<Box<dyn Protection>>,
     overhead: Overhead,
     /// A trailer is right only for the very bytes that are sent, and user memory may change at any
     /// time. So only a NIC without protection lets its link gather.
-    may_gather: bool,
+    link_gathers: bool,
     /// Transfers whose memory could not be read.
     pub faults: Vec<TransferId>,
     /// The packets that were left out for that reason.
@@ -61,20 +60,22 @@ pub(crate) struct TxPath {
 }
 
 impl TxPath {
-    pub fn new(link: &dyn Link, mode: ProtectionMode) -> Self {
-        let protection = protection::new(mode);
-        Self {
-            buffer: Vec::new(),
+    pub fn new(link: &dyn Link, mode: ProtectionMode) -> io::Result<Self> {
+        let (protection, gathers) = (protection::new(mode), link.properties().gathers);
+        Ok(Self {
+            buffer: PacketBuffer::new(
+                holes::CHUNK + 2 * MAX_BURST_BYTES,
+                gathers && protection.is_some(),
+            )?,
+            open: None,
             queue: Vec::new(),
-            holes: Vec::new(),
-            gathers: Vec::new(),
-            staging: Staging::default(),
+            holes: Holes::default(),
             overhead: (protection.as_ref()).map_or(Overhead::default(), |p| p.overhead()),
-            may_gather: link.properties().gathers && protection.is_none(),
+            link_gathers: gathers && protection.is_none(),
             protection,
             faults: Vec::new(),
             dropped: 0,
-        }
+        })
     }
 
     /// Sends the packets that `write` gives its sink.
@@ -88,66 +89,74 @@ impl TxPath {
         self.flush(link, hosts);
     }
 
-    /// Sends all that is queued.
+    /// Sends all that is in the buffer.
+    #[inline]
     fn flush(&mut self, link: &mut dyn Link, hosts: &Hosts) {
-        // Only a lone burst has gathers, and only if they stand for all of its holes.
-        let is_gathered = self.queue.len() == 1 && self.gathers.len() == self.holes.len();
-        if !is_gathered || self.send(link, 0, self.queue[0].bytes.clone()).is_err() {
-            self.gathers.clear();
+        let Some(burst) = self.open.take() else {
+            return;
+        };
+        let is_whole = self.holes.is_empty() || (self.link_gathers && self.holes.are_gatherable());
+        if !(self.queue.is_empty() && is_whole)
+            || self.send(link, &burst, burst.bytes.clone()).is_err()
+        {
+            self.queue.push(burst);
             self.fill_and_send(link, hosts);
         }
-        self.queue.clear();
         self.holes.clear();
-        self.gathers.clear();
     }
 
     /// Sends every packet but those whose memory cannot be read.
+    #[inline(never)]
     fn fill_and_send(&mut self, link: &mut dyn Link, hosts: &Hosts) {
-        let unfilled = self.staging.fill(&self.holes, hosts, &mut self.buffer);
+        let unfilled = self.holes.fill(hosts, &mut self.buffer);
         (self.faults).extend(unfilled.iter().map(|hole| hole.transfer));
-        for index in 0..self.queue.len() {
-            let (burst, size) = (
-                self.queue[index].bytes.clone(),
-                self.queue[index].segment_size,
-            );
-            let mut start = burst.start;
-            for hole in unfilled.iter().filter(|hole| burst.contains(&hole.offset)) {
-                let packet = hole.offset - (hole.offset - burst.start) % size;
+        let mut queue = std::mem::take(&mut self.queue);
+        for burst in queue.drain(..) {
+            let (mut start, size) = (burst.bytes.start, burst.segment_size);
+            for hole in unfilled
+                .iter()
+                .filter(|hole| burst.bytes.contains(&hole.offset))
+            {
+                let packet = hole.offset - (hole.offset - burst.bytes.start) % size;
                 if packet >= start {
-                    let _ = self.send(link, index, start..packet);
+                    let _ = self.send(link, &burst, start..packet);
                     (start, self.dropped) = (packet + size, self.dropped + 1);
                 }
             }
-            let _ = self.send(link, index, start..burst.end);
+            let _ = self.send(link, &burst, start..burst.bytes.end);
         }
+        self.queue = queue;
     }
 
-    /// Seals and sends some whole packets of a queued burst. Only gathers can make it fail.
+    /// Seals and sends some whole packets of a burst. Only holes that are left can make it fail.
     #[inline]
     fn send(
         &mut self,
         link: &mut dyn Link,
-        index: usize,
-        bytes: Range<usize>,
+        burst: &Queued,
+        packets: Range<usize>,
     ) -> Result<(), Unmapped> {
-        if bytes.is_empty() {
+        if packets.is_empty() {
             return Ok(());
         }
-        let (queued, bytes) = (&self.queue[index], &mut self.buffer[bytes]);
+        let bytes = &mut self.buffer[packets];
         if let Some(protection) = &mut self.protection {
-            let Some(source) = link.source(queued.path.local, queued.entropy) else {
+            let Some(source) = link.source(burst.path.local, burst.entropy) else {
                 return Ok(());
             };
-            let destination = queued.path.remote;
-            let flow = Flow {
-                source,
-                destination,
-            };
-            protection.seal(&flow, bytes, queued.segment_size);
+            let destination = burst.path.remote;
+            protection.seal(
+                &Flow {
+                    source,
+                    destination,
+                },
+                bytes,
+                burst.segment_size,
+            );
         }
         link.transmit(&TxBurst {
-            gathers: &self.gathers,
-            ..TxBurst::new(&queued.path, queued.entropy, bytes, queued.segment_size)
+            gathers: self.holes.gathers(),
+            ..TxBurst::new(&burst.path, burst.entropy, bytes, burst.segment_size)
         })
     }
 }
@@ -159,46 +168,65 @@ pub(crate) struct Sink<'a> {
     hosts: &'a Hosts,
 }
 
+/// Room in the buffer for packets of one size.
+struct Slots {
+    /// Where the first packet's own bytes start.
+    start: usize,
+    /// From one packet to the next, overhead included.
+    stride: usize,
+    count: usize,
+}
+
 impl Sink<'_> {
-    /// Adds a packet of `len` bytes to the last burst or to a new one, and returns where it starts.
-    #[inline]
-    fn append(&mut self, path: &Path, entropy: Entropy, len: usize) -> usize {
-        let size = self.tx.overhead.header + len + self.tx.overhead.trailer;
-        let start = match self.tx.queue.last_mut() {
-            Some(last) if last.takes(path, entropy, size) => {
-                (last.bytes.end, last.packets) = (last.bytes.end + size, last.packets + 1);
-                last.bytes.end - size
-            }
-            _ => self.start_burst(path, entropy, size),
+    /// Adds at least one and at most `wanted` packets of `len` bytes to the open burst, or to a new one.
+    #[inline(always)]
+    fn reserve(&mut self, path: &Path, entropy: Entropy, len: usize, wanted: usize) -> Slots {
+        let Overhead { header, trailer } = self.tx.overhead;
+        let stride = header + len + trailer;
+        let burst = match &mut self.tx.open {
+            Some(burst) if burst.takes(path, entropy, stride) => burst,
+            _ => self.open_burst(path, entropy, stride),
         };
-        start + self.tx.overhead.header
+        let (start, mut count) = (burst.bytes.end + header, 1);
+        if wanted > 1 && stride == burst.segment_size {
+            count = wanted.min(MAX_BURST_PACKETS.min(MAX_BURST_BYTES / stride) - burst.packets);
+        }
+        burst.bytes.end += count * stride;
+        burst.packets += count;
+        Slots {
+            start,
+            stride,
+            count,
+        }
     }
 
-    fn start_burst(&mut self, path: &Path, entropy: Entropy, size: usize) -> usize {
-        let tx = &mut *self.tx;
-        if !tx.queue.is_empty() && !staging::wants_more(&tx.holes) {
-            tx.flush(self.link, self.hosts);
+    fn open_burst(&mut self, path: &Path, entropy: Entropy, segment_size: usize) -> &mut Queued {
+        let (tx, mut start) = (&mut *self.tx, 0);
+        match tx
+            .open
+            .take_if(|burst| tx.holes.want_more(burst.bytes.clone()))
+        {
+            Some(burst) => {
+                start = burst.bytes.end;
+                tx.queue.push(burst);
+            }
+            None => tx.flush(self.link, self.hosts),
         }
-        let start = tx.queue.last().map_or(0, |last| last.bytes.end);
-        let room = start + MAX_BURST_BYTES.min(size * MAX_BURST_PACKETS);
-        if tx.buffer.len() < room {
-            tx.buffer.resize(room, 0);
-        }
-        tx.queue.push(Queued {
+        tx.open.insert(Queued {
             path: *path,
             entropy,
-            bytes: start..start + size,
-            segment_size: size,
-            packets: 1,
-        });
-        start
+            bytes: start..start,
+            segment_size,
+            packets: 0,
+        })
     }
 }
 
 impl PacketSink for Sink<'_> {
     #[inline]
     fn send(&mut self, path: &Path, entropy: Entropy, parts: &[&[u8]]) {
-        let mut offset = self.append(path, entropy, parts.iter().map(|part| part.len()).sum());
+        let len = parts.iter().map(|part| part.len()).sum();
+        let mut offset = self.reserve(path, entropy, len, 1).start;
         for part in parts {
             self.tx.buffer[offset..][..part.len()].copy_from_slice(part);
             offset += part.len();
@@ -207,66 +235,47 @@ impl PacketSink for Sink<'_> {
 }
 
 impl BurstSink for Sink<'_> {
-    #[inline]
+    #[inline(always)]
     fn send_burst(&mut self, burst: &Burst<'_>, mut write_header: impl FnMut(usize, &mut [u8])) {
-        let mut add_packet = |sink: &mut Self, index: usize, payload: usize| {
-            let start = sink.append(burst.path, burst.entropy, burst.header_size + payload);
-            write_header(index, &mut sink.tx.buffer[start..][..burst.header_size]);
-            start + burst.header_size
+        let total = match burst.payload {
+            Payload::Bytes(bytes) => bytes.len(),
+            Payload::Memory { memory, .. } => memory.iter().map(|at| at.length as usize).sum(),
         };
-        match burst.payload {
-            Payload::Bytes(mut bytes) => {
-                for index in 0..burst.count {
-                    let payload;
-                    (payload, bytes) = bytes.split_at(burst.payload_size.min(bytes.len()));
-                    let offset = add_packet(self, index, payload.len());
-                    self.tx.buffer[offset..][..payload.len()].copy_from_slice(payload);
+        let mut index = 0;
+        while index < burst.count {
+            let done = index * burst.payload_size;
+            let (len, left) = (burst.payload_size.min(total - done), burst.count - index);
+            // A last packet that is shorter takes a step of its own.
+            let wanted = left - usize::from(left > 1 && left * len > total - done);
+            let slots = self.reserve(burst.path, burst.entropy, burst.header_size + len, wanted);
+            let buffer = &mut self.tx.buffer[..];
+            for packet in 0..slots.count {
+                let place = &mut buffer[slots.start + packet * slots.stride..];
+                let (header, place) = place.split_at_mut(burst.header_size);
+                write_header(index + packet, header);
+                if let Payload::Bytes(bytes) = burst.payload {
+                    place[..len].copy_from_slice(&bytes[done + packet * len..][..len]);
                 }
             }
-            Payload::Memory {
+            if let Payload::Memory {
                 owner,
                 memory,
                 transfer,
-            } => {
-                let mut left: usize = memory.iter().map(|at| at.length as usize).sum();
-                let (mut segments, mut rest, mut user) = (memory.iter(), Segment::default(), None);
-                for index in 0..burst.count {
-                    let size = burst.payload_size.min(left);
-                    let mut offset = add_packet(self, index, size);
-                    let end = offset + size;
-                    left -= size;
-                    while offset < end {
-                        if rest.length == 0 {
-                            rest = *segments.next().expect("the segments hold what is left");
-                            user = self
-                                .tx
-                                .may_gather
-                                .then(|| self.hosts.user_memory(owner, &rest))
-                                .flatten();
-                            user.inspect(|memory| memory.prefetch(0));
-                        }
-                        let len = (end - offset).min(rest.length as usize);
-                        let at = Segment {
-                            length: len as u64,
-                            ..rest
-                        };
-                        self.tx.holes.push(Hole {
-                            offset,
-                            owner,
-                            at,
-                            transfer,
-                        });
-                        if let Some(whole) = user {
-                            let start = whole.size() - rest.length as usize;
-                            let memory = whole.slice(start..start + len);
-                            self.tx.gathers.push(Gather { offset, memory });
-                        }
-                        (rest.address, rest.length) =
-                            (rest.address + at.length, rest.length - at.length);
-                        offset += len;
-                    }
-                }
+            } = burst.payload
+            {
+                let payloads = Slots {
+                    start: slots.start + burst.header_size,
+                    ..slots
+                };
+                let source = holes::Source {
+                    owner,
+                    memory,
+                    skipped: done,
+                    transfer,
+                };
+                self.tx.holes.add(self.hosts, &source, &payloads, len);
             }
+            index += slots.count;
         }
     }
 }
