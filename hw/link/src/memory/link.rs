@@ -30,6 +30,7 @@ impl MemoryLink {
         properties.gathers = false;
         let station = network.state().stations.insert(Station {
             entropies: properties.entropies,
+            receive_offload: properties.receive_offload,
             tx_budget: usize::MAX,
             inbox: Default::default(),
         });

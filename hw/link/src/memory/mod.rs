@@ -1,6 +1,7 @@
 //! A network inside one process, in virtual time, for simulators, fuzzers and benchmarks.
 //!
-//! Entropy value `e` of home port `p` leaves from port `p + e`.
+//! Entropy value `e` of home port `p` leaves from port `p + e`. A link with
+//! [`Properties::receive_offload`] joins the packets that wait for it into bursts.
 
 mod link;
 
@@ -12,7 +13,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use link::MemoryLink;
 use slab::Slab;
 
-use crate::{Instant, Obstacle, Path, PortId, Properties, Received, RxBurst, Undeliverable};
+use crate::{
+    Instant, MAX_BURST_BYTES, MAX_BURST_PACKETS, Obstacle, Path, PortId, Properties, Received,
+    RxBurst, Undeliverable,
+};
 
 /// A burst on its way.
 #[derive(Clone, Debug)]
@@ -29,8 +33,21 @@ pub struct Datagram {
 /// The network's end of one link.
 struct Station {
     entropies: u16,
+    receive_offload: bool,
     tx_budget: usize,
     inbox: VecDeque<(Received, Vec<u8>)>,
+}
+
+/// Whether the packets of `next` can follow those of `last` in one burst.
+fn can_join(last: &RxBurst, next: &RxBurst) -> bool {
+    let flow = |burst: &RxBurst| (burst.source, burst.destination_port, burst.traffic_class);
+    let size = last.segment_size;
+    flow(last) == flow(next)
+        && last.len > 0
+        && last.len.is_multiple_of(size)
+        && next.len > 0
+        && (next.segment_size == size || next.len <= size.min(next.segment_size))
+        && last.len + next.len <= MAX_BURST_BYTES.min(MAX_BURST_PACKETS * size)
 }
 
 #[derive(Default)]
@@ -67,7 +84,15 @@ impl State {
             segment_size: datagram.segment_size.max(1),
             may_overtake: false,
         };
-        (station.inbox).push_back((Received::Burst(burst), datagram.bytes));
+        match station.inbox.back_mut() {
+            Some((Received::Burst(last), bytes))
+                if station.receive_offload && can_join(last, &burst) =>
+            {
+                last.len += burst.len;
+                bytes.extend_from_slice(&datagram.bytes);
+            }
+            _ => (station.inbox).push_back((Received::Burst(burst), datagram.bytes)),
+        }
         Ok(())
     }
 
@@ -127,6 +152,11 @@ impl MemoryNetwork {
         if let Some((station, _)) = self.state().find(port) {
             station.tx_budget = bursts;
         }
+    }
+
+    /// How many bursts and reports wait for the link with this port.
+    pub fn queued(&self, port: SocketAddr) -> usize {
+        (self.state().find(port)).map_or(0, |(station, _)| station.inbox.len())
     }
 
     pub fn take_sent(&self) -> Option<Datagram> {
