@@ -14,7 +14,7 @@ use uet_sim::progress::Progress;
 /// A campaign stops after this many failures.
 const MAX_FAILURES: usize = 5;
 
-/// Runs the transport in virtual time.
+/// Runs the software NIC in virtual time.
 #[derive(Parser)]
 #[command(name = "uet-sim")]
 enum Command {
@@ -127,9 +127,18 @@ fn faults(seeds: &Seeds) -> bool {
         packets,
         resends,
         deferred,
+        held_posts,
+        held_acks,
+        damaged,
+        unreadable,
+        reports,
+        exits,
     } = totals;
     println!(
         "{failures} runs failed; {transfers} transfers ({deferred} deferred, {failed} with an explained error), {packets} packets ({resends} resent)"
+    );
+    println!(
+        "{held_posts} holds of posts, {held_acks} holds of ACKs, {damaged} damaged packets, {unreadable} unreadable packets, {reports} undeliverable reports, {exits} exits"
     );
     failures == 0
 }

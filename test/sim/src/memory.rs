@@ -1,12 +1,10 @@
 //! The memory of all simulated hosts. It notes every access, and panics at a forbidden one.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use uet_pds::Path;
 use uet_regmap::descriptor::Segment;
-use uet_ses::{ContextKey, Fault, HostAccess};
-
-use crate::nic::host_of;
+use uet_softnic::Fault;
 
 /// A buffer's number is the upper half of its device addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,8 +34,8 @@ pub struct Tick(u64);
 #[derive(Default)]
 pub struct Buffer {
     pub bytes: Vec<u8>,
-    /// Accesses fail.
-    pub unmapped: bool,
+    /// An access to any of these bytes fails.
+    pub unmapped: Option<Range<usize>>,
     /// The application has it back, so an access is a fault of the NIC.
     pub released: bool,
     /// Bytes written, counting repeats.
@@ -49,19 +47,33 @@ pub struct Buffer {
 pub struct Memory {
     buffers: Vec<Buffer>,
     clock: Tick,
-    /// The packet payload on the route to each host.
-    payload_sizes: Vec<u16>,
+}
+
+/// The one [`Memory`] of a run. It must not be locked while a NIC runs.
+#[derive(Clone)]
+pub struct SharedMemory(Arc<Mutex<Memory>>);
+
+impl Default for SharedMemory {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Memory {
+            buffers: vec![Buffer::default()],
+            clock: Tick::default(),
+        })))
+    }
+}
+
+impl SharedMemory {
+    pub fn lock(&self) -> MutexGuard<'_, Memory> {
+        self.0.try_lock().expect("a run has one thread")
+    }
+}
+
+fn range_of(at: &Segment) -> Range<usize> {
+    let start = at.address as u32 as usize;
+    start..start + at.length as usize
 }
 
 impl Memory {
-    pub fn new(payload_sizes: Vec<u16>) -> Self {
-        Self {
-            buffers: vec![Buffer::default()],
-            clock: Tick::default(),
-            payload_sizes,
-        }
-    }
-
     pub fn add(&mut self, bytes: Vec<u8>) -> BufferId {
         self.buffers.push(Buffer {
             bytes,
@@ -75,26 +87,44 @@ impl Memory {
         self.clock
     }
 
-    pub fn access(&mut self, at: &Segment) -> Result<&mut [u8], Fault> {
-        let (id, now) = (BufferId::of(at), self.tick());
+    fn is_unmapped(&self, at: &Segment) -> bool {
+        let (bytes, unmapped) = (range_of(at), self[BufferId::of(at)].unmapped.as_ref());
+        unmapped.is_some_and(|gap| gap.start < bytes.end && bytes.start < gap.end)
+    }
+
+    fn access(&mut self, at: &Segment) -> Result<&mut [u8], Fault> {
+        let (id, now, is_unmapped) = (BufferId::of(at), self.tick(), self.is_unmapped(at));
         let buffer = &mut self[id];
         assert!(
             !buffer.released,
             "{id:?} was touched after the application got it back"
         );
         buffer.first_access.get_or_insert(now);
-        if buffer.unmapped {
+        if is_unmapped {
             return Err(Fault);
         }
-        Ok(&mut buffer.bytes[at.address as u32 as usize..][..at.length as usize])
+        Ok(&mut buffer.bytes[range_of(at)])
     }
 
-    fn write(&mut self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
-        let id = BufferId::of(at);
-        if id != BufferId::BLANK {
-            self.access(at)?.copy_from_slice(from);
-            self[id].last_write = Some(self.clock);
-            self[id].written += from.len();
+    pub fn read(&mut self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
+        if BufferId::of(at) != BufferId::BLANK {
+            into.copy_from_slice(self.access(at)?);
+        }
+        Ok(())
+    }
+
+    /// All or nothing, so that the retry after a fault does not look like a second delivery.
+    pub fn write(&mut self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
+        if let Some((at, _)) = pieces.iter().find(|(at, _)| self.is_unmapped(at)) {
+            self.access(at)?;
+        }
+        for (at, from) in pieces {
+            let id = BufferId::of(at);
+            if id != BufferId::BLANK {
+                self.access(at)?.copy_from_slice(from);
+                self[id].last_write = Some(self.clock);
+                self[id].written += from.len();
+            }
         }
         Ok(())
     }
@@ -111,29 +141,5 @@ impl std::ops::Index<BufferId> for Memory {
 impl std::ops::IndexMut<BufferId> for Memory {
     fn index_mut(&mut self, id: BufferId) -> &mut Buffer {
         &mut self.buffers[id.0 as usize]
-    }
-}
-
-impl HostAccess for Memory {
-    fn read(&mut self, _: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
-        self.access(at).map(|bytes| into.copy_from_slice(bytes))
-    }
-
-    fn write_posted(&mut self, _: ContextKey, at: &Segment, from: &[u8]) -> Result<(), Fault> {
-        self.write(at, from)
-    }
-
-    /// All or nothing, so that the retry after a fault does not look like a second delivery.
-    fn write_region(&mut self, _: ContextKey, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
-        if pieces.iter().any(|(at, _)| self[BufferId::of(at)].unmapped) {
-            return Err(Fault);
-        }
-        pieces
-            .iter()
-            .try_for_each(|(at, from)| self.write(at, from))
-    }
-
-    fn payload_size(&mut self, path: &Path) -> Option<u16> {
-        self.payload_sizes.get(host_of(path.remote)).copied()
     }
 }

@@ -1,13 +1,13 @@
-//! How a long message reaches its buffer, whatever the batches that its packets come in.
+//! How a long message reaches its buffer, whatever the bursts that its packets come in.
 
-use uet_pds::{AckPolicy, Config, Instant};
+use uet_link::Instant;
 use uet_regmap::admin::EndpointFlags;
 use uet_regmap::descriptor::{RxDescriptor, RxFlags, RxOpcode, TxDescriptor, TxOpcode};
 use uet_regmap::ids::JobId;
 use uet_regmap::status::Status;
-use uet_ses::Limits;
-use uet_sim::memory::{BufferId, Memory};
-use uet_sim::nic::{Nic, Packet};
+use uet_sim::host::{Host, Setup};
+use uet_sim::memory::{BufferId, SharedMemory};
+use uet_sim::packet::Packet;
 use zerocopy::IntoBytes;
 
 const NOW: Instant = Instant(0);
@@ -22,29 +22,23 @@ fn message() -> Vec<u8> {
 
 /// The target of a message that has been sent on an open PDC.
 struct Target {
-    nic: Nic,
-    memory: Memory,
+    host: Host,
+    memory: SharedMemory,
     sink: BufferId,
 }
 
 impl Target {
     /// Also returns the message's packets, none of which has arrived.
     fn new() -> (Self, Vec<Packet>) {
-        let mut memory = Memory::new(vec![PAYLOAD as u16; 2]);
-        let [mut sender, mut nic] =
-            [0, 1].map(|host| Nic::new(host, Config::new(host as u64), Limits::default()));
-        for nic in [&mut sender, &mut nic] {
-            nic.open_endpoint(EndpointFlags::empty(), Default::default());
-        }
+        let (setup, memory) = (Setup::new(PAYLOAD as u16), SharedMemory::default());
+        let [mut sender, mut host] = Host::pair(&setup, EndpointFlags::empty(), &memory);
         let opener = TxDescriptor {
             opcode: TxOpcode::TAGGED_SEND,
             ..Default::default()
         };
-        sender.post_blank(NOW, &mut memory, 1, opener);
-        let packets = output(&mut sender, &mut memory);
-        nic.receive(NOW, &mut memory, &packets);
-        let packets = output(&mut nic, &mut memory);
-        sender.receive(NOW, &mut memory, &packets);
+        sender.post_blank(1, opener);
+        host.receive(NOW, &sender.flush(NOW));
+        sender.receive(NOW, &host.flush(NOW));
 
         let send = TxDescriptor {
             opcode: TxOpcode::SEND,
@@ -52,12 +46,12 @@ impl Target {
             segments: 1,
             ..Default::default()
         };
-        let source = memory.add(message()).segment(0..LENGTH);
-        sender.post(NOW, &mut memory, 1, &send, source.as_bytes());
-        let packets = output(&mut sender, &mut memory);
+        let source = memory.lock().add(message()).segment(0..LENGTH);
+        sender.post(1, send, source.as_bytes());
+        let packets = sender.flush(NOW);
         assert_eq!(packets.len(), LENGTH.div_ceil(PAYLOAD));
-        let sink = memory.add(vec![UNTOUCHED; LENGTH]);
-        (Self { nic, memory, sink }, packets)
+        let sink = memory.lock().add(vec![UNTOUCHED; LENGTH]);
+        (Self { host, memory, sink }, packets)
     }
 
     fn post_receive(&mut self) {
@@ -65,44 +59,38 @@ impl Target {
             opcode: RxOpcode::RECEIVE,
             flags: RxFlags::COMPLETION,
             job: JobId::UNSPECIFIED,
-            segments: 1,
             ..Default::default()
         };
         let sink = [self.sink.segment(0..LENGTH)];
-        (self.nic).post_receive(NOW, &mut self.memory, 0, &receive, &sink);
+        self.host.post_receive(0, receive, &sink);
+        self.take(&[]);
     }
 
-    fn take(&mut self, batch: &[Packet]) {
-        self.nic.receive(NOW, &mut self.memory, batch);
+    fn take(&mut self, burst: &[Packet]) {
+        self.host.receive(NOW, burst);
     }
 
-    fn sink(&self) -> &[u8] {
-        &self.memory[self.sink].bytes
+    fn sink(&self) -> Vec<u8> {
+        self.memory.lock()[self.sink].bytes.clone()
     }
 
     fn assert_received_once(&mut self) {
-        let mut ends = Vec::new();
-        (self.nic).drain_completions(|end| ends.push((end.status, end.length as usize)));
+        let ends = self.host.take_completions();
+        let ends: Vec<_> = ends.map(|end| (end.status, end.length as usize)).collect();
         assert_eq!(ends, [(Status::OK, LENGTH)]);
         assert!(self.sink() == message());
-        assert_eq!(self.memory[self.sink].written, LENGTH);
+        assert_eq!(self.memory.lock()[self.sink].written, LENGTH);
     }
 }
 
-fn output(nic: &mut Nic, memory: &mut Memory) -> Vec<Packet> {
-    let mut packets = Vec::new();
-    nic.transmit(NOW, memory, (100, AckPolicy::Flush), &mut packets);
-    packets
-}
-
 #[test]
-fn the_size_of_a_batch_changes_neither_bytes_nor_acknowledgement() {
-    let acknowledgement = |batch: usize, late: usize| {
+fn the_size_of_a_burst_changes_neither_bytes_nor_acknowledgement() {
+    let acknowledgement = |burst: usize, late: usize| {
         let (mut target, mut packets) = Target::new();
         target.post_receive();
         let late = packets.remove(late);
-        packets.chunks(batch).for_each(|batch| target.take(batch));
-        let acks = output(&mut target.nic, &mut target.memory);
+        packets.chunks(burst).for_each(|burst| target.take(burst));
+        let acks = target.host.flush(NOW);
         target.take(&[late]);
         target.assert_received_once();
         acks.into_iter().map(|ack| ack.bytes).collect::<Vec<_>>()
@@ -110,8 +98,8 @@ fn the_size_of_a_batch_changes_neither_bytes_nor_acknowledgement() {
     for late in [0, 1, 9, 19, 20] {
         let singly = acknowledgement(1, late);
         assert!(!singly.is_empty());
-        for batch in 2..=20 {
-            assert_eq!(acknowledgement(batch, late), singly, "{batch}, {late}");
+        for burst in 2..=20 {
+            assert_eq!(acknowledgement(burst, late), singly, "{burst}, {late}");
         }
     }
 }

@@ -2,41 +2,27 @@
 
 use std::collections::HashSet;
 
-use uet_pds::{AckPolicy, Config, Instant};
+use uet_link::Instant;
 use uet_regmap::admin::EndpointFlags;
 use uet_regmap::descriptor::{TxDescriptor, TxFlags, TxOpcode};
-use uet_ses::Limits;
-use uet_sim::memory::{BufferId, Memory};
-use uet_sim::nic::{Nic, Packet};
+use uet_sim::host::{Host, Setup};
+use uet_sim::memory::BufferId;
+use uet_sim::packet::Packet;
 
 const NOW: Instant = Instant(0);
 const PAYLOAD: u32 = 4096;
 
 /// Two NICs with an open PDC from the first to the second.
-struct Pair {
-    nics: [Nic; 2],
-    memory: Memory,
-}
+struct Pair([Host; 2]);
 
 impl Pair {
     fn new() -> Self {
-        let mut pair = Self {
-            nics: [0, 1].map(|host| Nic::new(host, Config::new(host as u64), Limits::default())),
-            memory: Memory::new(vec![PAYLOAD as u16; 2]),
-        };
-        for nic in &mut pair.nics {
-            nic.open_endpoint(EndpointFlags::empty(), Default::default());
-        }
+        let (setup, flags) = (Setup::new(PAYLOAD as u16), EndpointFlags::empty());
+        let mut pair = Self(Host::pair(&setup, flags, &Default::default()));
         let region = BufferId::BLANK.segment(0..1 << 20);
-        pair.nics[1].register(Default::default(), &[region]);
+        pair.0[1].register(Default::default(), &[region]);
         pair.round_trip(TxOpcode::WRITE, TxFlags::empty(), 8);
         pair
-    }
-
-    fn output(&mut self, host: usize) -> Vec<Packet> {
-        let mut packets = Vec::new();
-        self.nics[host].transmit(NOW, &mut self.memory, (100, AckPolicy::Flush), &mut packets);
-        packets
     }
 
     /// The target answers each packet before it sees the next. Returns the requests and the answers.
@@ -47,13 +33,14 @@ impl Pair {
             length,
             ..Default::default()
         };
-        self.nics[0].post_blank(NOW, &mut self.memory, 1, descriptor);
-        let (requests, mut answers) = (self.output(0), Vec::new());
+        let [initiator, target] = &mut self.0;
+        initiator.post_blank(1, descriptor);
+        let (requests, mut answers) = (initiator.flush(NOW), Vec::new());
         for request in requests.chunks(1) {
-            self.nics[1].receive(NOW, &mut self.memory, request);
-            answers.extend(self.output(1));
+            target.receive(NOW, request);
+            answers.extend(target.flush(NOW));
         }
-        self.nics[0].receive(NOW, &mut self.memory, &answers);
+        initiator.receive(NOW, &answers);
         [requests, answers]
     }
 }

@@ -5,10 +5,10 @@ use uet_regmap::admin::*;
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::descriptor::*;
 use uet_regmap::ids::*;
+use uet_sim::driver::{Driver, slot_of};
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::context::{KEY, data};
-use super::driver::{CQ_ENTRIES, Driver, slot_of};
+use super::context::{CQ_ENTRIES, KEY, data};
 use super::memory::{AV_BLOCK, DATA_SIZE, PEERS};
 use crate::input::Input;
 
@@ -173,7 +173,7 @@ fn region(input: &mut Input, job: JobId) -> CreateRegion {
 }
 
 pub fn command(input: &mut Input, driver: &Driver, context: ContextId) -> AdminSlot {
-    let (opcode, job) = (AdminOpcode(input.below(26) as u16), driver.memory.job);
+    let (opcode, job) = (AdminOpcode(input.below(26) as u16), driver.job);
     let vector = Vector(input.below(2) as u32);
     match opcode {
         AdminOpcode::TEST_DMA => {
@@ -202,7 +202,7 @@ pub fn command(input: &mut Input, driver: &Driver, context: ContextId) -> AdminS
             )
         }
         AdminOpcode::CREATE_COUNTER => {
-            let (address, counts_bytes) = (driver.memory.allocate(), input.below(2) as u32);
+            let (address, counts_bytes) = (driver.dma.allocate(), input.below(2) as u32);
             slot_of(
                 context,
                 &CreateCounter {

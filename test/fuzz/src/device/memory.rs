@@ -2,13 +2,17 @@
 
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
-use uet_regmap::address::{AvEntry, AvFlags, EndpointAddress, MAX_BLOCKS, block_size};
+use uet_link::Interface;
+use uet_regmap::address::{
+    AvEntry, AvFlags, EndpointAddress, MAX_BLOCKS, STANDARD_PORT, block_size,
+};
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
-use uet_softnic::{Fault, Host};
-use uet_sys::shared_memory::{Pages, Window};
+use uet_sim::driver::{Dma, Driver};
+use uet_softnic::{Fault, FunctionConfig, Host, Limits, Nic};
+use uet_sys::shared_memory::Window;
 use zerocopy::{FromZeros, IntoBytes};
 
 /// The device address of the data, and its size.
@@ -19,77 +23,62 @@ pub const AV_BLOCK: u64 = 1 << 41;
 /// The PIDonFEP and index of each entry in such a block.
 pub const PEERS: [(u16, u16); 7] = [(0, 0), (0, 1), (0, 2), (0, 0), (0, 99), (1, 0), (2, 0)];
 
-const ALLOCATION_SIZE: usize = 1 << 16;
+/// The NIC's own address, which is the only one that an address vector ever holds.
+pub const FEP: SocketAddr = SocketAddr::new(Interface::LOOPBACK.ip, STANDARD_PORT);
+pub const CONTEXTS: u32 = 3;
 
 pub struct Memory {
-    pub job: JobId,
-    /// The NIC's own address, which is the only one that an address vector ever holds.
-    pub fep: OnceLock<SocketAddr>,
+    job: JobId,
+    pub dma: Arc<Dma>,
     pub data: Mutex<Vec<u8>>,
-    /// None once the device may no longer map it anew.
-    allocations: Mutex<Vec<Option<Arc<Pages>>>>,
-    /// All that was ever handed out.
-    pages: Mutex<Vec<Arc<Pages>>>,
 }
 
 impl Memory {
     pub fn new(job: JobId) -> Arc<Self> {
         Arc::new(Self {
             job,
-            fep: OnceLock::new(),
+            dma: Arc::default(),
             data: Mutex::new(vec![0; DATA_SIZE]),
-            allocations: Mutex::default(),
-            pages: Mutex::default(),
         })
     }
 
-    pub fn new_pages(&self, len: usize) -> Arc<Pages> {
-        let pages = Arc::new(Pages::anonymous(len).unwrap());
-        self.pages.lock().unwrap().push(pages.clone());
-        pages
-    }
-
-    /// Returns the device address.
-    pub fn allocate(&self) -> u64 {
-        let mut allocations = self.allocations.lock().unwrap();
-        allocations.push(Some(self.new_pages(ALLOCATION_SIZE)));
-        (allocations.len() * ALLOCATION_SIZE) as u64
-    }
-
-    pub fn window(&self, address: u64) -> Option<Window> {
-        let address = Some(address as usize).filter(|a| a.is_multiple_of(ALLOCATION_SIZE))?;
-        let allocations = self.allocations.lock().unwrap();
-        let pages = allocations.get((address / ALLOCATION_SIZE).checked_sub(1)?)?;
-        pages.clone().map(Window::of)
-    }
-
-    /// Keeps later commands from naming what has been allocated so far.
-    pub fn seal(&self) {
-        self.allocations.lock().unwrap().fill(None);
-    }
-
-    /// Whether anything else still holds a window.
-    pub fn is_mapped(&self) -> bool {
-        self.seal();
-        let pages = self.pages.lock().unwrap();
-        pages.iter().any(|pages| Arc::strong_count(pages) > 1)
+    /// Gives the NIC a function with this memory.
+    pub fn attach(self: &Arc<Self>, nic: &mut Nic) -> Driver {
+        let config = FunctionConfig {
+            default_job: self.job,
+            max_contexts: CONTEXTS,
+            // Small enough to be reached.
+            limits: Limits {
+                eager_size: 32_768,
+                pdcs: 64,
+                endpoints: 4,
+                cqs: 4,
+                counters: 4,
+                regions: 8,
+                unexpected_bytes: 1 << 16,
+                operations: 32,
+            },
+            ..FunctionConfig::default()
+        };
+        let process = Box::new(Process(self.clone()));
+        Driver::attach(nic, self.dma.clone(), process, config)
     }
 
     /// Each block is a copy of its own, so that no garbage can become an address to send to.
-    fn av_block(&self, len: usize) -> Option<Window> {
-        let (fep, block) = (*self.fep.get()?, Window::of(self.new_pages(len)));
+    fn av_block(&self, len: usize) -> Window {
+        let block = Window::of(self.dma.new_pages(len));
         for (position, (pid, index)) in PEERS.into_iter().enumerate() {
             let mut flags = AvFlags::VALID;
             flags.set(AvFlags::ABSOLUTE, position == 3);
             let entry = AvEntry {
-                address: EndpointAddress::new(fep, pid, index),
+                address: EndpointAddress::new(FEP, pid, index),
                 job: JobId::UNSPECIFIED,
                 flags,
                 ..AvEntry::new_zeroed()
             };
             block.copy_in(position * size_of::<AvEntry>(), entry.as_bytes());
         }
-        Some(block)
+        block
     }
 }
 
@@ -100,14 +89,14 @@ fn range_of(at: &Segment, len: usize) -> Result<Range<usize>, Fault> {
     inside.then(|| start..start + len).ok_or(Fault)
 }
 
-pub struct Process(pub Arc<Memory>);
+struct Process(Arc<Memory>);
 
 impl Host for Process {
     fn map(&self, address: u64, len: usize) -> Option<Window> {
         if (0..MAX_BLOCKS).any(|block| block_size(block) == len) {
-            return self.0.av_block(len).filter(|_| address == AV_BLOCK);
+            return (address == AV_BLOCK).then(|| self.0.av_block(len));
         }
-        self.0.window(address)
+        self.0.dma.window(address)
     }
 
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {

@@ -1,27 +1,26 @@
 //! Garbage in a function's descriptors, doorbells, admin slots and registers.
 //!
-//! The NIC sends only to its own port on loopback. Two bystanders must work afterwards: a context
+//! The NIC sends only to its own port, in virtual time. Two bystanders must work afterwards: a context
 //! of another function, and one of the same function unless garbage was aimed at it or at the
 //! function as a whole. A reset must revive the function, and the closed NIC must hold nothing.
 
 mod context;
-mod driver;
 mod generate;
 mod memory;
 
-use std::net::Ipv4Addr;
 use std::sync::atomic::Ordering::Release;
 use std::time::Duration;
 
 use context::Context;
-use driver::{CONTEXTS, Driver, Ring};
-use memory::Memory;
-use uet_link::Interface;
+use memory::{CONTEXTS, FEP, Memory};
+use uet_link::memory::MemoryNetwork;
+use uet_link::{Interface, Properties};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::admin::{AdminOpcode, EndpointFlags};
 use uet_regmap::descriptor::TxDescriptor;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::{self, doorbell_page};
+use uet_sim::driver::{Driver, Ring, slot_of};
 use uet_softnic::{Config, Nic, ProgressReason, ProtectionMode};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -32,9 +31,54 @@ const FUZZED: usize = 0;
 const STRANGER: usize = 5;
 const SIBLING: usize = 6;
 
+/// The NIC has hung if it needs more virtual time than this, or more steps.
+const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_STEPS: usize = 1_000_000;
+
+struct Device {
+    nic: Nic,
+    network: MemoryNetwork,
+}
+
+impl Device {
+    fn new(input: &mut Input) -> Self {
+        use ProtectionMode::{Crc, None};
+        let mut config = Config::new(Interface {
+            mtu: 9000,
+            ..Interface::LOOPBACK
+        });
+        (config.port, config.wire.protection) = (FEP.port(), input.pick(&[None, None, Crc]));
+        let transport = uet_pds::Config {
+            timeout: Duration::from_secs(1),
+            ..uet_pds::Config::new(0)
+        };
+        let network = MemoryNetwork::direct();
+        let link = Box::new(network.link(Properties::new(config.interface)));
+        let nic = Nic::with_transport(link, &config, transport).unwrap();
+        Self { nic, network }
+    }
+
+    /// Runs the NIC as a thread would that sleeps until each deadline.
+    fn run_until(&mut self, goal: &str, mut is_done: impl FnMut(&Nic) -> bool) {
+        let limit = self.network.now() + PATIENCE;
+        for _ in 0..MAX_STEPS {
+            let worked = self.nic.progress(ProgressReason::Idle);
+            if is_done(&self.nic) {
+                return;
+            } else if !worked && self.network.queued(FEP) == 0 {
+                let deadline = self.nic.deadline();
+                assert!(deadline < limit, "the NIC is stuck before {goal}");
+                self.network.set_time(deadline.max(self.network.now()));
+            }
+        }
+        panic!("the NIC goes in circles before {goal}");
+    }
+}
+
 struct Session<'a> {
     input: Input<'a>,
     nic: &'a mut Nic,
+    network: &'a MemoryNetwork,
     driver: &'a mut Driver,
     fuzzed: ContextId,
     /// None once garbage may rightly have reached it.
@@ -55,19 +99,23 @@ impl Session<'_> {
     fn step(&mut self) {
         match self.input.below(64) {
             0..13 => self.transmit(),
-            13..16 => self.inject_run(),
+            13..16 => self.inject_several(),
             16..28 => self.receive(),
             28..40 => {
-                let turns = [
+                let reasons = [
                     ProgressReason::Transmit,
                     ProgressReason::Receive,
                     ProgressReason::Poll,
                     ProgressReason::Serve,
                     ProgressReason::Idle,
                 ];
-                self.nic.progress(self.input.pick(&turns));
+                self.nic.progress(self.input.pick(&reasons));
             }
-            40..50 => {
+            40..42 => {
+                let pause = Duration::from_micros(self.input.pick(&[1, 40, 400, 11_000]));
+                self.network.set_time(self.network.now() + pause);
+            }
+            42..50 => {
                 let ring = pick_ring(&mut self.input, &mut self.driver.completion);
                 (0..8).for_each(|_| _ = ring.take_completion(&self.driver.bar));
             }
@@ -93,8 +141,8 @@ impl Session<'_> {
         self.post_transmit(bytes);
     }
 
-    /// Sends that are alike but for damage, each with the turn that could give it a head start.
-    fn inject_run(&mut self) {
+    /// Sends that are alike but for damage, of which the NIC holds all but the first.
+    fn inject_several(&mut self) {
         let bytes = generate::inject(&mut self.input);
         self.nic.progress(ProgressReason::Idle);
         for _ in 0..self.input.pick(&[1, 2, 5]) {
@@ -120,7 +168,7 @@ impl Session<'_> {
 
     fn command(&mut self) {
         let context = if self.input.one_in(8) {
-            ContextId(CONTEXTS as u32)
+            ContextId(CONTEXTS)
         } else {
             self.fuzzed
         };
@@ -171,38 +219,24 @@ impl Session<'_> {
     }
 }
 
-fn start_nic(protection: ProtectionMode) -> Nic {
-    let mut config = Config::new(Interface {
-        ip: Ipv4Addr::LOCALHOST.into(),
-        scope_id: 0,
-        mtu: 9000,
-        speed_mbps: 0,
-    });
-    config.wire.protection = protection;
-    // Closing with work pending waits for a sixteenth of this.
-    config.timeout = Duration::from_secs(1);
-    Nic::new(&config).unwrap()
-}
-
 pub fn run(bytes: &[u8]) {
     let mut input = Input(bytes);
-    let nic = &mut start_nic(input.pick(&[
-        ProtectionMode::None,
-        ProtectionMode::None,
-        ProtectionMode::Crc,
-    ]));
+    let device = &mut Device::new(&mut input);
+    let nic = &mut device.nic;
     let memories = [JobId(1), JobId(2)].map(Memory::new);
-    let [mut other, mut driver] = memories.clone().map(|memory| Driver::attach(nic, memory));
+    let [mut other, mut driver] = memories.each_ref().map(|memory| memory.attach(nic));
+    let [others_memory, memory] = &memories;
     let plain = EndpointFlags::empty();
     let stranger = Context::open(nic, &mut other, STRANGER, plain);
     let sibling = Some(Context::open(nic, &mut driver, SIBLING, plain));
-    driver.memory.seal();
+    driver.dma.seal();
     let flags = EndpointFlags(input.below(16) as u32 & !EndpointFlags::ABSOLUTE.0);
     let fuzzed = Context::open(nic, &mut driver, FUZZED, flags).id;
 
     let mut session = Session {
         input,
         nic,
+        network: &device.network,
         driver: &mut driver,
         fuzzed,
         sibling,
@@ -212,31 +246,24 @@ pub fn run(bytes: &[u8]) {
     }
     let sibling = session.sibling;
 
-    assert!(
-        other
-            .memory
-            .data
-            .lock()
-            .unwrap()
-            .iter()
-            .fold(0, |all, byte| all | byte)
-            == 0
-    );
-    stranger.assert_works(nic, &mut other);
+    assert!(*others_memory.data.lock().unwrap() == [0; memory::DATA_SIZE]);
+    stranger.assert_works(device, &mut other, others_memory);
     if let Some(sibling) = sibling {
         // The two share their data, which the fuzzed contexts must have stopped writing.
-        for id in (2..=CONTEXTS as u32).map(ContextId) {
-            let destroy = driver::slot_of(id, &uet_regmap::admin::DestroyContext::default());
-            let _ = driver.execute(nic, &destroy);
+        for id in (2..=CONTEXTS).map(ContextId) {
+            let destroy = slot_of(id, &uet_regmap::admin::DestroyContext::default());
+            let _ = driver.execute(&mut device.nic, &destroy);
         }
-        sibling.assert_works(nic, &mut driver);
+        sibling.assert_works(device, &mut driver, memory);
     }
     driver.replace_admin_queue();
-    driver.reset(nic);
-    Context::open(nic, &mut driver, SIBLING, plain).assert_works(nic, &mut driver);
+    driver.reset(&mut device.nic);
+    let revived = Context::open(&mut device.nic, &mut driver, SIBLING, plain);
+    revived.assert_works(device, &mut driver, memory);
 
     drop((other, driver));
-    nic.close();
-    assert!(nic.holds_nothing());
-    assert!(!memories.iter().any(|memory| memory.is_mapped()));
+    device.nic.start_closing();
+    device.run_until("its port has closed", |nic| !nic.has_open_ports());
+    assert!(device.nic.holds_nothing());
+    assert!(!memories.iter().any(|memory| memory.dma.is_mapped()));
 }

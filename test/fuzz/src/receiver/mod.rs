@@ -1,19 +1,22 @@
-//! Damaged, repeated and reordered packets between two NICs, in virtual time.
+//! Damaged, repeated and reordered packets between two NICs, with or without a CRC, in virtual time.
 //!
 //! Random bytes would hardly ever find a PDC, so the input spoils packets that the NICs made. Then
 //! the two are cut apart. Each must end every transfer once, have kept within its region and its
 //! posted buffers, serve a third NIC, and in the end hold nothing.
 
-mod host;
+mod application;
 mod spoil;
 
 use std::time::Duration;
 
-use host::Host;
-use uet_pds::{AckPolicy, Cause, Config, Instant};
+use application::Application;
+use uet_link::{Instant, Obstacle};
 use uet_regmap::admin::EndpointFlags;
-use uet_sim::memory::Memory;
-use uet_sim::nic::{Packet, path_to};
+use uet_sim::host::Setup;
+use uet_sim::memory::SharedMemory;
+use uet_sim::packet::Packet;
+use uet_softnic::ProgressReason::{Idle, Poll, Serve, Transmit};
+use uet_softnic::ProtectionMode;
 
 use crate::input::Input;
 
@@ -26,55 +29,58 @@ const PATIENCE: Duration = Duration::from_secs(30);
 struct Session<'a> {
     input: Input<'a>,
     now: Instant,
-    memory: Memory,
-    hosts: [Host; 3],
+    has_crc: bool,
+    applications: [Application; 3],
     wire: Vec<Packet>,
 }
 
-fn draw_config(input: &mut Input) -> Config {
-    let mut config = Config::new(0);
+fn draw_setup(input: &mut Input) -> Setup {
+    let mut setup = Setup {
+        protection: input.pick(&[ProtectionMode::None, ProtectionMode::Crc]),
+        payload_sizes: (0..3).map(|_| input.pick(&[1024, 4096])).collect(),
+        ..Setup::new(0)
+    };
+    (setup.limits.unexpected_bytes, setup.limits.eager_size) = (20_000, 32_768);
+    let config = &mut setup.transport;
     config.timeout = Duration::from_secs(2);
     config.idle_close = Duration::from_millis(input.pick(&[1000, 1]));
     config.max_held = input.pick(&[config.max_held, 3000]);
     if input.one_in(4) {
         config.start_psns = u32::MAX - 20..=u32::MAX;
     }
-    config
+    setup
 }
 
 impl<'a> Session<'a> {
     fn new(mut input: Input<'a>) -> Self {
-        let config = draw_config(&mut input);
-        let mut memory = Memory::new((0..3).map(|_| input.pick(&[1024, 4096])).collect());
+        let (setup, memory) = (draw_setup(&mut input), SharedMemory::default());
         let orders = [
             EndpointFlags::empty(),
             EndpointFlags::ORDER_SENDS,
             EndpointFlags::ORDER_ALL,
         ];
-        let hosts = [0, 1, BYSTANDER].map(|host| {
-            let seed = host as u64;
-            let config = Config {
-                seed,
-                ..config.clone()
-            };
-            Host::new(host, config, input.pick(&orders), &mut memory)
-        });
+        let applications = [0, 1, BYSTANDER]
+            .map(|index| Application::new(index, &setup, input.pick(&orders), &memory));
         Self {
             input,
             now: Instant::default(),
-            memory,
-            hosts,
+            has_crc: setup.protection == ProtectionMode::Crc,
+            applications,
             wire: Vec::new(),
         }
     }
 
     fn step(&mut self) {
-        let (input, now, memory) = (&mut self.input, self.now, &mut self.memory);
-        let host = input.below(2);
+        let (input, now) = (&mut self.input, self.now);
+        let index = input.below(2);
+        let application = &mut self.applications[index];
         match input.below(32) {
-            0..6 => self.hosts[host].post_transfer(input, now, memory, 1 - host),
-            6..9 => self.hosts[host].post_receive(input, now, memory, 1 - host),
-            9 => self.hosts[host].replace_regions(),
+            0..6 => {
+                application.post_transfer(input, 1 - index);
+                application.poll(now, Transmit, &mut self.wire);
+            }
+            6..9 => application.post_receive(input, 1 - index),
+            9 => application.replace_regions(),
             10..12 => {
                 let micros = input.pick(&[10, 400, 11_000, 300_000]);
                 self.now = now + Duration::from_micros(micros);
@@ -82,13 +88,9 @@ impl<'a> Session<'a> {
             12..16 => self.deliver_all(),
             _ if self.wire.is_empty() => {}
             16 => {
-                let packet = &self.wire[input.below(self.wire.len())];
-                let (path, cause) = (
-                    path_to(packet.to),
-                    input.pick(&[Cause::PathMtu, Cause::PortClosed]),
-                );
-                let ses = &mut self.hosts[packet.from].nic.ses;
-                ses.on_undeliverable(now, memory, &path, &packet.bytes, cause);
+                let packet = self.wire[input.below(self.wire.len())].clone();
+                let obstacle = input.pick(&[Obstacle::TooBig, Obstacle::PortClosed]);
+                self.applications[packet.from].host.bounce(packet, obstacle);
             }
             choice => {
                 let position = input.below(self.wire.len());
@@ -96,24 +98,32 @@ impl<'a> Session<'a> {
                     0 => self.wire[position].clone(),
                     _ => self.wire.remove(position),
                 };
+                if self.has_crc {
+                    let mut resealed = packet.clone();
+                    spoil::reseal(&mut resealed);
+                    assert!(resealed.bytes == packet.bytes, "a NIC sent a wrong CRC");
+                }
                 if choice >= 20 {
                     spoil::packet(input, &mut packet, &self.wire);
+                    // Now and then a NIC gets a packet that is not protected as it expects.
+                    if self.has_crc != input.one_in(8) {
+                        spoil::reseal(&mut packet);
+                    }
                 }
-                self.hosts[packet.to].nic.receive(now, memory, &[packet]);
+                self.applications[packet.to].host.deliver(packet);
             }
         }
-        let acks = self.input.pick(&[AckPolicy::Send, AckPolicy::Hold]);
-        for host in &mut self.hosts[..BYSTANDER] {
-            host.poll(self.now, &mut self.memory, acks, &mut self.wire);
+        let reason = self.input.pick(&[Serve, Poll]);
+        for application in &mut self.applications[..BYSTANDER] {
+            application.poll(self.now, reason, &mut self.wire);
         }
         self.wire
             .drain(..self.wire.len().saturating_sub(MAX_IN_FLIGHT));
     }
 
     fn deliver_all(&mut self) {
-        for packets in std::mem::take(&mut self.wire).chunk_by(|a, b| a.to == b.to) {
-            let nic = &mut self.hosts[packets[0].to].nic;
-            nic.receive(self.now, &mut self.memory, packets);
+        for packet in self.wire.drain(..) {
+            self.applications[packet.to].host.deliver(packet);
         }
     }
 
@@ -121,14 +131,15 @@ impl<'a> Session<'a> {
     fn come_to_rest(&mut self) {
         let limit = self.now + PATIENCE;
         loop {
-            for host in &mut self.hosts {
-                host.poll(self.now, &mut self.memory, AckPolicy::Flush, &mut self.wire);
+            for application in &mut self.applications {
+                application.poll(self.now, Idle, &mut self.wire);
             }
             self.wire
                 .retain(|p| p.from == BYSTANDER || p.to == BYSTANDER);
-            let busy = !self.wire.is_empty() || self.hosts.iter().any(|h| h.nic.ses.has_output());
             self.deliver_all();
-            let deadlines = self.hosts.iter().map(|host| host.nic.ses.deadline());
+            let hosts = || self.applications.iter().map(|a| &a.host);
+            let busy = hosts().any(|host| host.queued() > 0 || host.nic.ses().has_output());
+            let deadlines = hosts().map(|host| host.nic.deadline());
             self.now = match deadlines.fold(limit, Instant::min) {
                 _ if busy => self.now + Duration::from_micros(10),
                 next if next < limit => next.max(self.now),
@@ -145,24 +156,25 @@ pub fn run(bytes: &[u8]) {
         session.step();
     }
     session.come_to_rest();
-    for host in 0..BYSTANDER {
-        let Session {
-            now, memory, hosts, ..
-        } = &mut session;
-        hosts[host].assert_unharmed(memory);
-        hosts[BYSTANDER].fill_region(*now, memory, host);
+    for index in 0..BYSTANDER {
+        session.applications[index].assert_unharmed();
+        session.applications[BYSTANDER].fill_region(index);
     }
     session.come_to_rest();
-    for host in &mut session.hosts {
-        host.assert_unharmed(&session.memory);
-        if host.nic.host != BYSTANDER {
-            host.assert_region_filled(&session.memory);
+    for application in &mut session.applications {
+        application.assert_unharmed();
+        if application.host.index != BYSTANDER {
+            application.assert_region_filled();
         }
-        let nic = &mut host.nic;
-        (nic.ses).destroy_context(session.now, &mut session.memory, nic.context);
+        application.host.set_time(session.now);
+        application.host.destroy_context();
     }
     session.come_to_rest();
-    for host in &session.hosts {
-        assert!(host.nic.ses.holds_nothing(), "host {} leaks", host.nic.host);
+    for Application { host, .. } in &mut session.applications {
+        // Closing would sweep away what the transport has leaked.
+        assert!(host.nic.ses().holds_nothing(), "host {} leaks", host.index);
+        host.start_closing();
+        host.flush(session.now);
+        assert!(host.nic.holds_nothing(), "host {} stays open", host.index);
     }
 }

@@ -1,7 +1,10 @@
 //! The ways to spoil a packet.
 
+use std::net::IpAddr;
+
+use crc_fast::{CrcAlgorithm, checksum};
 use uet_pds::Trim;
-use uet_sim::nic::Packet;
+use uet_sim::packet::Packet;
 use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue};
 use zerocopy::IntoBytes;
 
@@ -40,12 +43,35 @@ pub fn packet(input: &mut Input, packet: &mut Packet, others: &[Packet]) {
                 // It becomes an answer to itself.
                 bytes[8..IDS_END].rotate_left(2);
                 (packet.from, packet.to) = (packet.to, packet.from);
+                (packet.entropy, packet.to_entropy) = (packet.to_entropy, packet.entropy);
                 retype(input, bytes);
             }
             10 => packet.trim = Some(input.pick(&[Trim::Fabric, Trim::LastHop])),
             _ => packet.marked = true,
         }
     }
+}
+
+/// Ends a packet with the right CRC, so that its damage reaches the transport.
+pub fn reseal(packet: &mut Packet) {
+    const UDP_HEADER: usize = 8;
+    let (ends, length) = ([packet.source(), packet.destination()], packet.size());
+    let Some((body, trailer)) = packet.bytes.split_last_chunk_mut() else {
+        return;
+    };
+    let addresses = ends.map(|end| match end.ip() {
+        IpAddr::V4(ip) => ip.octets(),
+        IpAddr::V6(_) => unreachable!("simulated hosts have IPv4 addresses"),
+    });
+    let udp = [
+        ends[0].port(),
+        ends[1].port(),
+        (UDP_HEADER + length) as u16,
+        0,
+    ];
+    let udp = udp.map(u16::to_be_bytes);
+    let covered = [addresses.as_flattened(), udp.as_flattened(), body].concat();
+    *trailer = (checksum(CrcAlgorithm::Crc32Iscsi, &covered) as u32).to_be_bytes();
 }
 
 /// Moves a 32-bit field a little, or by about a packet or a window.

@@ -84,7 +84,8 @@ impl Ledger {
             u32::from(announced),
             "announcements of transfer {number}"
         );
-        let spoilt = |r: &super::ledger::Receive| r.accepts(transfer) && memory[r.buffer].unmapped;
+        let spoilt =
+            |r: &super::ledger::Receive| r.accepts(transfer) && memory[r.buffer].unmapped.is_some();
         let lost = transfer.is_send()
             && transfer.matches.is_empty()
             && self.is_alive(transfer.to)

@@ -5,8 +5,8 @@ use uet_regmap::descriptor::{RxFlags, RxOpcode, TxFlags, TxOpcode};
 use uet_regmap::status::Status;
 
 use super::ledger::{Ledger, Match, NUMBER_SHIFT, RECEIVE_COOKIE, payload, region_contents};
-use crate::memory::Memory;
-use crate::nic::host_of;
+use crate::memory::{Memory, Tick};
+use crate::packet::host_of;
 
 /// The statuses of a transfer whose peer or network went away.
 const PEER_ERRORS: [Status; 4] = [
@@ -17,7 +17,14 @@ const PEER_ERRORS: [Status; 4] = [
 ];
 
 impl Ledger {
-    pub fn on_completion(&mut self, host: usize, memory: &mut Memory, completion: &Completion) {
+    /// `at` is the start of the step that wrote it. What waited for it may have begun in that step.
+    pub fn on_completion(
+        &mut self,
+        host: usize,
+        memory: &mut Memory,
+        completion: &Completion,
+        at: Tick,
+    ) {
         match completion.kind {
             CompletionKind::REMOTE_WRITE | CompletionKind::REMOTE_ATOMIC => {
                 self.on_announcement(memory, completion)
@@ -35,15 +42,15 @@ impl Ledger {
                     "an inject failed for no reason: {completion:?}"
                 );
             }
-            _ => self.on_transfer(memory, completion),
+            _ => self.on_transfer(memory, completion, at),
         }
     }
 
-    fn on_transfer(&mut self, memory: &mut Memory, completion: &Completion) {
+    fn on_transfer(&mut self, memory: &mut Memory, completion: &Completion, at: Tick) {
         let (number, status) = (completion.cookie as usize - 1, completion.status);
         let disturbed = self.is_disturbed(number) && PEER_ERRORS.contains(&status);
         let transfer = &mut self.transfers[number];
-        let earlier = transfer.ended.replace((status, memory.tick()));
+        let earlier = transfer.ended.replace((status, at));
         assert!(
             earlier.is_none(),
             "transfer {number} ended twice: {transfer:?}"
@@ -148,7 +155,7 @@ impl Ledger {
             Status::OK | Status::TRUNCATED => return self.on_message(index, memory, completion),
             Status::CANCELLED => receive.cancelled,
             Status::NO_MESSAGE => receive.opcode == RxOpcode::PEEK,
-            Status::LOCAL_FAULT => memory[receive.buffer].unmapped,
+            Status::LOCAL_FAULT => memory[receive.buffer].unmapped.is_some(),
             // A syn can reach a restarted process after its sender has heard that the port is closed.
             _ => receive.at.process > 0 || self.may_break_off(host_of(completion.source.fep())),
         };

@@ -4,6 +4,7 @@
 
 mod audit;
 mod completions;
+mod events;
 mod ledger;
 mod network;
 mod node;
@@ -17,20 +18,16 @@ use fastrand::Rng;
 use ledger::{Ledger, Life};
 use network::Network;
 use node::Node;
-use plan::{Plan, Weather, one_in, pick, up_to};
-use uet_pds::{AckPolicy, Cause, Instant};
+use plan::{Plan, Weather, one_in, up_to};
+use uet_link::Instant;
 use uet_regmap::descriptor::{RxFlags, TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::status::Status;
 
-use crate::memory::Memory;
-use crate::nic::{Packet, path_to};
+use crate::host::Host;
+use crate::memory::SharedMemory;
 
-/// Packets that a socket holds for a process that is not reading.
-const INBOX_LIMIT: usize = 600;
 /// A run that needs more virtual time than this to come to rest has hung.
 const PATIENCE: Duration = Duration::from_secs(600);
-/// A run that sends more packets than this is going in circles.
-const MAX_PACKETS: u64 = 3_000_000;
 
 /// How much happened in one run, or in many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,6 +38,16 @@ pub struct Totals {
     pub packets: u64,
     pub resends: u64,
     pub deferred: u64,
+    /// The steps after which a NIC held posts, or ACKs, for company.
+    pub held_posts: u64,
+    pub held_acks: u64,
+    /// Packets that failed their CRC, and those left out of a burst as unreadable.
+    pub damaged: u64,
+    pub unreadable: u64,
+    /// Reports of undeliverable packets.
+    pub reports: u64,
+    /// Processes that exited in the midst of traffic.
+    pub exits: u64,
 }
 
 impl std::ops::AddAssign for Totals {
@@ -50,6 +57,12 @@ impl std::ops::AddAssign for Totals {
         self.packets += other.packets;
         self.resends += other.resends;
         self.deferred += other.deferred;
+        self.held_posts += other.held_posts;
+        self.held_acks += other.held_acks;
+        self.damaged += other.damaged;
+        self.unreadable += other.unreadable;
+        self.reports += other.reports;
+        self.exits += other.exits;
     }
 }
 
@@ -62,9 +75,10 @@ pub fn run(seed: u64, trace: bool) -> Totals {
     world.mop_up();
     world.greet_in_calm();
     world.shut_down();
-    let was_full = |host: &usize| world.nodes[*host].nic.ses.statistics().drop_no_resource > 0;
+    let was_full = |host: &usize| world.nodes[*host].ses().statistics().drop_no_resource > 0;
     world.ledger.full_hosts = (0..world.nodes.len()).filter(was_full).collect();
-    world.ledger.audit(&world.memory, &world.plan.orders);
+    world.ledger.audit(&world.memory.lock(), &world.plan.orders);
+    world.close_nics();
     world.totals()
 }
 
@@ -72,13 +86,14 @@ struct World {
     now: Instant,
     rng: Rng,
     plan: Plan,
-    memory: Memory,
+    memory: SharedMemory,
     network: Network,
     nodes: Vec<Node>,
     ledger: Ledger,
     /// The total length of all stalls and partitions, and when the last trouble ends.
     outages: Duration,
     troubled_until: Instant,
+    totals: Totals,
     trace: bool,
 }
 
@@ -90,10 +105,13 @@ impl World {
         if trace {
             println!("{plan:?}");
         }
+        let memory = SharedMemory::default();
         let mut nodes: Vec<_> = (0..plan.hosts())
-            .map(|host| Node::new(host, &plan, rng.u64(..)))
+            .map(|host| Node::new(host, &plan, rng.u64(..), &memory))
             .collect();
-        nodes.iter_mut().for_each(|node| node.open_endpoint(&plan));
+        for (node, &flags) in nodes.iter_mut().zip(&plan.orders) {
+            node.host.open_endpoint(flags, node.counters());
+        }
         let lives = (0..plan.hosts())
             .map(|host| Life {
                 host,
@@ -103,7 +121,7 @@ impl World {
             .collect();
         Self {
             now: Instant::default(),
-            memory: Memory::new(plan.payload_sizes.clone()),
+            memory,
             network: Network::new(plan.weather, rng.fork()),
             nodes,
             ledger: Ledger {
@@ -112,6 +130,7 @@ impl World {
             },
             outages: Duration::ZERO,
             troubled_until: Instant::default(),
+            totals: Totals::default(),
             rng,
             plan,
             trace,
@@ -128,7 +147,13 @@ impl World {
         self.run_until(self.now + pause);
         let host = self.rng.usize(..self.nodes.len());
         match self.rng.u8(..32) {
-            _ if self.now < self.nodes[host].stalled_until => return,
+            _ if self.now
+                < self.nodes[host]
+                    .stalled_until
+                    .max(self.nodes[host].down_until) =>
+            {
+                return;
+            }
             _ if !self.nodes[host].is_open() => self.reopen_endpoint(host),
             0 if one_in(&mut self.rng, 300) => self.post_flood(host),
             0..15 => self.post_random_transfer(host),
@@ -139,7 +164,6 @@ impl World {
             26..28 => self.raise_trigger(host),
             _ => self.make_trouble(host),
         }
-        self.collect(host);
         self.poll_soon(host);
     }
 
@@ -166,7 +190,7 @@ impl World {
             self.post_wildcard(host, RxFlags::TAGGED);
             self.poll_soon(host);
         }
-        self.settle("finish its operations", |node| node.nic.ses.is_idle());
+        self.settle("finish its operations", |node| node.ses().is_idle());
     }
 
     /// After whatever happened, every host must reach every other at the first try.
@@ -189,7 +213,7 @@ impl World {
             }
             self.poll_soon(from);
         }
-        self.settle("finish its greetings", |node| node.nic.ses.is_idle());
+        self.settle("finish its greetings", |node| node.ses().is_idle());
     }
 
     /// Cancels the receives that are left, and waits for every PDC to close.
@@ -203,16 +227,19 @@ impl World {
             }
         }
         (0..self.nodes.len()).for_each(|host| self.poll_soon(host));
-        self.settle("close its PDCs", |node| node.nic.ses.pds().open_pdcs() == 0);
+        self.settle("close its PDCs", |node| node.ses().pds().open_pdcs() == 0);
         for (host, node) in self.nodes.iter().enumerate() {
-            let ses = &node.nic.ses;
+            let ses = node.ses();
             assert!(
                 ses.is_idle() && ses.statistics().unexpected_bytes == 0,
                 "host {host} leaks"
             );
-            assert!(node.paused.is_empty(), "host {host} has left a peer paused");
+            assert!(
+                (0..self.nodes.len()).all(|peer| node.host.paused(peer).is_empty()),
+                "host {host} has left a peer paused"
+            );
             assert_eq!(
-                ses.deadline(),
+                node.host.nic.deadline(),
                 Instant::NEVER,
                 "host {host} has left a timer running"
             );
@@ -224,10 +251,20 @@ impl World {
                 .filter(|t| t.from == life)
                 .count() as u64;
             assert!(
-                life.epoch > 0 || node.counted == posted,
+                life.epoch > 0 || node.counted() == posted,
                 "host {host} counted {} of {posted}",
-                node.counted
+                node.counted()
             );
+        }
+    }
+
+    /// With no PDC left, a NIC has nothing to wait for.
+    fn close_nics(&mut self) {
+        for host in 0..self.nodes.len() {
+            self.with_host(host, Host::start_closing);
+            let node = &mut self.nodes[host];
+            assert!(node.host.flush(self.now).is_empty());
+            assert!(node.host.nic.holds_nothing(), "host {host} did not close");
         }
     }
 
@@ -246,7 +283,7 @@ impl World {
 
     fn totals(&self) -> Totals {
         let transfers = &self.ledger.transfers;
-        let statistics = || self.nodes.iter().map(|node| node.nic.ses.statistics());
+        let statistics = || self.nodes.iter().map(|node| node.host.nic.statistics());
         Totals {
             transfers: transfers.len() as u64,
             failed: transfers
@@ -256,151 +293,9 @@ impl World {
             packets: self.network.sent,
             resends: statistics().map(|s| s.resends).sum(),
             deferred: statistics().map(|s| s.deferred).sum(),
-        }
-    }
-}
-
-/// The event loop.
-impl World {
-    fn next_event(&self) -> Instant {
-        self.nodes
-            .iter()
-            .map(Node::wakes_at)
-            .fold(self.network.next_arrival(), Instant::min)
-    }
-
-    fn run_until(&mut self, end: Instant) {
-        while let next = self.next_event()
-            && next <= end
-        {
-            self.now = self.now.max(next);
-            while let Some(packet) = self.network.take_due(self.now) {
-                self.arrive(packet);
-            }
-            for host in 0..self.nodes.len() {
-                if self.nodes[host].wakes_at() <= self.now {
-                    self.poll(host);
-                }
-            }
-            assert!(self.network.sent < MAX_PACKETS, "the packets never end");
-        }
-        self.now = self.now.max(end);
-    }
-
-    fn poll_soon(&mut self, host: usize) {
-        let at = self.now + Duration::from_nanos(self.rng.u64(1..4000));
-        self.nodes[host].poll_at = self.nodes[host].poll_at.min(at);
-    }
-
-    fn arrive(&mut self, packet: Packet) {
-        let (from, to) = (packet.from, packet.to);
-        if self.now >= self.nodes[to].down_until {
-            if self.nodes[to].inbox.len() < INBOX_LIMIT {
-                self.nodes[to].inbox.push(packet);
-            }
-            self.poll_soon(to);
-        } else if self.now >= self.nodes[from].stalled_until && one_in(&mut self.rng, 8) {
-            let ses = &mut self.nodes[from].nic.ses;
-            ses.on_undeliverable(
-                self.now,
-                &mut self.memory,
-                &path_to(to),
-                &packet.bytes,
-                Cause::PortClosed,
-            );
-            self.collect(from);
-            self.poll_soon(from);
-        }
-    }
-
-    fn poll(&mut self, host: usize) {
-        let (node, mut packets) = (&mut self.nodes[host], Vec::new());
-        node.poll_at = Instant::NEVER;
-        if self.trace {
-            node.inbox
-                .iter()
-                .for_each(|packet| println!("{:>12} got  {packet}", self.now.0));
-        }
-        node.nic
-            .receive(self.now, &mut self.memory, &std::mem::take(&mut node.inbox));
-        node.nic.run_timers(self.now, &mut self.memory);
-        self.collect(host);
-        let acks = pick(
-            &mut self.rng,
-            &[
-                AckPolicy::Hold,
-                AckPolicy::Send,
-                AckPolicy::Send,
-                AckPolicy::Flush,
-            ],
-        );
-        let nic = &mut self.nodes[host].nic;
-        nic.transmit(
-            self.now,
-            &mut self.memory,
-            (self.rng.usize(1..4), acks),
-            &mut packets,
-        );
-        self.send(host, packets);
-        let ses = &self.nodes[host].nic.ses;
-        let busy = ses.has_output() || ses.pds().holds_acks();
-        self.collect(host);
-        if busy {
-            self.poll_soon(host);
-        }
-    }
-
-    fn send(&mut self, host: usize, packets: Vec<Packet>) {
-        for packet in packets {
-            if self.trace {
-                println!("{:>12} sent {packet}", self.now.0);
-            }
-            self.network.send(self.now, packet);
-        }
-        let ses = &mut self.nodes[host].nic.ses;
-        for packet in self.network.oversized.drain(..) {
-            ses.on_undeliverable(
-                self.now,
-                &mut self.memory,
-                &path_to(packet.to),
-                &packet.bytes,
-                Cause::PathMtu,
-            );
-        }
-    }
-
-    /// Takes what a NIC has to tell its application.
-    fn collect(&mut self, host: usize) {
-        let (node, mut renewals) = (&mut self.nodes[host], Vec::new());
-        node.nic.drain_completions(|completion| {
-            if self.trace {
-                let (kind, cookie, status) =
-                    (completion.kind, completion.cookie, completion.status);
-                println!(
-                    "{:>12} host {host} ends {kind:?} {cookie:#x}: {status:?}",
-                    self.now.0
-                );
-            }
-            self.ledger
-                .on_completion(host, &mut self.memory, &completion);
-            let index = completion.cookie.wrapping_sub(ledger::RECEIVE_COOKIE) as usize;
-            renewals.extend(
-                self.ledger
-                    .receives
-                    .get(index)
-                    .filter(|r| r.renewed)
-                    .map(|r| r.flags),
-            );
-        });
-        node.nic.ses.drain_counters(|_, id, values| {
-            if id == node.counter {
-                node.counted = values.successes + values.errors;
-            }
-        });
-        node.take_pauses();
-        for flags in renewals {
-            self.post_wildcard(host, flags);
-            self.poll_soon(host);
+            damaged: statistics().map(|s| s.drop_crc).sum(),
+            unreadable: statistics().map(|s| s.drop_tx).sum(),
+            ..self.totals
         }
     }
 }

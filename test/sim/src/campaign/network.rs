@@ -1,4 +1,4 @@
-//! A network that loses, repeats, delays and marks packets at random, and can be cut.
+//! A network that loses, repeats, delays, damages and marks packets at random, and can be cut.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use fastrand::Rng;
 use uet_pds::{Instant, Trim};
 
 use super::plan::{Weather, pick, up_to};
-use crate::nic::Packet;
+use crate::packet::Packet;
 
 /// The largest UDP payload on a narrow path.
 const NARROW_SIZE: usize = 1100;
@@ -70,6 +70,10 @@ impl Network {
         if packet.size() > 2 * HEADER_SIZE && self.rng.f32() < self.weather.trimming {
             packet.bytes.truncate(HEADER_SIZE);
             packet.trim = Some(pick(&mut self.rng, &[Trim::Fabric, Trim::LastHop]));
+        }
+        if packet.trim.is_none() && self.rng.f32() < self.weather.damage {
+            let bit = self.rng.usize(..packet.size() * 8);
+            packet.bytes[bit / 8] ^= 1 << (bit % 8);
         }
         packet.marked = self.rng.f32() < self.weather.marking;
         if self.rng.f32() < self.weather.duplication {

@@ -1,95 +1,84 @@
-//! One host of a campaign run: a NIC, and a process that may stall, close its endpoint or restart.
+//! One host of a campaign run, whose process may stall, close its endpoint, exit or crash.
 
-use std::collections::BTreeSet;
-
-use uet_pds::{Config, Instant};
+use uet_link::Instant;
 use uet_regmap::admin::EndpointCounters;
 use uet_regmap::ids::{CounterId, RegionId};
+use uet_regmap::ring::CounterValues;
+use uet_ses::Ses;
+use uet_softnic::DoorbellBudget;
+use uet_sys::shared_memory::Window;
 
 use super::plan::Plan;
-use crate::memory::BufferId;
-use crate::nic::{Nic, Packet};
+use crate::host::Host;
+use crate::memory::{BufferId, SharedMemory};
 
 pub struct Node {
-    pub nic: Nic,
-    pub inbox: Vec<Packet>,
-    /// When it next polls, for packets or for an ACK that it holds.
+    pub host: Host,
+    /// When its application next calls. Until then nothing else runs the NIC.
     pub poll_at: Instant,
+    /// What the NIC said after its last step.
+    pub deadline: Instant,
+    pub doorbell_budget: DoorbellBudget,
     pub stalled_until: Instant,
     /// Its port is closed until then.
     pub down_until: Instant,
+    /// While it exits: when its NIC must have closed.
+    pub closes_by: Option<Instant>,
     /// The counter that triggered operations watch, and its value.
     pub trigger: CounterId,
     pub level: u64,
-    /// Counts every transmit operation, and the total that it last reported.
-    pub counter: CounterId,
-    pub counted: u64,
+    /// Counts every transmit operation.
+    counter: (CounterId, Window),
     pub regions: Vec<(RegionId, BufferId)>,
-    /// The peers and classes that the NIC has paused.
-    pub paused: BTreeSet<(u32, u8)>,
 }
 
 impl Node {
-    /// Applies the NIC's pause changes, those of an endpoint that has just closed included.
-    pub fn take_pauses(&mut self) {
-        for change in self.nic.ses.pauses() {
-            let key = (change.index, change.class.bits());
-            if change.paused {
-                self.paused.insert(key);
-            } else {
-                self.paused.remove(&key);
-            }
-        }
-        self.nic.ses.drain_pauses(|_, _| {});
-    }
-
     /// Its endpoint is still to be opened.
-    pub fn new(host: usize, plan: &Plan, seed: u64) -> Self {
-        let mut nic = Nic::new(
-            host,
-            Config {
-                seed,
-                ..plan.config.clone()
-            },
-            plan.limits,
-        );
-        let [trigger, counter] = [(); 2].map(|()| {
-            nic.ses
-                .create_counter(nic.context, false)
-                .expect("the context is new")
-        });
+    pub fn new(index: usize, plan: &Plan, seed: u64, memory: &SharedMemory) -> Self {
+        let mut host = Host::new(index, seed, &plan.setup, memory);
         Self {
-            nic,
-            inbox: Vec::new(),
+            trigger: host.create_counter().0,
+            counter: host.create_counter(),
+            host,
             poll_at: Instant::NEVER,
+            deadline: Instant::NEVER,
+            doorbell_budget: DoorbellBudget::default(),
             stalled_until: Instant::default(),
             down_until: Instant::default(),
-            trigger,
+            closes_by: None,
             level: 0,
-            counter,
-            counted: 0,
             regions: Vec::new(),
-            paused: BTreeSet::new(),
         }
     }
 
-    pub fn open_endpoint(&mut self, plan: &Plan) {
-        let counters = EndpointCounters {
-            send: self.counter,
-            read: self.counter,
-            write: self.counter,
+    pub fn counters(&self) -> EndpointCounters {
+        EndpointCounters {
+            send: self.counter.0,
+            read: self.counter.0,
+            write: self.counter.0,
             ..Default::default()
-        };
-        self.nic.open_endpoint(plan.orders[self.nic.host], counters);
+        }
     }
 
     pub fn is_open(&self) -> bool {
-        !self.nic.endpoint.is_none()
+        self.host.is_open()
+    }
+
+    pub fn ses(&self) -> &Ses {
+        self.host.nic.ses()
+    }
+
+    /// The transmit operations that have ended.
+    pub fn counted(&self) -> u64 {
+        let values: CounterValues = self.counter.1.read(0);
+        values.successes + values.errors
     }
 
     pub fn wakes_at(&self) -> Instant {
-        self.poll_at
-            .min(self.nic.ses.deadline())
-            .max(self.stalled_until)
+        let at = match self.poll_at {
+            Instant::NEVER => self.deadline,
+            at => at,
+        };
+        at.max(self.stalled_until)
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use uet_pds::{Config, NetworkProfile};
 use uet_regmap::admin::EndpointFlags;
-use uet_ses::Limits;
+use uet_softnic::{Limits, ProtectionMode};
+
+use crate::host::Setup;
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -29,6 +31,8 @@ pub struct Weather {
     pub marking: f32,
     pub reordering: f32,
     pub trimming: f32,
+    /// One bit is flipped. Only NICs with a CRC meet this.
+    pub damage: f32,
     /// Some entropy values of each direction, the home port's perhaps, lead nowhere.
     pub dead_routes: bool,
     /// Packets with more than the smallest payload vanish, and this share of them is reported.
@@ -54,11 +58,9 @@ pub struct Troubles {
 pub struct Plan {
     pub weather: Weather,
     pub troubles: Troubles,
-    pub config: Config,
-    pub limits: Limits,
+    pub setup: Setup,
     /// One for each host.
     pub orders: Vec<EndpointFlags>,
-    pub payload_sizes: Vec<u16>,
     pub steps: u32,
     pub longest_message: u32,
     /// The longest usual pause between two steps.
@@ -68,6 +70,7 @@ pub struct Plan {
 impl Plan {
     pub fn draw(rng: &mut Rng) -> Self {
         let (hosts, config) = (rng.usize(2..=4), Self::draw_config(rng));
+        let has_crc = one_in(rng, 3);
         let (sends, rma) = (EndpointFlags::ORDER_SENDS, EndpointFlags::ORDER_RMA);
         let orders = [
             EndpointFlags::empty(),
@@ -82,6 +85,11 @@ impl Plan {
                 marking: pick(rng, &[0.0, 0.0, 0.1]),
                 reordering: pick(rng, &[0.0, 0.05, 0.5]),
                 trimming: pick(rng, &[0.0, 0.0, 0.1]),
+                damage: if has_crc {
+                    pick(rng, &[0.0, 0.02, 0.1])
+                } else {
+                    0.0
+                },
                 dead_routes: config.entropies > 1 && one_in(rng, 5),
                 narrow: one_in(rng, 6).then(|| pick(rng, &[0.0, 0.5])),
                 latency: up_to(rng, Duration::from_micros(500)),
@@ -95,16 +103,25 @@ impl Plan {
                 region_closes: one_in(rng, 3),
                 memory_faults: one_in(rng, 4),
             },
-            config,
-            limits: Limits {
-                unexpected_bytes: pick(rng, &[2048, 100_000, 64 << 20]),
-                eager_size: pick(rng, &[32_768, 32_768, Limits::default().eager_size]),
-                ..Limits::default()
+            setup: Setup {
+                transport: config,
+                limits: Limits {
+                    unexpected_bytes: pick(rng, &[2048, 100_000, 64 << 20]),
+                    eager_size: pick(rng, &[32_768, 32_768, Limits::default().eager_size]),
+                    ..Limits::default()
+                },
+                protection: if has_crc {
+                    ProtectionMode::Crc
+                } else {
+                    ProtectionMode::None
+                },
+                payload_sizes: (0..hosts)
+                    .map(|_| pick(rng, &[1024, 1024, 4096, 8192]))
+                    .collect(),
+                receive_offload: !one_in(rng, 4),
+                completions: pick(rng, &[1, 32, 32]),
             },
             orders: (0..hosts).map(|_| pick(rng, &orders)).collect(),
-            payload_sizes: (0..hosts)
-                .map(|_| pick(rng, &[1024, 1024, 4096, 8192]))
-                .collect(),
             steps: pick(rng, &[10, 60, 150, 400]),
             longest_message: pick(rng, &[3000, 70_000, 70_000, 300_000]),
             pace: up_to(rng, Duration::from_millis(5)),

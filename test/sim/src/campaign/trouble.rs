@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use uet_regmap::ids::EndpointId;
+use uet_link::Instant;
 use uet_regmap::status::Status;
 
 use super::World;
 use super::node::Node;
 use super::plan::up_to;
+use crate::host::Host;
+
+/// A NIC promises to close within two seconds. The rest is for its last poll.
+const CLOSING_TIME: Duration = Duration::from_millis(2001);
 
 impl World {
     /// Does one thing that the plan allows, or nothing.
@@ -16,7 +20,8 @@ impl World {
         match self.rng.u8(..16) {
             0 if troubles.outages => self.stall(host),
             1 if troubles.outages => self.partition(host),
-            2 if troubles.restarts => self.restart(host),
+            2 if troubles.restarts && self.rng.bool() => self.crash(host),
+            2 if troubles.restarts => self.exit(host),
             3 if troubles.endpoint_closes => self.close_endpoint(host),
             4..=7 if troubles.region_closes => self.close_region(host),
             8..=13 if troubles.memory_faults => self.unmap(),
@@ -26,7 +31,7 @@ impl World {
 
     /// The length of an outage. Unless the plan says so, all together stay well below the timeout.
     fn draw_outage(&mut self) -> Duration {
-        let timeout = self.plan.config.timeout;
+        let timeout = self.plan.setup.transport.timeout;
         let outage = match self.rng.u8(..4) {
             0 if self.plan.troubles.long_outages => timeout * self.rng.u32(2..16) / 4,
             1 => (timeout / 3).saturating_sub(self.outages),
@@ -53,37 +58,69 @@ impl World {
         }
     }
 
+    fn crash(&mut self, host: usize) {
+        self.end_life(host, |_| {});
+        self.plan_restart(host, self.now);
+        self.replace_process(host);
+    }
+
+    /// The NIC outlives its function, to give peers what they are owed.
+    fn exit(&mut self, host: usize) {
+        self.totals.exits += 1;
+        let close = |world: &mut Self| world.with_host(host, Host::start_closing);
+        self.end_life(host, close);
+        let closes_by = self.now + CLOSING_TIME;
+        self.nodes[host].closes_by = Some(closes_by);
+        self.plan_restart(host, closes_by);
+    }
+
+    pub(super) fn finish_exit(&mut self, host: usize) {
+        let (node, nic) = (&self.nodes[host], &self.nodes[host].host.nic);
+        let Some(closes_by) = node.closes_by else {
+            return;
+        };
+        assert!(self.now <= closes_by, "host {host} closes late");
+        if !nic.has_open_ports() {
+            assert!(nic.holds_nothing(), "host {host} leaks at its exit");
+            self.replace_process(host);
+        }
+    }
+
     /// A restart takes longer than any packet lives.
-    fn restart(&mut self, host: usize) {
-        self.end_life(host);
+    fn plan_restart(&mut self, host: usize, ended: Instant) {
         self.ledger.lives[host].process += 1;
-        let until = self.now
-            + self.network.lifetime() * 2
-            + up_to(&mut self.rng, Duration::from_millis(100));
-        self.nodes[host] = Node::new(host, &self.plan, self.rng.u64(..));
-        (self.nodes[host].down_until, self.nodes[host].stalled_until) = (until, until);
+        let pause = up_to(&mut self.rng, Duration::from_millis(100));
+        let until = ended + self.network.lifetime() * 2 + pause;
+        self.nodes[host].down_until = until;
         self.troubled_until = self.troubled_until.max(until);
     }
 
+    fn replace_process(&mut self, host: usize) {
+        let until = self.nodes[host].down_until;
+        self.nodes[host] = Node::new(host, &self.plan, self.rng.u64(..), &self.memory);
+        (self.nodes[host].down_until, self.nodes[host].stalled_until) = (until, until);
+    }
+
     fn close_endpoint(&mut self, host: usize) {
-        self.end_life(host);
-        let nic = &mut self.nodes[host].nic;
-        let endpoint = std::mem::replace(&mut nic.endpoint, EndpointId::NONE);
-        nic.ses
-            .destroy_endpoint(self.now, &mut self.memory, nic.context, endpoint)
-            .expect("it has no region");
-        self.nodes[host].take_pauses();
+        self.end_life(host, |world| {
+            for (region, _) in world.nodes[host].regions.clone() {
+                world.with_host(host, |host| host.deregister(region));
+            }
+            world.with_host(host, Host::close_endpoint);
+        });
     }
 
     pub(super) fn reopen_endpoint(&mut self, host: usize) {
-        self.nodes[host].open_endpoint(&self.plan);
+        let (flags, counters) = (self.plan.orders[host], self.nodes[host].counters());
+        self.with_host(host, |host| host.open_endpoint(flags, counters));
         self.ledger.lives[host].epoch += 1;
     }
 
-    /// Takes back all the memory of a host's endpoint.
-    fn end_life(&mut self, host: usize) {
-        let (life, node) = (self.ledger.lives[host], &mut self.nodes[host]);
+    /// Takes back all the memory of a host's endpoint, once `close` has returned.
+    fn end_life(&mut self, host: usize, close: impl FnOnce(&mut Self)) {
+        let life = self.ledger.lives[host];
         self.ledger.lives[host].epoch += 1;
+        close(self);
         let sources = self
             .ledger
             .transfers
@@ -96,15 +133,9 @@ impl World {
             .iter()
             .filter(|r| r.at == life)
             .map(|r| r.buffer);
-        let regions = node.regions.drain(..).map(|(region, buffer)| {
-            node.nic
-                .ses
-                .destroy_region(node.nic.context, region)
-                .expect("the region exists");
-            buffer
-        });
+        let regions = self.nodes[host].regions.drain(..).map(|(_, buffer)| buffer);
         for buffer in sources.chain(receives).chain(regions) {
-            self.memory[buffer].released = true;
+            self.memory.lock()[buffer].released = true;
         }
     }
 
@@ -112,13 +143,9 @@ impl World {
         let Some(position) = self.recent(self.nodes[host].regions.len()) else {
             return;
         };
-        let node = &mut self.nodes[host];
-        let (region, buffer) = node.regions.remove(position);
-        node.nic
-            .ses
-            .destroy_region(node.nic.context, region)
-            .expect("the region exists");
-        self.memory[buffer].released = true;
+        let (region, buffer) = self.nodes[host].regions.remove(position);
+        self.with_host(host, |host| host.deregister(region));
+        self.memory.lock()[buffer].released = true;
         let users = self
             .ledger
             .transfers
@@ -127,7 +154,7 @@ impl World {
         users.for_each(|transfer| transfer.excused.push(Status::REFUSED));
     }
 
-    /// Unmaps a source, a destination, a region or a receive buffer.
+    /// Unmaps all or one byte of a source, a destination, a region or a receive buffer.
     fn unmap(&mut self) {
         let buffer = if self.rng.u8(..4) == 0 {
             self.recent(self.ledger.receives.len())
@@ -145,7 +172,14 @@ impl World {
             })
         };
         if let Some(buffer) = buffer {
-            self.memory[buffer].unmapped = true;
+            let buffer = &mut self.memory.lock()[buffer];
+            let byte = self.rng.usize(..buffer.bytes.len().max(1));
+            let gap = if self.rng.bool() {
+                0..usize::MAX
+            } else {
+                byte..byte + 1
+            };
+            buffer.unmapped.get_or_insert(gap);
         }
     }
 

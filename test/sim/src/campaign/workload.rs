@@ -26,7 +26,7 @@ const ANY_NUMBER: u64 = u64::MAX << NUMBER_SHIFT;
 impl World {
     fn draw_length(&mut self) -> usize {
         let longest = self.plan.longest_message as usize;
-        let eager = self.plan.limits.eager_size as usize;
+        let eager = self.plan.setup.limits.eager_size as usize;
         match self.rng.u8(..8) {
             0 => pick(&mut self.rng, &[0, 1, 1024, 1025, 8192, eager, eager + 1]).min(longest),
             1 | 2 => self.rng.usize(..=longest),
@@ -37,7 +37,7 @@ impl World {
 
     /// Cuts a buffer into segments at random.
     fn segments(&mut self, buffer: BufferId) -> Vec<Segment> {
-        let length = self.memory[buffer].bytes.len();
+        let length = self.memory.lock()[buffer].bytes.len();
         let mut cuts: Vec<_> = (1..self.rng.usize(1..=MAX_SEGMENTS))
             .map(|_| self.rng.usize(..=length))
             .collect();
@@ -144,7 +144,8 @@ impl World {
 
     pub(super) fn post_transfer(&mut self, from: usize, to: usize, descriptor: TxDescriptor) {
         let (descriptor, body) = self.record(from, to, descriptor);
-        (self.nodes[from].nic).post(self.now, &mut self.memory, to, &descriptor, &body);
+        self.nodes[from].host.post(to, descriptor, &body);
+        self.ring_transmit(from, descriptor.length);
     }
 
     /// Fills in the rest of a descriptor, makes its body, and enters it in the ledger.
@@ -193,6 +194,7 @@ impl World {
     ) {
         let buffer = self
             .memory
+            .lock()
             .add(region_contents(number, transfer.length).to_vec());
         transfer.idempotent = one_in(&mut self.rng, 4);
         let key = number as u64
@@ -202,9 +204,9 @@ impl World {
                 0
             };
         let segments = self.segments(buffer);
-        let node = &mut self.nodes[transfer.to.host];
-        node.regions
-            .push((node.nic.register(MemoryKey(key), &segments), buffer));
+        let to = transfer.to.host;
+        let region = self.with_host(to, |host| host.register(MemoryKey(key), &segments));
+        self.nodes[to].regions.push((region, buffer));
         transfer.region = Some(buffer);
         (descriptor.match_bits, descriptor.remote_address) = (key, GUARD as u64);
         descriptor.datatype = Datatype::U32;
@@ -223,7 +225,7 @@ impl World {
     ) -> Vec<u8> {
         let mut bytes = payload(number, transfer.length);
         if transfer.opcode == TxOpcode::FETCH_ATOMIC {
-            let result = self.memory.add(vec![0; transfer.length]);
+            let result = self.memory.lock().add(vec![0; transfer.length]);
             (transfer.local, descriptor.result) =
                 (Some(result), result.segment(0..transfer.length));
             if transfer.compares {
@@ -234,14 +236,14 @@ impl World {
         if transfer.has(TxFlags::INLINE) {
             return bytes;
         }
-        let buffer = self.memory.add(bytes);
+        let buffer = self.memory.lock().add(bytes);
         let segments = self.segments(buffer);
         (transfer.local, descriptor.segments) = (Some(buffer), segments.len() as u8);
         segments.as_bytes().to_vec()
     }
 
     pub(super) fn raise_trigger(&mut self, host: usize) {
-        let (node, at) = (&mut self.nodes[host], self.memory.tick());
+        let (node, at) = (&mut self.nodes[host], self.memory.lock().tick());
         node.level += 1;
         for transfer in &mut self.ledger.transfers {
             if transfer.from == self.ledger.lives[host] && transfer.threshold == Some(node.level) {
@@ -254,10 +256,7 @@ impl World {
             value: 1,
             ..Default::default()
         };
-        let nic = &mut node.nic;
-        nic.ses
-            .update_counter(self.now, &mut self.memory, nic.context, &command)
-            .expect("the counter exists");
+        self.with_host(host, |host| host.call(&command));
     }
 }
 
@@ -300,6 +299,7 @@ impl World {
             length => length.max(NUMBER_SIZE),
         };
         self.post_receive(host, descriptor, length);
+        self.ring_receive(host);
     }
 
     /// Posts a receive that takes any message.
@@ -326,6 +326,7 @@ impl World {
             ..self.draw_pattern(RxFlags::TAGGED | action)
         };
         self.post_receive(host, descriptor, 0);
+        self.ring_receive(host);
     }
 
     /// Claims one of a host's reserved messages, and says whether it had one.
@@ -349,9 +350,11 @@ impl World {
         };
         let length = self.draw_length();
         self.post_receive(host, descriptor, length).claims = Some(number);
+        self.ring_receive(host);
         true
     }
 
+    /// The NIC has not yet seen it, so that the caller can complete its record.
     fn post_receive(
         &mut self,
         host: usize,
@@ -362,7 +365,7 @@ impl World {
             self.ledger.receives.len(),
             self.rng.usize(..self.nodes.len()),
         );
-        let buffer = self.memory.add(vec![0; length]);
+        let buffer = self.memory.lock().add(vec![0; length]);
         let segments = match descriptor.opcode {
             RxOpcode::PEEK => Vec::new(),
             _ if descriptor.flags.contains(RxFlags::MULTI) => vec![buffer.segment(0..length)],
@@ -370,13 +373,7 @@ impl World {
         };
         descriptor.flags |= RxFlags::COMPLETION;
         (descriptor.cookie, descriptor.job) = (RECEIVE_COOKIE + index as u64, JobId::UNSPECIFIED);
-        self.nodes[host].nic.post_receive(
-            self.now,
-            &mut self.memory,
-            source,
-            &descriptor,
-            &segments,
-        );
+        (self.nodes[host].host).post_receive(source, descriptor, &segments);
         self.ledger.receives.push(Receive {
             opcode: descriptor.opcode,
             flags: descriptor.flags,
@@ -418,8 +415,7 @@ impl World {
             cookie,
             ..Default::default()
         };
-        self.nodes[host]
-            .nic
-            .post_receive(self.now, &mut self.memory, host, &descriptor, &[]);
+        self.nodes[host].host.post_receive(host, descriptor, &[]);
+        self.ring_receive(host);
     }
 }

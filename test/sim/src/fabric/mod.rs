@@ -16,15 +16,16 @@ use scenario::{Flaw, Flow};
 pub use scenario::{SCENARIOS, Scenario};
 use slab::Slab;
 use topology::Node;
-use uet_pds::{AckPolicy, Config, Instant, NetworkProfile};
+use uet_pds::{Config, Instant, NetworkProfile};
 use uet_regmap::admin::{EndpointCounters, EndpointFlags};
 use uet_regmap::descriptor::{TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::ids::MemoryKey;
 use uet_regmap::status::Status;
-use uet_ses::Limits;
+use uet_softnic::ProgressReason;
 
-use crate::memory::{BufferId, Memory};
-use crate::nic::{Nic, Packet};
+use crate::host::{Host, Setup};
+use crate::memory::{BufferId, SharedMemory};
+use crate::packet::Packet;
 use crate::progress::Progress;
 
 const PAYLOAD: u16 = 4096;
@@ -95,9 +96,8 @@ struct Run<'a> {
     scenario: &'a Scenario,
     now: Instant,
     agenda: Agenda,
-    memory: Memory,
     /// Each with the time of its earliest timer event.
-    nics: Vec<(Nic, Instant)>,
+    hosts: Vec<(Host, Instant)>,
     /// A host's own port has its number.
     ports: Vec<Port>,
     policy: Policy,
@@ -129,9 +129,9 @@ pub fn run(scenario: &Scenario, seed: u64, trace: Option<usize>) -> Outcome {
         run.handle(event);
     }
     let resends = run
-        .nics
+        .hosts
         .iter()
-        .map(|(nic, _)| nic.ses.statistics().resends)
+        .map(|(host, _)| host.nic.statistics().resends)
         .sum();
     Outcome {
         signals: run.policy.signals,
@@ -140,18 +140,21 @@ pub fn run(scenario: &Scenario, seed: u64, trace: Option<usize>) -> Outcome {
     }
 }
 
-fn new_nic(scenario: &Scenario, host: usize, seed: u64) -> Nic {
+fn new_host(scenario: &Scenario, index: usize, seed: u64, memory: &SharedMemory) -> Host {
     let trims = scenario.queueing == Queueing::MarkAndTrim;
-    let fabric = NetworkProfile::hardware(LINK_RATE, scenario.topology.round_trip(), trims);
-    let config = Config {
-        network: fabric,
-        entropies: scenario.entropies,
-        ..Config::new(seed)
+    let setup = Setup {
+        transport: Config {
+            network: NetworkProfile::hardware(LINK_RATE, scenario.topology.round_trip(), trims),
+            entropies: scenario.entropies,
+            ..Config::new(seed)
+        },
+        receive_offload: false,
+        ..Setup::new(PAYLOAD)
     };
-    let mut nic = Nic::new(host, config, Limits::default());
-    nic.open_endpoint(EndpointFlags::empty(), EndpointCounters::default());
-    nic.register(KEY, &[BufferId::BLANK.segment(0..1 << 30)]);
-    nic
+    let mut host = Host::new(index, seed, &setup, memory);
+    host.open_endpoint(EndpointFlags::empty(), EndpointCounters::default());
+    host.register(KEY, &[BufferId::BLANK.segment(0..1 << 30)]);
+    host
 }
 
 impl<'a> Run<'a> {
@@ -170,14 +173,19 @@ impl<'a> Run<'a> {
             .iter()
             .for_each(|&flow| agenda.add(Instant::default() + flow.start, Event::Start(flow)));
         agenda.add(Instant::default(), Event::Sample);
+        let memory = SharedMemory::default();
         let product = (LINK_RATE as f64 * topology.round_trip().as_secs_f64()) as usize;
         Self {
             scenario,
             now: Instant::default(),
             agenda,
-            memory: Memory::new(vec![PAYLOAD; topology.hosts()]),
-            nics: (0..topology.hosts())
-                .map(|host| (new_nic(scenario, host, rng.u64(..)), Instant::NEVER))
+            hosts: (0..topology.hosts())
+                .map(|host| {
+                    (
+                        new_host(scenario, host, rng.u64(..), &memory),
+                        Instant::NEVER,
+                    )
+                })
                 .collect(),
             ports,
             hash_salt: rng.u64(..),
@@ -209,31 +217,24 @@ impl<'a> Run<'a> {
                     match_bits: KEY.0,
                     ..Default::default()
                 };
-                self.nics[flow.from]
-                    .0
-                    .post_blank(self.now, &mut self.memory, flow.to, write);
+                self.hosts[flow.from].0.post_blank(flow.to, write);
                 self.serve(flow.from);
             }
             Event::Arrive(Node::Host(host), packet) => {
                 self.trace(Node::Host(host), &packet);
-                self.nics[host].0.receive(
-                    self.now,
-                    &mut self.memory,
-                    std::slice::from_ref(&packet),
-                );
+                self.hosts[host].0.deliver(*packet);
                 self.serve(host);
             }
             Event::Arrive(switch, packet) => self.forward(switch, packet),
             Event::Sent(port) => {
                 self.ports[port].busy = false;
                 self.send_next(port);
-                if port < self.nics.len() {
+                if port < self.hosts.len() {
                     self.serve(port);
                 }
             }
-            Event::Timer(host) if self.nics[host].1 == self.now => {
-                self.nics[host].1 = Instant::NEVER;
-                self.nics[host].0.run_timers(self.now, &mut self.memory);
+            Event::Timer(host) if self.hosts[host].1 == self.now => {
+                self.hosts[host].1 = Instant::NEVER;
                 self.serve(host);
             }
             Event::Timer(_) => {}
@@ -245,28 +246,23 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Takes a NIC's completions, and its next packet if its link is free.
-    fn serve(&mut self, host: usize) {
-        let ((nic, timer), mut packets) = (&mut self.nics[host], Vec::new());
-        nic.drain_completions(|completion| {
-            assert_eq!(completion.status, Status::OK, "the flow of host {host}");
+    /// Runs a NIC, whose link takes one packet if it is free, and any ACKs with it.
+    fn serve(&mut self, index: usize) {
+        let (host, timer) = &mut self.hosts[index];
+        host.set_tx_budget(usize::from(!self.ports[index].busy));
+        host.progress(self.now, ProgressReason::Serve);
+        for completion in host.take_completions() {
+            assert_eq!(completion.status, Status::OK, "the flow of host {index}");
             self.outcome.finishes.push(self.now - Instant::default());
-        });
-        if !self.ports[host].busy {
-            nic.transmit(
-                self.now,
-                &mut self.memory,
-                (1, AckPolicy::Send),
-                &mut packets,
-            );
         }
-        if nic.ses.deadline() < *timer {
-            *timer = nic.ses.deadline().max(self.now);
-            self.agenda.add(*timer, Event::Timer(host));
+        let deadline = host.nic.deadline();
+        if deadline < *timer {
+            *timer = deadline.max(self.now);
+            self.agenda.add(*timer, Event::Timer(index));
         }
-        packets
-            .into_iter()
-            .for_each(|packet| self.forward(Node::Host(host), Box::new(packet)));
+        for packet in host.take_sent() {
+            self.forward(Node::Host(index), Box::new(packet));
+        }
     }
 
     fn forward(&mut self, at: Node, packet: Box<Packet>) {
@@ -311,7 +307,7 @@ impl<'a> Run<'a> {
         let windows = self
             .watched
             .iter()
-            .map(|&host| self.nics[host].0.ses.pds().windows().next())
+            .map(|&host| self.hosts[host].0.nic.ses().pds().windows().next())
             .collect();
         let samples = &mut self.outcome.samples;
         samples.push(Sample {

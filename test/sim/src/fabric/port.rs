@@ -7,7 +7,7 @@ use fastrand::Rng;
 use uet_pds::Trim;
 
 use super::topology::Node;
-use crate::nic::Packet;
+use crate::packet::Packet;
 
 /// 100 Gb/s.
 pub const LINK_RATE: u64 = 12_500_000_000;
@@ -80,7 +80,6 @@ impl Port {
                 Trim::Fabric
             });
             packet.bytes.truncate(TRIMMED_SIZE);
-            packet.blank = 0;
             policy.signals.trimmed += 1;
         }
         let (queue, bytes) = &mut self.queues[usize::from(packet.size() > CONTROL_SIZE)];

@@ -1,17 +1,18 @@
-//! One NIC with its application, which knows what it has posted and exposed.
+//! One host's application, which knows what it has posted and exposed.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
-use uet_pds::{AckPolicy, Config, Instant};
+use uet_link::Instant;
 use uet_regmap::admin::EndpointFlags;
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{RxDescriptor, RxFlags, RxOpcode, TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::ids::{MemoryKey, RegionId};
-use uet_ses::Limits;
-use uet_sim::memory::{BufferId, Memory};
-use uet_sim::nic::{Nic, Packet};
+use uet_sim::host::{Host, Setup};
+use uet_sim::memory::{BufferId, SharedMemory};
+use uet_sim::packet::Packet;
+use uet_softnic::ProgressReason;
 use zerocopy::IntoBytes;
 
 use crate::input::Input;
@@ -28,8 +29,9 @@ struct Posted {
     is_multi: bool,
 }
 
-pub struct Host {
-    pub nic: Nic,
+pub struct Application {
+    pub host: Host,
+    memory: SharedMemory,
     exposed: BufferId,
     regions: [RegionId; 2],
     /// The operations that have not ended, by cookie.
@@ -37,23 +39,19 @@ pub struct Host {
     last_cookie: u64,
 }
 
-fn register(nic: &mut Nic, exposed: BufferId) -> [RegionId; 2] {
-    KEYS.map(|key| nic.register(MemoryKey(key), &[exposed.segment(REGION)]))
+fn register(host: &mut Host, exposed: BufferId) -> [RegionId; 2] {
+    KEYS.map(|key| host.register(MemoryKey(key), &[exposed.segment(REGION)]))
 }
 
-impl Host {
-    pub fn new(host: usize, config: Config, order: EndpointFlags, memory: &mut Memory) -> Self {
-        let limits = Limits {
-            unexpected_bytes: 20_000,
-            eager_size: 32_768,
-            ..Limits::default()
-        };
-        let mut nic = Nic::new(host, config, limits);
-        nic.open_endpoint(order, Default::default());
-        let exposed = memory.add(vec![0; REGION.end + REGION.start]);
+impl Application {
+    pub fn new(index: usize, setup: &Setup, order: EndpointFlags, memory: &SharedMemory) -> Self {
+        let mut host = Host::new(index, index as u64, setup, memory);
+        host.open_endpoint(order, Default::default());
+        let exposed = memory.lock().add(vec![0; REGION.end + REGION.start]);
         Self {
-            regions: register(&mut nic, exposed),
-            nic,
+            regions: register(&mut host, exposed),
+            host,
+            memory: memory.clone(),
             exposed,
             posted: HashMap::new(),
             last_cookie: 0,
@@ -62,9 +60,9 @@ impl Host {
 
     pub fn replace_regions(&mut self) {
         for region in self.regions {
-            (self.nic.ses.destroy_region(self.nic.context, region)).expect("the region exists");
+            self.host.deregister(region);
         }
-        self.regions = register(&mut self.nic, self.exposed);
+        self.regions = register(&mut self.host, self.exposed);
     }
 
     fn note(&mut self, posted: Posted) -> u64 {
@@ -73,13 +71,7 @@ impl Host {
         self.last_cookie
     }
 
-    pub fn post_transfer(
-        &mut self,
-        input: &mut Input,
-        now: Instant,
-        memory: &mut Memory,
-        to: usize,
-    ) {
+    pub fn post_transfer(&mut self, input: &mut Input, to: usize) {
         let opcode = TxOpcode(1 + input.below(6) as u8);
         let mut flags = TxFlags::COMPLETION;
         flags.set(TxFlags::REMOTE_DATA, input.one_in(4));
@@ -98,12 +90,12 @@ impl Host {
             atomic_op: AtomicOp::SUM,
             ..Default::default()
         };
-        self.post(now, memory, to, descriptor);
+        self.post(to, descriptor);
     }
 
-    fn post(&mut self, now: Instant, memory: &mut Memory, to: usize, mut descriptor: TxDescriptor) {
+    fn post(&mut self, to: usize, mut descriptor: TxDescriptor) {
         let length = descriptor.length as usize;
-        let buffer = memory.add(vec![FILLING; length]);
+        let buffer = self.memory.lock().add(vec![FILLING; length]);
         descriptor.cookie = self.note(Posted {
             buffer,
             is_transfer: true,
@@ -112,24 +104,17 @@ impl Host {
         if descriptor.opcode == TxOpcode::FETCH_ATOMIC {
             descriptor.flags |= TxFlags::INLINE;
             (descriptor.atomic_op, descriptor.result) = (AtomicOp::CSWAP, buffer.segment(0..4));
-            self.nic.post(now, memory, to, &descriptor, &[0; 8]);
+            self.host.post(to, descriptor, &[0; 8]);
         } else {
             descriptor.segments = 1;
             let segment = buffer.segment(0..length);
-            self.nic
-                .post(now, memory, to, &descriptor, segment.as_bytes());
+            self.host.post(to, descriptor, segment.as_bytes());
         }
     }
 
-    pub fn post_receive(
-        &mut self,
-        input: &mut Input,
-        now: Instant,
-        memory: &mut Memory,
-        from: usize,
-    ) {
+    pub fn post_receive(&mut self, input: &mut Input, from: usize) {
         let (length, is_multi) = (input.pick(&LENGTHS), input.one_in(8));
-        let buffer = memory.add(vec![0; length]);
+        let buffer = self.memory.lock().add(vec![0; length]);
         let mut flags = RxFlags::COMPLETION;
         flags.set(RxFlags::TAGGED, input.one_in(2));
         flags.set(RxFlags::DIRECTED, input.one_in(4));
@@ -147,23 +132,20 @@ impl Host {
             ignore: input.pick(&[0, u64::MAX]),
             ..Default::default()
         };
-        (self.nic).post_receive(now, memory, from, &descriptor, &[buffer.segment(0..length)]);
+        self.host
+            .post_receive(from, descriptor, &[buffer.segment(0..length)]);
     }
 
-    /// Runs the timers, sends, and takes the completions. Memory panics if it is touched after its
-    /// operation has ended.
-    pub fn poll(
-        &mut self,
-        now: Instant,
-        memory: &mut Memory,
-        acks: AckPolicy,
-        wire: &mut Vec<Packet>,
-    ) {
-        self.nic.run_timers(now, memory);
-        self.nic.transmit(now, memory, (4, acks), wire);
-        self.nic.drain_completions(|completion| {
+    /// Runs the NIC for one step, and takes its packets and completions. Memory panics if it is
+    /// touched after its operation has ended.
+    pub fn poll(&mut self, now: Instant, reason: ProgressReason, wire: &mut Vec<Packet>) {
+        self.host.set_tx_budget(4);
+        self.host.progress(now, reason);
+        wire.extend(self.host.take_sent());
+        let mut memory = self.memory.lock();
+        for completion in self.host.take_completions() {
             if let CompletionKind::REMOTE_WRITE | CompletionKind::REMOTE_ATOMIC = completion.kind {
-                return;
+                continue;
             }
             let posted = (self.posted.get(&completion.cookie)).expect("an operation ends once");
             let buffer = &mut memory[posted.buffer];
@@ -175,14 +157,14 @@ impl Host {
                 buffer.released = true;
                 self.posted.remove(&completion.cookie);
             }
-        });
+        }
     }
 
-    pub fn assert_unharmed(&self, memory: &Memory) {
-        let host = self.nic.host;
+    pub fn assert_unharmed(&self) {
+        let host = self.host.index;
         let unfinished = self.posted.values().any(|posted| posted.is_transfer);
         assert!(!unfinished, "a transfer of host {host} never ended");
-        let bytes = &memory[self.exposed].bytes;
+        let bytes = &self.memory.lock()[self.exposed].bytes;
         let mut guards = bytes[..REGION.start].iter().chain(&bytes[REGION.end..]);
         assert!(
             guards.all(|&byte| byte == 0),
@@ -191,7 +173,7 @@ impl Host {
     }
 
     /// Writes the whole of another host's region.
-    pub fn fill_region(&mut self, now: Instant, memory: &mut Memory, to: usize) {
+    pub fn fill_region(&mut self, to: usize) {
         let descriptor = TxDescriptor {
             opcode: TxOpcode::WRITE,
             flags: TxFlags::COMPLETION,
@@ -199,15 +181,15 @@ impl Host {
             match_bits: KEYS[0],
             ..Default::default()
         };
-        self.post(now, memory, to, descriptor);
+        self.post(to, descriptor);
     }
 
-    pub fn assert_region_filled(&self, memory: &Memory) {
-        let region = &memory[self.exposed].bytes[REGION];
+    pub fn assert_region_filled(&self) {
+        let region = &self.memory.lock()[self.exposed].bytes[REGION];
         assert!(
             region.iter().all(|&byte| byte == FILLING),
             "host {} did not serve the bystander",
-            self.nic.host
+            self.host.index
         );
     }
 }
