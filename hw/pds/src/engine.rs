@@ -18,7 +18,7 @@ use crate::timers::Timers;
 use crate::{Instant, Message, Mode, NetworkProfile, Path, PdcHandle, PortId};
 use uet_link::nanos;
 
-/// What the sublayer is told about its host and its fabric.
+/// What the sublayer is told about its host and its network.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// How long a peer may be silent while it owes an answer.
@@ -193,7 +193,9 @@ impl Pds {
             pdc.progressed(now);
         }
         pdc.sender.submit(message);
-        self.schedule(handle);
+        if !pdc.scheduled {
+            self.schedule(handle);
+        }
     }
 
     /// Lists a PDC for sending if it has output.

@@ -5,7 +5,7 @@ use std::iter::{self, Peekable};
 use uet_wire::pds::{
     Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, Request,
 };
-use uet_wire::{PdcId, Psn, split};
+use uet_wire::{PdcId, Psn};
 
 use crate::burst::Outcome;
 use crate::fragments::Joined;
@@ -14,9 +14,12 @@ use crate::receiver::{EarlyPacket, PsnClass, Urgency};
 use crate::sender::Feedback;
 use crate::table::{SynKey, SynLookup};
 use crate::{
-    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, Instant, Mode, PdcHandle, Pds, RxBurst,
-    Trim, Upper, WINDOW,
+    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, IncomingPackets, Instant, Mode,
+    PdcHandle, Pds, Trim, Upper, WINDOW,
 };
+
+/// A packet's PDC, or the NACK for it if it deserves one.
+type Lookup = Result<PdcHandle, Option<NackCode>>;
 
 /// A request or control packet that has found its PDC.
 #[derive(Clone, Copy)]
@@ -122,7 +125,7 @@ impl Pds {
         self.want_ack(now, pdc, Urgency::Now);
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_or_open<'a>(
         &mut self,
         now: Instant,
@@ -134,53 +137,41 @@ impl Pds {
             return None;
         }
         let found = match request.destination() {
-            Destination::Syn { start } => self.find_by_syn(now, arrival, request, start)?,
-            Destination::Open(id) => self.find_by_id(arrival, request, id)?,
+            Destination::Syn { start } => self.find_by_syn(now, arrival, request, start),
+            Destination::Open(id) => self.find_by_id(arrival, request, id),
         };
-        match found {
-            Ok(handle) => {
-                let pdc = &mut self.table[handle];
-                pdc.peer_id = Some(request.source());
-                pdc.heard(now);
-                Some(Incoming {
-                    now,
-                    pdc: handle,
-                    request,
-                    marked: arrival.marked,
-                })
-            }
-            Err(code) => {
-                self.counters.drop_stale += 1;
+        let Ok(handle) = found else {
+            self.counters.drop_stale += 1;
+            if let Err(Some(code)) = found {
                 self.nack_stray(arrival.path(), request, code);
-                None
             }
-        }
+            return None;
+        };
+        let pdc = &mut self.table[handle];
+        pdc.peer_id = Some(request.source());
+        pdc.heard(now);
+        Some(Incoming {
+            now,
+            pdc: handle,
+            request,
+            marked: arrival.marked,
+        })
     }
 
-    /// None if the packet deserves no answer.
-    #[inline]
-    fn find_by_id(
-        &mut self,
-        arrival: &Arrival,
-        request: &Request,
-        id: PdcId,
-    ) -> Option<Result<PdcHandle, NackCode>> {
-        let Some(handle) = self.table.by_id(id) else {
-            return Some(Err(NackCode::INV_DPDCID));
-        };
+    #[inline(always)]
+    fn find_by_id(&self, arrival: &Arrival, request: &Request, id: PdcId) -> Lookup {
+        let handle = self.table.by_id(id).ok_or(NackCode::INV_DPDCID)?;
         let pdc = &self.table[handle];
         if !pdc.accepts(arrival, request.source()) {
-            return Some(Err(NackCode::PDC_HDR_MISMATCH));
+            return Err(Some(NackCode::PDC_HDR_MISMATCH));
         }
         // Read data can overtake the first ACK. Its PSN must then vouch for its spdcid.
         if pdc.peer_id.is_none() && !(0..WINDOW as i32).contains(&(request.psn() - pdc.start)) {
-            self.counters.drop_stale += 1;
-            return None;
+            return Err(None);
         }
-        Some(Ok(handle))
+        Ok(handle)
     }
 
-    /// None if the packet deserves no answer.
     #[inline(never)]
     fn find_by_syn(
         &mut self,
@@ -188,29 +179,25 @@ impl Pds {
         arrival: &Arrival,
         request: &Request,
         start: Psn,
-    ) -> Option<Result<PdcHandle, NackCode>> {
+    ) -> Lookup {
         let key = SynKey::of(arrival, request, start);
-        let mode = if request.is_rod() {
-            Mode::Rod
-        } else {
-            Mode::Rud
+        let mode = match request.is_rod() {
+            true => Mode::Rod,
+            false => Mode::Rud,
         };
-        Some(match self.table.by_syn(&key) {
+        match self.table.by_syn(&key) {
             SynLookup::Open(handle) if self.table[handle].mode == mode => Ok(handle),
-            SynLookup::Open(_) => Err(NackCode::PDC_MODE_MISMATCH),
-            SynLookup::Closed => {
-                self.counters.drop_stale += 1;
-                return None;
-            }
+            SynLookup::Open(_) => Err(Some(NackCode::PDC_MODE_MISMATCH)),
+            SynLookup::Closed => Err(None),
             SynLookup::Unknown if request.psn() - start >= WINDOW as i32 => {
-                Err(NackCode::INVALID_SYN)
+                Err(Some(NackCode::INVALID_SYN))
             }
             SynLookup::Unknown => {
                 let mut pdc = Pdc::new(now, Role::Target, mode, key.path, start, &self.config);
                 pdc.peer_id = Some(key.source);
-                self.insert(pdc).ok_or(NackCode::NO_PDC_AVAIL)
+                self.insert(pdc).ok_or(Some(NackCode::NO_PDC_AVAIL))
             }
-        })
+        }
     }
 
     #[inline]
@@ -284,21 +271,12 @@ impl Pds {
                 },
             },
             PsnClass::Next | PsnClass::Early => {
-                let bodies = (0..pdc.receiver.new_from(psn)).map_while(|index| {
-                    if index == 0 {
-                        return Some(body);
-                    }
-                    let (header, body) = split::<Request>(later.peek()?).ok()?;
-                    header.is_after(request, index).then(|| later.next())?;
-                    flags |= header.prologue.flags();
-                    Some(body)
-                });
-                self.deliver(handle, psn, next_header, bodies, upper)
+                self.deliver(incoming, next_header, body, later, upper)
             }
         };
         if outcome.count > 0 {
             let receiver = &mut self.table[handle].receiver;
-            if receiver.record(psn, outcome.count, outcome.bytes) {
+            if receiver.record(psn, outcome.count, outcome.bytes) || outcome.requests_ack {
                 flags |= Flags::ACK_REQUEST;
             }
             let last = psn + (outcome.count - 1);
@@ -307,7 +285,7 @@ impl Pds {
             receiver.advance();
             self.want_ack(now, handle, urgency);
         }
-        self.answer(incoming, psn, &outcome);
+        self.answer(incoming, &outcome);
         if had_gap && outcome.count > 0 {
             self.deliver_held(incoming, upper);
         }
@@ -316,26 +294,27 @@ impl Pds {
     #[inline]
     fn deliver<'a>(
         &mut self,
-        handle: PdcHandle,
-        psn: Psn,
+        incoming: Incoming<'_>,
         next_header: NextHeader,
-        mut bodies: impl Iterator<Item = &'a [u8]>,
+        body: &'a [u8],
+        later: &mut Peekable<impl Iterator<Item = &'a [u8]>>,
         upper: &mut impl Upper,
     ) -> Outcome {
         if next_header == NextHeader::NONE {
-            return Outcome::one(bodies.next().unwrap_or_default());
+            return Outcome::one(body);
         }
-        let pdc = &mut self.table[handle];
+        let pdc = &mut self.table[incoming.pdc];
         let delivery = Delivery {
-            pdc: handle,
+            pdc: incoming.pdc,
             path: &pdc.path,
             next_header,
             at_target: pdc.role == Role::Target,
             backlog: pdc.sender.backlog(),
         };
-        let mut burst = RxBurst {
-            psn,
-            bodies,
+        let mut burst = IncomingPackets {
+            request: incoming.request,
+            body,
+            later,
             receiver: &mut pdc.receiver,
             reorder: &mut self.reorder,
             outcome: Outcome::default(),
@@ -344,19 +323,16 @@ impl Pds {
         burst.outcome
     }
 
-    /// Sees to the stored responses of the burst at `psn`, and to the packet that ended it.
-    #[inline]
-    fn answer(&mut self, incoming: Incoming<'_>, psn: Psn, outcome: &Outcome) {
+    /// Sees to the stored responses of a burst, and to the packet that ended it.
+    #[inline(always)]
+    fn answer(&mut self, incoming: Incoming<'_>, outcome: &Outcome) {
         if outcome.has_stored {
             self.want_ack(incoming.now, incoming.pdc, Urgency::Now);
         }
         self.counters.drop_malformed += u64::from(outcome.is_malformed);
         if outcome.is_busy {
             self.counters.drop_no_resource += 1;
-            let request = Request {
-                psn: (psn + outcome.count).0.into(),
-                ..*incoming.request
-            };
+            let request = incoming.request.after(outcome.count);
             (self.outbox).nack(&self.table[incoming.pdc], &request, NackCode::NO_RESOURCE);
         }
     }
@@ -366,10 +342,20 @@ impl Pds {
     fn deliver_held(&mut self, incoming: Incoming<'_>, upper: &mut impl Upper) {
         let handle = incoming.pdc;
         while let Some(held) = self.table[handle].receiver.take_held() {
-            let bodies = iter::once(&held.body[..]);
-            let outcome = self.deliver(handle, held.psn, held.next_header, bodies, upper);
+            let request = &Request {
+                psn: held.psn.0.into(),
+                ..*incoming.request
+            };
+            let (incoming, none) = (
+                Incoming {
+                    request,
+                    ..incoming
+                },
+                &mut iter::empty().peekable(),
+            );
+            let outcome = self.deliver(incoming, held.next_header, &held.body, none, upper);
             self.reorder.release(held.body);
-            self.answer(incoming, held.psn, &outcome);
+            self.answer(incoming, &outcome);
             if outcome.count == 0 {
                 return self.table[handle].receiver.forget_next();
             }

@@ -156,6 +156,15 @@ header! {
 }
 
 impl StandardRequest {
+    /// The whole message's length. The length field of an RTR is that of another message.
+    #[inline]
+    pub fn message_length(&self) -> u32 {
+        match self.start.opcode() {
+            Opcode::DEFERRABLE_RTR => 0,
+            _ => self.request_length.get(),
+        }
+    }
+
     /// Where this packet lies in its message.
     pub fn message_offset(&self) -> u32 {
         if self.start.has(RequestFlags::SOM) {
@@ -199,6 +208,14 @@ impl Tokens {
         Self {
             initiator: (bits >> 32) as u32,
             target: bits as u32,
+        }
+    }
+
+    /// Those of a send for which the target has no buffer yet.
+    pub const fn unmatched(initiator: u32) -> Self {
+        Self {
+            initiator,
+            target: 0,
         }
     }
 
@@ -310,6 +327,21 @@ header! {
 }
 
 impl DataResponse {
+    /// The response to `request` that `length` bytes follow, from `offset` of the `total` that it reads.
+    #[inline]
+    pub fn new(request: &RequestStart, offset: u32, length: u16, total: u32) -> Self {
+        Self {
+            start: ResponseStart::new(ResponseOpcode::WITH_DATA, ReturnCode::OK),
+            response_message_id: request.message_id,
+            reserved: 0,
+            job_id: request.job_id,
+            read_request_message_id: request.message_id,
+            payload_length: length.into(),
+            modified_length: total.into(),
+            message_offset: offset.into(),
+        }
+    }
+
     pub fn payload_length(&self) -> u16 {
         self.payload_length.get() & PAYLOAD_LENGTH
     }

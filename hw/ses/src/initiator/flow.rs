@@ -44,10 +44,9 @@ pub(crate) enum Class {
 
 impl Class {
     fn pause(self) -> Pause {
-        if self == Self::Sends {
-            Pause::SENDS
-        } else {
-            Pause::RMA
+        match self {
+            Self::Sends => Pause::SENDS,
+            Self::Rma => Pause::RMA,
         }
     }
 }
@@ -59,16 +58,6 @@ pub(crate) enum Lane {
     Rma,
     /// RTRs, restarts and inquiries.
     Rendezvous,
-}
-
-impl From<Class> for Lane {
-    fn from(class: Class) -> Self {
-        if class == Class::Sends {
-            Self::Sends
-        } else {
-            Self::Rma
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -152,6 +141,11 @@ impl Flow {
             Lane::Rma if self.orders_rma() => (lane, Mode::Rod),
             _ => (lane, Mode::Rud),
         }
+    }
+
+    #[inline]
+    pub fn pdc(&self, lane: Lane) -> Option<PdcHandle> {
+        self.pdcs[self.route(lane).0 as usize]
     }
 
     pub fn add_load(

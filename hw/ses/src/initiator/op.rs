@@ -1,7 +1,6 @@
 //! One transmit operation, from its descriptor to its completion.
 
-use smallvec::SmallVec;
-use uet_pds::{Chunk, Handle, Message, TxBurst};
+use uet_pds::{Chunk, DeliveryHeader, Handle, Message, OutgoingPackets};
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{Segment, TxFlags};
@@ -28,6 +27,16 @@ pub(crate) enum LocalData {
     Inline(Vec<u8>),
     /// The source of a send or write, or the destination of a read.
     Memory(Scatter),
+}
+
+impl LocalData {
+    /// What it takes of the device's own memory.
+    pub fn inline_bytes(&self) -> usize {
+        match self {
+            Self::Inline(bytes) => bytes.len(),
+            Self::Memory(_) => 0,
+        }
+    }
 }
 
 /// Whom an operation answers to.
@@ -101,16 +110,32 @@ pub(crate) struct Op {
 }
 
 impl Op {
+    #[inline]
+    pub fn new(purpose: Purpose, report: Report, flow: FlowKey, header: StandardRequest) -> Self {
+        Self {
+            purpose,
+            report,
+            flow,
+            stage: Stage::Held,
+            header,
+            atomic: None,
+            payload: LocalData::Inline(Vec::new()),
+            result: Segment::default(),
+            weight: 0,
+            unread: 0,
+            deferral: Deferral::default(),
+            status: Status::OK,
+            return_code: ReturnCode::NULL,
+            voided: false,
+        }
+    }
+
     pub fn opcode(&self) -> Opcode {
         self.header.start.opcode()
     }
 
     pub fn length(&self) -> u32 {
-        match self.opcode() {
-            // The length field of an RTR is that of another message.
-            Opcode::DEFERRABLE_RTR => 0,
-            _ => self.header.request_length.get(),
-        }
+        self.header.message_length()
     }
 
     pub fn is_read(&self) -> bool {
@@ -118,16 +143,17 @@ impl Op {
     }
 
     pub fn class(&self) -> Class {
-        if self.purpose == Purpose::Application(CompletionKind::SEND) {
-            Class::Sends
-        } else {
-            Class::Rma
+        match self.purpose {
+            Purpose::Application(CompletionKind::SEND) => Class::Sends,
+            _ => Class::Rma,
         }
     }
 
     pub fn lane(&self) -> Lane {
         match self.purpose {
-            Purpose::Application(_) if !self.deferral.restarted => self.class().into(),
+            _ if self.deferral.restarted => Lane::Rendezvous,
+            Purpose::Application(CompletionKind::SEND) => Lane::Sends,
+            Purpose::Application(_) => Lane::Rma,
             _ => Lane::Rendezvous,
         }
     }
@@ -148,13 +174,8 @@ impl Op {
     /// Turns a deferred send into its restart.
     pub fn restart(&mut self, target: u32, wanted: u32) {
         self.deferral.restarted = true;
-        self.header.buffer_offset.set(
-            Tokens {
-                initiator: self.deferral.token,
-                target,
-            }
-            .to_bits(),
-        );
+        let initiator = self.deferral.token;
+        (self.header.buffer_offset).set(Tokens { initiator, target }.to_bits());
         self.header.request_length.set(wanted);
     }
 
@@ -189,18 +210,23 @@ impl Op {
 
     /// Adds the SES headers and the payload to some of its packets, and sends them.
     #[inline]
-    pub fn fill(&self, burst: &TxBurst<'_>, sink: &mut impl BurstSink) {
+    pub fn fill(
+        &self,
+        burst: &OutgoingPackets<'_, impl DeliveryHeader>,
+        sink: &mut impl BurstSink,
+    ) {
         // A read request is sent as it is even so, since data may already be on its way.
         let is_void = burst.chunk.abandoned || (self.voided && !self.is_read());
-        let (range, segments) = (burst.payload_range(), &mut SmallVec::new());
+        let segments;
+        let range = burst.payload_range();
         let payload = match &self.payload {
             _ if is_void || self.is_read() => Payload::Bytes(&[]),
             LocalData::Inline(bytes) => Payload::Bytes(&bytes[range]),
             LocalData::Memory(memory) => {
-                *segments = memory.slice(range.start as u64, range.len());
+                segments = memory.slice(range.start as u64, range.len());
                 Payload::Memory {
                     owner: self.report.context,
-                    memory: segments,
+                    memory: &segments,
                     transfer: TransferId(burst.chunk.handle),
                 }
             }
@@ -247,25 +273,19 @@ impl Op {
     }
 
     pub fn completion(&self, kind: CompletionKind) -> Completion {
-        let tagged = matches!(
-            self.opcode(),
-            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND
-        );
+        let (tag, flags) = match self.opcode() {
+            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND => {
+                (self.header.match_bits.get(), CompletionFlags::TAGGED)
+            }
+            _ => (0, CompletionFlags::empty()),
+        };
         Completion {
             cookie: self.report.cookie,
-            tag: if tagged {
-                self.header.match_bits.get()
-            } else {
-                0
-            },
+            tag,
             length: self.report.length,
             endpoint: self.report.endpoint,
             status: self.status,
-            flags: if tagged {
-                CompletionFlags::TAGGED
-            } else {
-                CompletionFlags::empty()
-            },
+            flags,
             kind,
             return_code: self.return_code.0,
             ..Completion::default()
