@@ -143,7 +143,7 @@ impl Doorbells for State {
 pub(super) struct ProgressEngine {
     state: Handover<State>,
     hints: Arc<Hints>,
-    timer: Arc<TimerFd>,
+    timers: Arc<[TimerFd; 2]>,
     stopping: AtomicBool,
     /// The process is exiting, and the lock will never be free.
     abandoned: AtomicBool,
@@ -151,19 +151,20 @@ pub(super) struct ProgressEngine {
 
 impl ProgressEngine {
     pub fn new(nic: Nic, registers: Window) -> io::Result<Self> {
-        let (timer, hints) = (Arc::new(TimerFd::new()?), Arc::<Hints>::default());
+        let timers = Arc::new([TimerFd::new()?, TimerFd::new()?]);
+        let hints = Arc::<Hints>::default();
         Ok(Self {
             state: Handover::new(State {
                 nic: Some(nic),
                 registers,
-                standby: StandbyTimer::new(timer.clone()),
+                standby: StandbyTimer::new(timers.clone()),
                 hints: hints.clone(),
                 waiters: 0,
                 waiter_has_link: false,
                 empty_polls: 0,
             }),
             hints,
-            timer,
+            timers,
             stopping: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
         })
@@ -253,7 +254,10 @@ impl ProgressEngine {
         let (mut watch, mut has_expired) = (Watch::default(), false);
         loop {
             watch.clear();
-            let timer = watch.add(self.timer.as_raw_fd());
+            let timers = self
+                .timers
+                .each_ref()
+                .map(|timer| watch.add(timer.as_raw_fd()));
             if has_expired || !self.hints.calls_are_steady.load(Ordering::Relaxed) {
                 self.state.call_before_sleep(|state| {
                     if !state.standby.can_rest(now()) {
@@ -266,13 +270,13 @@ impl ProgressEngine {
                 return;
             }
             watch.sleep();
-            has_expired = watch.is_ready(timer);
+            has_expired = timers.iter().any(|&timer| watch.is_ready(timer));
         }
     }
 
     pub fn stop_standby(&self) {
         self.stopping.store(true, Ordering::SeqCst);
-        self.timer.set(Some(Duration::ZERO));
+        self.timers[0].set(Some(Duration::ZERO));
     }
 
     pub fn close(&self) {

@@ -13,15 +13,18 @@ use uet_link::Instant;
 use uet_sys::TimerFd;
 
 /// The longest that anything waits for an application that has gone away.
-const TAKEOVER_DELAY: Duration = Duration::from_micros(500);
-/// Setting the timer is a system call, so it is pushed on only when this little is left.
-const RENEWAL_MARGIN: Duration = Duration::from_micros(200);
+const TAKEOVER_DELAY: Duration = Duration::from_micros(750);
+/// Moving the timer costs 10 µs in some virtual machines, so that waits until this little is left.
+const RENEWAL_MARGIN: Duration = Duration::from_micros(100);
 /// So many calls in a row, each at most this long after the last, count as steady.
 const STEADY_CALLS: u32 = 16;
 const STEADY_GAP: Duration = Duration::from_micros(100);
 
 pub(super) struct StandbyTimer {
-    timer: Arc<TimerFd>,
+    /// They take turns. The kernel programs the hardware twice to move its earliest timer, but once
+    /// to start a later one and then stop the first.
+    timers: Arc<[TimerFd; 2]>,
+    current: usize,
     /// When it expires, if it is set.
     due: Option<Instant>,
     /// The application's calls without a gap, and when the last one ended.
@@ -30,9 +33,10 @@ pub(super) struct StandbyTimer {
 }
 
 impl StandbyTimer {
-    pub fn new(timer: Arc<TimerFd>) -> Self {
+    pub fn new(timers: Arc<[TimerFd; 2]>) -> Self {
         Self {
-            timer,
+            timers,
+            current: 0,
             due: None,
             calls: 0,
             last_call: Instant::default(),
@@ -99,12 +103,15 @@ impl StandbyTimer {
     pub fn clear(&mut self) {
         if self.due.take().is_some() {
             self.calls = 0;
-            self.timer.set(None);
+            self.timers[self.current].set(None);
         }
     }
 
     fn set(&mut self, now: Instant, delay: Duration) {
-        self.due = Some(now + delay);
-        self.timer.set(Some(delay));
+        self.current ^= 1;
+        self.timers[self.current].set(Some(delay));
+        if self.due.replace(now + delay).is_some() {
+            self.timers[self.current ^ 1].set(None);
+        }
     }
 }
