@@ -92,6 +92,23 @@ pub fn set_env(name: &str, value: &str) {
     unsafe { env::set_var(name, value) };
 }
 
+/// Confines this thread, and those that it starts from now on, to one core, where a thread that
+/// wakes must wait until the running one yields or has used its time slice.
+pub fn stop_preemption_by_own_threads() {
+    // SAFETY: zeros are an empty set and a valid priority, and both outlive the calls.
+    unsafe {
+        let (mut cores, priority) = (mem::zeroed(), mem::zeroed());
+        libc::CPU_SET(
+            check("sched_getcpu", libc::sched_getcpu()) as usize,
+            &mut cores,
+        );
+        let pinned = libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &cores);
+        check("sched_setaffinity", pinned);
+        let scheduled = libc::sched_setscheduler(0, libc::SCHED_BATCH, &priority);
+        check("sched_setscheduler", scheduled);
+    }
+}
+
 /// A child process and the channel to it. It is killed on drop.
 pub struct Process {
     pid: Option<libc::pid_t>,

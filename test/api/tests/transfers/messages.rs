@@ -269,6 +269,11 @@ fn poll_alone(op: &Op) {
 /// The question's acknowledgement and the start of the answer arrive together.
 fn a_long_answer_finds_the_receive_posted_after_its_question() {
     const ROUNDS: u64 = 50;
+    // One thread plays both applications, so each NIC sees gaps, in which its standby thread would
+    // take the answer.
+    if is_embedded() {
+        process::stop_preemption_by_own_threads();
+    }
     let (a, b) = pair();
     let (question, heard) = (Buffer::patterned(8, 1), Buffer::new(8));
     let (answer, sink) = (Buffer::patterned(256 * KIB, 2), Buffer::new(256 * KIB));
