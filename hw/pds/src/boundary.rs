@@ -192,7 +192,7 @@ pub trait Upper {
     fn deliver<'a>(
         &mut self,
         delivery: Delivery<'_>,
-        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]>>,
+        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]> + Clone>,
     );
 
     /// The target answered a packet with more than a default response. At most once a packet.

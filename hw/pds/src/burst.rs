@@ -1,6 +1,5 @@
 //! Consecutive packets of one PDC, on their way out or in. A single packet is a burst of one.
 
-use std::iter::Peekable;
 use std::ops::Range;
 
 use uet_wire::pds::{Flags, Fragment, Request, Rudi, Uud};
@@ -86,7 +85,7 @@ impl<'a, H: DeliveryHeader> OutgoingPackets<'a, H> {
     }
 
     /// One packet's PDS header and chunk.
-    #[inline]
+    #[inline(always)]
     pub fn packet(&self, index: u32) -> (H, Chunk) {
         let flags = if index + 1 == self.count {
             self.last_flags
@@ -141,31 +140,78 @@ impl Outcome {
     }
 }
 
+/// The packets that came after the one being judged, as far as they continue it.
+pub struct Followers<I> {
+    packets: I,
+    first: Request,
+    /// The packets taken so far, from `first` on, and the most that are new.
+    count: u32,
+    most: u32,
+    bytes: u32,
+    flags: Flags,
+}
+
+impl<'a, I: Iterator<Item = &'a [u8]> + Clone> Followers<I> {
+    /// That of the last packet taken.
+    #[inline(always)]
+    pub fn psn(&self) -> Psn {
+        self.first.psn() + (self.count - 1)
+    }
+
+    /// Takes the next packet if `read` makes something of its body.
+    #[inline(always)]
+    pub fn next_if<T>(&mut self, read: impl FnOnce(&'a [u8]) -> Option<T>) -> Option<T> {
+        let mut rest = self.packets.clone();
+        let (header, body) = split::<Request>(rest.next()?).ok()?;
+        if self.count >= self.most || !header.is_after(&self.first, self.count) {
+            return None;
+        }
+        let value = read(body)?;
+        self.packets = rest;
+        self.count += 1;
+        self.bytes += body.len() as u32;
+        self.flags |= header.prologue.flags();
+        Some(value)
+    }
+}
+
 /// Packets that the upper layer sees for the first time: one request, and those that continue it.
-pub struct IncomingPackets<'a, 'b, I: Iterator> {
+pub struct IncomingPackets<'a, 'b, I> {
     pub(crate) request: &'b Request,
     pub(crate) body: &'a [u8],
-    pub(crate) later: &'b mut Peekable<I>,
+    pub(crate) later: &'b mut I,
     pub(crate) receiver: &'b mut Receiver,
     pub(crate) reorder: &'b mut ReorderBuffer,
     pub(crate) outcome: Outcome,
 }
 
-impl<'a, I: Iterator<Item = &'a [u8]>> IncomingPackets<'a, '_, I> {
-    /// Shows `judge` each packet's PSN and what follows its PDS header, up to the first packet
-    /// that counts as not received. Call it once.
+impl<'a, I: Iterator<Item = &'a [u8]> + Clone> IncomingPackets<'a, '_, I> {
+    /// Shows `judge` what follows each packet's PDS header, up to the first packet that counts as
+    /// not received. Call it once. A default verdict also covers the followers that `judge` took;
+    /// with any other it must take none.
     #[inline(always)]
-    pub fn judge_each(&mut self, mut judge: impl FnMut(Psn, &'a [u8]) -> Verdict) {
-        let (receiver, first, mut body) = (&mut *self.receiver, *self.request, self.body);
-        let (most, mut outcome) = (receiver.new_from(first.psn()), Outcome::default());
+    pub fn judge_each(&mut self, mut judge: impl FnMut(&'a [u8], &mut Followers<I>) -> Verdict) {
+        let (receiver, outcome, mut body) = (&mut *self.receiver, &mut self.outcome, self.body);
+        let mut later = Followers {
+            packets: self.later.clone(),
+            first: *self.request,
+            count: 1,
+            most: receiver.new_from(self.request.psn()),
+            bytes: body.len() as u32,
+            flags: Flags::empty(),
+        };
         loop {
-            let psn = first.psn() + outcome.count;
+            let psn = later.psn();
             let verdict = match receiver.may_store(psn, self.reorder) {
-                true => judge(psn, body),
+                true => judge(body, &mut later),
                 false => Verdict::Busy,
             };
             outcome.response = match verdict {
-                Verdict::Default(response) => response.inspect(|&r| receiver.note_default(psn, r)),
+                Verdict::Default(Some(response)) => {
+                    receiver.note_default(psn, later.psn(), response);
+                    Some(response)
+                }
+                Verdict::Default(None) => None,
                 Verdict::Guaranteed(response) => {
                     receiver.store(psn, response, self.reorder);
                     outcome.has_stored = true;
@@ -174,19 +220,13 @@ impl<'a, I: Iterator<Item = &'a [u8]>> IncomingPackets<'a, '_, I> {
                 Verdict::Busy => break outcome.is_busy = true,
                 Verdict::Malformed => break outcome.is_malformed = true,
             };
-            outcome.count += 1;
-            outcome.bytes += body.len() as u32;
-            match self.later.peek().map(|packet| split::<Request>(packet)) {
-                Some(Ok((next, rest)))
-                    if outcome.count < most && next.is_after(&first, outcome.count) =>
-                {
-                    outcome.requests_ack |= next.prologue.has(Flags::ACK_REQUEST);
-                    body = rest;
-                    self.later.next();
-                }
-                _ => break,
-            }
+            (outcome.count, outcome.bytes) = (later.count, later.bytes);
+            let Some(next) = later.next_if(Some) else {
+                break;
+            };
+            body = next;
         }
-        self.outcome = outcome;
+        outcome.requests_ack = later.flags.contains(Flags::ACK_REQUEST);
+        *self.later = later.packets;
     }
 }

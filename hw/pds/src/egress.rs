@@ -8,7 +8,7 @@ use zerocopy::IntoBytes;
 
 use crate::burst::FragmentHeader;
 use crate::pdc::Pdc;
-use crate::sender::{Packet, Room};
+use crate::sender::{Packet, Room, Taken};
 use crate::{
     AckPolicy, Config, Entropy, Instant, OutgoingPackets, PacketSink, PacketSource, Pds, PortId,
 };
@@ -95,39 +95,38 @@ impl Pdc {
         };
         let (mut resends, mut last) = (0, None);
         while let Some(taken) = (self.sender).take(now, entropy, room, |h| source.is_abandoned(h)) {
-            let first = self.sender.packet(taken.psn);
-            let mut header = self.request_header(taken.psn, first);
+            let (path, header) = (&self.path, self.request_header(&taken));
             let mut last_flags = Flags::empty();
             last_flags.set(Flags::ACK_REQUEST, taken.requests_ack);
-            let (path, chunk) = (&self.path, taken.chunk);
-            if first.payload > self.sender.mtu.payload_size(now) {
-                let flags = header.prologue.flags() | last_flags;
-                header.prologue =
-                    Prologue::new(header.prologue.kind(), NextHeader::FRAGMENT, flags);
-                for fragment in first.fragments() {
-                    let header = FragmentHeader(header, fragment);
-                    source.fill(&OutgoingPackets::single(path, entropy, header, chunk), sink);
-                }
+            let Taken {
+                count,
+                chunk,
+                chunk_size,
+                ..
+            } = taken;
+            let packets = OutgoingPackets {
+                path,
+                entropy,
+                header,
+                last_flags,
+                count,
+                chunk,
+                chunk_size,
+            };
+            if taken.is_resent
+                && self.sender.packet(taken.psn).payload > self.sender.mtu.payload_size(now)
+            {
+                self.sender
+                    .packet(taken.psn)
+                    .send_in_pieces(packets, source, sink);
             } else {
-                let (count, chunk_size) = (taken.count, first.chunk.length);
-                source.fill(
-                    &OutgoingPackets {
-                        path,
-                        entropy,
-                        header,
-                        last_flags,
-                        count,
-                        chunk,
-                        chunk_size,
-                    },
-                    sink,
-                );
+                source.fill(&packets, sink);
             }
-            resends += u64::from(first.is_resent());
+            resends += u64::from(taken.is_resent);
             last = Some(taken.psn + (taken.count - 1));
             room.packets -= taken.count;
             room.bytes = room.bytes.saturating_sub(taken.bytes);
-            if room.packets == 0 || room.bytes < first.size() {
+            if room.packets == 0 || room.bytes < taken.packet_size {
                 break;
             }
         }
@@ -137,18 +136,19 @@ impl Pdc {
         resends
     }
 
-    #[inline]
-    fn request_header(&self, psn: Psn, packet: &Packet) -> Request {
+    #[inline(always)]
+    fn request_header(&self, taken: &Taken) -> Request {
+        let psn = taken.psn;
         let kind = if self.sends_in_order() {
             PacketType::ROD_REQ
         } else {
             PacketType::RUD_REQ
         };
         let mut flags = Flags::empty();
-        flags.set(Flags::RETX, packet.is_resent());
+        flags.set(Flags::RETX, taken.is_resent);
         flags.set(Flags::SYN, self.peer_id.is_none());
         Request {
-            prologue: Prologue::new(kind, packet.next_header, flags),
+            prologue: Prologue::new(kind, taken.next_header, flags),
             clear_psn_offset: ((self.sender.clear_psn() - psn) as i16).into(),
             psn: psn.0.into(),
             spdcid: self.id.0.into(),
@@ -220,13 +220,30 @@ impl Pdc {
 }
 
 impl Packet {
-    fn fragments(&self) -> impl Iterator<Item = Fragment> {
-        (0..self.payload.div_ceil(Fragment::PAYLOAD)).map(|index| Fragment {
-            next_header: self.next_header,
-            header_size: self.header_size,
-            index: index as u8,
-            reserved: 0,
-            payload_length: self.payload.into(),
-        })
+    /// Resends it as fragments, since it is too large for the path by now.
+    #[cold]
+    fn send_in_pieces<S>(
+        &self,
+        whole: OutgoingPackets<'_, Request>,
+        source: &mut impl PacketSource<S>,
+        sink: &mut S,
+    ) {
+        let (mut request, _) = whole.packet(0);
+        let (kind, flags) = (request.prologue.kind(), request.prologue.flags());
+        request.prologue = Prologue::new(kind, NextHeader::FRAGMENT, flags);
+        for index in 0..self.payload.div_ceil(Fragment::PAYLOAD) {
+            let fragment = Fragment {
+                next_header: self.next_header,
+                header_size: self.header_size,
+                index: index as u8,
+                reserved: 0,
+                payload_length: self.payload.into(),
+            };
+            let header = FragmentHeader(request, fragment);
+            source.fill(
+                &OutgoingPackets::single(whole.path, whole.entropy, header, whole.chunk),
+                sink,
+            );
+        }
     }
 }

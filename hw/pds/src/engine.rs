@@ -184,7 +184,7 @@ impl Pds {
     }
 
     /// Queues a request on an initiator's PDC, or read data on a target's.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, now: Instant, handle: PdcHandle, message: Message) {
         let pdc = &mut self.table[handle];
         debug_assert!(pdc.sender.mtu.route > 0);

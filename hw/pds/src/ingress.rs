@@ -1,6 +1,6 @@
 //! Packets in.
 
-use std::iter::{self, Peekable};
+use std::iter;
 
 use uet_wire::pds::{
     Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, Request,
@@ -42,7 +42,7 @@ impl Pds {
         arrival: &Arrival,
         header: Header<'_>,
         body: &'a [u8],
-        later: &mut Peekable<impl Iterator<Item = &'a [u8]>>,
+        later: &mut (impl Iterator<Item = &'a [u8]> + Clone),
         upper: &mut impl Upper,
     ) {
         if let Some(trim) = arrival.trim {
@@ -219,13 +219,7 @@ impl Pds {
         body: &[u8],
         upper: &mut impl Upper,
     ) {
-        self.accept(
-            incoming,
-            next_header,
-            body,
-            &mut iter::empty().peekable(),
-            upper,
-        );
+        self.accept(incoming, next_header, body, &mut iter::empty(), upper);
     }
 
     /// Takes a request, and those of `later` that have the next PSNs and are as new as it is.
@@ -235,7 +229,7 @@ impl Pds {
         incoming: Incoming<'_>,
         next_header: NextHeader,
         body: &'a [u8],
-        later: &mut Peekable<impl Iterator<Item = &'a [u8]>>,
+        later: &mut (impl Iterator<Item = &'a [u8]> + Clone),
         upper: &mut impl Upper,
     ) {
         let Incoming {
@@ -297,7 +291,7 @@ impl Pds {
         incoming: Incoming<'_>,
         next_header: NextHeader,
         body: &'a [u8],
-        later: &mut Peekable<impl Iterator<Item = &'a [u8]>>,
+        later: &mut (impl Iterator<Item = &'a [u8]> + Clone),
         upper: &mut impl Upper,
     ) -> Outcome {
         if next_header == NextHeader::NONE {
@@ -351,7 +345,7 @@ impl Pds {
                     request,
                     ..incoming
                 },
-                &mut iter::empty().peekable(),
+                &mut iter::empty(),
             );
             let outcome = self.deliver(incoming, held.next_header, &held.body, none, upper);
             self.reorder.release(held.body);

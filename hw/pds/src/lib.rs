@@ -30,7 +30,7 @@ pub use boundary::{
     Arrival, Cause, Chunk, Delivery, GuaranteedResponse, Handle, Message, Mode, PacketSink,
     PacketSource, PdcHandle, RetrySafety, Trim, Upper, Verdict,
 };
-pub use burst::{DeliveryHeader, IncomingPackets, OutgoingPackets};
+pub use burst::{DeliveryHeader, Followers, IncomingPackets, OutgoingPackets};
 pub use engine::{Config, Counters, Pds};
 pub use network::NetworkProfile;
 pub use uet_link::{Entropy, Instant, Path, PortId};

@@ -288,15 +288,15 @@ impl Receiver {
         self.store(psn, response, reorder);
     }
 
-    /// Keeps a packet's default response for an ACK of its own, if it lies close behind a stored one.
-    #[inline]
-    pub fn note_default(&mut self, psn: Psn, response: Response) {
-        if self.stored.is_empty() {
-            return;
-        }
-        let before = self.stored_before(psn);
-        if before > 0 && psn - self.stored[before - 1].psn <= NAMED_BEHIND_STORED {
-            self.defaults.push((psn, response));
+    /// Keeps the default response of the packets `first..=last` for ACKs of their own, as far as
+    /// they lie close behind a stored one.
+    #[inline(always)]
+    pub fn note_default(&mut self, first: Psn, last: Psn, response: Response) {
+        if !self.stored.is_empty()
+            && let Some(before) = self.stored_before(first).checked_sub(1)
+        {
+            let last = last.earlier(self.stored[before].psn.offset(NAMED_BEHIND_STORED));
+            (self.defaults).extend((0..=last - first).map(|index| (first.offset(index), response)));
         }
     }
 

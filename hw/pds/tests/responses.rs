@@ -47,7 +47,7 @@ impl Upper for Layer {
     fn deliver<'a>(
         &mut self,
         _: Delivery<'_>,
-        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]>>,
+        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]> + Clone>,
     ) {
         let response = |opcode| Response {
             start: ResponseStart::new(opcode, ReturnCode::OK),
@@ -55,7 +55,7 @@ impl Upper for Layer {
         };
         let header = response(ResponseOpcode::RESPONSE);
         let stored = GuaranteedResponse::new(NextHeader::RESPONSE, header.as_bytes(), &[0; 8]);
-        burst.judge_each(|_, body| match body {
+        burst.judge_each(|body, _| match body {
             [0] => Verdict::Default(Some(response(ResponseOpcode::DEFAULT))),
             _ => Verdict::Guaranteed(stored),
         });
@@ -90,7 +90,7 @@ fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<u
         marked: false,
         trim: None,
     };
-    let mut packets = wire.0.iter().map(Vec::as_slice).peekable();
+    let mut packets = wire.0.iter().map(Vec::as_slice);
     while let Some(packet) = packets.next() {
         let (header, body) = Header::parse(packet).unwrap();
         to.receive(now, &arrival, header, body, &mut packets, layer);

@@ -1,11 +1,11 @@
 //! Routes what the packet delivery sublayer reports to the initiator or the responder.
 
 use uet_pds::{
-    Cause, Chunk, Delivery, DeliveryHeader, Handle, IncomingPackets, Instant, OutgoingPackets,
-    PacketSource, PdcHandle, RetrySafety, Upper, Verdict,
+    Cause, Chunk, Delivery, DeliveryHeader, Followers, Handle, IncomingPackets, Instant,
+    OutgoingPackets, PacketSource, PdcHandle, RetrySafety, Upper, Verdict,
 };
 use uet_regmap::status::Status;
-use uet_wire::Psn;
+
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{Opcode, RequestStart, ReturnCode, Tokens};
 use uet_wire::split;
@@ -71,12 +71,12 @@ pub(crate) struct Dispatch<'a, H> {
 
 impl<H: HostAccess> Dispatch<'_, H> {
     #[inline(always)]
-    fn on_request<'a>(
+    fn on_request<'a, 'p: 'a>(
         &mut self,
         delivery: &Delivery<'a>,
         state: &mut BurstState<'a>,
-        psn: Psn,
         body: &'a [u8],
+        later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
     ) -> Verdict {
         let read_size = || {
             self.cx
@@ -100,7 +100,7 @@ impl<H: HostAccess> Dispatch<'_, H> {
                 Ok(())
             }
             Opcode::NO_OP => Err(ReturnCode::NO_MATCH),
-            _ => return (self.responder).on_request(&mut self.cx, state, psn, &request),
+            _ => return (self.responder).on_request(&mut self.cx, state, &request, later),
         };
         result.map_or_else(|code| request.refused(code), |()| request.accepted())
     }
@@ -111,23 +111,25 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
     fn deliver<'a>(
         &mut self,
         delivery: Delivery<'_>,
-        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]>>,
+        burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]> + Clone>,
     ) {
         match (delivery.next_header, delivery.at_target) {
             (NextHeader::STANDARD_REQUEST, true) => {
                 let mut state = BurstState::new(&delivery);
-                burst.judge_each(|psn, body| self.on_request(&delivery, &mut state, psn, body));
+                burst.judge_each(
+                    #[inline(always)]
+                    |body, later| self.on_request(&delivery, &mut state, body, later),
+                );
                 self.responder.end_burst(self.cx.host, &mut state);
             }
             (NextHeader::RESPONSE_DATA, false) => {
-                let mut read = None;
-                burst.judge_each(|_, body| {
-                    (self.initiator).on_read_data(&mut self.cx, delivery.pdc, &mut read, body)
+                burst.judge_each(|body, later| {
+                    (self.initiator).on_read_data(&mut self.cx, delivery.pdc, body, later)
                 });
             }
             // This NIC's address does not offer the optimized headers.
             (NextHeader::SMALL_REQUEST | NextHeader::MEDIUM_REQUEST, true) => {
-                burst.judge_each(|_, body| match split::<RequestStart>(body) {
+                burst.judge_each(|body, _| match split::<RequestStart>(body) {
                     Ok((start, _)) => {
                         Verdict::Guaranteed(refusal(start, ReturnCode::UNSUPPORTED_OP))
                     }
@@ -145,7 +147,7 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn acknowledged(&mut self, chunk: Chunk) {
         match chunk.handle.into() {
             Owner::Op(key) => self.initiator.on_acknowledged(self.cx.objects, key, chunk),
@@ -193,7 +195,7 @@ impl<S: BurstSink> PacketSource<S> for Contents<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, burst: &OutgoingPackets<'_, impl DeliveryHeader>, sink: &mut S) {
         match burst.chunk.handle.into() {
             Owner::Op(key) => self.initiator.fill(key, burst, sink),

@@ -124,11 +124,11 @@ impl Ses {
         now: Instant,
         host: &mut impl HostAccess,
         arrival: &Arrival,
-        packets: impl Iterator<Item = &'a [u8]>,
+        mut packets: impl Iterator<Item = &'a [u8]> + Clone,
     ) {
         let arrival = &self.pds.config().network.normalize(arrival);
         let (pds, mut upper) = self.split(now, host);
-        let mut packets = packets.peekable();
+
         while let Some(packet) = packets.next() {
             match Header::parse(packet) {
                 Ok((Header::Uud(uud), body)) => upper.on_datagram(arrival, uud, body),
@@ -250,8 +250,7 @@ impl Ses {
             objects: &mut self.objects,
             host,
         };
-        self.initiator.post(cx, endpoint, descriptor, peer, body)?;
-        self.initiator.launch(cx, &mut self.pds);
+        (self.initiator).post(cx, &mut self.pds, endpoint, descriptor, peer, body)?;
         self.drain_work_queue(now, host);
         Ok(())
     }

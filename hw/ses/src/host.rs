@@ -85,7 +85,7 @@ pub trait BurstSink: PacketSink {
 }
 
 /// Completes `packets` with their payload and an SES header of `header_size` bytes each, and sends them.
-#[inline]
+#[inline(always)]
 pub(crate) fn fill(
     packets: &OutgoingPackets<'_, impl DeliveryHeader>,
     payload: Payload<'_>,

@@ -20,6 +20,7 @@ pub struct Scatter<const INLINE: usize = MAX_SEGMENTS> {
 
 impl<const INLINE: usize> Scatter<INLINE> {
     /// Checks that no address or length overflows.
+    #[inline(always)]
     pub fn new(segments: &[Segment]) -> Result<Self, Status> {
         let length = segments.iter().try_fold(0u64, |sum, segment| {
             segment.address.checked_add(segment.length)?;
@@ -27,7 +28,10 @@ impl<const INLINE: usize> Scatter<INLINE> {
         });
         match length {
             Some(length) if segments.len() <= MAX_SEGMENTS => Ok(Self {
-                segments: segments.into(),
+                segments: match *segments {
+                    [only] => SmallVec::from_buf_and_len([only; INLINE], 1),
+                    _ => segments.into(),
+                },
                 length,
             }),
             _ => Err(Status::BAD_FIELD),
@@ -67,7 +71,7 @@ impl<const INLINE: usize> Scatter<INLINE> {
     #[inline]
     pub(crate) fn slice(&self, offset: u64, length: usize) -> SmallVec<[Segment; MAX_SEGMENTS]> {
         let mut segments = SmallVec::new();
-        (self.pieces(offset, length)).for_each(|(at, _)| segments.push(at));
+        self.for_each_piece(offset, length, |at, _| segments.push(at));
         segments
     }
 
@@ -83,6 +87,32 @@ impl<const INLINE: usize> Scatter<INLINE> {
         })
     }
 
+    /// Goes through [`Self::pieces`], quickly if the first segment has them all.
+    #[inline(always)]
+    pub(crate) fn for_each_piece(
+        &self,
+        offset: u64,
+        length: usize,
+        mut visit: impl FnMut(Segment, usize),
+    ) {
+        match self.segments.first() {
+            Some(first) if length > 0 && offset + length as u64 <= first.length => {
+                let (address, length) = (first.address + offset, length as u64);
+                visit(
+                    Segment {
+                        address,
+                        length,
+                        ..*first
+                    },
+                    0,
+                );
+            }
+            _ => self
+                .pieces(offset, length)
+                .for_each(|(at, start)| visit(at, start)),
+        }
+    }
+
     #[inline(always)]
     pub fn write_posted(
         &self,
@@ -91,30 +121,18 @@ impl<const INLINE: usize> Scatter<INLINE> {
         offset: u64,
         from: &[u8],
     ) -> Result<(), Fault> {
-        match self.segments.first() {
-            Some(first) if !from.is_empty() && offset + from.len() as u64 <= first.length => {
-                let at = Segment {
-                    address: first.address + offset,
-                    length: from.len() as u64,
-                    ..*first
-                };
-                host.write_posted(owner, &at, from)
-            }
-            _ => self.write_pieces(host, owner, offset, from),
-        }
-    }
-
-    #[inline(never)]
-    fn write_pieces(
-        &self,
-        host: &mut impl HostAccess,
-        owner: ContextKey,
-        offset: u64,
-        from: &[u8],
-    ) -> Result<(), Fault> {
-        self.pieces(offset, from.len()).try_for_each(|(at, start)| {
-            host.write_posted(owner, &at, &from[start..][..at.length as usize])
-        })
+        let mut result = Ok(());
+        self.for_each_piece(
+            offset,
+            from.len(),
+            #[inline(always)]
+            |at, start| {
+                result = result.and_then(|()| {
+                    host.write_posted(owner, &at, &from[start..][..at.length as usize])
+                });
+            },
+        );
+        result
     }
 
     pub fn write_region(

@@ -156,7 +156,7 @@ impl Request {
     }
 
     /// Whether this is `first.after(count)`, whether or not either asks for an ACK.
-    #[inline]
+    #[inline(always)]
     pub fn is_after(&self, first: &Self, count: u32) -> bool {
         let syn_offset = if first.prologue.has(Flags::SYN) {
             count as u16
@@ -164,9 +164,11 @@ impl Request {
             0
         };
         self.prologue.with(Flags::ACK_REQUEST) == first.prologue.with(Flags::ACK_REQUEST)
+            && self.psn() == first.psn() + count
+            && self.clear_psn_offset.get().wrapping_add(count as i16)
+                == first.clear_psn_offset.get()
             && self.spdcid == first.spdcid
             && self.dpdcid.get() == first.dpdcid.get().wrapping_add(syn_offset)
-            && (self.psn(), self.clear_psn()) == (first.psn() + count, first.clear_psn())
     }
 
     pub fn psn(&self) -> Psn {

@@ -1,5 +1,6 @@
 //! Headers of the semantic sublayer. The PDS header's `next_hdr` says which one follows it.
 
+use zerocopy::IntoBytes;
 use zerocopy::network_endian::{U16, U32, U64};
 
 use crate::{MessageId, U24};
@@ -185,6 +186,15 @@ impl StandardRequest {
         self.start
             .has(RequestFlags::SOM | RequestFlags::HEADER_DATA)
             .then(|| self.header_data.get())
+    }
+
+    /// Whether this is `other`, which is no first packet, moved to `message_offset`.
+    #[inline(always)]
+    pub fn is_moved(&self, other: &Self, message_offset: u32) -> bool {
+        const POSITION: usize = core::mem::offset_of!(StandardRequest, header_data) + 4;
+        self.as_bytes()[..POSITION] == other.as_bytes()[..POSITION]
+            && self.header_data.get() as u32 == message_offset
+            && self.request_length == other.request_length
     }
 
     /// Makes this a packet other than the first.

@@ -192,7 +192,8 @@ impl Sender {
             && (packet.state == State::Answered || !self.peer.cack.is_before(self.in_flight.base()))
         {
             let mut chunk = packet.chunk;
-            if !chunk.last {
+            if packet.is_middle {
+                self.mtu.on_arrival(packet.payload);
                 let skipped = self.in_flight.pop_middles(self.peer.cack);
                 let last = self.in_flight[0].chunk;
                 chunk = Chunk {

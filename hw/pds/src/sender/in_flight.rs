@@ -38,6 +38,8 @@ pub(crate) struct Packet {
     pub ends_burst: bool,
     /// Someone waits for its message's acknowledgement.
     pub awaited: bool,
+    /// It was sent with the next one, and nothing has happened to it since.
+    pub is_middle: bool,
     /// It starts its message.
     pub first: bool,
     pub state: State,
@@ -121,35 +123,39 @@ impl InFlight {
 
     /// Records the transmission of a lost packet, or of `count` new ones at `len()`. They are like
     /// `packet`, and carry `chunk` together. Returns their size together.
-    #[inline]
+    #[inline(always)]
     pub fn record(&mut self, position: usize, mut packet: Packet, count: u32, chunk: Chunk) -> u32 {
-        let (full, size) = (count - 1, packet.chunk.length);
-        let mut bytes = full * packet.size();
-        (packet.state, packet.ends_burst) = (State::InFlight, false);
-        if full > 0 {
-            self.packets.extend((0..full).map(|index| Packet {
-                chunk: Chunk {
-                    offset: chunk.offset + index * size,
-                    length: size,
-                    last: false,
-                    ..chunk
-                },
-                first: packet.first && index == 0,
-                serial: Serial(self.serial.0 + 1 + u64::from(index)),
-                ..packet
-            }));
-            (packet.chunk, packet.first) = (chunk.part(full, size), false);
+        let mut bytes = 0;
+        if count > 1 {
+            bytes = self.push_middles(packet, count - 1);
+            (packet.chunk, packet.first) = (chunk.part(count - 1, packet.chunk.length), false);
             packet.payload = packet.payload.min(packet.chunk.length as u16);
         }
-        self.serial.0 += u64::from(count);
-        packet.serial = self.serial;
+        self.serial.0 += 1;
+        (packet.state, packet.serial, packet.ends_burst) = (State::InFlight, self.serial, false);
         bytes += packet.size();
         self.bytes += bytes + count * NOMINAL_OVERHEAD;
-        match self.packets.get_mut(position + full as usize) {
-            Some(lost) => (*lost, self.lost) = (packet, self.lost - 1),
-            None => self.packets.push_back(packet),
+        match packet.is_resent() {
+            true => (self.packets[position], self.lost) = (packet, self.lost - 1),
+            false => self.packets.push_back(packet),
         }
         bytes
+    }
+
+    #[inline(never)]
+    fn push_middles(&mut self, mut packet: Packet, count: u32) -> u32 {
+        let (start, serial) = (self.len(), self.serial.0 + 1);
+        let first = std::mem::take(&mut packet.first);
+        (packet.is_middle, packet.chunk.last) = (true, false);
+        self.packets.extend((0..count).map(|index| {
+            let mut packet = packet;
+            packet.chunk.offset += index * packet.chunk.length;
+            packet.serial = Serial(serial + u64::from(index));
+            packet
+        }));
+        self.packets[start].first = first;
+        self.serial.0 += u64::from(count);
+        count * packet.size()
     }
 
     /// The position of the oldest lost packet.
@@ -167,6 +173,7 @@ impl InFlight {
     #[inline]
     pub fn set_state(&mut self, position: usize, state: State) {
         let packet = &mut self.packets[position];
+        packet.is_middle = false;
         match std::mem::replace(&mut packet.state, state) {
             State::InFlight => self.bytes -= packet.nominal_size(),
             State::Lost => self.lost -= 1,
@@ -190,24 +197,16 @@ impl InFlight {
         self.base += 1;
     }
 
-    /// Drops the leading packets up to `cack` whose arrival says nothing that the next one's will
-    /// not say too, and returns the length of their chunks.
+    /// Drops the middle packets before `cack`, whose arrival says nothing that the next one's will
+    /// not say too. Returns the length of their chunks.
     pub fn pop_middles(&mut self, cack: Psn) -> u32 {
-        let is_new = |packet: &Packet| packet.state == State::InFlight && !packet.is_resent();
-        let (mut count, mut length) = (0, 0);
-        let pairs = self.packets.iter().zip(self.packets.iter().skip(1));
-        for (packet, next) in pairs.take((cack - self.base).max(0) as usize) {
-            let is_continued = !(packet.chunk.last || packet.ends_burst || next.chunk.abandoned);
-            if !(is_continued && is_new(packet) && is_new(next) && packet.payload == next.payload) {
-                break;
-            }
-            count += 1;
-            length += packet.chunk.length;
-            self.bytes -= packet.nominal_size();
-        }
-        self.packets.drain(..count);
-        self.base += count as u32;
-        length
+        let (first, covered) = (self.packets[0], (cack - self.base).max(0) as usize);
+        let count = self.iter().position(|packet| !packet.is_middle);
+        let count = count.unwrap_or(0).min(covered) as u32;
+        self.packets.drain(..count as usize);
+        self.base += count;
+        self.bytes -= count * first.nominal_size();
+        count * first.chunk.length
     }
 
     /// Empties it for good.

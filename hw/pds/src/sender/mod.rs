@@ -39,8 +39,12 @@ pub(crate) struct Taken {
     pub psn: Psn,
     pub count: u32,
     pub chunk: Chunk,
-    /// Their size together, as UDP payloads.
+    pub chunk_size: u32,
+    pub next_header: NextHeader,
+    /// Their size together, as UDP payloads, and that of the first.
     pub bytes: u32,
+    pub packet_size: u32,
+    pub is_resent: bool,
     /// The last of them asks for an ACK.
     pub requests_ack: bool,
 }
@@ -187,7 +191,7 @@ impl Sender {
     }
 
     /// How much may be sent now, if anything: `bytes` is what may follow the first packet.
-    #[inline]
+    #[inline(always)]
     fn allowance(&self) -> Option<Room> {
         let is_busy = self.in_flight.bytes() > 0;
         let packets = match self.in_flight.lost() {
@@ -221,7 +225,7 @@ impl Sender {
     }
 
     /// Takes the next packets to send, within `room`: one that was lost, or else new ones.
-    #[inline]
+    #[inline(always)]
     pub fn take(
         &mut self,
         now: Instant,
@@ -230,36 +234,48 @@ impl Sender {
         is_abandoned: impl Fn(Handle) -> bool,
     ) -> Option<Taken> {
         let allowance = self.allowance()?;
-        let (position, mut packet, count, chunk);
         if self.in_flight.lost() > 0 {
-            position = self.in_flight.next_lost()?;
-            packet = self.in_flight[position];
-            packet.resends = packet.resends.saturating_add(1);
-            (count, chunk) = (1, packet.chunk);
-        } else {
-            position = self.in_flight.len();
-            (packet, count, chunk) = self.cut(now, allowance, room, is_abandoned)?;
+            return self.take_lost(now, entropy);
         }
-        (packet.entropy, packet.sent_at) = (entropy, now);
-        let bytes = self.in_flight.record(position, packet, count, chunk);
+        let (packet, count, chunk) = self.cut(now, entropy, allowance, room, is_abandoned)?;
+        Some(self.record(self.in_flight.len(), packet, count, chunk))
+    }
+
+    #[cold]
+    fn take_lost(&mut self, now: Instant, entropy: Entropy) -> Option<Taken> {
+        let position = self.in_flight.next_lost()?;
+        let mut packet = self.in_flight[position];
+        (packet.resends, packet.entropy, packet.sent_at) =
+            (packet.resends.saturating_add(1), entropy, now);
+        Some(self.record(position, packet, 1, packet.chunk))
+    }
+
+    #[inline(always)]
+    fn record(&mut self, position: usize, first: Packet, count: u32, chunk: Chunk) -> Taken {
+        let bytes = self.in_flight.record(position, first, count, chunk);
         self.note_clear_sent();
-        self.pacing.last_sent = now;
+        self.pacing.last_sent = first.sent_at;
         self.pacing.unrequested_bytes += bytes + count * NOMINAL_OVERHEAD;
         self.pacing.window_filled = self.spare_window().is_none();
-        Some(Taken {
+        Taken {
             psn: self.in_flight.base() + position as u32,
             count,
             chunk,
             bytes,
-            requests_ack: self.requests_ack(packet.awaited && chunk.last),
-        })
+            chunk_size: first.chunk.length,
+            next_header: first.next_header,
+            packet_size: first.size(),
+            is_resent: first.is_resent(),
+            requests_ack: self.requests_ack(first.awaited && chunk.last),
+        }
     }
 
     /// Cuts packets from the first message. Returns the first of them, their number, and their chunk.
-    #[inline]
+    #[inline(always)]
     fn cut(
         &mut self,
         now: Instant,
+        entropy: Entropy,
         allowance: Room,
         room: Room,
         is_abandoned: impl Fn(Handle) -> bool,
@@ -296,10 +312,11 @@ impl Sender {
             payload: payload as u16,
             resends: 0,
             ends_burst: false,
+            is_middle: false,
             awaited: message.awaited,
             first,
             state: State::InFlight,
-            entropy: Entropy::HOME,
+            entropy,
             serial: Serial::default(),
             sent_at: now,
         };
@@ -307,7 +324,7 @@ impl Sender {
     }
 
     /// Whether the last packet that was taken asks for an ACK.
-    #[inline]
+    #[inline(always)]
     fn requests_ack(&mut self, is_awaited: bool) -> bool {
         let pacing = &self.pacing;
         // Where every burst fills the window, an answer for each quarter of it keeps it open.

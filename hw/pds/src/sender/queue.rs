@@ -43,7 +43,7 @@ impl MessageQueue {
     }
 
     /// Takes up to `most` bytes of the first message.
-    #[inline]
+    #[inline(always)]
     pub fn cut(&mut self, most: u32, abandoned: bool) -> Chunk {
         let message = &mut self.messages[0];
         let (handle, offset, length) = (message.handle, message.offset, message.length.min(most));

@@ -41,8 +41,8 @@ pub(crate) struct RestartOutcome {
 impl Initiator {
     /// The send's first, abandoned attempt has been acknowledged to its end.
     pub(super) fn on_deferred(&mut self, objects: &mut Objects, key: OpKey) {
-        self.shed_weight(objects, key);
         let op = &mut self.ops[key];
+        op.shed_weight(objects, &mut self.flows[op.flow], &mut self.pauses);
         op.stage = Stage::AwaitingRestart;
         if op.status != Status::OK || op.report.endpoint.is_none() {
             self.finish(objects, key);

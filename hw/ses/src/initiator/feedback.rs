@@ -1,6 +1,6 @@
 //! What targets and PDCs tell an operation.
 
-use uet_pds::{Cause, Chunk, PdcHandle, RetrySafety, Verdict};
+use uet_pds::{Cause, Chunk, Followers, PdcHandle, RetrySafety, Verdict};
 use uet_regmap::atomic::MAX_ELEMENT;
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
@@ -22,18 +22,21 @@ impl Op {
         }
     }
 
-    /// The bytes of this read that a packet of data stands for, or None if it cannot be one.
-    #[inline]
-    fn span_of(&self, response: &DataResponse, data: &[u8]) -> Option<u32> {
+    /// A packet's header, its data and the bytes that it stands for, if it can be one of this read.
+    #[inline(always)]
+    fn parse_read_data<'a>(&self, body: &'a [u8]) -> Option<(&'a DataResponse, &'a [u8], u32)> {
+        let (response, data) = split::<DataResponse>(body).ok()?;
         let span = match response.start.return_code().is_success() {
             true => data.len() as u32,
             false => response.modified_length.get(),
         };
-        let fits = span <= self.unread && response.message_offset.get() <= self.length() - span;
-        (fits && data.len() == response.payload_length().into()).then_some(span)
+        let fits = response.read_request_message_id == self.header.start.message_id
+            && span <= self.unread
+            && response.message_offset.get() <= self.length() - span;
+        (fits && data.len() == response.payload_length().into()).then_some((response, data, span))
     }
 
-    #[inline]
+    #[inline(always)]
     fn place_read_data(&mut self, host: &mut impl HostAccess, offset: u32, data: &[u8]) {
         if let LocalData::Memory(memory) = &self.payload
             && !self.voided
@@ -106,7 +109,7 @@ impl Initiator {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn on_acknowledged(&mut self, objects: &mut Objects, key: OpKey, chunk: Chunk) {
         if !chunk.last {
             return;
@@ -129,40 +132,39 @@ impl Initiator {
         }
     }
 
-    /// Takes a packet of read data. `latest` is the unfinished read that the packet before it in
-    /// the burst was for, which spares a lookup.
+    /// Takes a packet of read data, and those of `later` that are for the same read.
     #[inline(always)]
-    pub fn on_read_data(
+    pub fn on_read_data<'a>(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
         pdc: PdcHandle,
-        latest: &mut Option<(MessageId, OpKey)>,
-        body: &[u8],
+        body: &'a [u8],
+        later: &mut Followers<impl Iterator<Item = &'a [u8]> + Clone>,
     ) -> Verdict {
-        let Ok((response, data)) = split::<DataResponse>(body) else {
+        let id = split::<DataResponse>(body)
+            .map(|(first, _)| MessageId(first.read_request_message_id.get()));
+        let Some(&key) = id.ok().and_then(|id| self.reads.get(&(pdc, id))) else {
             return Verdict::Malformed;
         };
-        let id = MessageId(response.read_request_message_id.get());
-        if latest.is_none_or(|(other, _)| other != id) {
-            *latest = self.reads.get(&(pdc, id)).map(|&key| (id, key));
-        }
-        let Some((_, key)) = *latest else {
+        let op = &mut self.ops[key];
+        let mut next = op.parse_read_data(body);
+        if next.is_none() {
             return Verdict::Malformed;
-        };
-        let (op, code) = (&mut self.ops[key], response.start.return_code());
-        let Some(span) = op.span_of(response, data) else {
-            return Verdict::Malformed;
-        };
-        if code.is_success() {
-            op.place_read_data(cx.host, response.message_offset.get(), data);
-        } else {
-            op.refuse(code);
         }
-        op.unread -= span;
-        if op.unread == 0 {
-            *latest = None;
-            self.finish_if_read(cx.objects, key);
+        while let Some((response, data, span)) = next {
+            match response.start.return_code() {
+                code if code.is_success() => {
+                    op.place_read_data(cx.host, response.message_offset.get(), data)
+                }
+                code => op.refuse(code),
+            }
+            op.unread -= span;
+            next = later.next_if(
+                #[inline(always)]
+                |body| op.parse_read_data(body).filter(|_| op.unread > 0),
+            );
         }
+        self.finish_if_read(cx.objects, key);
         Verdict::Default(None)
     }
 

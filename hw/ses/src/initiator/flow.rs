@@ -20,7 +20,7 @@ key! {
 }
 
 /// The destination of a descriptor.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Peer {
     pub entry: AvEntry,
     /// The entry's index in the endpoint's address vector.
@@ -148,6 +148,7 @@ impl Flow {
         self.pdcs[self.route(lane).0 as usize]
     }
 
+    #[inline(always)]
     pub fn add_load(
         &mut self,
         class: Class,
@@ -171,6 +172,7 @@ impl Flow {
         }
     }
 
+    #[inline(always)]
     pub fn shed_load(&mut self, class: Class, weight: u32, changes: &mut Vec<PauseChange>) {
         self.load[class as usize] -= weight;
         if !self.paused.is_empty() && self.load[class as usize] <= PAUSE_LOAD / 2 {
@@ -178,6 +180,7 @@ impl Flow {
         }
     }
 
+    #[cold]
     pub fn resume(&mut self, select: impl Fn(Class) -> bool, changes: &mut Vec<PauseChange>) {
         let endpoint = self.name.endpoint;
         self.paused.retain(|&mut (index, class)| {

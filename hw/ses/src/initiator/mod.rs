@@ -110,7 +110,7 @@ impl Initiator {
             && objects.cqs.has_room(endpoint.bindings.tx_cq)
     }
 
-    #[inline]
+    #[inline(always)]
     fn join_flow(
         &mut self,
         id: EndpointId,
@@ -141,15 +141,11 @@ impl Initiator {
         }
     }
 
-    /// Starts an operation whose trigger, if any, has fired, unless it must wait its turn.
-    #[inline]
+    /// Starts an operation whose trigger has fired, unless it must wait its turn.
     pub fn admit(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &mut self.ops[key];
-        let flow = &mut self.flows[op.flow];
-        if flow.held.is_empty() && op.try_start(objects, flow) {
+        if op.start_or_hold(key, objects, &mut self.flows[op.flow]) {
             self.launching.push_back(key);
-        } else {
-            flow.held.push_back(key);
         }
     }
 
@@ -158,23 +154,33 @@ impl Initiator {
     }
 
     /// Hands started operations to their PDCs.
-    #[inline(always)]
     pub fn launch(&mut self, cx: &mut EventContext<'_, impl HostAccess>, pds: &mut Pds) {
         while let Some(key) = self.launching.pop_front() {
-            let op = &self.ops[key];
-            let result = match op.opcode() {
-                _ if op.status != Status::OK || op.voided => Err(Status::CANCELLED),
-                Opcode::DATAGRAM_SEND => self.launch_datagram(cx, key),
-                _ if self.suits_rudi(op) => self.launch_rudi(cx.host, key),
-                _ => self.launch_reliable(cx, pds, key),
-            };
-            if let Err(status) = result {
-                self.ops[key].fail(status);
-                self.finish(cx.objects, key);
-            }
+            self.launch_one(cx, pds, key);
         }
     }
 
+    #[inline(always)]
+    fn launch_one(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        pds: &mut Pds,
+        key: OpKey,
+    ) {
+        let op = &self.ops[key];
+        let result = match op.opcode() {
+            _ if op.status != Status::OK || op.voided => Err(Status::CANCELLED),
+            Opcode::DATAGRAM_SEND => self.launch_datagram(cx, key),
+            _ if self.suits_rudi(op) => self.launch_rudi(cx.host, key),
+            _ => self.launch_reliable(cx, pds, key),
+        };
+        if let Err(status) = result {
+            self.ops[key].fail(status);
+            self.finish(cx.objects, key);
+        }
+    }
+
+    #[inline(never)]
     fn launch_datagram(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
@@ -305,7 +311,7 @@ impl Initiator {
         self.ops[key].is_abandoned()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill(
         &self,
         key: OpKey,
@@ -322,40 +328,30 @@ impl Initiator {
         }
     }
 
-    #[inline(always)]
-    fn shed_weight(&mut self, objects: &mut Objects, key: OpKey) {
-        let op = &mut self.ops[key];
-        let weight = std::mem::take(&mut op.weight);
-        self.flows[op.flow].shed_load(op.class(), weight, &mut self.pauses);
-        if !op.report.endpoint.is_none() {
-            objects.contexts[op.report.context].usage.load -= weight;
-        }
-    }
-
     /// Ends an operation that no PDC refers to any more.
     fn finish(&mut self, objects: &mut Objects, key: OpKey) {
-        self.shed_weight(objects, key);
         let op = &mut self.ops[key];
-        let flow = op.flow;
+        let (flow_key, flow) = (op.flow, &mut self.flows[op.flow]);
+        op.shed_weight(objects, flow, &mut self.pauses);
         if op.deferral.token != 0 {
             self.tokens.remove(&op.deferral.token);
         }
         if let Purpose::Application(_) = op.purpose {
             op.report(objects);
-            Self::uncharge(objects, op);
+            op.uncharge(objects);
             if op.stage != Stage::Held {
-                self.flows[flow].started -= 1;
-                self.flows[flow].reads -= u32::from(op.is_read());
+                flow.started -= 1;
+                flow.reads -= u32::from(op.is_read());
             }
             if let LocalData::Inline(bytes) = &mut op.payload {
                 self.buffers.give(std::mem::take(bytes));
             }
-            self.ops.remove(key);
+            self.ops.delete(key);
         } else {
             let control = self.ops.remove(key);
             self.on_rendezvous_end(objects, &control);
         }
-        let (key, flow) = (flow, &mut self.flows[flow]);
+        let flow = &mut self.flows[flow_key];
         while let Some(&next) = flow.held.front()
             && self.ops[next].try_start(objects, flow)
         {
@@ -363,16 +359,8 @@ impl Initiator {
             self.launching.push_back(next);
         }
         flow.users -= 1;
-        if flow.users == 0 {
-            self.forget_if_unused(key);
-        }
-    }
-
-    fn uncharge(objects: &mut Objects, op: &Op) {
-        if !op.report.endpoint.is_none() {
-            let usage = &mut objects.contexts[op.report.context].usage;
-            usage.transmits -= 1;
-            usage.inline_bytes -= op.payload.inline_bytes();
+        if flow.users == 0 && flow.is_unused() {
+            self.forget_if_unused(flow_key);
         }
     }
 
@@ -388,10 +376,10 @@ impl Initiator {
 
     /// Cuts an operation off from its endpoint and its memory. An inline payload still goes.
     fn detach(&mut self, objects: &mut Objects, key: OpKey) {
-        self.shed_weight(objects, key);
         let op = &mut self.ops[key];
+        op.shed_weight(objects, &mut self.flows[op.flow], &mut self.pauses);
         if let Purpose::Application(kind) = op.purpose {
-            Self::uncharge(objects, op);
+            op.uncharge(objects);
             op.voided |=
                 matches!(op.payload, LocalData::Memory(_)) || kind == CompletionKind::FETCH_ATOMIC;
         }
@@ -439,6 +427,39 @@ impl Initiator {
 }
 
 impl Op {
+    #[inline(always)]
+    fn shed_weight(
+        &mut self,
+        objects: &mut Objects,
+        flow: &mut Flow,
+        pauses: &mut Vec<PauseChange>,
+    ) {
+        let weight = std::mem::take(&mut self.weight);
+        flow.shed_load(self.class(), weight, pauses);
+        if !self.report.endpoint.is_none() {
+            objects.contexts[self.report.context].usage.load -= weight;
+        }
+    }
+
+    #[inline(always)]
+    fn uncharge(&self, objects: &mut Objects) {
+        if !self.report.endpoint.is_none() {
+            let usage = &mut objects.contexts[self.report.context].usage;
+            usage.transmits -= 1;
+            usage.inline_bytes -= self.payload.inline_bytes();
+        }
+    }
+
+    /// Starts it, or puts it behind those that wait. Says whether it has started.
+    #[inline(always)]
+    fn start_or_hold(&mut self, key: OpKey, objects: &mut Objects, flow: &mut Flow) -> bool {
+        let has_started = flow.held.is_empty() && self.try_start(objects, flow);
+        if !has_started {
+            flow.held.push_back(key);
+        }
+        has_started
+    }
+
     /// Starts it, unless it must wait for operations before it. Says which.
     #[inline(always)]
     fn try_start(&mut self, objects: &mut Objects, flow: &mut Flow) -> bool {

@@ -110,7 +110,7 @@ pub(crate) struct Op {
 }
 
 impl Op {
-    #[inline]
+    #[inline(always)]
     pub fn new(purpose: Purpose, report: Report, flow: FlowKey, header: StandardRequest) -> Self {
         Self {
             purpose,
@@ -183,7 +183,7 @@ impl Op {
         size_of::<StandardRequest>() + self.atomic.map_or(0, |_| size_of::<AtomicExtension>())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn message(&self, handle: Handle) -> Message {
         Message {
             handle,
@@ -209,7 +209,7 @@ impl Op {
     }
 
     /// Adds the SES headers and the payload to some of its packets, and sends them.
-    #[inline]
+    #[inline(always)]
     pub fn fill(
         &self,
         burst: &OutgoingPackets<'_, impl DeliveryHeader>,
@@ -241,7 +241,7 @@ impl Op {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_header(&self, chunk: Chunk, is_void: bool, into: &mut [u8]) {
         let (header, extension) = StandardRequest::mut_from_prefix(into).expect("it has this size");
         *header = self.header;

@@ -1,5 +1,6 @@
 //! From a transmit descriptor to an operation. Nothing in the descriptor is trusted.
 
+use uet_pds::Pds;
 use uet_regmap::address::{ABSOLUTE_INITIATOR, AvFlags, EndpointAddress, MAX_PID_OR_INDEX};
 use uet_regmap::admin::EndpointKind;
 use uet_regmap::atomic::MAX_COMPARE_ELEMENT;
@@ -94,17 +95,30 @@ fn memory_of(descriptor: &TxDescriptor, body: &(impl Body + ?Sized)) -> Result<S
         .ok_or(Status::BAD_FIELD)
 }
 
-/// Puts an atomic's operands in wire order, and those of a compare-and-swap in their header.
-#[inline(never)]
-fn encode_atomic(descriptor: &TxDescriptor, bytes: &mut Vec<u8>) {
-    swap_wire_order(descriptor.datatype, bytes);
-    if descriptor.atomic_op.compares() {
-        let (swap, compare) = bytes.split_at(bytes.len() / 2);
-        let mut values = CompareSwap::default();
-        values.swap[MAX_COMPARE_ELEMENT - swap.len()..].copy_from_slice(swap);
-        values.compare[MAX_COMPARE_ELEMENT - swap.len()..].copy_from_slice(compare);
-        bytes.clear();
-        bytes.extend_from_slice(values.as_bytes());
+impl Op {
+    /// Puts inline operands in wire order, and those of a compare-and-swap in their header.
+    #[inline(never)]
+    fn make_atomic(&mut self, descriptor: &TxDescriptor) {
+        (self.atomic, self.result) = (
+            Some((descriptor.atomic_op, descriptor.datatype)),
+            descriptor.result,
+        );
+        if descriptor.opcode == TxOpcode::FETCH_ATOMIC {
+            self.report.length = descriptor.result.length as u32;
+        }
+        let LocalData::Inline(bytes) = &mut self.payload else {
+            return;
+        };
+        swap_wire_order(descriptor.datatype, bytes);
+        if descriptor.atomic_op.compares() {
+            let (swap, compare) = bytes.split_at(bytes.len() / 2);
+            let mut values = CompareSwap::default();
+            values.swap[MAX_COMPARE_ELEMENT - swap.len()..].copy_from_slice(swap);
+            values.compare[MAX_COMPARE_ELEMENT - swap.len()..].copy_from_slice(compare);
+            bytes.clear();
+            bytes.extend_from_slice(values.as_bytes());
+            self.header.request_length.set(bytes.len() as u32);
+        }
     }
 }
 
@@ -223,58 +237,75 @@ impl Initiator {
     pub fn post(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
+        pds: &mut Pds,
         id: EndpointId,
         descriptor: &TxDescriptor,
         peer: Option<&Peer>,
         body: &(impl Body + ?Sized),
     ) -> Result<(), Status> {
         check_shape(descriptor)?;
-        let (opcode, kind) = kind_of(descriptor, &cx.objects.endpoints[id])?;
-        let context = cx.objects.endpoints[id].context;
-        let payload = self.payload_of(descriptor, body)?;
         let endpoint = &cx.objects.endpoints[id];
-        let (job, status) = admit(endpoint, peer);
-        let peer = peer.copied().unwrap_or(Peer {
-            entry: Default::default(),
-            index: 0,
-        });
-        let mut header = header_of(descriptor, opcode, endpoint, &peer, job);
-        let inline_bytes = payload.inline_bytes();
-        let is_atomic = matches!(opcode, Opcode::ATOMIC | Opcode::FETCHING_ATOMIC);
-        if is_atomic && descriptor.atomic_op.compares() {
-            header.request_length.set(inline_bytes as u32);
-        }
-        let report = Report {
-            context,
-            endpoint: id,
-            cookie: descriptor.cookie,
-            flags: descriptor.flags,
-            counter: counter_of(descriptor, endpoint, kind),
-            length: match kind {
-                CompletionKind::FETCH_ATOMIC => descriptor.result.length as u32,
-                _ => descriptor.length,
-            },
+        let (context, (opcode, kind)) = (endpoint.context, kind_of(descriptor, endpoint)?);
+        let memory = match descriptor.flags.contains(TxFlags::INLINE) {
+            true => None,
+            false => Some(memory_of(descriptor, body)?),
         };
-        let flow = self.join_flow(id, endpoint, &peer.entry.address);
-        let key = (self.ops).insert(Op::new(Purpose::Application(kind), report, flow, header));
-        let op = &mut self.ops[key];
-        (op.payload, op.result, op.status) = (payload, descriptor.result, status);
-        op.atomic = is_atomic.then_some((descriptor.atomic_op, descriptor.datatype));
-        if matches!(opcode, Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND) {
-            self.make_deferrable(key);
+        let (job, status) = admit(endpoint, peer);
+        let nobody;
+        let peer = match peer {
+            Some(peer) => peer,
+            None => {
+                nobody = Peer::default();
+                &nobody
+            }
+        };
+        let flow_key = self.join_flow(id, endpoint, &peer.entry.address);
+        let (key, op) = self.ops.insert_with(
+            #[inline(always)]
+            || {
+                let report = Report {
+                    context,
+                    endpoint: id,
+                    cookie: descriptor.cookie,
+                    flags: descriptor.flags,
+                    counter: counter_of(descriptor, endpoint, kind),
+                    length: descriptor.length,
+                };
+                let header = header_of(descriptor, opcode, endpoint, peer, job);
+                Op {
+                    status,
+                    ..Op::new(Purpose::Application(kind), report, flow_key, header)
+                }
+            },
+        );
+        let mut copied = 0;
+        if let Some(memory) = memory {
+            op.payload = LocalData::Memory(memory);
+        } else if let LocalData::Inline(bytes) = &mut op.payload {
+            copied = descriptor.length as usize;
+            *bytes = self.buffers.take(copied);
+            body.append_to(bytes);
+        }
+        match opcode {
+            Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
+                op.make_atomic(descriptor);
+                copied = descriptor.length as usize;
+            }
+            Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND => {
+                while self.last_token == 0 || self.tokens.try_insert(self.last_token, key).is_err()
+                {
+                    self.last_token = self.last_token.wrapping_add(1);
+                }
+                op.deferral.token = self.last_token;
+                (op.header.buffer_offset).set(Tokens::unmatched(self.last_token).to_bits());
+                self.last_token = self.last_token.wrapping_add(1);
+            }
+            _ => {}
         }
         let usage = &mut cx.objects.contexts[context].usage;
         usage.transmits += 1;
-        usage.inline_bytes += inline_bytes;
-        if descriptor.trigger.counter.is_none() {
-            let copied = if is_atomic {
-                descriptor.length as usize
-            } else {
-                inline_bytes
-            };
-            self.weigh(cx, key, 1 + (copied / BYTES_PER_WEIGHT) as u32, peer.index);
-            self.admit(cx.objects, key);
-        } else {
+        usage.inline_bytes += op.payload.inline_bytes();
+        if !descriptor.trigger.counter.is_none() {
             let work = Triggered {
                 context,
                 endpoint: id,
@@ -282,29 +313,26 @@ impl Initiator {
                 action: Action::Transmit(key),
             };
             cx.objects.counters.wait(&descriptor.trigger, work);
+            return Ok(());
+        }
+        op.weight = 1 + (copied / BYTES_PER_WEIGHT) as u32;
+        usage.load += op.weight;
+        // Each eighth of the context's room that is in use halves what one peer may hold, so
+        // that a thousand stalled peers still leave some for the others.
+        let limit = PAUSE_LOAD >> (usage.load / (MAX_LOAD / 8)).min(8);
+        let flow = &mut self.flows[flow_key];
+        flow.add_load(op.class(), op.weight, limit, peer.index, &mut self.pauses);
+        match op.start_or_hold(key, cx.objects, flow) {
+            true if self.launching.is_empty() => self.launch_one(cx, pds, key),
+            true => self.launching.push_back(key),
+            false => {}
         }
         Ok(())
     }
 
-    #[inline]
-    fn payload_of(
-        &mut self,
-        descriptor: &TxDescriptor,
-        body: &(impl Body + ?Sized),
-    ) -> Result<LocalData, Status> {
-        if !descriptor.flags.contains(TxFlags::INLINE) {
-            return memory_of(descriptor, body).map(LocalData::Memory);
-        }
-        let mut bytes = self.buffers.take(descriptor.length as usize);
-        body.append_to(&mut bytes);
-        if matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC) {
-            encode_atomic(descriptor, &mut bytes);
-        }
-        Ok(LocalData::Inline(bytes))
-    }
-
     /// Copies a payload that cannot be sent from where it lies: an atomic's operands change byte
     /// order, and a datagram completes before it leaves.
+    #[inline(never)]
     pub(super) fn load_payload(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
@@ -330,35 +358,5 @@ impl Initiator {
         cx.objects.contexts[op.report.context].usage.inline_bytes += length;
         op.payload = LocalData::Inline(bytes);
         Ok(())
-    }
-
-    fn make_deferrable(&mut self, key: OpKey) {
-        while self.last_token == 0 || self.tokens.contains_key(&self.last_token) {
-            self.last_token = self.last_token.wrapping_add(1);
-        }
-        let (op, initiator) = (&mut self.ops[key], self.last_token);
-        op.deferral.token = initiator;
-        op.header
-            .buffer_offset
-            .set(Tokens::unmatched(initiator).to_bits());
-        self.tokens.insert(initiator, key);
-        self.last_token = initiator.wrapping_add(1);
-    }
-
-    fn weigh(
-        &mut self,
-        cx: &mut EventContext<'_, impl HostAccess>,
-        key: OpKey,
-        weight: u32,
-        index: u32,
-    ) {
-        let op = &mut self.ops[key];
-        op.weight = weight;
-        let load = &mut cx.objects.contexts[op.report.context].usage.load;
-        *load += weight;
-        // Each eighth of the context's room that is in use halves what one peer may hold, so
-        // that a thousand stalled peers still leave some for the others.
-        let limit = PAUSE_LOAD >> (*load / (MAX_LOAD / 8)).min(8);
-        self.flows[op.flow].add_load(op.class(), weight, limit, index, &mut self.pauses);
     }
 }

@@ -108,6 +108,7 @@ impl Initiator {
         }
     }
 
+    #[inline(never)]
     pub(super) fn launch_rudi(
         &mut self,
         host: &mut impl HostAccess,

@@ -71,7 +71,7 @@ impl Endpoint {
     }
 
     /// Under relative addressing another job does not see the endpoint at all.
-    #[inline]
+    #[inline(always)]
     pub fn is_visible_to(&self, sender: Credentials) -> bool {
         self.enabled
             && self.is_relative() == sender.relative

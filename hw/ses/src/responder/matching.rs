@@ -128,7 +128,7 @@ pub(crate) struct Queues {
 }
 
 impl Queues {
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
         self.posts += 1;
         receives[key].sequence = self.posts;
@@ -151,7 +151,7 @@ impl Queues {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn unpost(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
         if self.unindexed.front() == Some(&key) {
             self.unindexed.pop_front();
@@ -229,6 +229,7 @@ impl Queues {
     }
 
     /// The oldest unexpected message that `pattern` takes.
+    #[inline]
     pub(super) fn find_message(
         &mut self,
         pattern: &Pattern,

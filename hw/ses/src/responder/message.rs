@@ -11,7 +11,7 @@ use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
 
 use super::chains::Links;
 use super::info::MessageInfo;
-use super::receive::{Receive, ReceiveKey, Slot};
+use super::receive::{Receive, Slot};
 use super::request::Request;
 use super::{Placement, Rejection, Responder};
 use crate::HostAccess;
@@ -19,7 +19,7 @@ use crate::buffers::Buffers;
 use crate::dispatch::EventContext;
 use crate::initiator::{RestartOutcome, RestartRequest};
 use crate::objects::Objects;
-use crate::table::{Table, key};
+use crate::table::key;
 
 /// What an unexpected message costs beyond its payload: its entry, and its share of the indexes
 /// and of their spare capacity.
@@ -87,37 +87,40 @@ impl Message {
         self.info.completion(self.endpoint, self.status)
     }
 
-    /// Takes one packet's payload.
+    /// Where its bytes go, unless they are buffered or unwanted.
+    #[inline]
+    pub(super) fn slot(&self) -> Option<Slot> {
+        match (&self.body, self.state) {
+            (Body::Buffered { .. }, _) => None,
+            (_, MatchState::Matched(slot)) => Some(slot),
+            _ => None,
+        }
+    }
+
+    /// Takes one packet's payload. `slot` is [`Self::slot`], with its receive.
     #[inline(always)]
     pub(super) fn fill(
         &mut self,
         host: &mut impl HostAccess,
-        receives: &Table<ReceiveKey, Receive>,
-        request: &Request<'_>,
+        slot: Option<(&Receive, Slot)>,
+        offset: usize,
+        payload: &[u8],
     ) {
-        self.info.data = self.info.data.or(request.header.header_data());
-        let (offset, payload) = (request.offset as usize, request.payload);
-        match (&mut self.body, self.state) {
-            (Body::Buffered { bytes, .. }, _) if bytes.len() == offset => {
-                bytes.extend_from_slice(payload)
+        if let Some((receive, slot)) = slot {
+            let status = receive.place(host, slot, offset, payload);
+            if status != Status::OK {
+                self.status = status;
             }
-            (
-                Body::Buffered {
-                    bytes, disordered, ..
-                },
-                _,
-            ) => {
-                *disordered = true;
-                bytes.resize(bytes.len().max(offset + payload.len()), 0);
-                bytes[offset..offset + payload.len()].copy_from_slice(payload);
+        } else if let Body::Buffered {
+            bytes, disordered, ..
+        } = &mut self.body
+        {
+            if bytes.len() == offset {
+                return bytes.extend_from_slice(payload);
             }
-            (_, MatchState::Matched(slot)) => {
-                let status = receives[slot.receive].place(host, slot, offset, payload);
-                if status != Status::OK {
-                    self.status = status;
-                }
-            }
-            _ => {}
+            *disordered = true;
+            bytes.resize(bytes.len().max(offset + payload.len()), 0);
+            bytes[offset..offset + payload.len()].copy_from_slice(payload);
         }
     }
 

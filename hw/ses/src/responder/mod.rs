@@ -29,7 +29,7 @@ pub(crate) use reply::ReplyKey;
 pub(crate) use request::{Request, refusal};
 use rudi::RudiReplies;
 use staging::{FailedWrite, Staging};
-use uet_pds::{Delivery, Instant, Path, PdcHandle, Pds, Verdict, WINDOW};
+use uet_pds::{Delivery, Followers, Instant, Path, PdcHandle, Pds, Verdict, WINDOW};
 use uet_regmap::ids::{EndpointId, RegionId};
 use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, ReturnCode};
@@ -173,15 +173,17 @@ impl Responder {
         latest.is_some_and(|latest| (1..=WINDOW as i32).contains(&(latest - psn)))
     }
 
-    /// Takes one packet of a burst of sends, RMA and atomics. [`Self::end_burst`] follows the last.
+    /// Takes the next packet of a burst of sends, RMA and atomics, and those of `later` that lie
+    /// behind it in the middle of its message. [`Self::end_burst`] follows the last.
     #[inline(always)]
-    pub fn on_request<'a>(
+    pub fn on_request<'a, 'p: 'a>(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
         burst: &mut BurstState<'a>,
-        psn: Psn,
         request: &Request<'a>,
+        later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
     ) -> Verdict {
+        let psn = later.psn();
         let (id, is_whole) = (request.message_id(), request.is_whole());
         if request.opcode() == Opcode::READ && !self.replies.has_room(burst.backlog) {
             return Verdict::Busy;
@@ -204,8 +206,7 @@ impl Responder {
                 }
             },
         };
-        inbound.remaining -= request.span;
-        let verdict = self.take(cx, &mut burst.staging, inbound, psn, request);
+        let verdict = self.take(cx, &mut burst.staging, inbound, request, later);
         if inbound.remaining == 0 {
             self.end(cx, burst.pdc, inbound);
             burst.message = None;
@@ -278,31 +279,47 @@ impl Responder {
         Placement::Refused(code)
     }
 
-    /// Puts one packet where its message goes.
+    /// Puts a packet, and its followers, where their message goes.
     #[inline(always)]
-    fn take<'a>(
+    fn take<'a, 'p: 'a>(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
         staging: &mut Staging<'a>,
         inbound: &mut Inbound,
-        psn: Psn,
         request: &Request<'a>,
+        later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
     ) -> Verdict {
         inbound.aborted |= request.is_void();
+        inbound.remaining -= request.span;
+        let remaining = &mut inbound.remaining;
         match &mut inbound.placement {
             Placement::Read(key) if request.is_void() => self.replies.abandon(*key, request.span),
             _ if request.is_void() => {}
             Placement::Message(key) => {
                 staging.flush(cx.host, &mut self.failed_writes);
-                let host = &mut self.gather.before(cx.host, *key);
-                self.messages[*key].fill(host, &self.receives, request);
+                let (message, host) = (
+                    &mut self.messages[*key],
+                    &mut self.gather.before(cx.host, *key),
+                );
+                message.info.data = message.info.data.or(request.header.header_data());
+                let slot = message
+                    .slot()
+                    .map(|slot| (&self.receives[slot.receive], slot));
+                request.for_each_part(
+                    later,
+                    remaining,
+                    #[inline(always)]
+                    |_, offset, payload| message.fill(host, slot, offset as usize, payload),
+                );
             }
             Placement::Read(key) => {
-                (self.replies).request(cx.objects, *key, request.offset, request.span)
+                let mut length = 0;
+                request.for_each_part(later, remaining, |_, _, _| length += request.span);
+                (self.replies).request(cx.objects, *key, request.offset, length);
             }
             Placement::Access(grant) => {
                 grant.data = request.header.header_data().unwrap_or(grant.data);
-                let (region, offset) = grant.place_of(cx.objects, request);
+                let region = &cx.objects.regions.table[grant.region];
                 if request.opcode() != Opcode::WRITE {
                     staging.flush(cx.host, &mut self.failed_writes);
                     let verdict = grant.run_atomic(cx.host, region, request, &mut self.scratch);
@@ -311,10 +328,23 @@ impl Responder {
                         request.refused(code)
                     });
                 }
-                if !staging.has_room_for(region) {
-                    staging.flush(cx.host, &mut self.failed_writes);
-                }
-                staging.stage(region, offset, psn, request);
+                request.for_each_part(
+                    later,
+                    remaining,
+                    #[inline(always)]
+                    |psn, offset, payload| {
+                        if !staging.has_room_for(region) {
+                            staging.flush(cx.host, &mut self.failed_writes);
+                        }
+                        staging.stage(
+                            region,
+                            grant.offset + u64::from(offset),
+                            payload,
+                            psn,
+                            &request.header.start,
+                        );
+                    },
+                );
                 // Every byte must be in place before the application hears of the write.
                 if inbound.remaining == 0 && grant.has_events(cx.objects) {
                     staging.flush(cx.host, &mut self.failed_writes);
@@ -394,7 +424,8 @@ impl Responder {
         match self.begin_send(cx, request, |_| false) {
             Ok(Placement::Void) => {}
             Ok(Placement::Message(key)) => {
-                self.messages[key].fill(cx.host, &self.receives, request);
+                // A datagram that found a receive has ended already.
+                self.messages[key].fill(cx.host, None, 0, request.payload);
                 self.end_message(cx, key, Status::OK);
             }
             Err(Rejection::Busy) => return false,

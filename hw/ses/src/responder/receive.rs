@@ -236,7 +236,7 @@ impl Responder {
             counter => counter,
         };
         objects.contexts[endpoint.context].usage.receives += 1;
-        self.receives.insert(Receive {
+        let make = || Receive {
             context: endpoint.context,
             endpoint: id,
             memory,
@@ -252,10 +252,12 @@ impl Responder {
             used: 0,
             open_slots: 0,
             status: Status::OK,
-        })
+        };
+        self.receives.insert_with(make).0
     }
 
     /// Gives a new receive the unexpected messages that it matches, and posts it if it has room left.
+    #[inline(always)]
     pub fn offer(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: ReceiveKey) {
         loop {
             let receive = &self.receives[key];
@@ -308,10 +310,8 @@ impl Responder {
         };
         receive.used += u64::from(slot.length);
         receive.open_slots += 1;
-        let minimum = objects.endpoints[receive.endpoint]
-            .multi_recv_minimum
-            .max(1);
-        if !receive.is_multi() || room - u64::from(slot.length) < minimum {
+        let minimum = || objects.endpoints[receive.endpoint].multi_recv_minimum;
+        if !receive.is_multi() || room - u64::from(slot.length) < minimum().max(1) {
             self.retire(objects, key);
         }
         slot
@@ -364,7 +364,7 @@ impl Responder {
             self.cookies.remove(key, &mut self.receives);
         }
         objects.contexts[self.receives[key].context].usage.receives -= 1;
-        self.receives.remove(key);
+        self.receives.delete(key);
     }
 
     /// Reports the end of the message in `slot`. `about` describes the message.

@@ -1,6 +1,6 @@
 //! A request packet, checked against itself.
 
-use uet_pds::{GuaranteedResponse, Path, Verdict};
+use uet_pds::{Followers, GuaranteedResponse, Path, Verdict};
 use uet_regmap::address::{ABSOLUTE_INITIATOR, EndpointAddress};
 use uet_regmap::completion::CompletionFlags;
 use uet_regmap::ids::JobId;
@@ -9,7 +9,7 @@ use uet_wire::ses::{
     AtomicExtension, Opcode, RequestFlags, RequestStart, Response, ResponseOpcode, ResponseStart,
     ReturnCode, StandardRequest,
 };
-use uet_wire::{MessageId, split};
+use uet_wire::{MessageId, Psn, split};
 use zerocopy::IntoBytes;
 
 use crate::Name;
@@ -66,6 +66,44 @@ impl<'a> Request<'a> {
         })
     }
 
+    /// Shows `visit` this packet's PSN, offset and payload, and then those of the followers that
+    /// differ from it only in lying further on. They come off the bytes `remaining` of the message,
+    /// and leave at least one.
+    #[inline(always)]
+    pub fn for_each_part<'p: 'a>(
+        &self,
+        later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
+        remaining: &mut u32,
+        mut visit: impl FnMut(Psn, u32, &'a [u8]),
+    ) {
+        let (mut offset, mut payload) = (self.offset, self.payload);
+        let mut left = if offset == 0 {
+            0
+        } else {
+            (self.length - offset - self.span).min(*remaining)
+        };
+        loop {
+            visit(later.psn(), offset, payload);
+            if left <= self.span {
+                break;
+            }
+            let next = later.next_if(
+                #[inline(always)]
+                |body| {
+                    let (header, next) = split::<StandardRequest>(body).ok()?;
+                    (header.is_moved(self.header, offset + self.span)
+                        && next.len() == self.payload.len())
+                    .then_some(next)
+                },
+            );
+            let Some(next) = next else {
+                break;
+            };
+            (offset, payload, left) = (offset + self.span, next, left - self.span);
+        }
+        *remaining -= offset - self.offset;
+    }
+
     pub fn opcode(&self) -> Opcode {
         self.header.start.opcode()
     }
@@ -103,7 +141,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn source(&self) -> EndpointAddress {
         EndpointAddress::of_initiator(self.path.remote, self.header.initiator.get())
     }

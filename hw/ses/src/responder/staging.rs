@@ -10,7 +10,6 @@ use uet_regmap::descriptor::{MAX_SEGMENTS, Segment};
 use uet_wire::Psn;
 use uet_wire::ses::RequestStart;
 
-use super::request::Request;
 use crate::objects::region::Region;
 use crate::{ContextKey, HostAccess};
 
@@ -50,13 +49,26 @@ impl<'a> Staging<'a> {
         self.owner == Some(region.context) && self.pieces.len() < MAX_PIECES
     }
 
-    #[inline]
-    pub fn stage(&mut self, region: &Region, offset: u64, psn: Psn, request: &Request<'a>) {
+    #[inline(always)]
+    pub fn stage(
+        &mut self,
+        region: &Region,
+        offset: u64,
+        payload: &'a [u8],
+        psn: Psn,
+        start: &'a RequestStart,
+    ) {
         self.owner = Some(region.context);
-        for (to, start) in region.memory.pieces(offset, request.payload.len()) {
-            (self.pieces).push((to, &request.payload[start..][..to.length as usize]));
-            self.packets.push((psn, &request.header.start));
-        }
+        region.memory.for_each_piece(
+            offset,
+            payload.len(),
+            #[inline(always)]
+            |to, from| {
+                self.pieces
+                    .push((to, &payload[from..][..to.length as usize]));
+                self.packets.push((psn, start));
+            },
+        );
     }
 
     #[inline]
