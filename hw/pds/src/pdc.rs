@@ -157,6 +157,7 @@ impl Pdc {
         self.mode == Mode::Rod && self.role == Role::Target
     }
 
+    #[inline(always)]
     pub fn has_output(&self) -> bool {
         self.sender.can_send() || self.sender.owes_clear() || self.due.probe || self.due.close
     }

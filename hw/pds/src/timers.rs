@@ -18,6 +18,7 @@ impl Timers {
 
     /// Makes the timer fire at `at` or sooner. Firing early is harmless, and cheaper than moving
     /// a deadline back for every packet.
+    #[inline(always)]
     pub fn fire_by(&mut self, pdc: PdcHandle, at: Instant) {
         if self.positions.len() <= pdc.slot() {
             self.positions.resize(pdc.slot() + 1, ABSENT);

@@ -221,6 +221,14 @@ impl Ses {
             && self.objects.cqs.has_room(endpoint.bindings.rx_cq)
     }
 
+    #[inline(always)]
+    fn check_posted_trigger(&self, endpoint: EndpointId, trigger: &Trigger) -> Result<(), Status> {
+        match trigger.counter.is_none() && trigger.completion_counter.is_none() {
+            true => Ok(()),
+            false => self.check_trigger(self.objects.endpoints[endpoint].context, trigger),
+        }
+    }
+
     pub(crate) fn check_trigger(
         &self,
         context: ContextKey,
@@ -241,10 +249,7 @@ impl Ses {
         body: &(impl Body + ?Sized),
         peer: Option<&Peer>,
     ) -> Result<(), Status> {
-        self.check_trigger(
-            self.objects.endpoints[endpoint].context,
-            &descriptor.trigger,
-        )?;
+        self.check_posted_trigger(endpoint, &descriptor.trigger)?;
         let cx = &mut EventContext {
             now,
             objects: &mut self.objects,
@@ -265,10 +270,7 @@ impl Ses {
         segments: &[Segment],
         peer: Option<&Peer>,
     ) -> Result<(), Status> {
-        self.check_trigger(
-            self.objects.endpoints[endpoint].context,
-            &descriptor.trigger,
-        )?;
+        self.check_posted_trigger(endpoint, &descriptor.trigger)?;
         if descriptor.opcode != RxOpcode::CANCEL {
             let cx = &mut EventContext {
                 now,

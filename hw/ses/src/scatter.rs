@@ -12,30 +12,45 @@ pub fn adjoin(first: &Segment, next: &Segment) -> bool {
         && first.address.checked_add(first.length) == Some(next.address)
 }
 
-#[derive(Clone, Debug)]
+/// Segments of which no address or length overflows.
+#[derive(Clone, Copy)]
+pub(crate) struct Segments<'a> {
+    list: &'a [Segment],
+    pub length: u64,
+}
+
+impl<'a> Segments<'a> {
+    #[inline(always)]
+    pub fn check(list: &'a [Segment]) -> Result<Self, Status> {
+        let length = list.iter().try_fold(0u64, |sum, segment| {
+            segment.address.checked_add(segment.length)?;
+            sum.checked_add(segment.length)
+        });
+        match length {
+            Some(length) if list.len() <= MAX_SEGMENTS => Ok(Self { list, length }),
+            _ => Err(Status::BAD_FIELD),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Scatter<const INLINE: usize = MAX_SEGMENTS> {
     segments: SmallVec<[Segment; INLINE]>,
     length: u64,
 }
 
 impl<const INLINE: usize> Scatter<INLINE> {
-    /// Checks that no address or length overflows.
-    #[inline(always)]
     pub fn new(segments: &[Segment]) -> Result<Self, Status> {
-        let length = segments.iter().try_fold(0u64, |sum, segment| {
-            segment.address.checked_add(segment.length)?;
-            sum.checked_add(segment.length)
-        });
-        match length {
-            Some(length) if segments.len() <= MAX_SEGMENTS => Ok(Self {
-                segments: match *segments {
-                    [only] => SmallVec::from_buf_and_len([only; INLINE], 1),
-                    _ => segments.into(),
-                },
-                length,
-            }),
-            _ => Err(Status::BAD_FIELD),
-        }
+        let mut scatter = Self::default();
+        scatter.set(Segments::check(segments)?);
+        Ok(scatter)
+    }
+
+    /// Fills an empty list where it lies, since it is costly to move.
+    #[inline(always)]
+    pub(crate) fn set(&mut self, checked: Segments<'_>) {
+        (checked.list.iter()).for_each(|&segment| self.segments.push(segment));
+        self.length = checked.length;
     }
 
     pub fn length(&self) -> u64 {
@@ -127,9 +142,9 @@ impl<const INLINE: usize> Scatter<INLINE> {
             from.len(),
             #[inline(always)]
             |at, start| {
-                result = result.and_then(|()| {
-                    host.write_posted(owner, &at, &from[start..][..at.length as usize])
-                });
+                if result.is_ok() {
+                    result = host.write_posted(owner, &at, &from[start..][..at.length as usize]);
+                }
             },
         );
         result

@@ -155,20 +155,22 @@ impl Request {
         self
     }
 
-    /// Whether this is `first.after(count)`, whether or not either asks for an ACK.
+    /// Whether this is `first.after(count)`, whether or not either asks for an ACK. The fields are
+    /// compared a word at a time, since a valid CLEAR_PSN offset or syn offset never carries.
     #[inline(always)]
     pub fn is_after(&self, first: &Self, count: u32) -> bool {
-        let syn_offset = if first.prologue.has(Flags::SYN) {
-            count as u16
-        } else {
-            0
+        const ACK_REQUEST: u32 = (Flags::ACK_REQUEST.bits() as u32) << 16;
+        let words = |header: &Self| {
+            let words: [U32; 3] = zerocopy::transmute!(*header);
+            (words[0].get() | ACK_REQUEST, words[1].get(), words[2].get())
         };
-        self.prologue.with(Flags::ACK_REQUEST) == first.prologue.with(Flags::ACK_REQUEST)
-            && self.psn() == first.psn() + count
-            && self.clear_psn_offset.get().wrapping_add(count as i16)
-                == first.clear_psn_offset.get()
-            && self.spdcid == first.spdcid
-            && self.dpdcid.get() == first.dpdcid.get().wrapping_add(syn_offset)
+        let ((start, psn, ids), this) = (words(first), words(self));
+        let syn_offset = count * u32::from(first.prologue.has(Flags::SYN));
+        this == (
+            start.wrapping_sub(count),
+            psn.wrapping_add(count),
+            ids.wrapping_add(syn_offset),
+        )
     }
 
     pub fn psn(&self) -> Psn {

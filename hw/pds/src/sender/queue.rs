@@ -29,7 +29,7 @@ impl MessageQueue {
     }
 
     /// Queues a message, as part of the one before if it continues that one.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, message: Message) {
         match self.messages.back_mut() {
             Some(tail)

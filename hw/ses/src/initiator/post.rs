@@ -217,16 +217,12 @@ fn admit(endpoint: &Endpoint, peer: Option<&Peer>) -> (JobId, Status) {
     let Some(entry) = peer.map(|peer| &peer.entry) else {
         return (JobId::FALLBACK, Status::BAD_PEER);
     };
-    let job = if entry.job == JobId::UNSPECIFIED {
-        endpoint.jobs.first()
-    } else {
-        Some(&entry.job)
-    };
-    match job {
-        _ if entry.address.pid.max(entry.address.index) > MAX_PID_OR_INDEX => {
-            (JobId::FALLBACK, Status::BAD_PEER)
-        }
-        Some(job) if endpoint.jobs.contains(job) => (*job, Status::OK),
+    if entry.address.pid.max(entry.address.index) > MAX_PID_OR_INDEX {
+        return (JobId::FALLBACK, Status::BAD_PEER);
+    }
+    match endpoint.jobs.first() {
+        Some(&default) if entry.job == JobId::UNSPECIFIED => (default, Status::OK),
+        _ if endpoint.has_job(entry.job) => (entry.job, Status::OK),
         _ => (JobId::FALLBACK, Status::JOB_DENIED),
     }
 }

@@ -100,7 +100,7 @@ impl Op {
 }
 
 impl Initiator {
-    #[inline]
+    #[inline(always)]
     pub(super) fn suits_rudi(&self, op: &Op) -> bool {
         op.is_repeatable() && {
             let flow = &self.flows[op.flow];

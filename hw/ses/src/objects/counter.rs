@@ -73,7 +73,7 @@ pub(crate) struct Counters {
 
 impl Counters {
     /// ResponderCounters the end of an operation of `bytes`, if there is a counter.
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, id: CounterId, success: bool, bytes: u32) {
         let Some(counter) = self.table.get(id) else {
             return;

@@ -66,6 +66,11 @@ impl Endpoint {
         self.bindings.flags.intersects(flags)
     }
 
+    #[inline(always)]
+    pub fn has_job(&self, job: JobId) -> bool {
+        self.jobs.first() == Some(&job) || self.jobs.contains(&job)
+    }
+
     pub fn is_relative(&self) -> bool {
         !self.has(EndpointFlags::ABSOLUTE)
     }
@@ -75,7 +80,7 @@ impl Endpoint {
     pub fn is_visible_to(&self, sender: Credentials) -> bool {
         self.enabled
             && self.is_relative() == sender.relative
-            && (!sender.relative || self.jobs.contains(&sender.job))
+            && (!sender.relative || self.has_job(sender.job))
     }
 
     /// Whether two endpoints with one name could be told apart, by mode or by job.
@@ -141,13 +146,24 @@ impl Endpoints {
     }
 
     #[inline(always)]
-    pub fn resolve(&self, name: Name, sender: Credentials) -> Result<EndpointId, ReturnCode> {
-        let latest = self.table.get(self.latest.get());
-        if !latest.is_some_and(|latest| latest.name == name && latest.is_visible_to(sender)) {
-            let mut namesakes = self.by_name.get(&name).into_iter().flatten();
-            let found = namesakes.find(|&&id| self.table[id].is_visible_to(sender));
-            (self.latest).set(*found.ok_or_else(|| self.explain_miss(name, sender))?);
+    pub fn resolve(
+        &self,
+        name: Name,
+        sender: Credentials,
+    ) -> Result<(EndpointId, &Endpoint), ReturnCode> {
+        match self.table.get(self.latest.get()) {
+            Some(latest) if latest.name == name && latest.is_visible_to(sender) => {
+                Ok((self.latest.get(), latest))
+            }
+            _ => self.look_up(name, sender).map(|id| (id, &self.table[id])),
         }
+    }
+
+    #[inline(never)]
+    fn look_up(&self, name: Name, sender: Credentials) -> Result<EndpointId, ReturnCode> {
+        let mut namesakes = self.by_name.get(&name).into_iter().flatten();
+        let found = namesakes.find(|&&id| self.table[id].is_visible_to(sender));
+        (self.latest).set(*found.ok_or_else(|| self.explain_miss(name, sender))?);
         Ok(self.latest.get())
     }
 

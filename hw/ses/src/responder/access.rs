@@ -84,7 +84,7 @@ fn find_region(
     let (regions, endpoints) = (&objects.regions, &objects.endpoints);
     let through = |id| Some((id, regions.find(id, &endpoints[id], key, sender.job)?));
     if !key.is_optimized() {
-        return through(objects.endpoints.resolve(name, sender)?).ok_or(ReturnCode::BAD_MKEY);
+        return through(objects.endpoints.resolve(name, sender)?.0).ok_or(ReturnCode::BAD_MKEY);
     }
     let mut candidates = objects.endpoints.of_process(name, sender).peekable();
     candidates

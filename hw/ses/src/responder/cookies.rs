@@ -39,7 +39,7 @@ pub(super) struct Cookies {
 }
 
 impl Cookies {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, key: ReceiveKey, receives: &mut Receives) {
         if self.posts_left > 0 {
             self.posts_left -= 1;
@@ -48,7 +48,7 @@ impl Cookies {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: ReceiveKey, receives: &mut Receives) {
         if self.posts_left > 0 {
             self.chains

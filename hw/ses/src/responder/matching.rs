@@ -71,7 +71,7 @@ impl Pattern {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn matches(&self, envelope: &Envelope) -> bool {
         envelope.tag & !self.ignore == self.tag
             && self.source.is_none_or(|source| source == envelope.source)
@@ -229,15 +229,24 @@ impl Queues {
     }
 
     /// The oldest unexpected message that `pattern` takes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_message(
         &mut self,
         pattern: &Pattern,
         messages: &mut Table<MessageKey, Message>,
     ) -> Option<MessageKey> {
-        if self.by_age.is_empty() {
-            return None;
+        match self.by_age.is_empty() {
+            true => None,
+            false => self.search_messages(pattern, messages),
         }
+    }
+
+    #[inline(never)]
+    fn search_messages(
+        &mut self,
+        pattern: &Pattern,
+        messages: &mut Table<MessageKey, Message>,
+    ) -> Option<MessageKey> {
         let bits = self.unindexed_bits | pattern.ignore;
         let matches =
             |messages: &Table<_, Message>, key| pattern.matches(&messages[key].info.envelope);

@@ -138,10 +138,7 @@ fn cost_of(kept: usize) -> usize {
 /// The endpoint that takes a send.
 #[inline(always)]
 fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
-    let id = objects
-        .endpoints
-        .resolve(request.target(), request.credentials())?;
-    let endpoint = &objects.endpoints[id];
+    let (id, endpoint) = (objects.endpoints).resolve(request.target(), request.credentials())?;
     if (endpoint.kind == EndpointKind::DATAGRAM) != (request.opcode() == Opcode::DATAGRAM_SEND) {
         Err(ReturnCode::UNSUPPORTED_OP.into())
     } else if endpoint.has(EndpointFlags::OWN_JOBS_ONLY) && !endpoint.jobs.contains(&request.job())

@@ -3,7 +3,7 @@
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{RxDescriptor, RxFlags, RxOpcode, Segment};
-use uet_regmap::ids::{CounterId, EndpointId, JobId};
+use uet_regmap::ids::{CounterId, CqId, EndpointId, JobId};
 use uet_regmap::status::Status;
 
 use super::Responder;
@@ -14,7 +14,7 @@ use super::message::{MatchState, MessageKey};
 use crate::dispatch::EventContext;
 use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
-use crate::scatter::Scatter;
+use crate::scatter::{Scatter, Segments};
 use crate::table::key;
 use crate::{ContextKey, Fault, HostAccess, Peer};
 
@@ -45,6 +45,7 @@ pub(crate) struct Receive {
     pub by_cookie: Links,
     flags: RxFlags,
     counter: CounterId,
+    cq: CqId,
     state: ReceiveState,
     /// Bytes given to messages.
     used: u64,
@@ -185,7 +186,7 @@ impl Responder {
         if ((triggered || multi) && !is_receive) || (multi && segments.len() > 1) {
             return Err(Status::BAD_FIELD);
         }
-        let (memory, pattern) = (Scatter::new(segments)?, pattern_of(descriptor, peer));
+        let (memory, pattern) = (Segments::check(segments)?, pattern_of(descriptor, peer));
         let kind = if is_receive {
             CompletionKind::RECEIVE
         } else {
@@ -225,7 +226,7 @@ impl Responder {
         objects: &mut Objects,
         id: EndpointId,
         descriptor: &RxDescriptor,
-        memory: Scatter,
+        memory: Segments<'_>,
         pattern: Pattern,
     ) -> ReceiveKey {
         let endpoint = &objects.endpoints[id];
@@ -239,7 +240,7 @@ impl Responder {
         let make = || Receive {
             context: endpoint.context,
             endpoint: id,
-            memory,
+            memory: Scatter::default(),
             pattern,
             sequence: 0,
             chain: 0,
@@ -248,12 +249,15 @@ impl Responder {
             by_cookie: Links::default(),
             flags: descriptor.flags,
             counter,
+            cq: endpoint.bindings.rx_cq,
             state: ReceiveState::Unposted,
             used: 0,
             open_slots: 0,
             status: Status::OK,
         };
-        self.receives.insert_with(make).0
+        let (key, receive) = self.receives.insert_with(make);
+        receive.memory.set(memory);
+        key
     }
 
     /// Gives a new receive the unexpected messages that it matches, and posts it if it has room left.
@@ -360,10 +364,11 @@ impl Responder {
 
     #[inline(always)]
     pub fn drop_receive(&mut self, objects: &mut Objects, key: ReceiveKey) {
-        if self.receives[key].is_posted() {
+        let receive = &self.receives[key];
+        objects.contexts[receive.context].usage.receives -= 1;
+        if receive.is_posted() {
             self.cookies.remove(key, &mut self.receives);
         }
-        objects.contexts[self.receives[key].context].usage.receives -= 1;
         self.receives.delete(key);
     }
 
@@ -396,7 +401,7 @@ impl Responder {
             .counters
             .count(receive.counter, success, slot.length);
         if reported {
-            complete(objects, completion);
+            objects.cqs.push(receive.cq, completion);
         }
         if releases {
             self.drop_receive(objects, slot.receive);
@@ -457,7 +462,7 @@ impl Responder {
         cx: &mut EventContext<'_, impl HostAccess>,
         id: EndpointId,
         descriptor: &RxDescriptor,
-        memory: Scatter,
+        memory: Segments<'_>,
     ) {
         let Some(message) = self.claims.remove(&(id, descriptor.claim)) else {
             return complete(
