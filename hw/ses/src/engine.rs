@@ -124,11 +124,11 @@ impl Ses {
         now: Instant,
         host: &mut impl HostAccess,
         arrival: &Arrival,
-        packets: impl Iterator<Item = &'a [u8]>,
+        mut packets: impl Iterator<Item = &'a [u8]> + Clone,
     ) {
         let arrival = &self.pds.config().network.normalize(arrival);
         let (pds, mut upper) = self.split(now, host);
-        let mut packets = packets.peekable();
+
         while let Some(packet) = packets.next() {
             match Header::parse(packet) {
                 Ok((Header::Uud(uud), body)) => upper.on_datagram(arrival, uud, body),
@@ -221,6 +221,14 @@ impl Ses {
             && self.objects.cqs.has_room(endpoint.bindings.rx_cq)
     }
 
+    #[inline(always)]
+    fn check_posted_trigger(&self, endpoint: EndpointId, trigger: &Trigger) -> Result<(), Status> {
+        match trigger.counter.is_none() && trigger.completion_counter.is_none() {
+            true => Ok(()),
+            false => self.check_trigger(self.objects.endpoints[endpoint].context, trigger),
+        }
+    }
+
     pub(crate) fn check_trigger(
         &self,
         context: ContextKey,
@@ -241,17 +249,13 @@ impl Ses {
         body: &(impl Body + ?Sized),
         peer: Option<&Peer>,
     ) -> Result<(), Status> {
-        self.check_trigger(
-            self.objects.endpoints[endpoint].context,
-            &descriptor.trigger,
-        )?;
+        self.check_posted_trigger(endpoint, &descriptor.trigger)?;
         let cx = &mut EventContext {
             now,
             objects: &mut self.objects,
             host,
         };
-        self.initiator.post(cx, endpoint, descriptor, peer, body)?;
-        self.initiator.launch(cx, &mut self.pds);
+        (self.initiator).post(cx, &mut self.pds, endpoint, descriptor, peer, body)?;
         self.drain_work_queue(now, host);
         Ok(())
     }
@@ -266,10 +270,7 @@ impl Ses {
         segments: &[Segment],
         peer: Option<&Peer>,
     ) -> Result<(), Status> {
-        self.check_trigger(
-            self.objects.endpoints[endpoint].context,
-            &descriptor.trigger,
-        )?;
+        self.check_posted_trigger(endpoint, &descriptor.trigger)?;
         if descriptor.opcode != RxOpcode::CANCEL {
             let cx = &mut EventContext {
                 now,

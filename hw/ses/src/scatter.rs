@@ -12,26 +12,45 @@ pub fn adjoin(first: &Segment, next: &Segment) -> bool {
         && first.address.checked_add(first.length) == Some(next.address)
 }
 
-#[derive(Clone, Debug)]
+/// Segments of which no address or length overflows.
+#[derive(Clone, Copy)]
+pub(crate) struct Segments<'a> {
+    list: &'a [Segment],
+    pub length: u64,
+}
+
+impl<'a> Segments<'a> {
+    #[inline(always)]
+    pub fn check(list: &'a [Segment]) -> Result<Self, Status> {
+        let length = list.iter().try_fold(0u64, |sum, segment| {
+            segment.address.checked_add(segment.length)?;
+            sum.checked_add(segment.length)
+        });
+        match length {
+            Some(length) if list.len() <= MAX_SEGMENTS => Ok(Self { list, length }),
+            _ => Err(Status::BAD_FIELD),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub struct Scatter<const INLINE: usize = MAX_SEGMENTS> {
     segments: SmallVec<[Segment; INLINE]>,
     length: u64,
 }
 
 impl<const INLINE: usize> Scatter<INLINE> {
-    /// Checks that no address or length overflows.
     pub fn new(segments: &[Segment]) -> Result<Self, Status> {
-        let length = segments.iter().try_fold(0u64, |sum, segment| {
-            segment.address.checked_add(segment.length)?;
-            sum.checked_add(segment.length)
-        });
-        match length {
-            Some(length) if segments.len() <= MAX_SEGMENTS => Ok(Self {
-                segments: segments.into(),
-                length,
-            }),
-            _ => Err(Status::BAD_FIELD),
-        }
+        let mut scatter = Self::default();
+        scatter.set(Segments::check(segments)?);
+        Ok(scatter)
+    }
+
+    /// Fills an empty list where it lies, since it is costly to move.
+    #[inline(always)]
+    pub(crate) fn set(&mut self, checked: Segments<'_>) {
+        (checked.list.iter()).for_each(|&segment| self.segments.push(segment));
+        self.length = checked.length;
     }
 
     pub fn length(&self) -> u64 {
@@ -67,7 +86,7 @@ impl<const INLINE: usize> Scatter<INLINE> {
     #[inline]
     pub(crate) fn slice(&self, offset: u64, length: usize) -> SmallVec<[Segment; MAX_SEGMENTS]> {
         let mut segments = SmallVec::new();
-        (self.pieces(offset, length)).for_each(|(at, _)| segments.push(at));
+        self.for_each_piece(offset, length, |at, _| segments.push(at));
         segments
     }
 
@@ -83,6 +102,32 @@ impl<const INLINE: usize> Scatter<INLINE> {
         })
     }
 
+    /// Goes through [`Self::pieces`], quickly if the first segment has them all.
+    #[inline(always)]
+    pub(crate) fn for_each_piece(
+        &self,
+        offset: u64,
+        length: usize,
+        mut visit: impl FnMut(Segment, usize),
+    ) {
+        match self.segments.first() {
+            Some(first) if length > 0 && offset + length as u64 <= first.length => {
+                let (address, length) = (first.address + offset, length as u64);
+                visit(
+                    Segment {
+                        address,
+                        length,
+                        ..*first
+                    },
+                    0,
+                );
+            }
+            _ => self
+                .pieces(offset, length)
+                .for_each(|(at, start)| visit(at, start)),
+        }
+    }
+
     #[inline(always)]
     pub fn write_posted(
         &self,
@@ -91,30 +136,18 @@ impl<const INLINE: usize> Scatter<INLINE> {
         offset: u64,
         from: &[u8],
     ) -> Result<(), Fault> {
-        match self.segments.first() {
-            Some(first) if !from.is_empty() && offset + from.len() as u64 <= first.length => {
-                let at = Segment {
-                    address: first.address + offset,
-                    length: from.len() as u64,
-                    ..*first
-                };
-                host.write_posted(owner, &at, from)
-            }
-            _ => self.write_pieces(host, owner, offset, from),
-        }
-    }
-
-    #[inline(never)]
-    fn write_pieces(
-        &self,
-        host: &mut impl HostAccess,
-        owner: ContextKey,
-        offset: u64,
-        from: &[u8],
-    ) -> Result<(), Fault> {
-        self.pieces(offset, from.len()).try_for_each(|(at, start)| {
-            host.write_posted(owner, &at, &from[start..][..at.length as usize])
-        })
+        let mut result = Ok(());
+        self.for_each_piece(
+            offset,
+            from.len(),
+            #[inline(always)]
+            |at, start| {
+                if result.is_ok() {
+                    result = host.write_posted(owner, &at, &from[start..][..at.length as usize]);
+                }
+            },
+        );
+        result
     }
 
     pub fn write_region(
