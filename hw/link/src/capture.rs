@@ -70,7 +70,7 @@ impl Wrapper for Capture {
     const READS_TX_BYTES: bool = true;
 
     fn transmit(&mut self, inner: &mut dyn Link, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
-        if let Some(source) = inner.source(burst.path.local, burst.entropy) {
+        if let Some(source) = inner.source(burst.path, burst.entropy) {
             let flow = Flow {
                 direction: OUTGOING,
                 source,

@@ -135,7 +135,7 @@ pub trait Link: Send {
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32>;
 
     /// The address that the next burst with this entropy leaves from, unless the port is closed.
-    fn source(&mut self, port: PortId, entropy: Entropy) -> Option<SocketAddr>;
+    fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr>;
 
     /// How many bursts to transmit before receiving again. It is 0 while the link is busy.
     fn tx_budget(&self) -> usize;

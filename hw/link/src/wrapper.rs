@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 
 use uet_sys::Watch;
 
-use crate::{Counters, Entropy, Instant, Link, PortId, Properties, Received, TxBurst, Unmapped};
+use crate::{
+    Counters, Entropy, Instant, Link, Path, PortId, Properties, Received, TxBurst, Unmapped,
+};
 
 /// Sees or changes what crosses the `inner` link.
 pub trait Wrapper: Send + Sized + 'static {
@@ -75,8 +77,8 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.mtu_toward(peer)
     }
 
-    fn source(&mut self, port: PortId, entropy: Entropy) -> Option<SocketAddr> {
-        self.inner.source(port, entropy)
+    fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
+        self.inner.source(path, entropy)
     }
 
     fn tx_budget(&self) -> usize {

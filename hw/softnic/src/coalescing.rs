@@ -3,7 +3,7 @@
 //! A system call is most of the cost of a small message, so two things wait for company:
 //!
 //! - The first post after a poll leaves at once. Those that follow wait for each other, and leave
-//!   as one burst.
+//!   as one burst. In a stream, where many posts came between the last two polls, the first waits too.
 //! - An ACK waits for the application's next call. If that is a reply, they leave together.
 //!
 //! Both count on the application calling again at once. If it goes off to compute, the bus runs the
@@ -21,6 +21,8 @@ use crate::function::Fetched;
 const MAX_HELD_POSTS: u32 = 64;
 const MAX_HELD_BYTES: u64 = 48 * 1024;
 const MAX_HOLD: Duration = Duration::from_micros(30);
+/// So many posts between two polls make a stream.
+const STREAM_POSTS: u32 = 16;
 /// A hold that ends later than this has failed.
 const FAILED_HOLD: Duration = Duration::from_micros(60);
 /// After a failure, this many holds are skipped, and four times as many after each further one.
@@ -88,7 +90,8 @@ impl Hold {
 pub(crate) struct Coalescer {
     posts: Hold,
     acks: Hold,
-    has_posted_since_poll: bool,
+    posts_since_poll: u32,
+    is_stream: bool,
     held: Fetched,
 }
 
@@ -98,7 +101,9 @@ impl Coalescer {
     pub fn hold_posts(&mut self, now: Instant, fetched: Fetched) -> bool {
         self.held.count += fetched.count;
         self.held.bytes += fetched.bytes;
-        std::mem::replace(&mut self.has_posted_since_poll, true)
+        let expects_more = self.is_stream || self.posts_since_poll > 0;
+        self.posts_since_poll = self.posts_since_poll.saturating_add(fetched.count);
+        expects_more
             && self.held.count < MAX_HELD_POSTS
             && self.held.bytes < MAX_HELD_BYTES
             && self.posts.extend(now)
@@ -116,7 +121,9 @@ impl Coalescer {
 
     #[inline]
     pub fn on_poll(&mut self) {
-        self.has_posted_since_poll = false;
+        if self.posts_since_poll > 0 {
+            self.is_stream = std::mem::take(&mut self.posts_since_poll) >= STREAM_POSTS;
+        }
     }
 
     /// What to do with the ACKs that are due, when the application has something to answer.

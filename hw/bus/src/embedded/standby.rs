@@ -13,7 +13,7 @@ use uet_link::Instant;
 use uet_sys::TimerFd;
 
 /// The longest that anything waits for an application that has gone away.
-const TAKEOVER_DELAY: Duration = Duration::from_micros(750);
+const TAKEOVER_DELAY: Duration = Duration::from_micros(650);
 /// Moving the timer costs 10 µs in some virtual machines, so that waits until this little is left.
 const RENEWAL_MARGIN: Duration = Duration::from_micros(100);
 /// So many calls in a row, each at most this long after the last, count as steady.

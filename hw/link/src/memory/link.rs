@@ -9,7 +9,8 @@ use uet_sys::Watch;
 
 use super::{Datagram, MemoryNetwork, Station};
 use crate::{
-    Counters, Entropy, Instant, Link, Obstacle, PortId, Properties, Received, TxBurst, Unmapped,
+    Counters, Entropy, Instant, Link, Obstacle, Path, PortId, Properties, Received, TxBurst,
+    Unmapped,
 };
 
 const FIRST_FREE_PORT: u16 = 32_768;
@@ -95,8 +96,8 @@ impl Link for MemoryLink {
         mtu.or(Some(self.properties.interface.mtu))
     }
 
-    fn source(&mut self, port: PortId, entropy: Entropy) -> Option<SocketAddr> {
-        let home = self.ports.get(port.0.into())?;
+    fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
+        let home = self.ports.get(path.local.0.into())?;
         let number = home.port() + entropy.0 % self.properties.entropies;
         Some(SocketAddr::new(home.ip(), number))
     }
@@ -106,7 +107,7 @@ impl Link for MemoryLink {
     }
 
     fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
-        let Some(source) = self.source(burst.path.local, burst.entropy) else {
+        let Some(source) = self.source(burst.path, burst.entropy) else {
             return Ok(());
         };
         (self.counters).count_tx(burst.bytes.len(), burst.segment_size);

@@ -128,13 +128,9 @@ impl Link for UdpLink {
         Some(mtu)
     }
 
-    fn source(&mut self, port: PortId, entropy: Entropy) -> Option<SocketAddr> {
-        Some(
-            self.ports
-                .get_mut(port.0.into())?
-                .socket(entropy)?
-                .address(),
-        )
+    fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
+        let port = self.ports.get_mut(path.local.0.into())?;
+        Some(port.route(path.remote, entropy)?.0.address())
     }
 
     fn tx_budget(&self) -> usize {

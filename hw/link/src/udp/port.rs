@@ -1,9 +1,11 @@
 //! The sockets of one home port.
 //!
 //! Peers send to the home socket. Each further entropy value has a socket on a port of its own,
-//! opened on first use. A port that hears from one source alone also gets a *connected socket*: a
-//! second one on the home port, which spares the kernel a route lookup in each direction, and
-//! changes nothing on the wire.
+//! opened on first use.
+//!
+//! A connected socket spares the kernel a route lookup for each burst. So a port that hears from
+//! one source alone gets a second socket on the home port, connected to that source. And while it
+//! sends to one peer alone, it connects the sockets of its entropy values to that peer.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,18 +19,56 @@ pub(super) const ENTROPIES: u16 = 8;
 pub(super) const HOME: usize = 0;
 pub(super) const CONNECTED: usize = ENTROPIES as usize;
 
-/// The bursts in a row, with no sleep between them, that earn a source the connected socket.
-const BURSTS_TO_CONNECT: u16 = 256;
+/// The bursts in a row that earn connected sockets. Opening them takes many system calls, so it
+/// takes twice as many each time.
+const FIRST_STREAK: u32 = 256;
+const LONGEST_STREAK: u32 = 16_384;
 /// While there is a connected socket, other sources wait this long for the home socket to be read.
 const HOME_INTERVAL: Duration = Duration::from_micros(20);
+
+/// Bursts in a row from one address, or to one.
+struct Streak {
+    peer: Option<SocketAddr>,
+    bursts: u32,
+    needed: u32,
+}
+
+impl Streak {
+    const NEW: Self = Self {
+        peer: None,
+        bursts: 0,
+        needed: FIRST_STREAK,
+    };
+
+    #[inline]
+    fn count(&mut self, peer: SocketAddr) {
+        let is_same = self.peer.replace(peer) == Some(peer);
+        self.bursts = if is_same {
+            self.bursts.saturating_add(1)
+        } else {
+            1
+        };
+    }
+
+    /// The address that has earned connected sockets, if one has.
+    #[inline]
+    fn take(&mut self) -> Option<SocketAddr> {
+        let peer = self.peer.filter(|_| self.bursts >= self.needed)?;
+        (self.bursts, self.needed) = (0, LONGEST_STREAK.min(2 * self.needed));
+        Some(peer)
+    }
+}
 
 pub(super) struct Port {
     /// By entropy value, and then the connected socket.
     pub sockets: [Option<Socket>; CONNECTED + 1],
     interface: Interface,
     dscp: u8,
-    /// The source of the latest bursts at the home socket, and how many it has sent in a row.
-    streak: (Option<SocketAddr>, u16),
+    /// At the home socket, with no sleep between them, and from the entropy values' sockets.
+    received: Streak,
+    sent: Streak,
+    /// Whom the entropy values' sockets are connected to.
+    entropies_to: Option<SocketAddr>,
     /// Whom the connected socket serves. None once it only waits to be emptied.
     connected_to: Option<SocketAddr>,
     home_due: Instant,
@@ -43,39 +83,64 @@ impl Port {
             sockets,
             interface,
             dscp,
-            streak: (None, 0),
+            received: Streak::NEW,
+            sent: Streak::NEW,
+            entropies_to: None,
             connected_to: None,
             home_due: Instant::default(),
         };
         Ok((port, number))
     }
 
-    /// The home socket stands in for one that cannot be opened.
-    #[inline]
-    pub fn socket(&mut self, entropy: Entropy) -> Option<&Socket> {
-        let index = usize::from(entropy.0 % ENTROPIES);
-        if self.sockets[index].is_none() {
-            self.open_socket(index);
-        }
-        self.sockets[index].as_ref().or(self.sockets[HOME].as_ref())
-    }
-
-    #[cold]
-    fn open_socket(&mut self, index: usize) {
-        let socket = Socket::new(self.interface, self.dscp);
-        self.sockets[index] = socket.and_then(|socket| socket.bind(0)).ok();
-    }
-
-    /// The socket for a send, and the destination that the send must name.
+    /// The socket for a send, and the destination that the send must name. The home socket stands
+    /// in for one that cannot be opened.
     #[inline]
     pub fn route(
         &mut self,
         peer: SocketAddr,
         entropy: Entropy,
     ) -> Option<(&Socket, Option<SocketAddr>)> {
-        match entropy == Entropy::HOME && self.connected_to == Some(peer) {
-            true => Some((self.sockets[CONNECTED].as_ref()?, None)),
-            false => Some((self.socket(entropy)?, Some(peer))),
+        let index = match usize::from(entropy.0 % ENTROPIES) {
+            HOME if self.connected_to == Some(peer) => CONNECTED,
+            HOME => HOME,
+            index => self.prepare(index, peer).map_or(HOME, |()| index),
+        };
+        let is_connected = index == CONNECTED || (index != HOME && self.entropies_to.is_some());
+        Some((
+            self.sockets[index].as_ref()?,
+            (!is_connected).then_some(peer),
+        ))
+    }
+
+    /// Makes an entropy value's socket fit to send to `peer`.
+    #[inline]
+    fn prepare(&mut self, index: usize, peer: SocketAddr) -> Option<()> {
+        // A connected socket would miss the replies and error reports that concern other peers.
+        if self.entropies_to.take_if(|to| *to != peer).is_some() {
+            self.sockets[HOME + 1..CONNECTED].fill_with(|| None);
+        }
+        if self.sockets[index].is_none() {
+            let socket = Socket::new(self.interface, self.dscp).ok()?.bind(0).ok()?;
+            self.entropies_to
+                .map_or(Ok(()), |to| socket.connect(to))
+                .ok()?;
+            self.sockets[index] = Some(socket);
+        }
+        Some(())
+    }
+
+    /// Counts a burst that has left.
+    #[inline]
+    pub fn on_sent(&mut self, peer: SocketAddr, entropy: Entropy) {
+        if entropy == Entropy::HOME || self.entropies_to.is_some() {
+            return;
+        }
+        self.sent.count(peer);
+        self.entropies_to = self.sent.take();
+        if self.entropies_to.is_some() {
+            for socket in &mut self.sockets[HOME + 1..CONNECTED] {
+                socket.take_if(|socket| socket.connect(peer).is_err());
+            }
         }
     }
 
@@ -95,26 +160,22 @@ impl Port {
 
     /// Counts a burst at the home socket.
     #[inline]
-    pub fn heard(&mut self, source: SocketAddr) {
-        self.streak = match self.streak {
-            (Some(last), count) if last == source => (Some(source), count.saturating_add(1)),
-            _ => (Some(source), 1),
-        };
+    pub fn on_received(&mut self, source: SocketAddr) {
+        self.received.count(source);
     }
 
     /// A second socket only slows a thread that sleeps between bursts.
     pub fn before_sleep(&mut self) {
-        (self.streak, self.home_due) = Default::default();
+        (self.received.bursts, self.home_due) = Default::default();
     }
 
     /// Opens the connected socket if it has been earned. The home socket must just have been found
     /// empty, so that packets stay in order.
     #[inline]
     pub fn connect_if_earned(&mut self) {
-        if let (Some(source), BURSTS_TO_CONNECT..) = self.streak
-            && self.sockets[CONNECTED].is_none()
+        if self.sockets[CONNECTED].is_none()
+            && let Some(source) = self.received.take()
         {
-            self.streak = (None, 0);
             self.sockets[CONNECTED] = self.connect(source);
             self.connected_to = self.sockets[CONNECTED].is_some().then_some(source);
         }

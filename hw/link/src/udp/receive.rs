@@ -174,7 +174,7 @@ impl UdpLink {
             }
         };
         if queue.socket == HOME {
-            port.heard(read.peer);
+            port.on_received(read.peer);
             if port.is_connected() {
                 port.disconnect(self.probe_socket.address());
                 self.backlog.empty_port(queue.port);

@@ -93,7 +93,8 @@ impl UdpLink {
     #[inline]
     fn send(&mut self, burst: &TxBurst<'_>, packets: Range<usize>) -> io::Result<()> {
         let port = self.ports.get_mut(burst.path.local.0.into());
-        let route = port.and_then(|port| port.route(burst.path.remote, burst.entropy));
+        let port = port.ok_or(io::ErrorKind::NotConnected)?;
+        let route = port.route(burst.path.remote, burst.entropy);
         let (socket, peer) = route.ok_or(io::ErrorKind::NotConnected)?;
         let (len, mut parts) = (packets.len(), Parts::new());
         list_parts(burst, packets, &mut parts);
@@ -107,6 +108,7 @@ impl UdpLink {
             }
             attempts += 1;
         }
+        port.on_sent(burst.path.remote, burst.entropy);
         self.counters.count_tx(len, burst.segment_size);
         Ok(())
     }

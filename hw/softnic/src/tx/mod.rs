@@ -141,7 +141,7 @@ impl TxPath {
         }
         let bytes = &mut self.buffer[packets];
         if let Some(protection) = &mut self.protection {
-            let Some(source) = link.source(burst.path.local, burst.entropy) else {
+            let Some(source) = link.source(&burst.path, burst.entropy) else {
                 return Ok(());
             };
             let destination = burst.path.remote;
