@@ -1,7 +1,7 @@
 use std::io::ErrorKind;
 
 use uet_link::memory::MemoryNetwork;
-use uet_link::{Entropy, Interface, MAX_BURST_PACKETS, Obstacle, Properties, Received};
+use uet_link::{Entropy, Interface, MAX_BURST_PACKETS, Obstacle, Path, Properties, Received};
 
 use crate::End;
 
@@ -13,7 +13,16 @@ fn a_reply_to_the_port_of_an_entropy_value_reaches_its_home_port() {
     let Some(Received::Burst(ping)) = b.receive() else {
         panic!("nothing came");
     };
-    assert_eq!(Some(ping.source), a.link.source(a.port, Entropy(3)));
+    assert_eq!(
+        Some(ping.source),
+        a.link.source(
+            &Path {
+                local: a.port,
+                remote: b.home
+            },
+            Entropy(3)
+        )
+    );
     assert_ne!(ping.source, a.home);
     b.send(ping.source, Entropy::HOME, b"pong", 4);
     let Some(Received::Burst(pong)) = a.receive() else {
