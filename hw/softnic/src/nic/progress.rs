@@ -221,7 +221,8 @@ impl Nic {
         self.coalescer.on_transmit(self.now, acks);
         let has_acks = acks == AckPolicy::Send && self.ses.pds().holds_acks();
         let has_output = has_acks || self.ses.has_output();
-        (has_output || acks == AckPolicy::Flush) && self.send_round(acks) && has_output
+        let had_room = (has_output || acks == AckPolicy::Flush) && self.send_round(acks);
+        has_output && had_room
     }
 
     fn send_round(&mut self, acks: AckPolicy) -> bool {
