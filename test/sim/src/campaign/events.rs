@@ -14,6 +14,8 @@ use crate::packet::Packet;
 
 /// Bursts that a socket holds for a process that is not reading.
 const QUEUE_LIMIT: usize = 600;
+/// An application that is away for this long makes a hold fail, and the NIC back off.
+const ABSENCE: Duration = Duration::from_micros(200);
 /// A run that sends more packets than this is going in circles.
 const MAX_PACKETS: u64 = 3_000_000;
 
@@ -43,14 +45,8 @@ impl World {
         self.now = self.now.max(end);
     }
 
-    /// Now and then the application is away for longer than the NIC may hold anything.
     pub(super) fn poll_soon(&mut self, host: usize) {
-        let longest = if one_in(&mut self.rng, 256) {
-            200_000
-        } else {
-            4000
-        };
-        let at = self.now + Duration::from_nanos(self.rng.u64(1..longest));
+        let at = self.now + Duration::from_nanos(self.rng.u64(1..4000));
         self.nodes[host].poll_at = self.nodes[host].poll_at.min(at);
     }
 
@@ -79,7 +75,12 @@ impl World {
 
     fn poll(&mut self, host: usize) {
         use ProgressReason::{Idle, Poll, Serve};
-        self.nodes[host].poll_at = Instant::NEVER;
+        let node = &mut self.nodes[host];
+        let is_holding = node.doorbell_budget != DoorbellBudget(0) || node.ses().pds().holds_acks();
+        if is_holding && node.closes_by.is_none() && one_in(&mut self.rng, 32) {
+            return node.stalled_until = self.now + ABSENCE;
+        }
+        node.poll_at = Instant::NEVER;
         match pick(&mut self.rng, &[Poll, Poll, Serve, Idle]) {
             Idle => self.go_idle(host),
             reason => self.progress(host, reason),
