@@ -199,7 +199,11 @@ impl RxPath {
         if let Some(notice) = notice.filter(|notice| notice.theirs != self.mode) {
             let quote = notice.refused.as_bytes();
             ses.on_undeliverable(now, host, &path, quote, Cause::Protection);
-        } else if *may_notify && let Some(notice) = mismatch::notice(self.mode, flow, packet) {
+        } else if *may_notify
+            // The notice leaves from the home port, whichever port the packet came to.
+            && let Some(destination) = host.link.source(&path, Entropy::HOME)
+            && let Some(notice) = mismatch::notice(self.mode, &Flow { destination, ..*flow }, packet)
+        {
             *may_notify = false;
             // It gathers nothing, so it cannot fail.
             let _ = host
