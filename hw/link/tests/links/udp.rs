@@ -119,8 +119,9 @@ fn packets_stay_in_order_as_the_connected_socket_comes_and_goes() {
             steady.send(home, Entropy::HOME, &sent[sent.len() - 1], 4);
         }
     };
-    for _ in 0..3 {
-        for _ in 0..30 {
+    // Each connected socket takes twice as many bursts to earn as the last.
+    for tens in [30, 60, 120] {
+        for _ in 0..tens {
             send(10);
             received.extend(poll_for(&mut target, 10));
         }

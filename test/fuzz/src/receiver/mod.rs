@@ -101,7 +101,7 @@ impl<'a> Session<'a> {
                 if self.has_crc {
                     let mut resealed = packet.clone();
                     spoil::reseal(&mut resealed);
-                    assert!(resealed.bytes == packet.bytes, "a NIC sent a wrong CRC");
+                    assert!(resealed.bytes == packet.bytes, "wrong CRC on {packet:?}");
                 }
                 if choice >= 20 {
                     spoil::packet(input, &mut packet, &self.wire);
