@@ -22,6 +22,8 @@ pub(crate) struct Routes {
     pub current: Entropy,
     /// A probe has just come back on it, so the next burst takes it too.
     is_proven: bool,
+    /// The value that was in use when the peer fell silent, until it proves good or bad.
+    left_for_silence: Option<Entropy>,
     count: u16,
     /// Good values, oldest first from `head`.
     ring: [Entropy; RING],
@@ -47,6 +49,7 @@ impl Routes {
         Self {
             current: Entropy::HOME,
             is_proven: false,
+            left_for_silence: None,
             count,
             ring: [Entropy::HOME; RING],
             head: 0,
@@ -100,6 +103,10 @@ impl Routes {
     /// A burst arrived unmarked.
     pub fn on_good(&mut self, entropy: Entropy) {
         self.suspects &= !bit(entropy);
+        // The peer was only slow, and may keep a connected socket for that route.
+        if let Some(left) = self.left_for_silence.take_if(|left| *left == entropy) {
+            self.current = left;
+        }
         if usize::from(self.len) == RING {
             self.pop();
         }
@@ -118,6 +125,7 @@ impl Routes {
 
     /// A packet vanished.
     pub fn on_failed(&mut self, now: Instant, entropy: Entropy, probe_interval: Duration) {
+        self.left_for_silence = None;
         if self.suspects == 0 || now >= self.quarantine_ends {
             (self.suspects, self.quarantine_ends) = (0, now + probe_interval * QUARANTINE);
         }
@@ -132,6 +140,7 @@ impl Routes {
     pub fn on_silence(&mut self, now: Instant) {
         let silent = self.current;
         self.is_proven = false;
+        self.left_for_silence.get_or_insert(silent);
         // Otherwise two dead routes that nothing else has tried would take turns.
         self.suspects |= bit(silent);
         self.explore(now);
@@ -175,6 +184,18 @@ mod tests {
             tried[usize::from(routes.current.0)] = true;
         }
         assert_eq!(tried, [true; 4]);
+    }
+
+    #[test]
+    fn a_route_is_taken_again_if_its_peer_was_only_slow() {
+        let (mut routes, now) = (Routes::new(8, 0), Instant(0));
+        (0..3).for_each(|_| routes.on_silence(now));
+        routes.on_good(Entropy::HOME);
+        assert_eq!(routes.current, Entropy::HOME);
+        routes.on_silence(now);
+        routes.on_failed(now, Entropy::HOME, Duration::from_secs(1));
+        routes.on_good(Entropy::HOME);
+        assert_ne!(routes.current, Entropy::HOME);
     }
 
     #[test]

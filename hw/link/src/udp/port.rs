@@ -23,7 +23,11 @@ pub(super) const CONNECTED: usize = ENTROPIES as usize;
 /// takes twice as many each time.
 const FIRST_STREAK: u32 = 256;
 const LONGEST_STREAK: u32 = 16_384;
-/// While there is a connected socket, other sources wait this long for the home socket to be read.
+/// A burst at the home socket counts this much against the connected one, and a burst at that one
+/// takes 1 off. At the limit the socket is given up.
+const INTERRUPTION: u32 = 16;
+const MAX_INTERRUPTIONS: u32 = 8 * INTERRUPTION;
+/// While only the connected socket is in use, other sources wait this long for the home socket to be read.
 const HOME_INTERVAL: Duration = Duration::from_micros(20);
 
 /// Bursts in a row from one address, or to one.
@@ -71,6 +75,7 @@ pub(super) struct Port {
     entropies_to: Option<SocketAddr>,
     /// Whom the connected socket serves. None once it only waits to be emptied.
     connected_to: Option<SocketAddr>,
+    interruptions: u32,
     home_due: Instant,
 }
 
@@ -87,6 +92,7 @@ impl Port {
             sent: Streak::NEW,
             entropies_to: None,
             connected_to: None,
+            interruptions: 0,
             home_due: Instant::default(),
         };
         Ok((port, number))
@@ -151,17 +157,30 @@ impl Port {
     /// Whether to read the home socket now. If so, it is next due after an interval.
     #[inline]
     pub fn take_home_turn(&mut self, now: Instant) -> bool {
-        let is_due = self.home_due <= now || !self.is_connected();
+        let is_due = self.home_due <= now || self.interruptions > 0 || !self.is_connected();
         if is_due {
             self.home_due = now + HOME_INTERVAL;
         }
         is_due
     }
 
-    /// Counts a burst at the home socket.
+    /// Counts a burst that came to a socket. Says whether both the home socket and the connected
+    /// one must now be emptied, since either may hold what was sent before the other's. Nothing is
+    /// ever sent from `silent`.
     #[inline]
-    pub fn on_received(&mut self, source: SocketAddr) {
-        self.received.count(source);
+    pub fn on_received(&mut self, index: usize, source: SocketAddr, silent: &Socket) -> bool {
+        match (index, self.is_connected()) {
+            (HOME, false) => self.received.count(source),
+            (HOME, true) => {
+                self.interruptions += INTERRUPTION;
+                if self.interruptions >= MAX_INTERRUPTIONS {
+                    self.disconnect(silent.address());
+                }
+                return true;
+            }
+            _ => self.interruptions = self.interruptions.saturating_sub(1),
+        }
+        false
     }
 
     /// A second socket only slows a thread that sleeps between bursts.
@@ -194,7 +213,8 @@ impl Port {
     /// Sends all traffic to the home socket again, by connecting the other to an address that is
     /// `silent`. What that one has queued stays there.
     #[cold]
-    pub fn disconnect(&mut self, silent: SocketAddr) {
+    fn disconnect(&mut self, silent: SocketAddr) {
+        self.interruptions = 0;
         if let (Some(_), Some(socket)) = (self.connected_to.take(), &self.sockets[CONNECTED]) {
             let _ = socket.connect(silent);
         }

@@ -85,17 +85,17 @@ impl UdpLink {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_port(&mut self, now: Instant, slot: usize, buffer: &mut [u8]) -> Option<Received> {
         let port = self.ports.get_mut(slot)?;
-        let is_connected = port.is_connected();
-        if port.take_home_turn(now) {
-            match self.read_bursts(Queue::bursts(slot, HOME), buffer) {
-                None => self.ports[slot].connect_if_earned(),
-                received => return received,
+        let (is_connected, reads_home) = (port.is_connected(), port.take_home_turn(now));
+        for (socket, is_read) in [(HOME, reads_home), (CONNECTED, is_connected)] {
+            match is_read.then(|| self.read_bursts(Queue::bursts(slot, socket), buffer)) {
+                Some(Some(received)) => return Some(received),
+                _ => self.ports[slot].connect_if_earned(),
             }
         }
-        is_connected.then(|| self.read_bursts(Queue::bursts(slot, CONNECTED), buffer))?
+        None
     }
 
     #[inline(never)]
@@ -158,7 +158,7 @@ impl UdpLink {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_bursts(&mut self, queue: Queue, buffer: &mut [u8]) -> Option<Received> {
         let port = self.ports.get_mut(queue.port)?;
         let socket = port.sockets[queue.socket].as_ref()?;
@@ -173,13 +173,11 @@ impl UdpLink {
                 return Some(Received::Dropped);
             }
         };
-        if queue.socket == HOME {
-            port.on_received(read.peer);
-            if port.is_connected() {
-                port.disconnect(self.probe_socket.address());
-                self.backlog.empty_port(queue.port);
-                self.backlog.out_of_order = self.backlog.queues.len();
-            }
+        if port.on_received(queue.socket, read.peer, &self.probe_socket)
+            && (self.backlog.out_of_order == 0 || !port.is_connected())
+        {
+            self.backlog.empty_port(queue.port);
+            self.backlog.out_of_order = self.backlog.queues.len();
         }
         let burst = RxBurst {
             port: PortId(queue.port as u16),

@@ -165,7 +165,7 @@ impl Socket {
 
     /// Sends `parts` as packets of `segment_size` bytes, or as one packet. The kernel reads the
     /// parts, so a bad address is an error and no more. A connected socket takes no `peer`.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &self,
         peer: Option<SocketAddr>,
@@ -204,7 +204,7 @@ impl Socket {
 
     /// Reads the next burst. An error other than `WouldBlock` is about an earlier send, and
     /// [`Self::receive_error`] tells more.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&self, buffer: &mut [u8]) -> io::Result<Read> {
         self.read(buffer, &mut [0; BURST_CONTROLS], 0)
     }
@@ -214,7 +214,7 @@ impl Socket {
         self.read(buffer, &mut [0; ERROR_CONTROLS], libc::MSG_ERRQUEUE)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, buffer: &mut [u8], controls: &mut [u64], flags: c_int) -> io::Result<Read> {
         let (fd, mut name) = (self.as_raw_fd(), RawAddress::zeroed());
         let parts = [iovec {

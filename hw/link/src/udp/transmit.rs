@@ -24,6 +24,7 @@ fn part(bytes: &[u8]) -> iovec {
 }
 
 /// Lists where the kernel finds some whole packets of a burst.
+#[inline(always)]
 fn list_parts(burst: &TxBurst<'_>, packets: Range<usize>, parts: &mut Parts) {
     let mut position = packets.start;
     for gather in burst.gathers.iter().filter(|g| packets.contains(&g.offset)) {
@@ -90,7 +91,7 @@ impl UdpLink {
     }
 
     /// Sends some whole packets of a burst with one system call.
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, burst: &TxBurst<'_>, packets: Range<usize>) -> io::Result<()> {
         let port = self.ports.get_mut(burst.path.local.0.into());
         let port = port.ok_or(io::ErrorKind::NotConnected)?;

@@ -117,10 +117,16 @@ impl Function {
     }
 
     fn create_context(&mut self, nic: &mut AdminContext<'_>) -> Result<Reply, Status> {
+        let is_free = |slot: &ContextSlot| matches!(slot, ContextSlot::Free);
+        if !self.contexts.iter().any(is_free)
+            && self.contexts.len() < self.config.max_contexts as usize
+        {
+            self.contexts.push(ContextSlot::Free);
+        }
         let index = self
             .contexts
             .iter()
-            .position(|slot| matches!(slot, ContextSlot::Free))
+            .position(is_free)
             .ok_or(Status::LIMIT)?;
         let id = ContextId(index as u32 + 1);
         let key = nic.ses.create_context(self.config.limits);

@@ -43,7 +43,7 @@ pub(crate) struct Function {
     pub id: FunctionId,
     pub config: FunctionConfig,
     pub registers: Registers,
-    /// By context ID, less one.
+    /// By context ID, less one. Every poll goes through it, so it grows only as needed.
     pub contexts: Vec<ContextSlot>,
     admin_queue: Option<Window>,
     /// The device's own copies of its answering registers, which the driver could overwrite.
@@ -57,14 +57,11 @@ impl Function {
         config.max_contexts = config.max_contexts.min(pages).min(map::CONTEXT_LIMIT);
         let registers = Registers::new(bar);
         registers.describe(&config, link);
-        let contexts = (0..config.max_contexts)
-            .map(|_| ContextSlot::Free)
-            .collect();
         Self {
             id,
             config,
             registers,
-            contexts,
+            contexts: Vec::new(),
             admin_queue: None,
             resets_done: 0,
             commands_done: 0,
