@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
+use nix::sys::socket::{SockaddrIn, getsockname};
 use uet_link::udp::UdpLink;
 use uet_link::{Entropy, Gather, Interface, Obstacle, Received, TxBurst, Unmapped};
 use uet_sys::{UserMemory, Watch};
@@ -97,16 +98,12 @@ fn a_closed_port_is_reported_on_any_entropy_value() {
     }
 }
 
-/// How many sockets are bound to an address.
+/// How many sockets of this process are bound to an address.
 fn sockets_on(address: SocketAddr) -> usize {
-    let local = format!(
-        "{:08X}:{:04X}",
-        u32::from_ne_bytes([127, 0, 0, 1]),
-        address.port()
-    );
-    let table = std::fs::read_to_string("/proc/net/udp").unwrap();
-    let locals = table.lines().map(|line| line.split_whitespace().nth(1));
-    locals.filter(|found| *found == Some(&local)).count()
+    let names = (0..1024).filter_map(|fd| getsockname::<SockaddrIn>(fd).ok());
+    names
+        .filter(|&name| SocketAddr::from(name) == address)
+        .count()
 }
 
 #[test]
@@ -127,28 +124,22 @@ fn packets_stay_in_order_as_the_connected_socket_comes_and_goes() {
         }
         assert_eq!(sockets_on(home), 2);
 
-        // The stranger's packet is read while older ones wait in the connected socket. Newer ones
-        // then go to the home socket.
-        send(20);
-        other.send(home, Entropy::HOME, b"?", 1);
-        target.link.prepare_to_sleep(&mut Watch::default());
-        let (start, mut early) = (Instant::now(), 0);
-        loop {
-            assert!(start.elapsed() < PATIENCE, "the stranger's packet is lost");
-            match target.receive() {
-                Some(Received::Burst(burst)) if burst.source == other.home => {
-                    break assert!(burst.may_overtake);
-                }
-                Some(Received::Burst(burst)) => {
+        // The target falls behind, so packets wait in both sockets when it gives the second up.
+        let (mut mixed, mut may_overtake) = (Vec::new(), false);
+        for _ in 0..30 {
+            (0..2).for_each(|_| other.send(home, Entropy::HOME, b"?", 1));
+            send(3);
+            for _ in 0..3 {
+                if let Some(Received::Burst(burst)) = target.receive() {
                     let packets = target.buffer[..burst.len].chunks(burst.segment_size);
-                    early += packets.len();
-                    received.extend(packets.map(Vec::from));
+                    mixed.extend(packets.map(Vec::from));
+                    may_overtake |= burst.may_overtake;
                 }
-                _ => {}
             }
         }
-        send(20);
-        received.extend(poll_for(&mut target, 40 - early));
+        mixed.extend(poll_for(&mut target, 30 * 5 - mixed.len()));
+        received.extend(mixed.into_iter().filter(|packet| packet != b"?"));
+        assert!(may_overtake);
         assert_eq!(sockets_on(home), 1);
     }
     assert_eq!(received, sent);
