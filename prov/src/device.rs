@@ -58,15 +58,15 @@ impl DeviceChoice {
     }
 }
 
-/// The links that domains can be opened on, best first. It leaves nothing open.
-pub fn links(settings: &Settings) -> Result<Vec<HostInterface>> {
+/// The interfaces that domains can be opened on, best first. It leaves nothing open.
+pub fn interfaces(settings: &Settings) -> Result<Vec<HostInterface>> {
     if let DeviceName::Pci(address) = settings.device.0 {
-        return Ok(vec![vfio::link(address).map_err(cannot_use)?]);
+        return Ok(vec![vfio::interface(address).map_err(cannot_use)?]);
     } else if let DeviceName::Shared(socket) = &settings.device.0 {
         let daemon = shared::Connection::open(socket).map_err(cannot_use)?;
-        let link = daemon.link().clone();
+        let interface = daemon.interface().clone();
         daemon.close();
-        return Ok(vec![link]);
+        return Ok(vec![interface]);
     }
     let all =
         uet_bus::interface::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))?;
@@ -77,12 +77,12 @@ pub fn links(settings: &Settings) -> Result<Vec<HostInterface>> {
     }
 }
 
-/// The largest datagram that a device opened on `link` will send.
-pub fn largest_datagram(link: &HostInterface) -> usize {
-    embedded::largest_payload(&link.into()) as usize
+/// The largest datagram that a device opened on `interface` will send.
+pub fn largest_datagram(interface: &HostInterface) -> usize {
+    embedded::largest_payload(&interface.into()) as usize
 }
 
-pub fn open(settings: &Settings, link: &HostInterface) -> Result<Arc<Device>> {
+pub fn open(settings: &Settings, interface: &HostInterface) -> Result<Arc<Device>> {
     let bus = match &settings.device.0 {
         DeviceName::Pci(address) => return vfio::device(*address).map_err(cannot_use),
         DeviceName::Shared(socket) => Ok(attach(socket, settings.job)?),
@@ -91,10 +91,10 @@ pub fn open(settings: &Settings, link: &HostInterface) -> Result<Arc<Device>> {
             timeout: settings.timeout,
             capture: settings.capture.clone(),
             wire: settings.wire,
-            ..embedded::Config::new(link.into())
+            ..embedded::Config::new(interface.into())
         }),
     };
-    let action = || format!("start the NIC on {} ({})", link.name, link.ip);
+    let action = || format!("start the NIC on {} ({})", interface.name, interface.ip);
     Ok(Device::open(
         bus.map_err(|cause| Errno::of_io(&action(), &cause))?,
     )?)

@@ -1,4 +1,4 @@
-//! A domain: one context of one device, on one link.
+//! A domain: one context of one device, on one interface.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::{Arc, OnceLock};
@@ -34,7 +34,7 @@ pub struct Domain {
     pub regions: RegionRules,
     /// The NIC can pass memory by token.
     pub has_tokens: bool,
-    pub link: HostInterface,
+    pub interface: HostInterface,
     pub format: Format,
     pub caps: u64,
     pub settings: Settings,
@@ -46,26 +46,26 @@ pub struct Domain {
 impl Domain {
     fn new(fabric: &Arc<Fabric>, request: &Request, settings: Settings) -> Result<Self> {
         info::check(request)?;
-        let link = info::domain_link(request, &settings)?;
+        let interface = info::domain_link(request, &settings)?;
         let job = request.domain_key.job()?;
-        let device = device::open(&settings, &link)?;
+        let device = device::open(&settings, &interface)?;
         let context = Context::create(&device)?;
         log!(
             FI_LOG_INFO,
             "opened {} ({}), MTU {}",
-            link.name,
-            link.ip,
-            link.mtu
+            interface.name,
+            interface.ip,
+            interface.mtu
         );
         Ok(Self {
             explicit_job: job.map(|job| crate::job::hold(&context, job)).transpose()?,
             keys_in_av: request.domain_key == AuthKey::InAddressVector,
             context,
-            _report: (settings.stats.clone()).map(|to| Report::new(&device, &link.name, to)),
+            _report: (settings.stats.clone()).map(|to| Report::new(&device, &interface.name, to)),
             memories: Memories::new(&device),
             regions: RegionRules::new(request, &settings),
             has_tokens: (device.capabilities()).contains(Capabilities::MEMORY_TOKENS),
-            link,
+            interface,
             format: request.format,
             caps: request.all_caps() | request.domain.caps,
             settings,

@@ -21,7 +21,7 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     (
         c"iface",
         c"Interface names or IP addresses to use, separated by commas, best first \
-          (default: any, routed links first)",
+          (default: any, routed interfaces first)",
     ),
     (
         c"job_id",

@@ -1,4 +1,4 @@
-//! The host's network links, best first.
+//! The host's network interfaces, best first.
 //!
 //! Facts come from ioctls, not from sysfs, which can belong to another network namespace.
 
@@ -11,7 +11,7 @@ use std::{fmt, fs, io, mem};
 
 use if_addrs::{IfAddr, Interface};
 
-/// How likely a link is to reach the other hosts of a job, likeliest first.
+/// How likely an interface is to reach the other hosts of a job, likeliest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     /// Some route leaves through a gateway on it.
@@ -87,7 +87,7 @@ impl HostInterface {
         self.reach != Reach::Down
     }
 
-    /// This link with `ip` as its address, if a socket can have that address on it.
+    /// This interface with `ip` as its address, if a socket can have that address on it.
     pub fn with_address(&self, ip: IpAddr) -> Option<Self> {
         // The loopback interface answers to the whole of 127.0.0.0/8.
         let loopback = self.ip == Ipv4Addr::LOCALHOST && ip.is_ipv4() && ip.is_loopback();
@@ -100,30 +100,36 @@ impl HostInterface {
 pub fn list() -> io::Result<Vec<HostInterface>> {
     let socket = UnixDatagram::unbound()?;
     let routed = routed_interfaces();
-    let mut links: Vec<_> = if_addrs::get_if_addrs()?
+    let mut interfaces: Vec<_> = if_addrs::get_if_addrs()?
         .into_iter()
         .filter_map(|interface| describe(&socket, interface, &routed))
         .collect();
-    links.sort_by_key(|link| (link.reach, link.ip.is_ipv6(), !link.speed_mbps));
-    Ok(links)
+    interfaces.sort_by_key(|interface| {
+        (
+            interface.reach,
+            interface.ip.is_ipv6(),
+            !interface.speed_mbps,
+        )
+    });
+    Ok(interfaces)
 }
 
-/// The links that `choice` names: a comma-separated list of interface names and IP addresses, in
+/// The interfaces that `choice` names: a comma-separated list of interface names and IP addresses, in
 /// order of preference. Names that this host lacks are passed over, so that one list can serve
 /// unlike hosts; if none is left, the error lists those it has.
-pub fn choose(links: &[HostInterface], choice: &str) -> io::Result<Vec<HostInterface>> {
+pub fn choose(interfaces: &[HostInterface], choice: &str) -> io::Result<Vec<HostInterface>> {
     let mut chosen = Vec::new();
     for word in choice.split(',').map(str::trim) {
         let ip = word.parse().ok();
-        chosen.extend(links.iter().filter_map(|link| match ip {
-            Some(ip) => link.with_address(ip),
-            None => (link.name == word).then(|| link.clone()),
+        chosen.extend(interfaces.iter().filter_map(|interface| match ip {
+            Some(ip) => interface.with_address(ip),
+            None => (interface.name == word).then(|| interface.clone()),
         }));
     }
     if chosen.is_empty() {
-        let known: Vec<_> = links
+        let known: Vec<_> = interfaces
             .iter()
-            .map(|link| format!("{} ({})", link.name, link.ip))
+            .map(|interface| format!("{} ({})", interface.name, interface.ip))
             .collect();
         let message = format!("an interface's name or address: {}", known.join(", "));
         return Err(io::Error::new(io::ErrorKind::NotFound, message));
@@ -279,12 +285,12 @@ mod tests {
 
     #[test]
     fn loopback_is_chosen_by_name_or_by_any_of_its_addresses() {
-        let links = list().unwrap();
-        let by_name = choose(&links, "absent0,lo").unwrap();
+        let interfaces = list().unwrap();
+        let by_name = choose(&interfaces, "absent0,lo").unwrap();
         assert_eq!(by_name[0].ip, Ipv4Addr::LOCALHOST);
         assert_eq!(by_name[0].reach, Reach::Loopback);
-        assert_eq!(choose(&links, "127.0.0.9").unwrap()[0].name, "lo");
-        let error = choose(&links, "absent0").unwrap_err().to_string();
+        assert_eq!(choose(&interfaces, "127.0.0.9").unwrap()[0].name, "lo");
+        let error = choose(&interfaces, "absent0").unwrap_err().to_string();
         assert!(error.contains("lo (127.0.0.1)"), "{error}");
     }
 

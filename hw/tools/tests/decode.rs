@@ -266,7 +266,7 @@ fn other_ports_count_only_if_the_bytes_look_like_uet() {
 }
 
 #[test]
-fn an_offloaded_batch_is_split_into_its_packets() {
+fn an_offloaded_burst_is_split_into_its_packets() {
     let long = [
         request(1, 100),
         request(2, 100),

@@ -134,7 +134,7 @@ pub unsafe fn decode(
     addresses: *const c_void,
     position: usize,
 ) -> Result<Address> {
-    let size = domain.format.size(domain.link.ip);
+    let size = domain.format.size(domain.interface.ip);
     // SAFETY: the caller's promise.
     let bytes = unsafe { abi::array(addresses.cast::<u8>(), (position + 1) * size) }?;
     Address::decode(
@@ -147,7 +147,7 @@ pub unsafe fn decode(
 fn resolve(domain: &Domain, node: Option<&str>, service: Option<&str>) -> Result<Address> {
     ensure!(node.is_some(), FI_EINVAL, "the node is NULL");
     let found = address::resolve(node, service, 0, &domain.settings)?;
-    let own = domain.link.ip;
+    let own = domain.interface.ip;
     let usable = found
         .into_iter()
         .find(|peer| peer.ip().is_ipv4() == own.is_ipv4());

@@ -65,7 +65,7 @@ impl Profile {
         domain: &Domain,
         wanted: Option<&Address>,
     ) -> Result<uet_driver::Endpoint> {
-        let own = domain.link.ip;
+        let own = domain.interface.ip;
         if let Some(ip) = wanted.map(Address::ip).filter(|ip| !ip.is_unspecified()) {
             ensure!(
                 ip == own,

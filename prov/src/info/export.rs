@@ -62,7 +62,7 @@ impl InfoList {
         };
         let entry = structure(fi_info {
             caps: offer.caps,
-            addr_format: request.format.code(place.link.ip),
+            addr_format: request.format.code(place.interface.ip),
             ..Default::default()
         })?;
         self.0.push(entry);
@@ -78,7 +78,7 @@ impl InfoList {
             info.ep_attr = structure(offer.ep)?;
             (*info.ep_attr).auth_key = auth_key(request.ep_key)?;
             info.domain_attr = structure(offer.domain)?;
-            (*info.domain_attr).name = string(&place.link.name)?;
+            (*info.domain_attr).name = string(&place.interface.name)?;
             (*info.domain_attr).auth_key = auth_key(request.domain_key)?;
             let tail = info.domain_attr.byte_add(DOMAIN_ATTR_TAIL_OFFSET);
             tail.cast::<fi_domain_attr_tail>().write(offer.domain_tail);
@@ -86,7 +86,7 @@ impl InfoList {
             info.fabric_attr = structure(fi_fabric_attr::default())?;
             (*info.fabric_attr).fabric = request.fabric.fabric;
             (*info.fabric_attr).name = string(FABRIC_NAME)?;
-            info.nic = nic::describe(&place.link)?;
+            info.nic = nic::describe(&place.interface)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! `fi_getinfo`: which links can serve the application's hints, and on what terms.
+//! `fi_getinfo`: which interfaces can serve the application's hints, and on what terms.
 
 /// `free`, for pointers of any type.
 macro_rules! free {
@@ -70,7 +70,7 @@ unsafe fn find(api: u32, names: &Names, hints: *const fi_info) -> Result<InfoLis
     let mut list = InfoList::default();
     for kind in offer::endpoint_types(&request) {
         for place in &places {
-            if let Some(offer) = Offer::new(&request, kind, &place.link, &settings) {
+            if let Some(offer) = Offer::new(&request, kind, &place.interface, &settings) {
                 list.push(&request, &offer, place)?;
             }
         }

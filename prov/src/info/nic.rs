@@ -30,9 +30,9 @@ struct Nic {
     link_names: [Option<String>; 2],
 }
 
-pub fn describe(link: &HostInterface) -> Result<*mut fid_nic> {
+pub fn describe(interface: &HostInterface) -> Result<*mut fid_nic> {
     let mut bus = fi_bus_attr::default();
-    if let Some(pci) = link.pci {
+    if let Some(pci) = interface.pci {
         bus.bus_type = FI_BUS_PCI;
         bus.attr.pci = fi_pci_attr {
             domain_id: pci.domain,
@@ -41,21 +41,21 @@ pub fn describe(link: &HostInterface) -> Result<*mut fid_nic> {
             function_id: pci.function,
         };
     }
-    let driver = Some(link.driver.clone()).filter(|driver| !driver.is_empty());
+    let driver = Some(interface.driver.clone()).filter(|driver| !driver.is_empty());
     Nic {
-        device: [Some(link.name.clone()), None, None, None, driver, None],
+        device: [Some(interface.name.clone()), None, None, None, driver, None],
         bus,
         link: fi_link_attr {
-            mtu: link.mtu as usize,
-            speed: link.speed_mbps as usize * 1_000_000,
-            state: if link.is_up() {
+            mtu: interface.mtu as usize,
+            speed: interface.speed_mbps as usize * 1_000_000,
+            state: if interface.is_up() {
                 FI_LINK_UP
             } else {
                 FI_LINK_DOWN
             },
             ..Default::default()
         },
-        link_names: [Some(link.ip.to_string()), Some("Ethernet".into())],
+        link_names: [Some(interface.ip.to_string()), Some("Ethernet".into())],
     }
     .export()
 }

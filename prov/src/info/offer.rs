@@ -18,7 +18,7 @@ const PROTOCOL_VERSION: u32 = 1;
 /// 64 fields of one bit: any tag, and any bits ignored.
 const ANY_TAG_FORMAT: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
-/// Refuses what no link can give.
+/// Refuses what no interface can give.
 pub fn check(request: &Request) -> Result<()> {
     check_identity(request)?;
     check_caps(request)?;
@@ -183,15 +183,15 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// The terms for a checked request, unless the link's datagrams are too small for it.
+    /// The terms for a checked request, unless the interface's datagrams are too small for it.
     pub fn new(
         request: &Request,
         kind: fi_ep_type,
-        link: &HostInterface,
+        interface: &HostInterface,
         settings: &Settings,
     ) -> Option<Self> {
         let (largest, (order, ordering)) = match (kind, request.given) {
-            (FI_EP_DGRAM, _) => (device::largest_datagram(link), caps::grant_order(0)),
+            (FI_EP_DGRAM, _) => (device::largest_datagram(interface), caps::grant_order(0)),
             (_, true) => (limits::MESSAGE, caps::grant_order(request.order())),
             (_, false) => (limits::MESSAGE, caps::grant_order(caps::ORDER_UNMIXED)),
         };

@@ -1,4 +1,4 @@
-//! Choosing links, and the source and destination address on each.
+//! Choosing interfaces, and the source and destination address on each.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -19,7 +19,7 @@ pub struct Names {
 }
 
 pub struct Place {
-    pub link: HostInterface,
+    pub interface: HostInterface,
     pub source: Address,
     pub destination: Option<Address>,
 }
@@ -46,17 +46,18 @@ pub fn find(request: &Request, names: &Names, settings: &Settings) -> Result<Vec
     // must not list loopback beside Ethernet, or IPv6 beside IPv4. A bare survey lists everything.
     if request.all_caps() != 0 {
         let rank = |place: &Place| {
-            let reach = settings.iface.is_none().then_some(place.link.reach);
-            (reach, place.link.ip.is_ipv4())
+            let reach = settings.iface.is_none().then_some(place.interface.reach);
+            (reach, place.interface.ip.is_ipv4())
         };
         let best = places.first().map(rank);
         let mut seen = std::collections::HashSet::new();
-        places.retain(|place| Some(rank(place)) == best && seen.insert(place.link.name.clone()));
+        places
+            .retain(|place| Some(rank(place)) == best && seen.insert(place.interface.name.clone()));
     }
     Ok(places)
 }
 
-/// The link of the domain that `request` describes.
+/// The interface of the domain that `request` describes.
 pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostInterface> {
     let places = at_sources(
         candidates(request, settings)?,
@@ -65,80 +66,80 @@ pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostInterfa
     )?;
     let first = places.into_iter().next();
     first
-        .map(|place| place.link)
+        .map(|place| place.interface)
         .ok_or_else(|| errno!(FI_ENODEV, "no interface is up"))
 }
 
-/// The links that the settings, the domain and the address format allow.
+/// The interfaces that the settings, the domain and the address format allow.
 fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostInterface>> {
     ensure!(
         request.format == Format::Native || !settings.device.is_shared(),
         FI_ENODATA,
         "hints: addr_format is a socket address, which cannot name an endpoint of a shared NIC"
     );
-    let mut links = match &request.open_link {
-        Some(link) => vec![link.clone()],
-        None => device::links(settings)?,
+    let mut interfaces = match &request.open_interface {
+        Some(interface) => vec![interface.clone()],
+        None => device::interfaces(settings)?,
     };
     ensure!(
-        !links.is_empty(),
+        !interfaces.is_empty(),
         FI_ENODEV,
         "no interface is up and has an IP address"
     );
     if let Some(name) = &request.domain_name {
-        let known = list(links.iter().map(|link| &link.name));
-        links.retain(|link| link.name == *name);
+        let known = list(interfaces.iter().map(|interface| &interface.name));
+        interfaces.retain(|interface| interface.name == *name);
         ensure!(
-            !links.is_empty(),
+            !interfaces.is_empty(),
             FI_ENODEV,
             "hints: domain_attr.name is {name}, not one of {known}"
         );
     }
-    links.retain(|link| request.format.can_hold(link.ip));
+    interfaces.retain(|interface| request.format.can_hold(interface.ip));
     ensure!(
-        !links.is_empty(),
+        !interfaces.is_empty(),
         FI_ENODEV,
         "hints: no interface has an address of addr_format's family"
     );
-    Ok(links)
+    Ok(interfaces)
 }
 
 fn at_sources(
-    links: Vec<HostInterface>,
+    interfaces: Vec<HostInterface>,
     sources: &[Address],
     settings: &Settings,
 ) -> Result<Vec<Place>> {
-    let place = |link: &HostInterface| {
-        let (link, source) = match sources {
+    let place = |interface: &HostInterface| {
+        let (interface, source) = match sources {
             [] => (
-                link.clone(),
-                Address::of_socket(SocketAddr::new(link.ip, 0), settings.absolute),
+                interface.clone(),
+                Address::of_socket(SocketAddr::new(interface.ip, 0), settings.absolute),
             ),
             _ => sources
                 .iter()
-                .find_map(|&source| Some((holding(link, source.ip())?, source)))?,
+                .find_map(|&source| Some((holding(interface, source.ip())?, source)))?,
         };
         Some(Place {
-            source: source.with_ip(link.ip),
+            source: source.with_ip(interface.ip),
             destination: None,
-            link,
+            interface,
         })
     };
-    let places: Vec<_> = links.iter().filter_map(place).collect();
+    let places: Vec<_> = interfaces.iter().filter_map(place).collect();
     ensure!(
         !places.is_empty(),
         FI_EADDRNOTAVAIL,
         "the source (node or src_addr) is {}, but the usable interfaces have {}",
         list(sources.iter().map(Address::ip)),
-        list(links.iter().map(|link| link.ip))
+        list(interfaces.iter().map(|interface| interface.ip))
     );
     Ok(places)
 }
 
-fn holding(link: &HostInterface, ip: IpAddr) -> Option<HostInterface> {
+fn holding(interface: &HostInterface, ip: IpAddr) -> Option<HostInterface> {
     match ip.is_unspecified() {
-        true => (ip.is_ipv4() == link.ip.is_ipv4()).then(|| link.clone()),
-        false => link.with_address(ip),
+        true => (ip.is_ipv4() == interface.ip.is_ipv4()).then(|| interface.clone()),
+        false => interface.with_address(ip),
     }
 }
 
@@ -148,7 +149,7 @@ fn toward(places: Vec<Place>, destinations: &[Address], settings: &Settings) -> 
         true => interface::source_toward(peer.ip()).ok(),
         false => places
             .first()
-            .map(|place| place.link.ip)
+            .map(|place| place.interface.ip)
             .filter(|ip| ip.is_ipv4() == peer.ip().is_ipv4()),
     };
     let routes: Vec<_> = (destinations.iter())
@@ -156,7 +157,7 @@ fn toward(places: Vec<Place>, destinations: &[Address], settings: &Settings) -> 
         .collect();
     let (mut routed, mut others) = (Vec::new(), Vec::new());
     for mut place in places {
-        let ip = place.link.ip;
+        let ip = place.interface.ip;
         // A loopback address reaches only this host, whose own addresses are their own source.
         let reaches = |&&(peer, via): &&(Address, IpAddr)| {
             via.is_ipv4() == ip.is_ipv4()

@@ -29,8 +29,8 @@ pub struct Request {
     pub domain_tail: fi_domain_attr_tail,
     pub domain_key: AuthKey,
     pub domain_name: Option<String>,
-    /// The link of the open domain that the request names.
-    pub open_link: Option<HostInterface>,
+    /// The interface of the open domain that the request names.
+    pub open_interface: Option<HostInterface>,
     pub fabric: fi_fabric_attr,
     pub fabric_name: Option<String>,
 }
@@ -65,7 +65,7 @@ impl Request {
                 domain_tail: domain_tail(info.domain_attr, api),
                 domain_key: AuthKey::read(domain.auth_key, domain.auth_key_size)?,
                 domain_name: abi::text(domain.name),
-                open_link: None,
+                open_interface: None,
                 domain,
                 fabric_name: abi::text(fabric.name),
                 fabric,
@@ -73,7 +73,7 @@ impl Request {
         }
     }
 
-    /// Keeps hints that name an open domain to its link.
+    /// Keeps hints that name an open domain to its interface.
     ///
     /// # Safety
     /// `domain_attr.domain` is NULL or open.
@@ -82,7 +82,7 @@ impl Request {
         // SAFETY: the caller's promise.
         unsafe {
             if object::is::<Arc<Domain>>(domain.cast()) {
-                self.open_link = Some(object::get::<Arc<Domain>>(domain)?.link.clone());
+                self.open_interface = Some(object::get::<Arc<Domain>>(domain)?.interface.clone());
             }
         }
         Ok(())

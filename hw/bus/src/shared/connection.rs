@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// A connection to `uet-nicd`. A forked child does not keep it.
 pub struct Connection {
     socket: PrivateFd,
-    link: HostInterface,
+    interface: HostInterface,
     timeout: Duration,
     /// Held from a request to its answer. False once an answer has been missed.
     in_step: Mutex<bool>,
@@ -45,16 +45,16 @@ impl Connection {
         let greeting = Greeting::read_from_bytes(protocol::decode_answer(&message.bytes)?).ok();
         let greeting = greeting.filter(|greeting| greeting.magic == MAGIC);
         Ok(Self {
-            link: greeting.ok_or_else(protocol::garbled)?.link(),
+            interface: greeting.ok_or_else(protocol::garbled)?.interface(),
             socket,
             timeout,
             in_step: Mutex::new(true),
         })
     }
 
-    /// The link that the daemon serves.
-    pub fn link(&self) -> &HostInterface {
-        &self.link
+    /// The interface that the daemon serves.
+    pub fn interface(&self) -> &HostInterface {
+        &self.interface
     }
 
     /// Waits for the daemon to end the connection, which until then counts against the user's limit.

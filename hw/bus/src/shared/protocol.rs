@@ -181,10 +181,10 @@ pub struct Greeting {
 }
 
 impl Greeting {
-    pub fn new(link: &HostInterface) -> Self {
+    pub fn new(interface: &HostInterface) -> Self {
         let mut name = [0; libc::IFNAMSIZ];
-        (name.iter_mut().zip(link.name.bytes())).for_each(|(to, from)| *to = from);
-        let ip = match link.ip {
+        (name.iter_mut().zip(interface.name.bytes())).for_each(|(to, from)| *to = from);
+        let ip = match interface.ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
         };
@@ -192,13 +192,13 @@ impl Greeting {
             magic: MAGIC,
             name,
             ip: ip.octets(),
-            scope_id: link.scope_id,
-            mtu: link.mtu,
-            speed_mbps: link.speed_mbps,
+            scope_id: interface.scope_id,
+            mtu: interface.mtu,
+            speed_mbps: interface.speed_mbps,
         }
     }
 
-    pub fn link(&self) -> HostInterface {
+    pub fn interface(&self) -> HostInterface {
         let ip = Ipv6Addr::from(self.ip).to_canonical();
         let name = String::from_utf8_lossy(&self.name);
         HostInterface {

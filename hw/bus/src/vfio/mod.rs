@@ -28,7 +28,7 @@ use self::interrupts::Vectors;
 use crate::interface::PciAddress;
 
 pub(crate) use self::function::borrow_registers;
-pub use self::registry::{device, link};
+pub use self::registry::{device, interface};
 
 /// One function, which the kernel lets only one process hold at a time.
 pub struct VfioBus {

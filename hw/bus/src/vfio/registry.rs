@@ -58,8 +58,8 @@ fn open_bus(address: PciAddress, patience: Duration) -> io::Result<VfioBus> {
     }
 }
 
-/// The function's link. Only its registers can tell, so it is open for the length of the call.
-pub fn link(address: PciAddress) -> io::Result<HostInterface> {
+/// The function as an interface. Only its registers can tell, so it is open for the length of the call.
+pub fn interface(address: PciAddress) -> io::Result<HostInterface> {
     let link = device(address)?.link();
     Ok(HostInterface {
         name: address.to_string(),

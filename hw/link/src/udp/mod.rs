@@ -1,7 +1,7 @@
 //! The link over UDP sockets. A burst is one segmented send (GSO), and one read (GRO).
 
 mod address;
-mod carrier;
+mod link_state;
 mod port;
 mod receive;
 mod socket;
@@ -13,8 +13,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use carrier::Carrier;
 use hashbrown::HashMap;
+use link_state::LinkState;
 use port::{ENTROPIES, Port};
 use receive::Backlog;
 use slab::Slab;
@@ -44,7 +44,7 @@ pub struct UdpLink {
     probe_socket: Socket,
     mtus: HashMap<IpAddr, u32>,
     mtus_expire: Instant,
-    carrier: Carrier,
+    link_state: LinkState,
     counters: Counters,
 }
 
@@ -69,7 +69,7 @@ impl UdpLink {
             probe_socket: Socket::plain(interface)?.bind(0)?,
             mtus: HashMap::new(),
             mtus_expire: Instant::default(),
-            carrier: Carrier::new(interface.ip),
+            link_state: LinkState::new(interface.ip),
             counters: Counters::default(),
         })
     }
@@ -89,7 +89,7 @@ impl Link for UdpLink {
     }
 
     fn has_carrier(&mut self) -> bool {
-        self.carrier.is_up(self.now(), &self.probe_socket)
+        self.link_state.is_up(self.now(), &self.probe_socket)
     }
 
     fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {

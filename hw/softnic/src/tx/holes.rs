@@ -25,7 +25,7 @@ pub(super) struct Source<'a> {
 pub(super) struct Hole {
     pub offset: usize,
     len: usize,
-    stride: usize,
+    segment_size: usize,
     owner: ContextKey,
     at: Segment,
     pub transfer: TransferId,
@@ -35,7 +35,7 @@ impl Hole {
     /// Each packet's hole.
     fn parts(self) -> impl Iterator<Item = Self> + Clone {
         (0..self.at.length as usize / self.len).map(move |index| Self {
-            offset: self.offset + index * self.stride,
+            offset: self.offset + index * self.segment_size,
             at: Segment {
                 address: self.at.address + (index * self.len) as u64,
                 length: self.len as u64,
@@ -100,9 +100,9 @@ impl Holes {
                 let part = left.min(len - filled);
                 let length = if part == len { left - left % len } else { part };
                 let hole = Hole {
-                    offset: slots.start + packet * slots.stride + filled,
+                    offset: slots.start + packet * slots.segment_size + filled,
                     len: part,
-                    stride: slots.stride,
+                    segment_size: slots.segment_size,
                     owner: source.owner,
                     at: Segment {
                         address: segment.address + used as u64,
@@ -125,7 +125,7 @@ impl Holes {
         memory.prefetch(0);
         self.gathers
             .extend((0..memory.size() / hole.len).map(|index| Gather {
-                offset: hole.offset + index * hole.stride,
+                offset: hole.offset + index * hole.segment_size,
                 memory: memory.slice(index * hole.len..(index + 1) * hole.len),
             }));
     }

@@ -173,7 +173,7 @@ struct Slots {
     /// Where the first packet's own bytes start.
     start: usize,
     /// From one packet to the next, overhead included.
-    stride: usize,
+    segment_size: usize,
     count: usize,
 }
 
@@ -182,20 +182,21 @@ impl Sink<'_> {
     #[inline(always)]
     fn reserve(&mut self, path: &Path, entropy: Entropy, len: usize, wanted: usize) -> Slots {
         let Overhead { header, trailer } = self.tx.overhead;
-        let stride = header + len + trailer;
+        let segment_size = header + len + trailer;
         let burst = match &mut self.tx.open {
-            Some(burst) if burst.takes(path, entropy, stride) => burst,
-            _ => self.open_burst(path, entropy, stride),
+            Some(burst) if burst.takes(path, entropy, segment_size) => burst,
+            _ => self.open_burst(path, entropy, segment_size),
         };
         let (start, mut count) = (burst.bytes.end + header, 1);
-        if wanted > 1 && stride == burst.segment_size {
-            count = wanted.min(MAX_BURST_PACKETS.min(MAX_BURST_BYTES / stride) - burst.packets);
+        if wanted > 1 && segment_size == burst.segment_size {
+            count =
+                wanted.min(MAX_BURST_PACKETS.min(MAX_BURST_BYTES / segment_size) - burst.packets);
         }
-        burst.bytes.end += count * stride;
+        burst.bytes.end += count * segment_size;
         burst.packets += count;
         Slots {
             start,
-            stride,
+            segment_size,
             count,
         }
     }
@@ -250,7 +251,7 @@ impl BurstSink for Sink<'_> {
             let slots = self.reserve(burst.path, burst.entropy, burst.header_size + len, wanted);
             let buffer = &mut self.tx.buffer[..];
             for packet in 0..slots.count {
-                let place = &mut buffer[slots.start + packet * slots.stride..];
+                let place = &mut buffer[slots.start + packet * slots.segment_size..];
                 let (header, place) = place.split_at_mut(burst.header_size);
                 write_header(index + packet, header);
                 if let Payload::Bytes(bytes) = burst.payload {

@@ -20,7 +20,7 @@ struct Arguments {
     /// The socket that clients attach through
     #[arg(long, value_name = "PATH", default_value = DEFAULT_SOCKET)]
     socket: PathBuf,
-    /// The interface or IP address to serve [default: the best one, routed links first]
+    /// The interface or IP address to serve [default: the best one, routed interfaces first]
     #[arg(long, value_name = "NAME", env = "FI_UET_IFACE")]
     iface: Option<String>,
     /// Silence after which operations to a peer fail
@@ -90,18 +90,18 @@ fn size(text: &str) -> Result<usize, &'static str> {
         .ok_or("it takes 1M to 4G: a number of bytes, which K, M or G may follow")
 }
 
-fn choose_link(choice: Option<&str>) -> Result<HostInterface> {
-    let mut links = interface::list().context("cannot list the interfaces")?;
+fn choose_interface(choice: Option<&str>) -> Result<HostInterface> {
+    let mut interfaces = interface::list().context("cannot list the interfaces")?;
     if let Some(choice) = choice {
-        links = interface::choose(&links, choice).map_err(|accepted| {
+        interfaces = interface::choose(&interfaces, choice).map_err(|accepted| {
             anyhow!("no interface is called {choice}; --iface takes {accepted}")
         })?;
     }
-    (links.into_iter().next()).context("no interface is up and has an IP address")
+    (interfaces.into_iter().next()).context("no interface is up and has an IP address")
 }
 
 fn serve(arguments: Arguments) -> Result<()> {
-    let link = choose_link(arguments.iface.as_deref())?;
+    let interface = choose_interface(arguments.iface.as_deref())?;
     let nic = daemon::NicConfig {
         timeout: arguments.timeout,
         capture: arguments.pcap,
@@ -110,11 +110,11 @@ fn serve(arguments: Arguments) -> Result<()> {
             faults: arguments.faults.unwrap_or_default(),
             dscp: arguments.dscp.unwrap_or_default(),
         },
-        ..daemon::NicConfig::new((&link).into())
+        ..daemon::NicConfig::new((&interface).into())
     };
     Ok(daemon::run(&daemon::Config {
         socket: arguments.socket,
-        link,
+        interface,
         nic,
         clients_per_user: arguments.max_clients as usize,
         limits: daemon::Limits {

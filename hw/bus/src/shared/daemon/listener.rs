@@ -83,7 +83,7 @@ impl Listener {
     /// Starts the thread that accepts connections.
     pub fn serve(self, config: &Config, engine: Handle) -> io::Result<()> {
         let mut accounts = Accounts::new(config.clients_per_user);
-        let greeting = Greeting::new(&config.link);
+        let greeting = Greeting::new(&config.interface);
         let accept_all = move || {
             loop {
                 let admit = |connection| admit(connection, &mut accounts, greeting, &engine);

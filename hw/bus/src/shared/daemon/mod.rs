@@ -59,7 +59,7 @@ pub struct Limits {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub socket: PathBuf,
-    pub link: HostInterface,
+    pub interface: HostInterface,
     /// Its port is always the standard one.
     pub nic: NicConfig,
     pub limits: Limits,
@@ -74,13 +74,13 @@ fn failed_to(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> io::Er
 /// Serves clients until SIGTERM or SIGINT. Call it before the process has a second thread.
 pub fn run(config: &Config) -> io::Result<()> {
     let signals = events::StopSignals::block();
-    let link = &config.link;
-    let fep = std::net::SocketAddr::new(link.ip, STANDARD_PORT);
+    let interface = &config.interface;
+    let fep = std::net::SocketAddr::new(interface.ip, STANDARD_PORT);
     let nic = Nic::new(&NicConfig {
         port: STANDARD_PORT,
         ..config.nic.clone()
     });
-    let nic = nic.map_err(failed_to(format!("open UDP {fep} on {}", link.name)))?;
+    let nic = nic.map_err(failed_to(format!("open UDP {fep} on {}", interface.name)))?;
     let (mut engine, handle) = Engine::new(nic, config.limits)?;
     let socket = config.socket.display();
     let (listener, _path) =
@@ -93,7 +93,7 @@ pub fn run(config: &Config) -> io::Result<()> {
         signals.wait();
         let _ = handle.call(Engine::stop);
     })?;
-    note!("serving {fep} on {} through {socket}", link.name);
+    note!("serving {fep} on {} through {socket}", interface.name);
     if !File::open("/proc/self/maps").is_ok_and(|maps| super::maps::can_query(maps.as_fd())) {
         note!("this kernel is older than 6.11, so page protection is checked at registration only");
     }

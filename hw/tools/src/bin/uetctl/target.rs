@@ -56,13 +56,13 @@ impl Choice {
     pub fn open(&self) -> Result<Arc<dyn Bus>> {
         Ok(match self.name()? {
             DeviceName::Embedded => {
-                let link = self.link()?;
+                let interface = self.interface()?;
                 let capture = or_setting(&None, "FI_UET_PCAP").map(Into::into);
                 embedded::open(embedded::Config {
                     capture,
-                    ..embedded::Config::new((&link).into())
+                    ..embedded::Config::new((&interface).into())
                 })
-                .with_context(|| format!("cannot start the embedded NIC on {}", link.name))?
+                .with_context(|| format!("cannot start the embedded NIC on {}", interface.name))?
             }
             DeviceName::Shared(socket) => shared::open(&socket, None)?,
             DeviceName::Pci(address) => Arc::new(VfioBus::open(address)?),
@@ -78,14 +78,14 @@ impl Choice {
         Ok(shared::attach(connection, None)?)
     }
 
-    fn link(&self) -> Result<HostInterface> {
-        let mut links = interface::list().context("cannot list the interfaces")?;
+    fn interface(&self) -> Result<HostInterface> {
+        let mut interfaces = interface::list().context("cannot list the interfaces")?;
         if let Some(choice) = or_setting(&self.iface, "FI_UET_IFACE") {
-            links = interface::choose(&links, &choice).map_err(|accepted| {
+            interfaces = interface::choose(&interfaces, &choice).map_err(|accepted| {
                 anyhow!("no interface is called {choice}; --iface and FI_UET_IFACE take {accepted}")
             })?;
         }
-        links
+        interfaces
             .into_iter()
             .next()
             .context("no interface is up and has an IP address")

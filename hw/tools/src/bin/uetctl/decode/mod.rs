@@ -1,6 +1,6 @@
 //! `uetctl decode`: the UET packets of a capture, one a line.
 
-mod batch;
+mod burst;
 mod capture;
 mod datagram;
 mod packet;
@@ -117,7 +117,7 @@ impl Decoder<'_> {
             datagram.destination.to_string().into(),
         );
         let mut bad = false;
-        for (bytes, length) in batch::split(datagram) {
+        for (bytes, length) in burst::split(datagram) {
             let mut line = start.clone();
             let result = packet::describe(bytes, &mut line);
             line.insert("bytes".into(), length.into());

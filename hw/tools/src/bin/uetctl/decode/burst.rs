@@ -1,4 +1,4 @@
-//! Splits a batch back into packets.
+//! Splits a burst back into packets.
 //!
 //! A capture on a host sees a segmentation-offload send as one long datagram, and does not record
 //! the segment size. The size is the distance to the second packet's header.
@@ -10,7 +10,7 @@ use uet_wire::split as view;
 use super::datagram::Datagram;
 use super::packet;
 
-/// Packets of one batch have PSNs this close.
+/// Packets of one burst have PSNs this close.
 const NEAR: u32 = 1024;
 const CRC: usize = 4;
 

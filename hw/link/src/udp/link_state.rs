@@ -9,14 +9,14 @@ use crate::Instant;
 /// Asking takes system calls, so an answer stands for this long.
 const LIFETIME: Duration = Duration::from_millis(250);
 
-pub(super) struct Carrier {
+pub(super) struct LinkState {
     /// None if the host will not say which interface has the address. It then counts as up.
     index: Option<u32>,
     up: bool,
     expires: Instant,
 }
 
-impl Carrier {
+impl LinkState {
     pub fn new(ip: IpAddr) -> Self {
         let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
         let owner = interfaces.iter().find(|interface| interface.ip() == ip);
