@@ -18,6 +18,9 @@ const MAX_RECEIVES: usize = 8;
 const BULK_BYTES: usize = 32 * 1024;
 /// Rounds that may pass without timers, because the link is never empty.
 const MAX_UNTIMED_ROUNDS: u32 = 8;
+/// An application that keeps calling has no other thread run the NIC for it. So after this long
+/// without a poll, a step receives and runs the timers whatever its reason.
+const MAX_POLL_INTERVAL: Duration = Duration::from_micros(300);
 /// How often the link is scanned, ports are closed, and the statistics registers are refreshed.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(4);
 
@@ -42,6 +45,7 @@ pub enum ProgressReason {
 #[derive(Default)]
 pub(super) struct Schedule {
     step_began: Instant,
+    receive: Instant,
     housekeeping: Instant,
     /// The probes that had been sent by the last housekeeping.
     probes: u64,
@@ -65,14 +69,21 @@ impl Nic {
         self.now = self.link.now();
         self.schedule.step_began = self.now;
         let mut worked = matches!(reason, Control | Serve | Idle) && self.serve_control();
-        // Receives can wait until packets are read, which keeps them off a reply's path.
-        let fetched = self.fetch(reason != Transmit);
-        let acks = match reason {
-            Transmit if self.coalescer.hold_posts(self.now, fetched) => None,
-            Receive if self.coalescer.is_holding_posts() || !self.ses.has_output() => None,
-            Transmit | Receive | Control => Some(AckPolicy::Send),
-            Poll | Serve | Idle => {
-                self.coalescer.on_poll();
+        let is_poll = matches!(reason, Poll | Serve | Idle);
+        let receives = is_poll || self.schedule.receive <= self.now;
+        // Receive descriptors can wait until packets are read, which keeps them off a reply's path.
+        let fetched = self.fetch(receives || reason != Transmit);
+        let is_held = match reason {
+            Transmit => self.coalescer.hold_posts(self.now, fetched),
+            Receive => self.coalescer.is_holding_posts() || !self.ses.has_output(),
+            _ => false,
+        };
+        let acks = match receives {
+            false => (!is_held).then_some(AckPolicy::Send),
+            true => {
+                if is_poll {
+                    self.coalescer.on_poll();
+                }
                 worked |= self.transmit(AckPolicy::Send);
                 self.keep_house(reason);
                 worked |= self.receive();
@@ -191,6 +202,7 @@ impl Nic {
             }
             self.now = host.link.now();
         };
+        self.schedule.receive = self.now + MAX_POLL_INTERVAL;
         // An answer that is waiting in the link must not count as missing.
         self.schedule.untimed_rounds += 1;
         if is_empty || self.schedule.untimed_rounds >= MAX_UNTIMED_ROUNDS {

@@ -1,4 +1,6 @@
-//! The NIC finishes its work when a busy application stops calling libfabric.
+//! The NIC finishes its work when a busy application stops calling libfabric, or stops polling.
+
+use std::time::Instant;
 
 use uet_api_tests::prelude::*;
 
@@ -7,6 +9,7 @@ use crate::cases::*;
 tests! {
     what_was_posted_after_a_busy_phase_arrives.both_orders_and_loss(),
     an_ack_that_is_owed_after_a_ping_pong_leaves.both_orders(),
+    a_target_that_keeps_calling_but_never_polls_serves_writes,
 }
 
 const ROUNDS: usize = 100;
@@ -72,4 +75,35 @@ fn an_ack_that_is_owed_after_a_ping_pong_leaves() {
     node.send(&word).flags(FI_TRANSMIT_COMPLETE).done();
     peer.announce("acknowledged");
     peer.finish();
+}
+
+fn a_target_that_keeps_calling_but_never_polls_serves_writes() {
+    const WRITES: u64 = 1000;
+    let (node, target) = (Node::open(&Setup::default()), number(0));
+    let (_region, other) = (node.expose(&target, KEY), Buffer::new(8));
+    let calls: [&dyn Fn(); 2] = [&|| _ = node.domain.statistic("rx_packets"), &|| {
+        drop(node.expose(&other, KEY + 1))
+    }];
+    let writer = Process::spawn(|parent| {
+        let node = Node::across(parent, &Setup::default());
+        for count in 1..=2 * WRITES {
+            if count % WRITES == 1 {
+                parent.reached("calling");
+            }
+            node.write(&number(count), KEY).done();
+        }
+    });
+    node.meet_across(&writer);
+    for (call, last) in calls.into_iter().zip([WRITES, 2 * WRITES]) {
+        writer.announce("calling");
+        let start = Instant::now();
+        while target.word() != last {
+            call();
+            assert!(
+                start.elapsed() < wait::DEADLINE,
+                "the writes are not served"
+            );
+        }
+    }
+    writer.finish();
 }
