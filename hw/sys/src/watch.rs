@@ -64,7 +64,7 @@ impl AsRawFd for TimerFd {
 }
 
 /// Descriptors and a time limit to sleep on. It borrows nothing, so that the NIC can be unlocked
-/// meanwhile: a descriptor that is closed under it only ends the sleep early.
+/// meanwhile. The file of a descriptor that is closed under it stays open until the sleep ends.
 #[derive(Default)]
 pub struct Watch {
     fds: Vec<libc::pollfd>,

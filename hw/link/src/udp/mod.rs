@@ -104,7 +104,7 @@ impl Link for UdpLink {
     }
 
     fn close_port(&mut self, port: PortId) {
-        self.ports.remove(port.0.into());
+        self.ports.remove(port.0.into()).close();
         self.too_big.retain(|(path, _)| path.local != port);
     }
 

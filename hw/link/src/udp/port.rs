@@ -11,6 +11,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use uet_sys::Watch;
+
 use super::socket::Socket;
 use crate::{Entropy, Instant, Interface};
 
@@ -29,6 +31,10 @@ const INTERRUPTION: u32 = 16;
 const MAX_INTERRUPTIONS: u32 = 8 * INTERRUPTION;
 /// While only the connected socket is in use, other sources wait this long for the home socket to be read.
 const HOME_INTERVAL: Duration = Duration::from_micros(20);
+
+/// How often, and how many times, a closed port is tried until it is free.
+const RELEASE_INTERVAL: Duration = Duration::from_micros(100);
+const RELEASE_CHECKS: usize = 2000;
 
 /// Bursts in a row from one address, or to one.
 struct Streak {
@@ -96,6 +102,23 @@ impl Port {
             home_due: Instant::default(),
         };
         Ok((port, number))
+    }
+
+    /// Frees the port's number for others. A thread that sleeps on a socket keeps it bound even
+    /// after `close`, so that is woken and waited for.
+    pub fn close(self) {
+        let (interface, home) = (self.interface, self.sockets[HOME].as_ref());
+        let number = home.map_or(0, |home| home.port);
+        (self.sockets.into_iter().flatten()).for_each(Socket::shut_down);
+        for _ in 0..RELEASE_CHECKS {
+            match Socket::plain(interface).and_then(|socket| socket.bind(number)) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+                _ => return,
+            }
+            let mut pause = Watch::default();
+            pause.limit(RELEASE_INTERVAL);
+            pause.sleep();
+        }
     }
 
     /// The socket for a send, and the destination that the send must name. The home socket stands

@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{c_int, c_long, cmsghdr, iovec, msghdr};
-use nix::sys::socket::{SockaddrIn, SockaddrIn6, getsockname, getsockopt, setsockopt, sockopt};
+use nix::sys::socket::{
+    Shutdown, SockaddrIn, SockaddrIn6, getsockname, getsockopt, setsockopt, shutdown, sockopt,
+};
 use uet_sys::fork::PrivateFd;
 
 use super::address::RawAddress;
@@ -152,6 +154,12 @@ impl Socket {
         // SAFETY: the address is valid for its size. The raw call is no cancellation point.
         check(unsafe { libc::syscall(libc::SYS_connect, fd, peer.as_ptr(), RawAddress::SIZE) })?;
         Ok(())
+    }
+
+    /// Closes the socket, and wakes every thread that sleeps on it.
+    pub fn shut_down(self) {
+        // It wakes them even when it fails for want of a connection.
+        let _ = shutdown(self.as_raw_fd(), Shutdown::Both);
     }
 
     /// The MTU of the route to `peer`. This connects the socket, and sends nothing.

@@ -12,6 +12,7 @@ tests! {
     a_reused_slot_misdelivers_nothing.nic_each().both_orders(),
     a_million_addresses_are_cheap,
     a_node_and_service_name_an_endpoint.lossless(),
+    a_closed_service_can_be_opened_again_at_once,
     socket_addresses_work.embedded("a socket address needs a UDP port for each endpoint").lossless(),
     an_unknown_source_is_not_available.both_orders(),
     an_unknown_source_can_be_an_error_that_names_it.both_orders(),
@@ -179,6 +180,18 @@ fn a_node_and_service_name_an_endpoint() {
     };
     assert_eq!(clash, Some(FI_EADDRINUSE));
     assert!(Info::query(api(1, 17), Some(&host), Some("65536"), 0, None).is_err());
+}
+
+fn a_closed_service_can_be_opened_again_at_once() {
+    network::require_private();
+    let listening = Setup::with(|setup| setup.service = Some("47931".into()));
+    let domain = Domain::open(&listening);
+    for _ in 0..20 {
+        let node = Node::new(&domain, &listening);
+        node.enable().unwrap();
+        // The standby thread is then asleep on the endpoint's socket.
+        std::thread::sleep(std::time::Duration::from_millis(3));
+    }
 }
 
 fn socket_addresses_work() {
