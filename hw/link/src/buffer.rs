@@ -5,12 +5,13 @@ use std::ops::{Deref, DerefMut};
 use std::os::fd::{AsFd, AsRawFd};
 
 use libc::{c_long, iovec};
+use nix::errno::Errno;
 use smallvec::SmallVec;
 use uet_sys::UserMemory;
 use uet_sys::fork::PrivateFd;
 use uet_sys::shared_memory::{Pages, sealed_file};
 
-use crate::{Gather, Unmapped};
+use crate::Gather;
 
 /// Where in its pages the buffer starts. On AMD Zen 3, `rep movsb` is 30 times slower if its
 /// destination lies up to 32 bytes after its source, modulo a page. Buffers tend to start early in
@@ -48,7 +49,7 @@ impl PacketBuffer {
     pub fn scatter<'a>(
         &self,
         pieces: impl Iterator<Item = (Option<UserMemory>, &'a [u8])>,
-    ) -> Option<Result<(), Unmapped>> {
+    ) -> Option<io::Result<()>> {
         let pieces = pieces.map(|(to, from)| {
             let memory = to.filter(|to| to.size() == from.len())?;
             memory.prefetch(0);
@@ -62,7 +63,7 @@ impl PacketBuffer {
     }
 
     /// Copies each piece of memory to its place in the buffer. None as for [`Self::scatter`].
-    pub fn gather(&mut self, pieces: &[Gather]) -> Option<Result<(), Unmapped>> {
+    pub fn gather(&mut self, pieces: &[Gather]) -> Option<io::Result<()>> {
         let (pieces, bytes) = (pieces.iter().copied().map(Some), self.as_mut_ptr());
         // SAFETY: the buffer is borrowed exclusively. Each gap is copied onto itself.
         unsafe {
@@ -83,7 +84,7 @@ impl PacketBuffer {
         call: c_long,
         pieces: impl Iterator<Item = Option<Gather>>,
         gap: impl Fn(usize) -> *mut u8,
-    ) -> Option<Result<(), Unmapped>> {
+    ) -> Option<io::Result<()>> {
         let (fd, size) = (self.file.as_ref()?.as_raw_fd(), self.pages.size() - START);
         let (mut parts, mut span) = (SmallVec::<[iovec; 144]>::new(), None);
         for piece in pieces {
@@ -105,7 +106,7 @@ impl PacketBuffer {
         let copied =
             unsafe { libc::syscall(call, fd, parts.as_ptr(), parts.len(), START + start, 0) };
         let is_whole = usize::try_from(copied) == Ok(end - start);
-        Some(is_whole.then_some(()).ok_or(Unmapped))
+        Some(is_whole.then_some(()).ok_or_else(|| Errno::EFAULT.into()))
     }
 }
 

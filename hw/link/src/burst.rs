@@ -32,7 +32,10 @@ pub struct Gather {
 
 /// Some memory of [`TxBurst::gathers`] could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Unmapped;
+pub struct Unmapped {
+    /// The bytes of the burst's first packets, which have left all the same.
+    pub sent: usize,
+}
 
 impl<'a> TxBurst<'a> {
     pub fn new(path: &'a Path, entropy: Entropy, bytes: &'a [u8], segment_size: usize) -> Self {

@@ -70,6 +70,7 @@ impl Wrapper for Capture {
     const READS_TX_BYTES: bool = true;
 
     fn transmit(&mut self, inner: &mut dyn Link, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
+        // It is recorded first, so that in a file that both ends share it precedes its arrival.
         if let Some(source) = inner.source(burst.path, burst.entropy) {
             let flow = Flow {
                 direction: OUTGOING,

@@ -58,7 +58,7 @@ impl UdpLink {
             return Ok(());
         };
         match error.raw_os_error() {
-            Some(libc::EFAULT) => return Err(Unmapped),
+            Some(libc::EFAULT) => return Err(Unmapped { sent: 0 }),
             Some(libc::EMSGSIZE) => _ = self.send_singly(burst)?,
             // If the packets can leave one by one, the interface's driver lacks the offload.
             Some(libc::EIO | libc::EINVAL) if len > burst.segment_size => {
@@ -79,7 +79,7 @@ impl UdpLink {
                 continue;
             };
             match (error.raw_os_error(), packet.first_chunk::<QUOTE>()) {
-                (Some(libc::EFAULT), _) => return Err(Unmapped),
+                (Some(libc::EFAULT), _) => return Err(Unmapped { sent: start }),
                 (Some(libc::EMSGSIZE), Some(quote)) if self.too_big.len() < MAX_TOO_BIG => {
                     self.too_big.push_back((*burst.path, *quote));
                 }

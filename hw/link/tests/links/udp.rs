@@ -1,17 +1,18 @@
 //! Every packet goes to a loopback port that the test has opened.
 
 use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{SockaddrIn, getsockname};
 use uet_link::udp::UdpLink;
-use uet_link::{Entropy, Gather, Interface, Obstacle, Received, TxBurst, Unmapped};
+use uet_link::{Entropy, Gather, Interface, Link, Obstacle, Received, TxBurst, Unmapped};
 use uet_sys::{UserMemory, Watch};
 
 use crate::End;
 
 /// A busy kernel may pass a packet on only after its send has returned.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 fn end() -> End {
     End::new(Box::new(UdpLink::new(Interface::LOOPBACK, 0).unwrap()))
@@ -22,7 +23,7 @@ fn poll_for(end: &mut End, count: usize) -> Vec<Vec<u8>> {
     let (start, mut packets) = (Instant::now(), Vec::new());
     while packets.len() < count {
         assert!(
-            start.elapsed() < PATIENCE,
+            start.elapsed() < TIME_LIMIT,
             "{} of {count} came",
             packets.len()
         );
@@ -67,9 +68,61 @@ fn an_unmapped_gather_is_an_error_and_the_link_goes_on() {
     // SAFETY: nothing is mapped in the first page.
     let memory = unsafe { UserMemory::new(8, 4) };
     let gathers = [Gather { offset: 2, memory }];
-    assert_eq!(send_gathered(&mut a, b.home, &gathers), Err(Unmapped));
+    assert_eq!(
+        send_gathered(&mut a, b.home, &gathers),
+        Err(Unmapped { sent: 0 })
+    );
     a.send(b.home, Entropy(1), b"next", 4);
     assert_eq!(poll_for(&mut b, 1), [b"next"]);
+}
+
+#[test]
+fn without_offload_an_unmapped_gather_tells_what_has_left() {
+    let [mut a, mut b] = [end(), end()];
+    let source = a.link.source(&a.path_to(b.home), Entropy(1)).unwrap();
+    for fd in sockets_on(source) {
+        // The kernel segments nothing for a socket that has no checksums.
+        let (on, size) = (
+            1 as libc::c_int,
+            size_of::<libc::c_int>() as libc::socklen_t,
+        );
+        // SAFETY: the value is valid for its size.
+        let result = unsafe {
+            libc::setsockopt(
+                fd,
+                libc::SOL_SOCKET,
+                libc::SO_NO_CHECK,
+                (&raw const on).cast(),
+                size,
+            )
+        };
+        assert_eq!(result, 0);
+    }
+    send_gathered(&mut a, b.home, &[]).unwrap();
+    assert!(!a.link.properties().segmentation_offload);
+    assert_eq!(poll_for(&mut b, 3).len(), 3);
+
+    // SAFETY: nothing is mapped in the first page.
+    let memory = unsafe { UserMemory::new(8, 4) };
+    let result = send_gathered(&mut a, b.home, &[Gather { offset: 8, memory }]);
+    assert_eq!(result, Err(Unmapped { sent: 6 }));
+    assert_eq!(poll_for(&mut b, 1), [b"1:...."]);
+}
+
+#[test]
+fn a_port_is_free_once_closed_though_a_thread_sleeps_on_it() {
+    let (mut link, mut watch) = (
+        UdpLink::new(Interface::LOOPBACK, 0).unwrap(),
+        Watch::default(),
+    );
+    let (port, number) = link.open_port(0).unwrap();
+    link.prepare_to_sleep(&mut watch);
+    watch.limit(TIME_LIMIT);
+    let sleeper = std::thread::spawn(move || watch.sleep());
+    std::thread::sleep(Duration::from_millis(20));
+    link.close_port(port);
+    UdpSocket::bind((Interface::LOOPBACK.ip, number)).unwrap();
+    sleeper.join().unwrap();
 }
 
 #[test]
@@ -81,7 +134,7 @@ fn a_closed_port_is_reported_on_any_entropy_value() {
     for entropy in [Entropy::HOME, Entropy(5)] {
         a.send(remote, entropy, b"anyone?", 7);
         let mut watch = Watch::default();
-        watch.limit(PATIENCE);
+        watch.limit(TIME_LIMIT);
         a.link.prepare_to_sleep(&mut watch);
         watch.sleep();
         a.link.scan();
@@ -98,12 +151,11 @@ fn a_closed_port_is_reported_on_any_entropy_value() {
     }
 }
 
-/// How many sockets of this process are bound to an address.
-fn sockets_on(address: SocketAddr) -> usize {
-    let names = (0..1024).filter_map(|fd| getsockname::<SockaddrIn>(fd).ok());
-    names
-        .filter(|&name| SocketAddr::from(name) == address)
-        .count()
+/// The sockets of this process that are bound to an address.
+fn sockets_on(address: SocketAddr) -> Vec<RawFd> {
+    let is_there =
+        |&fd: &RawFd| getsockname::<SockaddrIn>(fd).is_ok_and(|name| address == name.into());
+    (0..1024).filter(is_there).collect()
 }
 
 #[test]
@@ -122,7 +174,7 @@ fn packets_stay_in_order_as_the_connected_socket_comes_and_goes() {
             send(10);
             received.extend(poll_for(&mut target, 10));
         }
-        assert_eq!(sockets_on(home), 2);
+        assert_eq!(sockets_on(home).len(), 2);
 
         // The target falls behind, so packets wait in both sockets when it gives the second up.
         let (mut mixed, mut may_overtake) = (Vec::new(), false);
@@ -140,7 +192,7 @@ fn packets_stay_in_order_as_the_connected_socket_comes_and_goes() {
         mixed.extend(poll_for(&mut target, 30 * 5 - mixed.len()));
         received.extend(mixed.into_iter().filter(|packet| packet != b"?"));
         assert!(may_overtake);
-        assert_eq!(sockets_on(home), 1);
+        assert_eq!(sockets_on(home).len(), 1);
     }
     assert_eq!(received, sent);
 }

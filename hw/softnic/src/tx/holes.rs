@@ -133,7 +133,7 @@ impl Holes {
     /// Leaves no hole, and returns those of single packets whose memory could not be read.
     pub fn fill(&mut self, hosts: &Hosts, buffer: &mut PacketBuffer) -> Vec<Hole> {
         let mut unfilled = Vec::new();
-        if self.has_foreign || buffer.gather(&self.gathers) != Some(Ok(())) {
+        if self.has_foreign || !matches!(buffer.gather(&self.gathers), Some(Ok(()))) {
             let adjoins = |a: &Hole, b: &Hole| a.owner == b.owner && adjoin(&a.at, &b.at);
             for neighbours in self.holes.chunk_by(adjoins) {
                 let parts = neighbours.iter().flat_map(|hole| hole.parts());

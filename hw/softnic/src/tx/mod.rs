@@ -92,13 +92,16 @@ impl TxPath {
     /// Sends all that is in the buffer.
     #[inline]
     fn flush(&mut self, link: &mut dyn Link, hosts: &Hosts) {
-        let Some(burst) = self.open.take() else {
+        let Some(mut burst) = self.open.take() else {
             return;
         };
         let is_whole = self.holes.is_empty() || (self.link_gathers && self.holes.are_gatherable());
-        if !(self.queue.is_empty() && is_whole)
-            || self.send(link, &burst, burst.bytes.clone()).is_err()
-        {
+        let result = match self.queue.is_empty() && is_whole {
+            true => self.send(link, &burst, burst.bytes.clone()),
+            false => Err(Unmapped { sent: 0 }),
+        };
+        if let Err(Unmapped { sent }) = result {
+            burst.bytes.start += sent;
             self.queue.push(burst);
             self.fill_and_send(link, hosts);
         }
