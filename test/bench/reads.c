@@ -1,4 +1,4 @@
-/* Counts the provider's socket reads that found something, peeks included, by standing in front of glibc's syscall(). */
+/* Counts the provider's socket reads that found something, by standing in front of glibc's syscall(). */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdarg.h>

@@ -61,7 +61,7 @@ socket_calls() {
     at_most receives $(($(both_hosts InDatagrams) - receives)) "$4"
 }
 
-# reads_per_burst TEST SIZE ROUNDS LIMIT: the kernel's counts leave out peeks, so the client counts its own reads.
+# reads_per_burst TEST SIZE ROUNDS LIMIT: the client counts its own reads, so that a burst that is read twice shows.
 reads_per_burst() {
     run "$1" "$2" "$3"
     messages=$(counter rx_batches)

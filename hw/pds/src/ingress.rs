@@ -252,7 +252,7 @@ impl Pds {
             _ if pdc.phase == Phase::Closing => return self.counters.drop_stale += 1,
             PsnClass::Early if pdc.receives_in_order() => match self.reorder.keep(body) {
                 Some(copy) => {
-                    pdc.receiver.hold(EarlyPacket {
+                    pdc.receiver.keep_early(EarlyPacket {
                         psn,
                         next_header,
                         body: copy,
@@ -281,7 +281,7 @@ impl Pds {
         }
         self.answer(incoming, &outcome);
         if had_gap && outcome.count > 0 {
-            self.deliver_held(incoming, upper);
+            self.deliver_early(incoming, upper);
         }
     }
 
@@ -333,11 +333,11 @@ impl Pds {
 
     /// Delivers the packets that waited for a gap to fill.
     #[inline(never)]
-    fn deliver_held(&mut self, incoming: Incoming<'_>, upper: &mut impl Upper) {
+    fn deliver_early(&mut self, incoming: Incoming<'_>, upper: &mut impl Upper) {
         let handle = incoming.pdc;
-        while let Some(held) = self.table[handle].receiver.take_held() {
+        while let Some(early) = self.table[handle].receiver.take_early() {
             let request = &Request {
-                psn: held.psn.0.into(),
+                psn: early.psn.0.into(),
                 ..*incoming.request
             };
             let (incoming, none) = (
@@ -347,8 +347,8 @@ impl Pds {
                 },
                 &mut iter::empty(),
             );
-            let outcome = self.deliver(incoming, held.next_header, &held.body, none, upper);
-            self.reorder.release(held.body);
+            let outcome = self.deliver(incoming, early.next_header, &early.body, none, upper);
+            self.reorder.release(early.body);
             self.answer(incoming, &outcome);
             if outcome.count == 0 {
                 return self.table[handle].receiver.forget_next();

@@ -121,7 +121,7 @@ pub(crate) struct Receiver {
     end: Psn,
     /// Arrivals from `next` on, indexed by PSN modulo the window.
     arrived: [u64; WINDOW as usize / 64],
-    held: VecDeque<EarlyPacket>,
+    early: VecDeque<EarlyPacket>,
     /// In PSN order.
     pub stored: VecDeque<Stored>,
     /// Default responses that the next ACKs carry once, since CACK cannot vouch for them yet.
@@ -230,12 +230,12 @@ impl Receiver {
         after_first > 0
     }
 
-    /// Moves past the delivered packets, up to a gap or a held packet.
+    /// Moves past the delivered packets, up to a gap or an early packet.
     #[inline]
     pub fn advance(&mut self) {
         while self.next != self.end
             && self.has_arrived(self.next)
-            && self.held.front().is_none_or(|h| h.psn != self.next)
+            && self.early.front().is_none_or(|h| h.psn != self.next)
         {
             self.forget_next();
             self.next += 1;
@@ -248,17 +248,17 @@ impl Receiver {
         self.arrived[word] &= !mask;
     }
 
-    pub fn hold(&mut self, packet: EarlyPacket) {
+    pub fn keep_early(&mut self, packet: EarlyPacket) {
         let position = self
-            .held
-            .partition_point(|held| held.psn.is_before(packet.psn));
-        self.held.insert(position, packet);
+            .early
+            .partition_point(|early| early.psn.is_before(packet.psn));
+        self.early.insert(position, packet);
     }
 
-    /// The held packet whose turn has come.
-    pub fn take_held(&mut self) -> Option<EarlyPacket> {
-        if self.held.front()?.psn == self.next {
-            self.held.pop_front()
+    /// The early packet whose turn has come.
+    pub fn take_early(&mut self) -> Option<EarlyPacket> {
+        if self.early.front()?.psn == self.next {
+            self.early.pop_front()
         } else {
             None
         }
@@ -366,7 +366,7 @@ impl Receiver {
 
     /// The back-pressure field of the next ACKs. Only a PDC that takes room is pushed back.
     pub fn back_pressure(&mut self, reorder: &ReorderBuffer) -> u8 {
-        let penalty = if self.held.is_empty() {
+        let penalty = if self.early.is_empty() {
             0
         } else {
             reorder.pressure()
@@ -399,8 +399,8 @@ impl Receiver {
     pub fn release(&mut self, reorder: &mut ReorderBuffer) {
         reorder.responses -= self.stored.len();
         self.stored.clear();
-        self.held
+        self.early
             .drain(..)
-            .for_each(|held| reorder.release(held.body));
+            .for_each(|early| reorder.release(early.body));
     }
 }

@@ -2,7 +2,7 @@
 
 /// Buffers kept for reuse, so that steady loss allocates nothing.
 const SPARE_BUFFERS: usize = 256;
-/// What a held packet costs beyond its bytes.
+/// What an early packet costs beyond its bytes.
 const PACKET_OVERHEAD: usize = 64;
 const MAX_RESPONSES: usize = 1 << 16;
 /// Responses that a PDC may store whatever the others do, so that none is starved.

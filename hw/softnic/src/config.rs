@@ -4,7 +4,6 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use uet_link::udp::UdpLink;
 use uet_link::{Capture, FaultInjector, Interface, Link, RxBurst, Wrapper};
 use uet_regmap::ids::JobId;
 use uet_ses::{Limits, MAX_PAYLOAD, MIN_PAYLOAD};
@@ -44,10 +43,6 @@ impl Config {
             capture: None,
             wire: WireOptions::default(),
         }
-    }
-
-    pub fn open_udp_link(&self) -> io::Result<Box<dyn Link>> {
-        Ok(Box::new(UdpLink::new(self.interface, self.wire.dscp.data)?))
     }
 
     /// `link`, behind the capture and the faults that are asked for.

@@ -122,6 +122,9 @@ pub fn sealed_file(name: &CStr, len: usize) -> io::Result<PrivateFd> {
 
 /// A checked view of shared memory. Another thread or process may change it at any time, so every
 /// access is atomic. An offset out of range is a bug, and panics.
+///
+/// Rust gives no meaning to racing atomics of different sizes, though processors do. The device ABI
+/// gives each shared word one size, so only a peer that breaks it can cause such a race.
 #[derive(Clone)]
 pub struct Window {
     base: NonNull<u8>,

@@ -92,17 +92,18 @@ impl ThisProcess {
             .map_err(|_| Fault)
     }
 
-    /// One copy for each run of neighbours, since a copy to an accelerator is slow to start.
+    /// One copy for each group of neighbours, since a copy to an accelerator is slow to start.
     #[cold]
     fn write_joined(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
         let mut joined = self.joined.borrow_mut();
-        for run in pieces.chunk_by(|(at, _), (next, _)| adjoin(at, next)) {
+        for neighbours in pieces.chunk_by(|(at, _), (next, _)| adjoin(at, next)) {
             joined.clear();
-            run.iter()
+            neighbours
+                .iter()
                 .for_each(|(_, from)| joined.extend_from_slice(from));
-            match run[0].0.memory {
-                MemoryType::HOST => self.write(run)?,
-                _ => self.write_accelerator(&run[0].0, &joined)?,
+            match neighbours[0].0.memory {
+                MemoryType::HOST => self.write(neighbours)?,
+                _ => self.write_accelerator(&neighbours[0].0, &joined)?,
             }
         }
         Ok(())

@@ -28,7 +28,7 @@ pub fn device(address: PciAddress) -> io::Result<Arc<Device>> {
     let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
     open.retain(|entry| entry.fork_generation == fork_generation);
     let earlier = open.iter().position(|entry| entry.address == address);
-    let patience = match earlier.map(|index| (index, open[index].device.upgrade())) {
+    let timeout = match earlier.map(|index| (index, open[index].device.upgrade())) {
         Some((_, Some(device))) => return Ok(device),
         Some((index, None)) => {
             open.swap_remove(index);
@@ -36,7 +36,7 @@ pub fn device(address: PciAddress) -> io::Result<Arc<Device>> {
         }
         None => Duration::ZERO,
     };
-    let device = Device::open(Arc::new(open_bus(address, patience)?))
+    let device = Device::open(Arc::new(open_bus(address, timeout)?))
         .map_err(|error| explain(io::Error::other(error), &format!("PCI device {address}")))?;
     open.push(Entry {
         address,
@@ -46,11 +46,11 @@ pub fn device(address: PciAddress) -> io::Result<Arc<Device>> {
     Ok(device)
 }
 
-fn open_bus(address: PciAddress, patience: Duration) -> io::Result<VfioBus> {
+fn open_bus(address: PciAddress, timeout: Duration) -> io::Result<VfioBus> {
     let start = Instant::now();
     loop {
         match VfioBus::open(address) {
-            Err(error) if error.kind() == ErrorKind::ResourceBusy && start.elapsed() < patience => {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy && start.elapsed() < timeout => {
                 thread::sleep(Duration::from_millis(10));
             }
             result => return result,

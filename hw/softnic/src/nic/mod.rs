@@ -11,6 +11,7 @@ pub use progress::ProgressReason;
 use progress::Schedule;
 use publish::WindowSample;
 use slab::Slab;
+use uet_link::udp::UdpLink;
 use uet_link::{Instant, Link};
 use uet_ses::Ses;
 use uet_sys::Watch;
@@ -42,7 +43,8 @@ pub struct Nic {
 impl Nic {
     /// A NIC on UDP sockets.
     pub fn new(config: &Config) -> io::Result<Self> {
-        Self::on_link(config.open_udp_link()?, config)
+        let link = UdpLink::new(config.interface, config.wire.dscp.data)?;
+        Self::on_link(Box::new(link), config)
     }
 
     pub fn on_link(link: Box<dyn Link>, config: &Config) -> io::Result<Self> {

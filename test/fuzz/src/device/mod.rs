@@ -32,7 +32,7 @@ const STRANGER: usize = 5;
 const SIBLING: usize = 6;
 
 /// The NIC has hung if it needs more virtual time than this, or more steps.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 const MAX_STEPS: usize = 1_000_000;
 
 struct Device {
@@ -60,7 +60,7 @@ impl Device {
 
     /// Runs the NIC as a thread would that sleeps until each deadline.
     fn run_until(&mut self, goal: &str, mut is_done: impl FnMut(&Nic) -> bool) {
-        let limit = self.network.now() + PATIENCE;
+        let limit = self.network.now() + TIME_LIMIT;
         for _ in 0..MAX_STEPS {
             let worked = self.nic.progress(ProgressReason::Idle);
             if is_done(&self.nic) {

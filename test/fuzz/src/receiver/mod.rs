@@ -24,7 +24,7 @@ const BYSTANDER: usize = 2;
 /// Packets on the wire. The oldest give way.
 const MAX_IN_FLIGHT: usize = 64;
 /// Enough for a deferred send to be asked about, for that to time out, and for a PDC to close.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIME_LIMIT: Duration = Duration::from_secs(30);
 
 struct Session<'a> {
     input: Input<'a>,
@@ -129,7 +129,7 @@ impl<'a> Session<'a> {
 
     /// Runs until no timer is left. Only the bystander's packets, and those to it, get through.
     fn come_to_rest(&mut self) {
-        let limit = self.now + PATIENCE;
+        let limit = self.now + TIME_LIMIT;
         loop {
             for application in &mut self.applications {
                 application.poll(self.now, Idle, &mut self.wire);

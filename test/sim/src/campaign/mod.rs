@@ -27,7 +27,7 @@ use crate::host::Host;
 use crate::memory::SharedMemory;
 
 /// A run that needs more virtual time than this to come to rest has hung.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// How much happened in one run, or in many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -269,7 +269,7 @@ impl World {
     }
 
     fn settle(&mut self, goal: &str, done: impl Fn(&Node) -> bool) {
-        let deadline = self.now + PATIENCE;
+        let deadline = self.now + TIME_LIMIT;
         while let Some(host) = self
             .nodes
             .iter()

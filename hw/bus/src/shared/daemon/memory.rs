@@ -126,9 +126,9 @@ impl Courier {
 /// The engine's access to an address space.
 pub struct Copier {
     space: Arc<AddressSpace>,
-    /// Counts the engine's turns.
-    turn: Arc<AtomicU64>,
-    /// The mapping last looked up, which is believed for the rest of that turn.
+    /// Counts the engine's steps.
+    step: Arc<AtomicU64>,
+    /// The mapping last looked up, which is believed for the rest of that step.
     recent: RefCell<(u64, Area)>,
     courier: OnceCell<Option<Courier>>,
     /// When the period began, and how long slow copies have taken in it.
@@ -136,10 +136,10 @@ pub struct Copier {
 }
 
 impl Copier {
-    pub fn new(space: Arc<AddressSpace>, turn: Arc<AtomicU64>) -> Self {
+    pub fn new(space: Arc<AddressSpace>, step: Arc<AtomicU64>) -> Self {
         Self {
             space,
-            turn,
+            step,
             recent: RefCell::default(),
             courier: OnceCell::new(),
             waited: Cell::new((Instant::now(), Duration::ZERO)),
@@ -171,11 +171,11 @@ impl Copier {
             return Ok(true);
         };
         let (seen, area) = &mut *self.recent.borrow_mut();
-        let (turn, mut prompt) = (self.turn.load(Ordering::Relaxed), true);
+        let (step, mut prompt) = (self.step.load(Ordering::Relaxed), true);
         while address < end {
-            if *seen != turn || !area.range.contains(&address) || !area.allows(writes) {
+            if *seen != step || !area.range.contains(&address) || !area.allows(writes) {
                 *area = maps::query(maps.as_fd(), address).or(Err(Fault))?;
-                *seen = turn;
+                *seen = step;
             }
             if !area.allows(writes) {
                 return Err(Fault);
@@ -200,8 +200,8 @@ impl Copier {
         if start - period > FILE_PERIOD {
             (period, waited) = (start, Duration::ZERO);
         }
-        let patience = FILE_TIMEOUT.saturating_sub(waited) + PROMPT_COPY;
-        let result = courier.results.recv_timeout(patience);
+        let timeout = FILE_TIMEOUT.saturating_sub(waited) + PROMPT_COPY;
+        let result = courier.results.recv_timeout(timeout);
         (self.waited).set((period, waited + start.elapsed().saturating_sub(PROMPT_COPY)));
         self.space.stalled.store(result.is_err(), Ordering::Relaxed);
         result.or(Err(Fault))?.or(Err(Fault))

@@ -77,7 +77,7 @@ impl Engine {
         let registers = Window::of(applicant.registers);
         let host = Box::new(ClientHost {
             holdings: Arc::clone(&holdings),
-            memory: Copier::new(Arc::clone(&applicant.space), Arc::clone(&self.turns)),
+            memory: Copier::new(Arc::clone(&applicant.space), Arc::clone(&self.steps)),
             accelerator: (self.limits.accelerators)
                 .then(|| Accelerator::new(Arc::clone(&applicant.space), ticket.pid())),
             registers: registers.clone(),
@@ -131,7 +131,7 @@ impl Engine {
 
     /// Detaches a client that has hung up. What it posted last is still taken.
     pub fn detach(&mut self, ticket: Ticket) {
-        self.turn(ProgressReason::Control);
+        self.step(ProgressReason::Control);
         self.evict(ticket);
     }
 
@@ -146,7 +146,7 @@ impl Engine {
     }
 
     pub(super) fn evict_all(&mut self) {
-        self.turn(ProgressReason::Control);
+        self.step(ProgressReason::Control);
         while let Some(&ticket) = self.clients.keys().next() {
             self.evict(ticket);
         }

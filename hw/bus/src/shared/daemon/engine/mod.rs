@@ -39,7 +39,7 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Has the engine run `work` between two turns, and waits for the result.
+    /// Has the engine run `work` between two steps, and waits for the result.
     pub fn call<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Engine) -> T + Send + 'static,
@@ -61,7 +61,7 @@ pub struct Engine {
     orders: mpsc::Receiver<Order>,
     edges: Edges,
     interrupter: Arc<Interrupter>,
-    turns: Arc<AtomicU64>,
+    steps: Arc<AtomicU64>,
     next_audit: Instant,
     no_spin_until: Instant,
     stopping: bool,
@@ -81,7 +81,7 @@ impl Engine {
             orders,
             edges,
             interrupter: Arc::new(Interrupter::new()?),
-            turns: Arc::new(AtomicU64::new(1)),
+            steps: Arc::new(AtomicU64::new(1)),
             next_audit: Instant::now(),
             no_spin_until: Instant::now(),
             stopping: false,
@@ -119,13 +119,13 @@ impl Engine {
 
     /// Brings the statistics registers up to date.
     pub fn refresh(&mut self) {
-        self.turn(ProgressReason::Control);
+        self.step(ProgressReason::Control);
     }
 
-    fn turn(&mut self, turn: ProgressReason) -> bool {
-        let count = self.turns.load(Ordering::Relaxed);
-        self.turns.store(count + 1, Ordering::Relaxed);
-        self.nic.progress(turn)
+    fn step(&mut self, reason: ProgressReason) -> bool {
+        let count = self.steps.load(Ordering::Relaxed);
+        self.steps.store(count + 1, Ordering::Relaxed);
+        self.nic.progress(reason)
     }
 
     fn spin(&mut self) {
@@ -136,9 +136,9 @@ impl Engine {
                 self.next_audit = now + AUDIT_INTERVAL;
                 self.audit();
             }
-            // One order a turn, so that a flood of requests holds up no transfer.
+            // One order a step, so that a flood of requests holds up no transfer.
             let ordered = self.orders.try_recv().map(|order| order(self)).is_ok();
-            if self.turn(ProgressReason::Serve) || ordered {
+            if self.step(ProgressReason::Serve) || ordered {
                 last_work = Instant::now();
             } else if now - last_work > SPIN || now < self.no_spin_until {
                 return;
@@ -169,6 +169,6 @@ impl Engine {
         }
         // Pairs with a client's fence between ringing a doorbell and reading its flag.
         fence(Ordering::SeqCst);
-        !self.turn(ProgressReason::Idle) && self.nic.backlogged() == backlogged
+        !self.step(ProgressReason::Idle) && self.nic.backlogged() == backlogged
     }
 }
