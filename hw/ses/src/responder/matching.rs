@@ -31,18 +31,20 @@ pub(crate) struct Envelope {
     pub job: JobId,
 }
 
-/// What a receive accepts.
+/// What a receive accepts. It has no `Option`, whose unset bytes Valgrind would report in the
+/// programs of users.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pattern {
     /// With the ignored bits clear.
     tag: u64,
-    ignore: u64,
-    source: Option<EndpointAddress>,
-    job: Option<JobId>,
+    /// Zero where the shape leaves them out.
+    source: EndpointAddress,
+    job: JobId,
+    shape: Shape,
 }
 
 /// Which parts of an envelope a pattern looks at.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Shape {
     ignore: u64,
     source: bool,
@@ -53,9 +55,13 @@ impl Pattern {
     pub fn new(tag: u64, ignore: u64, source: Option<EndpointAddress>, job: Option<JobId>) -> Self {
         Self {
             tag: tag & !ignore,
-            ignore,
-            source,
-            job,
+            source: source.unwrap_or_default(),
+            job: job.unwrap_or_default(),
+            shape: Shape {
+                ignore,
+                source: source.is_some(),
+                job: job.is_some(),
+            },
         }
     }
 
@@ -63,19 +69,11 @@ impl Pattern {
         self.tag
     }
 
-    fn shape(&self) -> Shape {
-        Shape {
-            ignore: self.ignore,
-            source: self.source.is_some(),
-            job: self.job.is_some(),
-        }
-    }
-
     #[inline(always)]
     fn matches(&self, envelope: &Envelope) -> bool {
-        envelope.tag & !self.ignore == self.tag
-            && self.source.is_none_or(|source| source == envelope.source)
-            && self.job.is_none_or(|job| job == envelope.job)
+        envelope.tag & !self.shape.ignore == self.tag
+            && (!self.shape.source || self.source == envelope.source)
+            && (!self.shape.job || self.job == envelope.job)
     }
 }
 
@@ -142,7 +140,7 @@ impl Queues {
         while let Some(key) = self.unindexed.pop_front() {
             let receive = &mut receives[key];
             receive.chain = self.hasher.hash_one(receive.pattern);
-            let shape = receive.pattern.shape();
+            let shape = receive.pattern.shape;
             match self.shapes.iter_mut().find(|(known, _)| *known == shape) {
                 Some((_, count)) => *count += 1,
                 None => self.shapes.push((shape, 1)),
@@ -162,7 +160,7 @@ impl Queues {
 
     fn unchain(&mut self, key: ReceiveKey, receives: &mut Table<ReceiveKey, Receive>) {
         self.index_receives(receives);
-        let shape = receives[key].pattern.shape();
+        let shape = receives[key].pattern.shape;
         if let Some(position) = self.shapes.iter().position(|(known, _)| *known == shape) {
             self.shapes[position].1 -= 1;
             if self.shapes[position].1 == 0 {
@@ -247,7 +245,7 @@ impl Queues {
         pattern: &Pattern,
         messages: &mut Table<MessageKey, Message>,
     ) -> Option<MessageKey> {
-        let bits = self.unindexed_bits | pattern.ignore;
+        let bits = self.unindexed_bits | pattern.shape.ignore;
         let matches =
             |messages: &Table<_, Message>, key| pattern.matches(&messages[key].info.envelope);
         if bits.count_ones() > MAX_UNINDEXED_BITS {
