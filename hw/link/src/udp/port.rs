@@ -109,10 +109,12 @@ impl Port {
     pub fn close(self) {
         let (interface, home) = (self.interface, self.sockets[HOME].as_ref());
         let number = home.map_or(0, |home| home.port);
+        // Opened later, it would get a number that such a thread watches, and be kept bound itself.
+        let trial = Socket::plain(interface);
         (self.sockets.into_iter().flatten()).for_each(Socket::shut_down);
         for _ in 0..RELEASE_CHECKS {
-            match Socket::plain(interface).and_then(|socket| socket.bind(number)) {
-                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
+            match trial.as_ref().map(|socket| socket.try_bind(number)) {
+                Ok(Err(error)) if error.kind() == io::ErrorKind::AddrInUse => {}
                 _ => return,
             }
             let mut pause = Watch::default();

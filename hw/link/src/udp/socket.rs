@@ -106,13 +106,19 @@ impl Socket {
         Ok(socket)
     }
 
-    /// Any free port will do for 0.
-    pub fn bind(mut self, port: u16) -> io::Result<Self> {
+    /// Binds the socket, and leaves [`Self::port`] as it is.
+    pub fn try_bind(&self, port: u16) -> io::Result<()> {
         let (fd, ip) = (self.as_raw_fd(), self.interface.ip);
         let address = RawAddress::new(SocketAddr::new(ip, port), &self.interface);
         // SAFETY: the address is valid for its size.
-        check(unsafe { libc::bind(fd, address.as_ptr(), RawAddress::SIZE) }.into())?;
-        self.port = match ip.is_ipv6() {
+        check(unsafe { libc::bind(fd, address.as_ptr(), RawAddress::SIZE) }.into()).map(drop)
+    }
+
+    /// Any free port will do for 0.
+    pub fn bind(mut self, port: u16) -> io::Result<Self> {
+        self.try_bind(port)?;
+        let fd = self.as_raw_fd();
+        self.port = match self.interface.ip.is_ipv6() {
             true => getsockname::<SockaddrIn6>(fd)?.port(),
             false => getsockname::<SockaddrIn>(fd)?.port(),
         };
