@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use libfabric_sys::*;
 use uet_bus::embedded::{
-    ACCEPTED_FAULTS, BadOption, Dscp, ProtectionMode, WireOptions, parse_faults,
+    ACCEPTED_FAULTS, BadOption, Dscp, Links, ProtectionMode, WireOptions, parse_faults,
 };
 use uet_regmap::ids::JobId;
 
@@ -43,6 +43,11 @@ pub const HELP: &[(&CStr, &CStr)] = &[
         c"Seconds of silence after which operations to a peer fail (default: 30)",
     ),
     (
+        c"links",
+        c"shm,udp: shared memory to peers on this host, and UDP to the others. udp: UDP to all \
+          (default: shm,udp)",
+    ),
+    (
         c"protection",
         c"none: the UDP checksum guards packets. crc: each also carries a CRC-32C. Every peer \
           needs the same value (default: none)",
@@ -70,7 +75,7 @@ pub const HELP: &[(&CStr, &CStr)] = &[
 ];
 
 /// The settings that apply to a whole NIC, and so to `uet-nicd` and not to its clients.
-pub const OF_THE_NIC: [&str; 5] = ["TIMEOUT", "PROTECTION", "DSCP", "FAULTS", "PCAP"];
+pub const OF_THE_NIC: [&str; 6] = ["TIMEOUT", "LINKS", "PROTECTION", "DSCP", "FAULTS", "PCAP"];
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -101,6 +106,7 @@ impl Settings {
             timeout: read("TIMEOUT", "seconds, from 0.01 to 1000000", parse_timeout)?
                 .unwrap_or(DEFAULT_TIMEOUT),
             wire: WireOptions {
+                links: wire_option("LINKS", Links::ACCEPTED, str::parse)?,
                 protection: wire_option("PROTECTION", ProtectionMode::ACCEPTED, str::parse)?,
                 faults: wire_option("FAULTS", ACCEPTED_FAULTS, parse_faults)?,
                 dscp: wire_option("DSCP", Dscp::ACCEPTED, str::parse)?,

@@ -1,4 +1,4 @@
-"""Compares uet with other providers and a bare UDP socket, between two network namespaces.
+"""Compares uet with other providers and a bare UDP socket, between two network namespaces and within one.
 
 Providers take turns within each repeat, each side is pinned to one core, and figures are medians.
 The first provider is compared with each of the others, by the median of each repeat's ratio.
@@ -96,12 +96,12 @@ def method(runner: Runner, repeats: int, first: str) -> str:
     client = "fabtests" if runner.fabtests else "the project's client"
     buffers = "Linux's default limits" if runner.default_buffers else "this host's limits for this user"
     return (
-        f"Medians of {repeats} interleaved runs of {client}, over veth at MTU 9000 unless stated.\n"
+        f"Medians of {repeats} interleaved runs of {client}. Hosts are joined by veth, at MTU 9000 unless stated.\n"
         f"Cores {runner.cpus[0]} and {runner.cpus[1]} of {model[1] if model else platform.machine()}, "
         f"Linux {platform.release()}. '{BARE}' is a UDP socket with no protocol.\n"
         f"Socket buffers are within {buffers}.\n"
         f"'{BARE}', the shared NIC and the rows with computing always use the project's client.\n"
-        f"'Against' is the speed of {first} as a multiple of another's: the median of each repeat's ratio.\n\n"
+        f"'Against' is the speed of {first} as a multiple of another's: the median of each repeat's ratio.\n"
     )
 
 
@@ -130,7 +130,7 @@ def main() -> int:
     # The two sides meet through a socket in their working folder.
     os.chdir(os.environ["TMPDIR"])
 
-    rows = [row for row in arguments.rows if not row.imb or "MPICH" in os.environ]
+    rows = [row for row in arguments.rows if not row.needs_mpi or "MPICH" in os.environ]
     runner = Runner(
         arguments.seconds, sorted(os.sched_getaffinity(0))[:2], fabtests, not arguments.host_buffers
     )
@@ -138,7 +138,11 @@ def main() -> int:
     if not samples:
         sys.exit("error: none of those providers can run any of those rows")
     report = method(runner, arguments.repeats, arguments.providers[0])
-    report += table.render(samples, rows, arguments.providers)
+    for one_host, title in ((False, "Between two hosts"), (True, "Within one host")):
+        if text := table.render(
+            samples, [row for row in rows if row.one_host == one_host], arguments.providers
+        ):
+            report += f"\n## {title}\n\n{text}"
     print(f"\n{report}", flush=True)
     save(samples, rows, arguments.providers, report, folder)
     print(f"The table, samples and plots are in {folder}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
-from rows import BARE, UET, Provider, Row, Samples, size_name
+from rows import BARE, SHM, UET, UET_OVER_UDP, Provider, Row, Samples, size_name
 from table import median_time, sizes_measured, speed_up
 
 COLOURS = {
@@ -15,6 +15,8 @@ COLOURS = {
     "tcp;ofi_rxm": "#56b4e9",
     "udp;ofi_rxd": "#009e73",
     BARE: "#777777",
+    SHM: "#0072b2",
+    UET_OVER_UDP: "#e69f00",
 }
 NO_FIGURE = float("nan")
 
@@ -26,7 +28,7 @@ def draw(samples: Samples, row: Row, providers: Sequence[str], path: Path) -> No
         return [median_time(samples, row, size, provider) or NO_FIGURE for size in sizes]
 
     figure = Figure(figsize=(11, 4.2), layout="constrained")
-    figure.suptitle(row.title)
+    figure.suptitle(row.title + (", within one host" if row.one_host else ""))
     absolute, relative = figure.add_subplot(1, 2, 1), figure.add_subplot(1, 2, 2)
     suited = [provider for provider in providers if row.suits(Provider(provider))]
     baseline = row.baseline if row.baseline in suited else suited[-1]

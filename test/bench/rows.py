@@ -14,9 +14,12 @@ SHARED = "uet-shared"
 # The same two, as they were at the last release.
 RELEASE = "uet-release"
 RELEASE_SHARED = "uet-release-shared"
-PROVIDERS = (UET, SHARED, "tcp", "tcp;ofi_rxm", RXD, BARE)
+# These two are for the rows on one host.
+SHM = "shm"
+UET_OVER_UDP = "uet+FI_UET_LINKS=udp"
+PROVIDERS = (UET, SHARED, "tcp", "tcp;ofi_rxm", RXD, BARE, SHM, UET_OVER_UDP)
 
-# One line of the table: a message size, or the name of a figure that away.c prints.
+# One line of the table: a message size, or the name of a figure that a program prints.
 Case = int | str
 # Seconds, one for each repeat, by row name, case and provider. None is a failed run.
 Samples = dict[tuple[str, Case, str], list[float | None]]
@@ -71,7 +74,8 @@ class Row:
     baseline: str = "tcp"
     link: Link = Link()
     imb: bool = False
-    # The tests of away.c have these in place of sizes.
+    one_host: bool = False
+    # The tests of away.c, alltoall.c and idle.c have these in place of sizes.
     figures: tuple[str, ...] = ()
     # The figure that the row's others are compared with.
     reference: str | None = None
@@ -84,7 +88,15 @@ class Row:
     def is_rma(self) -> bool:
         return self.test in ("write", "read")
 
+    @property
+    def needs_mpi(self) -> bool:
+        return self.imb or self.test == "alltoall"
+
     def suits(self, provider: Provider) -> bool:
+        if self.one_host:
+            return not provider.is_shared if provider.is_uet else provider.name == SHM and not self.figures
+        if provider.label in (SHM, UET_OVER_UDP):
+            return False
         if provider.is_shared:
             return self.link == Link() and not self.imb
         if provider.is_uet:
@@ -125,6 +137,25 @@ ROWS = (
     Row("imb-pingpong", "IMB PingPong", "PingPong", SWEEP, imb=True),
     Row("imb-sendrecv", "IMB Sendrecv", "Sendrecv", SWEEP, imb=True),
     Row("imb-allreduce", "IMB Allreduce", "Allreduce", SWEEP, imb=True),
+    Row("local-pingpong", "Tagged ping-pong", "pingpong", SWEEP, SHM, one_host=True),
+    Row("local-stream", "Tagged stream", "stream", SWEEP, SHM, one_host=True),
+    Row("local-write", "RMA write, both ways at once", "write", (MIB,), SHM, one_host=True),
+    Row("local-read", "RMA read, both ways at once", "read", (MIB,), SHM, one_host=True),
+    Row(
+        "local-alltoall",
+        "All-to-all, 64 ranks on two cores",
+        "alltoall",
+        one_host=True,
+        figures=("1 KiB, the first", "8 B", "1 KiB", "64 KiB", "all of these"),
+    ),
+    Row(
+        "local-idle",
+        "An empty poll",
+        "idle",
+        one_host=True,
+        figures=("1 idle peer", "63 idle peers"),
+        reference="1 idle peer",
+    ),
 )
 
 

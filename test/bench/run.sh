@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Compares uet with libfabric 2.6's providers and a bare socket, between two private hosts. See --help.
+# Compares uet with libfabric 2.6's providers and a bare socket, between two private hosts and within one. See --help.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
@@ -14,7 +14,7 @@ need_libfabric2 ||
 if need_conda mpich && need_conda intelmpi; then
     export MPICH INTELMPI
 else
-    say "micromamba is missing, so the IMB rows will be skipped"
+    say "micromamba is missing, so the MPI rows will be skipped"
 fi
 if [[ $* == *uet-release* ]]; then
     need_release optimised || die "uet-release is built from commit $RELEASE, so it needs a clone that has it"
@@ -25,6 +25,8 @@ isolated || die "the benchmark needs network namespaces; run it as root"
 compile bench-fabric bench/main.c bench/fabric.c -lfabric
 compile bench-socket bench/main.c bench/socket.c
 compile bench-away bench/away.c bench/fabric.c -lfabric
+compile bench-idle bench/idle.c -lfabric
+[[ ! -x $MPICH/bin/mpiexec ]] || compile_mpi bench-alltoall bench/alltoall.c "$MPICH"
 compile default-buffers.so bench/default_buffers.c -shared -fPIC
 DEFAULT_BUFFERS=$PROGRAMS/default-buffers.so
 

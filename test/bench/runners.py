@@ -1,4 +1,4 @@
-"""Runs one row once over one provider, with a client on host a and a server on host b."""
+"""Runs one row once over one provider, with a client on host a and a server on host b or a."""
 
 import os
 import re
@@ -22,6 +22,8 @@ LEAST_RMA_WINDOWS = 16
 
 # How many steps away.c takes for each second of --seconds.
 STEPS_PER_SECOND = 210
+
+ALLTOALL_RANKS = 64
 
 DEADLINE_SECONDS = 120
 # How long one side may outlast the other. Some providers wait for ever for a last packet that was lost.
@@ -55,6 +57,18 @@ def set_link(link: Link) -> None:
 
 def library_folder(provider: Provider) -> Path:
     return Path(os.environ["RELEASE_DIR" if provider.is_release else "FI_PROVIDER_PATH"])
+
+
+def program(name: str) -> Path:
+    return Path(os.environ["PROGRAMS"], name)
+
+
+def mpiexec(mpich: Path) -> list[object]:
+    return ["env", "MPIR_CVAR_CH4_NETMOD=ofi", "MPIR_CVAR_NOLOCAL=1", mpich / "bin/mpiexec"]
+
+
+def figures(output: str) -> Times:
+    return {name: float(seconds) for name, seconds in re.findall(r"^(.+): ([\d.]+)$", output, re.MULTILINE)}
 
 
 def daemon_socket(host: str) -> Path:
@@ -91,7 +105,10 @@ def await_listener(server: subprocess.Popen[str]) -> None:
     deadline = time.monotonic() + 10
     while server.poll() is None and time.monotonic() < deadline:
         tables = "".join((folder / name).read_text() for name in ("tcp", "udp", "udp6"))
-        if re.search(f":{FABTESTS_PORT:04X} 0+:0000 ", tables):
+        # The shm provider listens by a file.
+        if re.search(f":{FABTESTS_PORT:04X} 0+:0000 ", tables) or any(
+            Path("/dev/shm").glob(f"*{FABTESTS_PORT}*")
+        ):
             return
         time.sleep(0.005)
 
@@ -125,6 +142,10 @@ class Runner:
     def measure(self, row: Row, provider: Provider, sizes: Sequence[int]) -> Times:
         if row.imb:
             return self.imb(row, provider, sizes)
+        if row.test == "alltoall":
+            return self.alltoall(provider)
+        if row.test == "idle":
+            return figures(finish(start([*self.on("a", provider), program("bench-idle")]))[0])
         if row.figures:
             return self.away(row, provider)
         if not self.fabtests or provider.name == BARE or provider.is_shared:
@@ -141,9 +162,9 @@ class Runner:
     @contextmanager
     def daemons(self, provider: Provider) -> Iterator[None]:
         """Runs a shared NIC on each host, with the provider's settings, if the provider needs one."""
-        program = [library_folder(provider) / "uet-nicd", "--iface", os.environ["FI_UET_IFACE"]]
+        command = [library_folder(provider) / "uet-nicd", "--iface", os.environ["FI_UET_IFACE"]]
         daemons = [
-            start([*self.on(host, provider), *program, "--socket", daemon_socket(host)])
+            start([*self.on(host, provider), *command, "--socket", daemon_socket(host)])
             for host in ("ab" if provider.is_shared else "")
         ]
         try:
@@ -159,15 +180,16 @@ class Runner:
         # Losses are rare and some cost 200 ms, so a short run would say little.
         return self.seconds * (5 if row.link.loss_percent else 1)
 
-    def on(self, host: str, provider: Provider, mpich: Path | None = None) -> list[object]:
-        """The start of a command line: a host, its core, and the provider's environment."""
+    def on(self, host: str, provider: Provider, mpich: Path | None = None, cores: str = "") -> list[object]:
+        """The start of a command line: a host, its core or those of the hosts named, and the environment."""
+        cpus = ",".join(str(self.cpus["ab".index(core)]) for core in cores or host)
         libraries = mpich / "lib" if mpich else Path(os.environ["UET_TEST_LIBFABRIC2"]).parent
         # IMB comes with Intel MPI, whose binary interface MPICH shares.
         preloads = [libraries / "libmpi.so.12"] if mpich else []
         if self.default_buffers:
             preloads.append(Path(os.environ["DEFAULT_BUFFERS"]))
         return [
-            *("ip", "netns", "exec", host, "taskset", "-c", self.cpus["ab".index(host)], "env"),
+            *("ip", "netns", "exec", host, "taskset", "-c", cpus, "env"),
             f"LD_LIBRARY_PATH={libraries}",
             f"LD_PRELOAD={':'.join(map(str, preloads))}",
             f"FI_PROVIDER_PATH={library_folder(provider)}",
@@ -175,31 +197,38 @@ class Runner:
             *provider.settings,
         ]
 
+    def sides(self, row: Row, provider: Provider) -> tuple[list[object], list[object]]:
+        """The start of the client's command line, and of the server's."""
+        return self.on("a", provider), self.on("a" if row.one_host else "b", provider, cores="b")
+
+    def alltoall(self, provider: Provider) -> Times:
+        mpich = Path(os.environ["MPICH"])
+        rank = [*self.on("a", provider, mpich, cores="ab"), "FI_PROVIDER=uet", program("bench-alltoall")]
+        return figures(finish(start([*mpiexec(mpich), "-n", ALLTOALL_RANKS, *rank]))[0])
+
     def away(self, row: Row, provider: Provider) -> Times:
         steps = max(3, min(1000, round(self.seconds * STEPS_PER_SECOND)))
-        command = [Path(os.environ["PROGRAMS"], "bench-away"), steps, provider.libfabric_name, row.test]
+        command = [program("bench-away"), steps, provider.libfabric_name, row.test]
         client = start([*self.on("a", provider), *command, "client"])
         server = start([*self.on("b", provider), *command, "server"])
-        lines = re.findall(r"^(.+): ([\d.]+)$", finish(client, server)[0], re.MULTILINE)
-        return {figure: float(seconds) for figure, seconds in lines}
+        return figures(finish(client, server)[0])
 
     def client(self, row: Row, provider: Provider, sizes: Sequence[int]) -> Times:
-        def side(host: str, role: str) -> subprocess.Popen[str]:
+        def side(prefix: list[object], address: str, role: str) -> subprocess.Popen[str]:
             bare = provider.name == BARE
-            program = Path(os.environ["PROGRAMS"], "bench-socket" if bare else "bench-fabric")
-            via = os.environ[f"HOST_{host.upper()}"] if bare else provider.libfabric_name
-            return start(
-                [*self.on(host, provider), program, "-s", self.duration(row), via, row.test, *sizes, role]
-            )
+            path = program("bench-socket" if bare else "bench-fabric")
+            via = os.environ[address] if bare else provider.libfabric_name
+            return start([*prefix, path, "-s", self.duration(row), via, row.test, *sizes, role])
 
-        output = finish(side("a", "client"), side("b", "server"))[0]
+        client, server = self.sides(row, provider)
+        output = finish(side(client, "HOST_A", "client"), side(server, "HOST_B", "server"))[0]
         lines = re.findall(r"^size=(\d+) messages=(\d+) seconds=(\S+)", output, re.MULTILINE)
         return {int(size): float(seconds) / int(messages) for size, messages, seconds in lines}
 
     def fabtest(self, folder: Path, row: Row, provider: Provider, size: int) -> float:
         messages = self.duration(row) / self.estimates[row.name, provider][size]
-        program, *options = FABTESTS[row.test]
-        command = [folder / program, *options, "-p", provider.libfabric_name, "-S", size, "-m"]
+        name, *options = FABTESTS[row.test]
+        command = [folder / name, *options, "-p", provider.libfabric_name, "-S", size, "-m"]
         if row.test == "pingpong":
             # Under loss, a few rounds might meet none.
             command += ["-I", max(500 if row.link.loss_percent else 10, round(messages / 2))]
@@ -209,9 +238,11 @@ class Runner:
             # A whole window of warm-up touches every buffer before the clock starts.
             command += ["-W", window, "-w", window, "-I", window * windows]
         # Trading addresses out of band, with -E, would add a second's sleep to every run.
-        server = start([*self.on("b", provider), *command, "-s", os.environ["HOST_B"], "-B", FABTESTS_PORT])
+        near, far = self.sides(row, provider)
+        address = os.environ["HOST_A" if row.one_host else "HOST_B"]
+        server = start([*far, *command, "-s", address, "-B", FABTESTS_PORT])
         await_listener(server)
-        client = start([*self.on("a", provider), *command, "-P", FABTESTS_PORT, os.environ["HOST_B"]])
+        client = start([*near, *command, "-P", FABTESTS_PORT, address])
         outputs = finish(client, server)
         # RMA goes both ways, and one side may end early by starving the other. So the later one counts.
         timed = outputs if row.is_rma else outputs[:1]
@@ -231,9 +262,8 @@ class Runner:
                 f"{round(self.seconds * 3e4)},{round(self.seconds * 1e3)}",
             ),
         ]
-        launch = ["env", "MPIR_CVAR_CH4_NETMOD=ofi", "MPIR_CVAR_NOLOCAL=1", mpich / "bin/mpiexec"]
         a, b = (["-n", 1, *self.on(host, provider, mpich), *rank] for host in "ab")
-        output = finish(start([*launch, *a, ":", *b]))[0]
+        output = finish(start([*mpiexec(mpich), *a, ":", *b]))[0]
         lines = [line.split() for line in output.splitlines() if re.match(r" +\d+ +\d+ ", line)]
         # PingPong prints one time; the others print the least, the most and the mean over the ranks.
         column = 2 if row.test == "PingPong" else 4

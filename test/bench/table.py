@@ -26,10 +26,10 @@ def figure(samples: Samples, row: Row, case: Case, provider: str) -> str:
     time, failures = median_time(samples, row, case, provider), times.count(None)
     if time is None:
         return "failed" if failures else ""
-    if isinstance(case, str):
+    if isinstance(case, str) and time >= 1e-5:
         text = f"{time * 1e3:.3f} ms"
-    elif row.is_latency:
-        text = f"{time * 1e6:.1f} us"
+    elif isinstance(case, str) or row.is_latency:
+        text = f"{time * 1e6:.2f} us"
     elif case < 4 * KIB:
         text = f"{1e-6 / time:.2f} M/s"
     else:

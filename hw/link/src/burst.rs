@@ -1,7 +1,10 @@
 //! Bursts: packets of one size, but for a shorter last one, laid end to end.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 
+use libc::iovec;
+use smallvec::SmallVec;
 use uet_sys::UserMemory;
 
 use crate::{Entropy, Path, PortId};
@@ -30,12 +33,15 @@ pub struct Gather {
     pub memory: UserMemory,
 }
 
-/// Some memory of [`TxBurst::gathers`] could not be read.
+/// Some memory of [`TxBurst::gathers`] was not read. The caller must copy in what can be, and
+/// transmit those packets again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unmapped {
     /// The bytes of the burst's first packets, which have left all the same.
     pub sent: usize,
 }
+
+pub(crate) type Parts = SmallVec<[iovec; 2 * MAX_BURST_PACKETS + 8]>;
 
 impl<'a> TxBurst<'a> {
     pub fn new(path: &'a Path, entropy: Entropy, bytes: &'a [u8], segment_size: usize) -> Self {
@@ -45,6 +51,26 @@ impl<'a> TxBurst<'a> {
             bytes,
             segment_size,
             gathers: &[],
+        }
+    }
+
+    /// Lists where the kernel finds some whole packets.
+    #[inline(always)]
+    pub(crate) fn list_parts(&self, packets: Range<usize>, parts: &mut Parts) {
+        let part = |range: Range<usize>| iovec {
+            iov_len: range.len(),
+            iov_base: self.bytes[range].as_ptr().cast_mut().cast(),
+        };
+        let mut position = packets.start;
+        for gather in self.gathers.iter().filter(|g| packets.contains(&g.offset)) {
+            if position < gather.offset {
+                parts.push(part(position..gather.offset));
+            }
+            parts.push(gather.memory.as_iovec());
+            position = gather.offset + gather.memory.size();
+        }
+        if position < packets.end {
+            parts.push(part(position..packets.end));
         }
     }
 }
@@ -94,10 +120,20 @@ pub enum Obstacle {
     TooBig,
 }
 
+/// Why a link has given a peer up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disconnection {
+    PortClosed,
+    /// What it wrote made no sense.
+    Garbage,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Received {
     Burst(RxBurst),
     Undeliverable(Undeliverable),
+    /// Nothing that was sent along the path will be answered.
+    Disconnected(Path, Disconnection),
     /// Something came that is of no use. More may be waiting.
     Dropped,
 }
@@ -113,6 +149,11 @@ pub struct Counters {
     pub rx_packets: u64,
     pub rx_bytes: u64,
     pub rx_bursts: u64,
+    /// The share of `tx_bytes` and `rx_bytes` that went through shared memory.
+    pub shm_tx_bytes: u64,
+    pub shm_rx_bytes: u64,
+    /// The channels that are open now.
+    pub shm_channels: u64,
 }
 
 /// An empty datagram is a packet too.

@@ -89,6 +89,8 @@ impl FaultInjector {
 }
 
 impl Wrapper for FaultInjector {
+    const LOSES_PACKETS: bool = true;
+
     fn receive(
         &mut self,
         inner: &mut dyn Link,

@@ -1,8 +1,8 @@
 //! The links that carry a software NIC's packets.
 //!
 //! A [`Link`] moves bursts of opaque packets between ports. It knows no UET header, descriptor or
-//! region. [`udp`] is the real network and [`memory`] a network in virtual time. [`Capture`] and
-//! [`FaultInjector`] are [`Wrapper`]s around any link.
+//! region. [`udp`] is the real network, [`shm`] reaches NICs on the same host, and [`memory`] is a
+//! network in virtual time. [`Capture`] and [`FaultInjector`] are [`Wrapper`]s around any link.
 //!
 //! ```
 //! use uet_link::memory::MemoryNetwork;
@@ -25,6 +25,7 @@ mod burst;
 mod capture;
 mod faults;
 pub mod memory;
+pub mod shm;
 mod time;
 pub mod udp;
 mod wrapper;
@@ -34,8 +35,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 pub use buffer::PacketBuffer;
 pub use burst::{
-    Counters, Gather, MAX_BURST_BYTES, MAX_BURST_PACKETS, Obstacle, Received, RxBurst, TxBurst,
-    Undeliverable, Unmapped,
+    Counters, Disconnection, Gather, MAX_BURST_BYTES, MAX_BURST_PACKETS, Obstacle, Received,
+    RxBurst, TxBurst, Undeliverable, Unmapped,
 };
 pub use capture::Capture;
 pub use faults::{FaultInjector, Faults};
@@ -133,6 +134,11 @@ pub trait Link: Send {
 
     /// The IP MTU toward `peer`, or None if there is no route.
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32>;
+
+    /// How many bytes `path` holds for a peer that is not reading, if it loses none.
+    fn lossless_window(&mut self, _path: &Path) -> Option<u32> {
+        None
+    }
 
     /// The address that the next burst with this entropy leaves from, unless the port is closed.
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr>;

@@ -13,6 +13,7 @@ use crate::{
 pub trait Wrapper: Send + Sized + 'static {
     /// It needs every byte of a burst at hand, so nothing is gathered.
     const READS_TX_BYTES: bool = false;
+    const LOSES_PACKETS: bool = false;
 
     fn transmit(&mut self, inner: &mut dyn Link, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
         inner.transmit(burst)
@@ -75,6 +76,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
 
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32> {
         self.inner.mtu_toward(peer)
+    }
+
+    fn lossless_window(&mut self, path: &Path) -> Option<u32> {
+        (self.inner.lossless_window(path)).filter(|_| !W::LOSES_PACKETS)
     }
 
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {

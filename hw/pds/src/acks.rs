@@ -99,7 +99,7 @@ impl Pds {
         !self.outbox.acks_soon.is_empty()
     }
 
-    /// Sends the ACKs that were asked for on `path`, behind the first burst of a long reply. Their
+    /// Sends the ACKs that were asked for on `path`, with the first burst of a reply. Their
     /// peer may not post its receive until it has them.
     pub(crate) fn piggyback_acks(
         &mut self,

@@ -47,6 +47,14 @@ impl Pds {
                 continue;
             }
             let (path, entropy) = (pdc.path, pdc.choose_route(now, &self.config));
+            // Through shared memory an ACK costs little alone, and a long burst arrives in parts.
+            if pdc.sender.congestion.is_fixed()
+                && acks != AckPolicy::Hold
+                && self.outbox.is_requested
+            {
+                self.piggyback_acks(now, &path, entropy, sink);
+            }
+            let pdc = &mut self.table[handle];
             self.counters.resends += pdc.send_burst(now, &self.config, entropy, source, sink);
             self.counters.probes += u64::from(pdc.due.probe);
             pdc.send_controls(

@@ -15,7 +15,7 @@ use crate::receiver::Urgency;
 use crate::reorder::ReorderBuffer;
 use crate::table::{MAX_PDCS, Table};
 use crate::timers::Timers;
-use crate::{Instant, Message, Mode, NetworkProfile, Path, PdcHandle, PortId};
+use crate::{Instant, Message, Mode, NetworkProfile, Path, PathLimits, PdcHandle, PortId};
 use uet_link::nanos;
 
 /// What the sublayer is told about its host and its network.
@@ -179,8 +179,12 @@ impl Pds {
     }
 
     /// Must precede the PDC's first message.
-    pub fn set_payload_size(&mut self, pdc: PdcHandle, size: u16) {
-        self.table[pdc].sender.mtu.route = size;
+    pub fn set_limits(&mut self, pdc: PdcHandle, limits: PathLimits) {
+        let sender = &mut self.table[pdc].sender;
+        sender.mtu.route = limits.payload_size;
+        if let Some(window) = limits.lossless_window {
+            sender.congestion.fix_window(window);
+        }
     }
 
     /// Queues a request on an initiator's PDC, or read data on a target's.

@@ -32,7 +32,7 @@ pub use boundary::{
 };
 pub use burst::{DeliveryHeader, Followers, IncomingPackets, OutgoingPackets};
 pub use engine::{Config, Counters, Pds};
-pub use network::NetworkProfile;
+pub use network::{NetworkProfile, PathLimits};
 pub use uet_link::{Entropy, Instant, Path, PortId};
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.

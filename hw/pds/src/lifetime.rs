@@ -149,6 +149,14 @@ impl Pds {
         }
     }
 
+    /// Fails every PDC to a peer that the link has given up.
+    pub fn fail_path(&mut self, now: Instant, path: &Path, cause: Cause, upper: &mut impl Upper) {
+        let pdcs = self.pdcs_of(path.local);
+        for handle in (pdcs.filter(|&pdc| self.table[pdc].path == *path)).collect::<Vec<_>>() {
+            self.fail(now, handle, cause, None, upper);
+        }
+    }
+
     pub(crate) fn on_close_command(
         &mut self,
         now: Instant,

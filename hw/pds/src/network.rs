@@ -9,6 +9,25 @@ pub(crate) const STANDARD_PACKET: u32 = 4200;
 
 const STANDARD_PORT: u16 = 4793;
 
+/// What the link knows about the way to one peer.
+#[derive(Clone, Copy, Debug)]
+pub struct PathLimits {
+    /// The payload bytes in each packet.
+    pub payload_size: u16,
+    /// The bytes that the path holds, if it loses none. They take the place of the congestion
+    /// window until a packet is lost after all.
+    pub lossless_window: Option<u32>,
+}
+
+impl PathLimits {
+    pub const fn lossy(payload_size: u16) -> Self {
+        Self {
+            payload_size,
+            lossless_window: None,
+        }
+    }
+}
+
 /// The figures from which congestion control and the timers take their scale.
 #[derive(Clone, Copy, Debug)]
 pub struct NetworkProfile {

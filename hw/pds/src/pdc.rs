@@ -1,5 +1,7 @@
 //! One packet delivery context: two directions, and what they share.
 
+use std::time::Duration;
+
 use uet_wire::{PdcId, Psn};
 
 use crate::receiver::Receiver;
@@ -12,6 +14,8 @@ const ROUTE_SEARCH_PROBES: u8 = 8;
 /// An unanswered probe is repeated at least this often. With heavy loss and some dead routes four probes
 /// in five fail, so it takes over a hundred to tell bad luck from death.
 const PROBES_PER_WATCH: u64 = 4;
+/// On a path that loses nothing, a late answer means that the peer is not running.
+const LOSSLESS_TIMEOUT: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -169,6 +173,7 @@ impl Pdc {
         let resend_timeout = || nanos(config.network.resend_timeout);
         let first = match self.phase {
             Phase::Closing => resend_timeout(),
+            _ if awaits_peer && self.sender.congestion.is_fixed() => nanos(LOSSLESS_TIMEOUT),
             _ if awaits_peer && self.peer_id.is_some() => ack_timeout(),
             _ if awaits_peer => ack_timeout().max(resend_timeout()),
             Phase::Draining if self.role == Role::Target => resend_timeout(),

@@ -106,7 +106,7 @@ fn exchange(mode: Mode, fetch_every: u32) {
     };
     let mut now = Instant(1);
     let pdc = initiator.open(now, PATH, mode).unwrap();
-    initiator.set_payload_size(pdc, 1024);
+    initiator.set_limits(pdc, uet_pds::PathLimits::lossy(1024));
     for number in 0..REQUESTS {
         let message = Message {
             handle: Handle(number),

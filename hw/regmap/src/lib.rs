@@ -31,6 +31,6 @@ pub const IDENTITY: u32 = u32::from_le_bytes(*b"UET1");
 /// A driver refuses a device whose major version differs from its own.
 pub const ABI_MAJOR: u16 = 1;
 /// Minor versions only add to the ABI.
-pub const ABI_MINOR: u16 = 0;
+pub const ABI_MINOR: u16 = 1;
 /// The size of the register page and of each doorbell page.
 pub const PAGE_SIZE: usize = 4096;

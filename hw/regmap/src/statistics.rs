@@ -5,18 +5,18 @@ pub const BASE: usize = 0x400;
 
 layout! {
     /// Totals since the device started.
-    pub struct Statistics[200] {
+    pub struct Statistics[240] {
         /// Packets sent, of every kind.
         pub tx_packets: u64,
-        /// UDP payload bytes sent.
+        /// Bytes sent on all links, without IP and UDP headers.
         pub tx_bytes: u64,
         /// Packets received, of every kind.
         pub rx_packets: u64,
-        /// UDP payload bytes received.
+        /// Bytes received on all links, without IP and UDP headers.
         pub rx_bytes: u64,
-        /// Sends on a socket; one can carry many packets.
+        /// Sends on a socket or to a ring; one can carry many packets.
         pub tx_batches: u64,
-        /// Reads from a socket that returned packets.
+        /// Reads from a socket or a ring that returned packets.
         pub rx_batches: u64,
         /// Acknowledgements sent.
         pub tx_acks: u64,
@@ -56,5 +56,15 @@ layout! {
         pub unexpected_bytes: u64,
         /// The sum of the congestion windows that are in use, as lately sampled.
         pub window_bytes: u64,
+        /// The share of `tx_bytes` that went over UDP. This and the rest are 0 before ABI 1.1.
+        pub udp_tx_bytes: u64,
+        /// The share of `rx_bytes` that came over UDP.
+        pub udp_rx_bytes: u64,
+        /// The share of `tx_bytes` that went through shared memory.
+        pub shm_tx_bytes: u64,
+        /// The share of `rx_bytes` that came through shared memory.
+        pub shm_rx_bytes: u64,
+        /// Channels to peers through shared memory that are open now.
+        pub shm_channels: u64,
     }
 }

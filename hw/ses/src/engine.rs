@@ -337,6 +337,19 @@ impl Ses {
         self.drain_work_queue(now, host);
     }
 
+    /// The link has given a peer up.
+    pub fn on_disconnected(
+        &mut self,
+        now: Instant,
+        host: &mut impl HostAccess,
+        path: &Path,
+        cause: Cause,
+    ) {
+        let (pds, mut upper) = self.split(now, host);
+        pds.fail_path(now, path, cause, &mut upper);
+        self.drain_work_queue(now, host);
+    }
+
     /// The link could not read memory that it was given in the last [`Self::transmit`].
     pub fn on_memory_fault(&mut self, transfer: TransferId) {
         match transfer.0.into() {

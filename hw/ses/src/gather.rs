@@ -148,4 +148,8 @@ impl<K: Copy + PartialEq, H: HostAccess> HostAccess for Gathering<'_, K, H> {
     fn payload_size(&mut self, path: &Path) -> Option<u16> {
         self.host.payload_size(path)
     }
+
+    fn lossless_window(&mut self, path: &Path) -> Option<u32> {
+        self.host.lossless_window(path)
+    }
 }

@@ -1,6 +1,8 @@
 //! What the sublayer needs from the NIC around it.
 
-use uet_pds::{Chunk, DeliveryHeader, Entropy, Handle, OutgoingPackets, PacketSink, Path};
+use uet_pds::{
+    Chunk, DeliveryHeader, Entropy, Handle, OutgoingPackets, PacketSink, Path, PathLimits,
+};
 use uet_regmap::descriptor::Segment;
 
 use crate::ContextKey;
@@ -27,6 +29,17 @@ pub trait HostAccess {
 
     /// The packet payload that fits a path, or None if there is no route.
     fn payload_size(&mut self, path: &Path) -> Option<u16>;
+
+    /// See [`uet_pds::PathLimits::lossless_window`].
+    fn lossless_window(&mut self, path: &Path) -> Option<u32>;
+
+    /// None if there is no route.
+    fn path_limits(&mut self, path: &Path) -> Option<PathLimits> {
+        Some(PathLimits {
+            payload_size: self.payload_size(path)?,
+            lossless_window: self.lossless_window(path),
+        })
+    }
 }
 
 /// What follows a transmit descriptor: its inline payload, or its segments.

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use uet_link::shm::Reach;
 use uet_link::{Capture, FaultInjector, Interface, Link, RxBurst, Wrapper};
 use uet_regmap::ids::JobId;
 use uet_ses::{Limits, MAX_PAYLOAD, MIN_PAYLOAD};
@@ -32,6 +33,7 @@ pub struct Config {
     /// A pcap file to append every packet to.
     pub capture: Option<PathBuf>,
     pub wire: WireOptions,
+    pub shm_reach: Reach,
 }
 
 impl Config {
@@ -42,6 +44,7 @@ impl Config {
             timeout: Duration::from_secs(30),
             capture: None,
             wire: WireOptions::default(),
+            shm_reach: Reach::OwnPort,
         }
     }
 

@@ -21,5 +21,7 @@ pub use config::{Config, FunctionConfig, payload_for};
 pub use function::FunctionId;
 pub use host::Host;
 pub use nic::{Nic, ProgressReason};
-pub use options::{ACCEPTED_FAULTS, BadOption, Dscp, ProtectionMode, WireOptions, parse_faults};
+pub use options::{
+    ACCEPTED_FAULTS, BadOption, Dscp, Links, ProtectionMode, WireOptions, parse_faults,
+};
 pub use uet_ses::{Fault, Limits, adjoin};

@@ -7,7 +7,9 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
-use uet_link::{Entropy, Instant, Link, Obstacle, PacketBuffer, Received, RxBurst, TxBurst};
+use uet_link::{
+    Disconnection, Entropy, Instant, Link, Obstacle, PacketBuffer, Received, RxBurst, TxBurst,
+};
 use uet_pds::{Arrival, Cause};
 use uet_ses::Ses;
 use uet_wire::pds::{PacketType, Prologue};
@@ -90,6 +92,13 @@ impl RxPath {
                 };
                 let quote = &self.buffer[..report.len];
                 ses.on_undeliverable(now, host, &report.path, quote, cause);
+            }
+            Received::Disconnected(path, reason) => {
+                let cause = match reason {
+                    Disconnection::PortClosed => Cause::PortClosed,
+                    Disconnection::Garbage => Cause::Rejected,
+                };
+                ses.on_disconnected(now, host, &path, cause);
             }
             Received::Dropped => {}
         }

@@ -84,14 +84,28 @@ impl PrivateFd {
     /// # Safety
     /// Nothing else may own that descriptor.
     pub unsafe fn open(open: impl FnOnce() -> RawFd) -> io::Result<Self> {
-        let generation = generation();
+        let open = |fds: &mut [RawFd; 1]| {
+            *fds = [open()];
+            fds[0]
+        };
+        // SAFETY: the caller's promise.
+        unsafe { Self::open_all(open) }.map(|[fd]| fd)
+    }
+
+    /// As [`Self::open`], for a call that fills an array with descriptors.
+    ///
+    /// # Safety
+    /// Nothing else may own them.
+    pub unsafe fn open_all<const N: usize>(
+        open: impl FnOnce(&mut [RawFd; N]) -> libc::c_int,
+    ) -> io::Result<[Self; N]> {
+        let (generation, mut fds) = (generation(), [-1; N]);
         let mut registry = registry();
-        let fd = open();
-        if fd < 0 {
+        if open(&mut fds) < 0 {
             return Err(io::Error::last_os_error());
         }
-        registry.insert(fd);
-        Ok(Self { fd, generation })
+        registry.extend(fds);
+        Ok(fds.map(|fd| Self { fd, generation }))
     }
 
     /// Opens a file for reading and writing, with further `O_` flags.

@@ -3,13 +3,16 @@
 
 mod atomic_copy;
 pub mod cancel;
+mod epoll;
 pub mod fork;
 pub mod shared_memory;
+pub mod socket;
 mod user_memory;
 mod watch;
 
 use std::io;
 
+pub use epoll::{Epoll, Trigger};
 pub use user_memory::UserMemory;
 pub use watch::{EventFd, TimerFd, Watch};
 
@@ -20,6 +23,17 @@ pub fn monotonic_nanos() -> u64 {
     // SAFETY: `time` is writable, and this clock exists on every Linux.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &raw mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The soft limit on a resource, such as `RLIMIT_NOFILE`.
+pub fn soft_limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: libc::RLIM_INFINITY,
+    };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(resource, &raw mut limit) };
+    limit.rlim_cur
 }
 
 /// A secret from the kernel's random source.

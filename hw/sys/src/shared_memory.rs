@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use zerocopy::FromBytes;
 
@@ -32,11 +32,26 @@ unsafe impl Sync for Pages {}
 impl Pages {
     /// Zeroed pages, which cost nothing until they are touched.
     pub fn anonymous(len: usize) -> io::Result<Self> {
-        Self::map(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
+        Self::map(0, len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
     }
 
     /// The first `len` bytes of a [`sealed_file`]. Any other file could shrink under the mapping.
     pub fn of_sealed_file(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        Self::of_sealed_file_near(0, file, len)
+    }
+
+    /// The same, far from the application's memory. The kernel would choose a range that was just
+    /// unmapped, which a region may still name. An access to that must fail, and not land here.
+    pub fn of_sealed_file_apart(file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
+        const SPAN: usize = 1 << 30;
+        static USED: AtomicUsize = AtomicUsize::new(0);
+        // Libraries and mappings fill the address space from the top, and heaps from elsewhere.
+        let start = (ptr::from_ref(&USED).addr() / 2).next_multiple_of(SPAN);
+        let offset = USED.fetch_add(len.next_multiple_of(1 << 16), Relaxed) % (64 * SPAN);
+        Self::of_sealed_file_near(start + offset, file, len)
+    }
+
+    fn of_sealed_file_near(hint: usize, file: BorrowedFd<'_>, len: usize) -> io::Result<Self> {
         // SAFETY: zero is a valid `stat`, and the calls write only to it.
         let (seals, size) = unsafe {
             let mut facts: libc::stat = std::mem::zeroed();
@@ -48,8 +63,7 @@ impl Pages {
             let message = "the shared memory is too short, or is not sealed against shrinking";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        // SAFETY: the file is long enough, and stays so.
-        unsafe { Self::of_file(file, 0, len) }
+        Self::map(hint, len, libc::MAP_SHARED, file.as_raw_fd(), 0)
     }
 
     /// `len` bytes of a file or a device, from an offset that is a multiple of the page size.
@@ -58,6 +72,7 @@ impl Pages {
     /// The file must hold those bytes for as long as they are mapped.
     pub unsafe fn of_file(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
         Self::map(
+            0,
             len,
             libc::MAP_SHARED,
             file.as_raw_fd(),
@@ -65,10 +80,11 @@ impl Pages {
         )
     }
 
-    fn map(len: usize, flags: i32, fd: i32, offset: libc::off_t) -> io::Result<Self> {
+    fn map(hint: usize, len: usize, flags: i32, fd: i32, offset: libc::off_t) -> io::Result<Self> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let base = unsafe { libc::mmap(ptr::null_mut(), len, protection, flags, fd, offset) };
+        let hint = ptr::without_provenance_mut(hint);
+        // SAFETY: the kernel takes the hint only if that range is free, so this disturbs nothing.
+        let base = unsafe { libc::mmap(hint, len, protection, flags, fd, offset) };
         let Some(start) = NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED) else {
             return Err(io::Error::last_os_error());
         };
@@ -104,6 +120,12 @@ impl Drop for Pages {
 
 /// A zeroed memory file that nobody can resize, so that no mapping of it can fault.
 pub fn sealed_file(name: &CStr, len: usize) -> io::Result<PrivateFd> {
+    // Past this limit the kernel would end the process with SIGXFSZ.
+    if len as u64 > crate::soft_limit(libc::RLIMIT_FSIZE) {
+        let message =
+            format!("{len} bytes of shared memory exceed the file size limit (ulimit -f)");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name is a C string, and the new descriptor has no other owner.
     let file = unsafe { PrivateFd::open(|| libc::memfd_create(name.as_ptr(), flags)) }?;

@@ -13,6 +13,7 @@ use crate::host::{Faults, Relay, network, process, shared_nics};
 
 const TEST: &str = "UET_TEST_NAME";
 const VARIANT: &str = "UET_TEST_VARIANT";
+pub const LINKS: &str = "FI_UET_LINKS";
 const SKIPPED: i32 = 77;
 const SKIP_MARK: &str = "skipped: ";
 
@@ -26,15 +27,19 @@ pub struct Variant {
     /// Packets pass the relay, which drops, duplicates and reorders 5% of them each.
     pub lossy: bool,
     pub mtu: u32,
+    /// Packets go through shared memory. In the other variants they go over UDP.
+    pub shm: bool,
 }
 
 impl Variant {
     const UNORDERED: Self = Self::new("unordered", false, false, false, network::LOOPBACK_MTU);
     const ORDERED: Self = Self::new("ordered", true, false, false, network::LOOPBACK_MTU);
     /// Between them they have payloads of 1024, 2048, 4096 and 8192 bytes.
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 8] = [
         Self::UNORDERED,
         Self::ORDERED,
+        Self::UNORDERED.on_shm("unordered_shm"),
+        Self::ORDERED.on_shm("ordered_shm"),
         Self::new("unordered_ipv6", false, true, false, 2300),
         Self::new("ordered_ipv6", true, true, false, 1500),
         Self::new("unordered_lossy", false, false, true, 4400),
@@ -48,7 +53,21 @@ impl Variant {
             ipv6,
             lossy,
             mtu,
+            shm: false,
         }
+    }
+
+    const fn on_shm(self, name: &'static str) -> Self {
+        Self {
+            name,
+            shm: true,
+            ..self
+        }
+    }
+
+    /// Whether it runs on loopback as that comes.
+    fn is_plain(&self) -> bool {
+        !self.lossy && !self.ipv6
     }
 
     /// The variant of the running test.
@@ -74,6 +93,8 @@ pub struct Test {
     variants: Vec<Variant>,
     /// Why it cannot run on another NIC.
     embedded: Option<&'static str>,
+    /// Whether it runs over shared memory, where that has been said.
+    shm: Option<bool>,
     one_host: bool,
     nic_each: bool,
     libfabric2: bool,
@@ -87,14 +108,16 @@ impl Test {
         Self {
             name: format!("{module}::{name}"),
             body,
-            variants: vec![Variant::UNORDERED],
+            variants: Vec::new(),
             embedded: None,
+            shm: None,
             one_host: false,
             nic_each: false,
             libfabric2: false,
             jobs_below: 0,
             env: Vec::new(),
         }
+        .variants(|variant| variant.is_plain() && !variant.ordered)
     }
 
     fn variants(mut self, wanted: impl Fn(&Variant) -> bool) -> Self {
@@ -114,7 +137,7 @@ impl Test {
 
     /// Runs on ordered and unordered endpoints.
     pub fn both_orders(self) -> Self {
-        self.variants(|variant| !variant.lossy && !variant.ipv6)
+        self.variants(Variant::is_plain)
     }
 
     /// Runs in every variant that has ordered endpoints.
@@ -133,7 +156,24 @@ impl Test {
         self
     }
 
-    /// Marks a test that lays out its own network, and so has no form for two namespaces.
+    /// Marks a test that is about UDP, and so has no variant over shared memory.
+    pub fn udp(mut self) -> Self {
+        self.shm = Some(false);
+        self
+    }
+
+    /// Keeps the variants over shared memory of a test that is [`Self::one_host`].
+    pub fn shm_too(mut self) -> Self {
+        self.shm = Some(true);
+        self
+    }
+
+    /// Leaves the choice of link to the provider, and checks nothing about it.
+    pub fn any_link(self) -> Self {
+        self.udp().env(LINKS, "")
+    }
+
+    /// Marks a test that lays out its own UDP network, and so has no form for two namespaces.
     pub fn one_host(mut self) -> Self {
         self.one_host = true;
         self
@@ -168,28 +208,37 @@ impl Test {
         self.env("FI_UET_TIMEOUT", "2")
     }
 
+    fn runs_in(&self, variant: &Variant) -> bool {
+        let has_shm = self.shm.unwrap_or(!self.one_host);
+        match shared_nics::count() {
+            0 => has_shm || !variant.shm,
+            // Separate daemons share no memory.
+            1 if self.nic_each || !has_shm => !variant.shm,
+            // The run on two NICs covers plain UDP.
+            1 => variant.shm || !variant.is_plain() || self.one_host,
+            // The other variants shape loopback, which the packets of two NICs do not take.
+            _ => variant.is_plain() && !variant.shm && !self.one_host,
+        }
+    }
+
     fn trials(&self, capture: bool) -> impl Iterator<Item = Trial> {
-        // The other variants shape loopback, which the packets of two shared NICs do not take.
-        let applies = |variant: &&Variant| {
-            let is_plain = [Variant::UNORDERED, Variant::ORDERED].contains(variant);
-            shared_nics::count() < 2 || (is_plain && !self.one_host)
-        };
-        self.variants.iter().filter(applies).map(move |variant| {
-            let mut command = process::this_program();
-            command.env(TEST, &self.name).env(VARIANT, variant.name);
-            command.envs(self.env.iter().copied());
-            if let Some(path) = env::var_os(library::LIBFABRIC2).filter(|_| self.libfabric2) {
-                command.env(library::LIBFABRIC, path);
-            }
-            if !capture {
-                command.stderr(Stdio::inherit());
-            }
-            let name = match self.variants.len() {
-                1 => self.name.clone(),
-                _ => format!("{}::{}", self.name, variant.name),
-            };
-            Trial::ignorable_test(name, move || verdict(command.output()?))
-        })
+        let variants = self.variants.iter();
+        variants
+            .filter(|variant| self.runs_in(variant))
+            .map(move |variant| {
+                let mut command = process::this_program();
+                command.env(TEST, &self.name).env(VARIANT, variant.name);
+                command.env(LINKS, if variant.shm { "" } else { "udp" });
+                command.envs(self.env.iter().copied());
+                if let Some(path) = env::var_os(library::LIBFABRIC2).filter(|_| self.libfabric2) {
+                    command.env(library::LIBFABRIC, path);
+                }
+                if !capture {
+                    command.stderr(Stdio::inherit());
+                }
+                let name = format!("{}::{}", self.name, variant.name);
+                Trial::ignorable_test(name, move || verdict(command.output()?))
+            })
     }
 
     fn run_here(&self) {
@@ -213,6 +262,13 @@ impl Test {
         (self.body)();
         if Variant::current().lossy {
             assert!(Relay::get().packets() > 0, "no packet passed the relay");
+        }
+        if Variant::current().shm && network::is_private() {
+            assert_eq!(
+                network::udp_datagrams_received(),
+                0,
+                "packets went over UDP"
+            );
         }
     }
 }

@@ -28,12 +28,13 @@ use uet_driver::Bus;
 use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
 use uet_link::Properties;
 use uet_link::memory::MemoryNetwork;
+use uet_link::shm::Reach;
 pub use uet_link::{Faults, Interface};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::doorbell_page;
 pub use uet_softnic::{
-    ACCEPTED_FAULTS, BadOption, Dscp, ProtectionMode, WireOptions, parse_faults,
+    ACCEPTED_FAULTS, BadOption, Dscp, Links, ProtectionMode, WireOptions, parse_faults,
 };
 use uet_softnic::{FunctionConfig, Nic};
 use uet_sys::EventFd;
@@ -113,6 +114,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         timeout: config.timeout,
         capture: config.capture,
         wire: config.wire,
+        shm_reach: Reach::User,
         ..uet_softnic::Config::new(config.interface)
     };
     let mut nic = match ON_MEMORY_LINK {

@@ -26,8 +26,9 @@ use uet_sys::shared_memory::Pages;
 use super::connection::Connection;
 use super::hmem_thread::HmemThread;
 use super::protocol::{self, ASLEEP_WITH_BACKLOG, AWAKE, BAR_SIZE, FILE_SIZE, MAGIC, Request};
-use super::{maps, socket, stage};
+use super::{maps, stage};
 use crate::threads::{lock, spawn_without_signals};
+use uet_sys::socket;
 
 /// What the bus shares with the rings and interrupts that it hands out, and with its watcher.
 struct Attachment {

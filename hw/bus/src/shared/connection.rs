@@ -12,9 +12,9 @@ use uet_sys::fork::PrivateFd;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::protocol::{self, EVERYONE, Grant, GrantRecord, Grantee, Greeting, MAGIC, Request};
-use super::socket::{self, Message};
 use crate::interface::HostInterface;
 use crate::threads::lock;
+use uet_sys::socket::{self, Message};
 
 /// The daemon can be descheduled for long on a loaded host.
 const TIMEOUT: Duration = Duration::from_secs(30);

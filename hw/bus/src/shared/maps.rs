@@ -4,7 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::socket::check;
+use uet_sys::socket::check;
 
 /// One mapping of a process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

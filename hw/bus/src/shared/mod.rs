@@ -9,7 +9,6 @@ pub mod daemon;
 mod hmem_thread;
 mod maps;
 mod protocol;
-mod socket;
 mod stage;
 
 pub use client::{attach, open};

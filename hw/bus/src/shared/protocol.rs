@@ -5,14 +5,13 @@ use std::net::{IpAddr, Ipv6Addr};
 
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{JobId, Vector};
+use uet_sys::socket::MAX_MESSAGE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::interface::{HostInterface, Reach};
 
 /// The last byte is the protocol's version.
 pub const MAGIC: [u8; 8] = *b"uetnicd\x01";
-/// Room for any message.
-pub const MAX_MESSAGE: usize = 512;
 
 /// A client's register file: the register page, one doorbell page, and the bus's own page.
 pub const BAR_SIZE: usize = 2 * PAGE_SIZE;

@@ -87,6 +87,7 @@ impl Link for MemoryLink {
             .retain(|(received, _)| match received {
                 Received::Burst(burst) => burst.port != port,
                 Received::Undeliverable(report) => report.path.local != port,
+                Received::Disconnected(path, _) => path.local != port,
                 Received::Dropped => false,
             });
     }

@@ -3,41 +3,13 @@
 use std::io;
 use std::ops::Range;
 
-use libc::iovec;
-use smallvec::SmallVec;
-
 use super::{QUOTE, UdpLink};
-use crate::burst::packets;
-use crate::{MAX_BURST_PACKETS, TxBurst, Unmapped};
+use crate::burst::{Parts, packets};
+use crate::{TxBurst, Unmapped};
 
 /// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
 const SEND_ATTEMPTS: usize = 4;
 const MAX_TOO_BIG: usize = 4096;
-
-type Parts = SmallVec<[iovec; 2 * MAX_BURST_PACKETS + 8]>;
-
-fn part(bytes: &[u8]) -> iovec {
-    iovec {
-        iov_base: bytes.as_ptr().cast_mut().cast(),
-        iov_len: bytes.len(),
-    }
-}
-
-/// Lists where the kernel finds some whole packets of a burst.
-#[inline(always)]
-fn list_parts(burst: &TxBurst<'_>, packets: Range<usize>, parts: &mut Parts) {
-    let mut position = packets.start;
-    for gather in burst.gathers.iter().filter(|g| packets.contains(&g.offset)) {
-        if position < gather.offset {
-            parts.push(part(&burst.bytes[position..gather.offset]));
-        }
-        parts.push(gather.memory.as_iovec());
-        position = gather.offset + gather.memory.size();
-    }
-    if position < packets.end {
-        parts.push(part(&burst.bytes[position..packets.end]));
-    }
-}
 
 /// Whether an error is one that an ICMP message leaves on the socket for its next call.
 #[cold]
@@ -98,7 +70,7 @@ impl UdpLink {
         let route = port.route(burst.path.remote, burst.entropy);
         let (socket, peer) = route.ok_or(io::ErrorKind::NotConnected)?;
         let (len, mut parts) = (packets.len(), Parts::new());
-        list_parts(burst, packets, &mut parts);
+        burst.list_parts(packets, &mut parts);
         let segment_size = (len > burst.segment_size).then_some(burst.segment_size as u16);
         let mut attempts = 1;
         while let Err(error) = socket.send(peer, &parts, segment_size) {

@@ -56,8 +56,8 @@ impl End {
                     let packets = self.buffer[..burst.len].chunks(burst.segment_size);
                     bursts.push(packets.map(Vec::from).collect());
                 }
-                Received::Undeliverable(report) => panic!("{report:?}"),
                 Received::Dropped => {}
+                report => panic!("{report:?}"),
             }
         }
         bursts

@@ -133,6 +133,8 @@ pub(crate) struct Congestion {
     quick: QuickAdapt,
     /// The window before the receiver pushed back.
     saved: Option<f32>,
+    /// The path has a window of its own, and has shown no congestion.
+    is_fixed: bool,
 }
 
 impl Congestion {
@@ -155,6 +157,7 @@ impl Congestion {
             starting: true,
             quick: QuickAdapt::default(),
             saved: None,
+            is_fixed: false,
         }
     }
 
@@ -162,12 +165,25 @@ impl Congestion {
         self.whole_window
     }
 
+    /// Keeps the window at `bytes` until the first sign of congestion.
+    pub fn fix_window(&mut self, bytes: u32) {
+        (self.whole_window, self.is_fixed) = (bytes, true);
+    }
+
+    pub fn is_fixed(&self) -> bool {
+        self.is_fixed
+    }
+
     fn set_window(&mut self, window: f32) {
+        self.is_fixed = false;
         self.window = window.min(self.scale.max_window).max(self.scale.min_window);
         self.whole_window = self.window as u32;
     }
 
     pub fn on_ack(&mut self, now: Instant, config: &Config, report: Report, in_flight: u32) {
+        if self.is_fixed && !report.marked && report.back_pressure == 0 {
+            return;
+        }
         let bytes = report.bytes as f32;
         self.quick.achieved += bytes;
         self.quick.ignoring -= bytes;

@@ -249,10 +249,7 @@ impl Initiator {
         let flow = &mut self.flows[key];
         let (lane, mode) = flow.route(lane);
 
-        let payload_size = cx
-            .host
-            .payload_size(&flow.path)
-            .ok_or(Status::UNREACHABLE)?;
+        let limits = cx.host.path_limits(&flow.path).ok_or(Status::UNREACHABLE)?;
         // Among rivals, none gets more than is left over, so the greedy cannot take the last.
         let left = match cx.objects.contexts.len() {
             1 => u32::MAX,
@@ -268,7 +265,7 @@ impl Initiator {
         if let Some(context) = context {
             context.usage.pdcs += 1;
         }
-        pds.set_payload_size(pdc, payload_size);
+        pds.set_limits(pdc, limits);
         flow.pdcs[lane as usize] = Some(pdc);
         if self.pdcs.len() <= pdc.slot() {
             self.pdcs.resize(pdc.slot() + 1, None);

@@ -1,6 +1,6 @@
 //! Read data on its way back. It is not copied: each packet, resent or not, reads the region.
 
-use uet_pds::{Chunk, DeliveryHeader, Message, OutgoingPackets, PdcHandle, Pds};
+use uet_pds::{Chunk, DeliveryHeader, Message, OutgoingPackets, PathLimits, PdcHandle, Pds};
 
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{DataResponse, RequestStart, ResponseOpcode, ResponseStart, ReturnCode};
@@ -141,10 +141,8 @@ impl Replies {
     pub fn submit(&mut self, cx: &mut EventContext<'_, impl HostAccess>, pds: &mut Pds) {
         for (pdc, message) in self.queued.drain(..) {
             if pds.payload_size(pdc) == 0 {
-                pds.set_payload_size(
-                    pdc,
-                    cx.host.payload_size(&pds.path(pdc)).unwrap_or(MIN_PAYLOAD),
-                );
+                let limits = cx.host.path_limits(&pds.path(pdc));
+                pds.set_limits(pdc, limits.unwrap_or(PathLimits::lossy(MIN_PAYLOAD)));
             }
             pds.submit(cx.now, pdc, message);
         }

@@ -140,4 +140,8 @@ impl uet_ses::HostAccess for SesHost<'_> {
     fn payload_size(&mut self, path: &Path) -> Option<u16> {
         self.link.mtu_toward(path.remote).map(payload_for)
     }
+
+    fn lossless_window(&mut self, path: &Path) -> Option<u32> {
+        self.link.lossless_window(path)
+    }
 }

@@ -11,6 +11,7 @@ pub use progress::ProgressReason;
 use progress::Schedule;
 use publish::WindowSample;
 use slab::Slab;
+use uet_link::shm::ShmLink;
 use uet_link::udp::UdpLink;
 use uet_link::{Instant, Link};
 use uet_ses::Ses;
@@ -22,7 +23,7 @@ use crate::function::{AdminContext, Function, Hosts};
 use crate::ports::Ports;
 use crate::rx::RxPath;
 use crate::tx::TxPath;
-use crate::{Config, DoorbellBudget, FunctionConfig, FunctionId, Host, ProtectionMode};
+use crate::{Config, DoorbellBudget, FunctionConfig, FunctionId, Host, Links, ProtectionMode};
 
 pub struct Nic {
     /// The link's time, as last read.
@@ -41,10 +42,14 @@ pub struct Nic {
 }
 
 impl Nic {
-    /// A NIC on UDP sockets.
+    /// A NIC on UDP sockets, and on shared memory if its options allow that.
     pub fn new(config: &Config) -> io::Result<Self> {
-        let link = UdpLink::new(config.interface, config.wire.dscp.data)?;
-        Self::on_link(Box::new(link), config)
+        let udp = UdpLink::new(config.interface, config.wire.dscp.data)?;
+        let link = match config.wire.links {
+            Links::ShmAndUdp => ShmLink::before(udp, config.shm_reach),
+            Links::Udp => Box::new(udp),
+        };
+        Self::on_link(link, config)
     }
 
     pub fn on_link(link: Box<dyn Link>, config: &Config) -> io::Result<Self> {

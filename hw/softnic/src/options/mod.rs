@@ -11,6 +11,7 @@ use uet_pds::Trim;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WireOptions {
+    pub links: Links,
     pub protection: ProtectionMode,
     pub faults: Faults,
     pub dscp: Dscp,
@@ -27,6 +28,41 @@ impl fmt::Display for BadOption {
 }
 
 impl std::error::Error for BadOption {}
+
+/// The links that a NIC may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Links {
+    #[default]
+    ShmAndUdp,
+    Udp,
+}
+
+impl Links {
+    pub const ACCEPTED: &str = "'shm,udp', 'udp'";
+}
+
+impl FromStr for Links {
+    type Err = BadOption;
+
+    fn from_str(text: &str) -> Result<Self, BadOption> {
+        let (mut has_shm, mut has_udp) = (false, false);
+        for name in text.split([',', ' ', '\t', '\r', '\n']) {
+            match name.to_ascii_lowercase().as_str() {
+                "" => {}
+                "shm" => has_shm = true,
+                "udp" => has_udp = true,
+                _ => return Err(BadOption(format!("'{name}' is neither shm nor udp"))),
+            }
+        }
+        match (has_shm, has_udp) {
+            (true, true) => Ok(Self::ShmAndUdp),
+            (false, true) => Ok(Self::Udp),
+            (_, false) => Err(BadOption(
+                "udp must be named, since it serves every peer that shm cannot".into(),
+            )),
+        }
+    }
+}
 
 /// What follows each packet. Every NIC of a fabric needs the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
-use uet_bus::embedded::{Dscp, Faults, ProtectionMode, WireOptions, parse_faults};
+use uet_bus::embedded::{Dscp, Faults, Links, ProtectionMode, WireOptions, parse_faults};
 use uet_bus::interface::{self, HostInterface};
 use uet_bus::shared::{DEFAULT_SOCKET, daemon};
 
@@ -26,6 +26,14 @@ struct Arguments {
     /// Silence after which operations to a peer fail
     #[arg(long, value_name = "SECONDS", env = "FI_UET_TIMEOUT", default_value = "30", value_parser = timeout)]
     timeout: Duration,
+    /// shm,udp: clients reach each other through memory. udp: through the socket
+    #[arg(
+        long,
+        value_name = "LIST",
+        env = "FI_UET_LINKS",
+        default_value = "shm,udp"
+    )]
+    links: Links,
     /// none, or crc for a CRC-32C after each packet. Every peer needs the same
     #[arg(
         long,
@@ -106,6 +114,7 @@ fn serve(arguments: Arguments) -> Result<()> {
         timeout: arguments.timeout,
         capture: arguments.pcap,
         wire: WireOptions {
+            links: arguments.links,
             protection: arguments.protection,
             faults: arguments.faults.unwrap_or_default(),
             dscp: arguments.dscp.unwrap_or_default(),

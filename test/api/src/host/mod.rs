@@ -17,7 +17,7 @@ pub use channel::{Channel, readable};
 pub use crowd::Crowd;
 pub use daemon::Daemon;
 pub use process::Process;
-pub use relay::{Fate, Faults, Packet, Relay};
+pub use relay::{Action, Faults, Packet, Relay};
 pub use sandbox::forbid;
 
 /// Panics with `errno` if a system call returned -1.

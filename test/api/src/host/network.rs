@@ -53,6 +53,24 @@ fn adjust_mounts() {
     }
 }
 
+pub fn is_private() -> bool {
+    ISOLATED.load(Ordering::Relaxed)
+}
+
+/// How many datagrams the kernel has given to the UDP sockets of this network.
+pub fn udp_datagrams_received() -> u64 {
+    let read = |name| fs::read_to_string(format!("/proc/thread-self/net/{name}"));
+    let (v4, v6) = (
+        read("snmp").expect("/proc"),
+        read("snmp6").unwrap_or_default(),
+    );
+    let count = |text: &str, label| -> Option<u64> {
+        let mut lines = text.lines().filter_map(|line| line.strip_prefix(label));
+        lines.next_back()?.split_whitespace().next()?.parse().ok()
+    };
+    count(&v4, "Udp:").expect("a count") + count(&v6, "Udp6InDatagrams").unwrap_or(0)
+}
+
 /// Skips the test unless it has a network of its own.
 pub fn require_private() {
     if !is_embedded() && !ISOLATED.load(Ordering::Relaxed) && shared_nics::count() == 0 {

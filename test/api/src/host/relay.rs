@@ -107,7 +107,7 @@ impl Packet {
 
 /// What the relay does with one packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Action {
     Deliver,
     Drop,
     /// Deliver it now, and again after this time.
@@ -131,22 +131,22 @@ impl Faults {
         }
     }
 
-    pub fn fate(&mut self) -> Fate {
+    pub fn fate(&mut self) -> Action {
         let delay = Duration::from_micros(self.random.u64(20..1000));
         match self.random.u32(..100) / self.percent {
-            0 => Fate::Drop,
-            1 => Fate::Duplicate(delay),
-            2 => Fate::Delay(delay),
-            _ => Fate::Deliver,
+            0 => Action::Drop,
+            1 => Action::Duplicate(delay),
+            2 => Action::Delay(delay),
+            _ => Action::Deliver,
         }
     }
 
-    pub fn into_rule(mut self) -> impl FnMut(&Packet) -> Fate + Send {
+    pub fn into_rule(mut self) -> impl FnMut(&Packet) -> Action + Send {
         move |_| self.fate()
     }
 }
 
-type Rule = Box<dyn FnMut(&Packet) -> Fate + Send>;
+type Rule = Box<dyn FnMut(&Packet) -> Action + Send>;
 
 pub struct Relay {
     device: File,
@@ -206,7 +206,7 @@ impl Relay {
         network::require_private();
         let relay = Self {
             device: open_device(),
-            rule: Mutex::new(Box::new(|_| Fate::Deliver)),
+            rule: Mutex::new(Box::new(|_| Action::Deliver)),
             packets: AtomicU64::new(0),
             fragments: AtomicU64::new(0),
         };
@@ -225,7 +225,7 @@ impl Relay {
         RELAY.get().expect("a running relay")
     }
 
-    pub fn set(&self, rule: impl FnMut(&Packet) -> Fate + Send + 'static) {
+    pub fn set(&self, rule: impl FnMut(&Packet) -> Action + Send + 'static) {
         *self.rule.lock().expect("the rule has panicked") = Box::new(rule);
     }
 
@@ -233,16 +233,16 @@ impl Relay {
     pub fn drop_if(&self, mut doomed: impl FnMut(&Packet) -> bool + Send + 'static) {
         self.set(move |packet| {
             if doomed(packet) {
-                Fate::Drop
+                Action::Drop
             } else {
-                Fate::Deliver
+                Action::Deliver
             }
         });
     }
 
     /// Delivers everything from now on.
     pub fn heal(&self) {
-        self.set(|_| Fate::Deliver);
+        self.set(|_| Action::Deliver);
     }
 
     /// Delivers a packet, such as one that a rule has kept a copy of.
@@ -294,14 +294,14 @@ impl Relay {
         }
         self.packets.fetch_add(1, Ordering::Relaxed);
         let fate = self.rule.lock().expect("the rule has panicked")(&packet);
-        if fate == Fate::Corrupt {
+        if fate == Action::Corrupt {
             packet.corrupt();
         }
-        if !matches!(fate, Fate::Drop | Fate::Delay(_)) {
+        if !matches!(fate, Action::Drop | Action::Delay(_)) {
             self.deliver(&packet);
         }
         match fate {
-            Fate::Duplicate(delay) | Fate::Delay(delay) => Some((delay, packet)),
+            Action::Duplicate(delay) | Action::Delay(delay) => Some((delay, packet)),
             _ => None,
         }
     }

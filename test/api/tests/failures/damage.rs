@@ -67,9 +67,9 @@ fn the_crc_catches_what_the_checksum_misses() {
     let (relay, mut rng) = (Relay::jumbo(), random());
     relay.set(move |_| {
         if rng.u8(..10) == 0 {
-            Fate::Corrupt
+            Action::Corrupt
         } else {
-            Fate::Deliver
+            Action::Deliver
         }
     });
     let (a, b) = pair();
@@ -230,9 +230,9 @@ fn trimmed_packets_are_asked_for_again() {
             if packet.dscp() == 10 && packet.size() > 1000 && long_packets % 5 == 0 {
                 relay.deliver(&packet.trimmed(code_point, 64));
             } else if packet.dscp() == 10 {
-                return Fate::Deliver;
+                return Action::Deliver;
             }
-            Fate::Drop
+            Action::Drop
         });
         let (a, b) = pair_set_to(&Setup::default(), PROTECTION, [protection; 2]);
         use_every_operation(&a, &b);

@@ -11,17 +11,22 @@ mod pressure;
 mod sockets;
 mod teardown;
 
-pub fn tests() -> Vec<uet_api_tests::runner::Test> {
+use uet_api_tests::runner::Test;
+
+pub fn tests() -> Vec<Test> {
     let topics = [
         peers::tests(),
         pressure::tests(),
         teardown::tests(),
+        damage::tests(),
+    ];
+    let about_udp = [
         paths::tests(),
         sockets::tests(),
         connected_socket::tests(),
         packets::tests(),
         bursts::tests(),
-        damage::tests(),
     ];
-    topics.into_iter().flatten().collect()
+    let about_udp = about_udp.into_iter().flatten().map(Test::udp);
+    topics.into_iter().flatten().chain(about_udp).collect()
 }

@@ -26,7 +26,7 @@ fn watch(relay: &Relay, measure: impl Fn(&Packet) -> usize + Send + 'static) -> 
     let noted = greatest.clone();
     relay.set(move |packet| {
         noted.fetch_max(measure(packet), Ordering::SeqCst);
-        Fate::Deliver
+        Action::Deliver
     });
     greatest
 }

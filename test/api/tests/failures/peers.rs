@@ -275,7 +275,7 @@ fn a_restarted_peer_works_and_old_packets_deliver_nothing() {
         if matches!(Header::parse(packet.payload()), Ok((Header::Request(request, _), _)) if !request.prologue.has(Flags::SYN)) {
             tape.lock().unwrap().push(packet.clone());
         }
-        Fate::Deliver
+        Action::Deliver
     });
     for value in 1..=20 {
         a.send(&number(value)).done();

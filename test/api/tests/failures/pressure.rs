@@ -79,8 +79,8 @@ fn a_million_reordered_packets_run_once_each() {
     let mut faults = Faults::new(2);
     relay.set(move |_| {
         Some(faults.fate())
-            .filter(|fate| *fate != Fate::Drop)
-            .unwrap_or(Fate::Deliver)
+            .filter(|fate| *fate != Action::Drop)
+            .unwrap_or(Action::Deliver)
     });
     let add_up_to = |count: u64| {
         for _ in done.read().0..count {
@@ -214,11 +214,11 @@ fn no_packet_passes_the_peers_window() {
                 ack.dpdcid.get(),
                 (ack.cack_psn(), u32::from(sack.mpr) * MPR_UNIT),
             );
-            Fate::Delay(Duration::from_millis(2))
+            Action::Delay(Duration::from_millis(2))
         }
         Ok((Header::Request(request, _), _)) => {
             let Some(&(acknowledged, window)) = windows.get(&request.spdcid.get()) else {
-                return Fate::Deliver;
+                return Action::Deliver;
             };
             let ahead = (request.psn() - acknowledged).max(0) as u32;
             overrun.fetch_or(ahead > window, Ordering::SeqCst);
@@ -226,12 +226,12 @@ fn no_packet_passes_the_peers_window() {
             // Keeping the oldest packet back for a while lets the sender run up to the edge.
             stalled += u32::from(ahead == 1);
             if ahead == 1 && stalled < 6 {
-                Fate::Drop
+                Action::Drop
             } else {
-                Fate::Deliver
+                Action::Deliver
             }
         }
-        _ => Fate::Deliver,
+        _ => Action::Deliver,
     });
     a.deliver(&b, 8);
     let (sources, sinks) = (scattered(LEN, 1001, 1), scattered(LEN, 77, 0));

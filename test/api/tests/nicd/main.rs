@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use uet_api_tests::runner::Test;
+
 mod abuse;
 mod accelerator;
 mod cast;
@@ -24,5 +26,5 @@ fn main() -> ExitCode {
         isolation::tests(),
         tokens::tests(),
     ];
-    uet_api_tests::runner::main(topics.into_iter().flatten().collect())
+    uet_api_tests::runner::main(topics.into_iter().flatten().map(Test::any_link).collect())
 }

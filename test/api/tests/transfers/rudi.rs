@@ -78,7 +78,7 @@ fn only_what_may_be_repeated_uses_rudi() {
     static SEEN: AtomicU32 = AtomicU32::new(0);
     Relay::jumbo().set(|packet| {
         SEEN.fetch_add(rudi_request(packet).is_some().into(), SeqCst);
-        Fate::Deliver
+        Action::Deliver
     });
     let ((a, b), memory) = (pair(), Buffer::new(ALLOWANCE + 1));
     let _regions = [b.expose(&memory, SAFE), b.expose(&memory, KEY + 1)];

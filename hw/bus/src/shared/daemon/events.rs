@@ -4,11 +4,13 @@
 //! a `write` of one wait for ever. The daemon therefore does neither.
 
 use std::fs::File;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::{io, mem, ptr};
 
+use uet_sys::socket::check;
+use uet_sys::{Epoll, Trigger};
+
 use super::failed_to;
-use crate::shared::socket::{check, own};
 
 /// Why a descriptor is watched.
 #[derive(Clone, Copy)]
@@ -18,40 +20,24 @@ pub enum Source {
 }
 
 /// Readable after each write to one of its descriptors, none of which needs to be read.
-pub struct Edges(OwnedFd);
+pub struct Edges(Epoll);
 
 impl Edges {
     pub fn new() -> io::Result<Self> {
-        // SAFETY: the call returns a new descriptor.
-        unsafe { own(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }.map(Self)
+        Epoll::new().map(Self)
     }
 
     pub fn add(&self, fd: BorrowedFd<'_>, source: Source) -> io::Result<()> {
-        self.control(libc::EPOLL_CTL_ADD, fd, source)
+        self.0.add(fd, Trigger::Edge, source as u64)
     }
 
-    /// Closing is not enough, since the client may keep its copy.
     pub fn remove(&self, fd: BorrowedFd<'_>) {
-        let _ = self.control(libc::EPOLL_CTL_DEL, fd, Source::Doorbell);
-    }
-
-    fn control(&self, change: i32, fd: BorrowedFd<'_>, source: Source) -> io::Result<()> {
-        let mut event = libc::epoll_event {
-            events: (libc::EPOLLIN | libc::EPOLLET) as u32,
-            u64: source as u64,
-        };
-        // SAFETY: `event` is valid for the call.
-        check(unsafe { libc::epoll_ctl(self.0.as_raw_fd(), change, fd.as_raw_fd(), &mut event) })
-            .map(drop)
+        self.0.remove(fd);
     }
 
     /// Forgets the edges so far, and says whether one was the end of a process.
     pub fn clear(&self) -> bool {
-        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
-        let (fd, room) = (self.0.as_raw_fd(), events.len() as i32);
-        // SAFETY: the array has the length given.
-        let count = unsafe { libc::epoll_wait(fd, events.as_mut_ptr(), room, 0) };
-        (events[..count.max(0) as usize].iter()).any(|event| event.u64 == Source::ProcessEnd as u64)
+        (self.0.ready()).any(|source| source == Source::ProcessEnd as u64)
     }
 }
 

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 use std::{fs, io};
 
-use crate::shared::socket::{self, Credentials};
+use uet_sys::socket::{self, Credentials};
 
 /// A process. Its start time tells it from a later one with the same ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

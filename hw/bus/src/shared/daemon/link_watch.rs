@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{io, mem, ptr, thread};
 
 use super::engine::{Engine, Handle};
-use crate::shared::socket::{check, own};
+use uet_sys::socket::{check, own};
 
 /// Longer than the NIC believes its last look at the carrier.
 const SETTLE: Duration = Duration::from_millis(300);

@@ -14,7 +14,7 @@ use super::engine::Handle;
 use super::quota::Accounts;
 use super::session::Session;
 use crate::shared::protocol::{self, Greeting};
-use crate::shared::socket::{self, check};
+use uet_sys::socket;
 
 /// Whether a socket takes descriptors, since Linux 6.16. Closing one that was sent can block, so
 /// a connection takes none until it has a thread of its own.
@@ -75,8 +75,7 @@ impl Listener {
         socket::bind(socket.as_fd(), path)?;
         let bound = BoundPath(path.to_owned());
         fs::set_permissions(path, Permissions::from_mode(0o666))?;
-        // SAFETY: the call takes numbers only.
-        check(unsafe { libc::listen(socket.as_raw_fd(), libc::SOMAXCONN) })?;
+        socket::listen(socket.as_fd())?;
         Ok((Self(socket), bound))
     }
 

@@ -29,7 +29,7 @@ const PROMPT_COPY: Duration = Duration::from_millis(20);
 static IN_MEMORY: LazyLock<Vec<u64>> = LazyLock::new(|| {
     let anonymous = [0, libc::MFD_HUGETLB].map(|flags| {
         // SAFETY: the name is a C string, and the call returns a new descriptor.
-        let fd = unsafe { crate::shared::socket::own(libc::memfd_create(c"".as_ptr(), flags)) };
+        let fd = unsafe { uet_sys::socket::own(libc::memfd_create(c"".as_ptr(), flags)) };
         File::from(fd?).metadata()
     });
     let mounted = ["/dev/shm", "/dev/hugepages"].map(fs::metadata);

@@ -18,7 +18,7 @@ use super::quota::Seat;
 use crate::embedded::REGISTER_FILE;
 use crate::shared::Grantee;
 use crate::shared::protocol::{self, EVERYONE, FILE_SIZE, Greeting, Request};
-use crate::shared::socket::{self, Credentials};
+use uet_sys::socket::{self, Credentials};
 
 #[derive(Default)]
 struct Answer {

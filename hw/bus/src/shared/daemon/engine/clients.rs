@@ -20,8 +20,9 @@ use crate::shared::daemon::identity::Identity;
 use crate::shared::daemon::memory::{AddressSpace, Copier};
 use crate::shared::daemon::quota::Quota;
 use crate::shared::protocol::{GrantRecord, SLEEP_FLAG};
-use crate::shared::{Grant, SERVICE_PIDS, socket};
+use crate::shared::{Grant, SERVICE_PIDS};
 use crate::threads::lock;
+use uet_sys::socket;
 
 /// The PIDonFEPs that clients are given. No other client can ask for one of them by name.
 const CLIENT_PIDS: Range<u16> = SERVICE_PIDS..4096;

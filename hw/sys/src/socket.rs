@@ -8,7 +8,12 @@ use std::{io, mem, ptr};
 
 use zerocopy::FromBytes;
 
-use super::protocol::MAX_MESSAGE;
+use crate::fork::PrivateFd;
+
+/// The longest message that is received whole.
+pub const MAX_MESSAGE: usize = 512;
+
+const NON_BLOCKING: i32 = libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
 
 /// Room for credentials and a few descriptors. The kernel closes those that do not fit.
 type Control = [u64; 10];
@@ -44,6 +49,37 @@ pub fn create() -> RawFd {
     unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC, 0) }
 }
 
+/// A new socket on which no call waits.
+pub fn non_blocking() -> io::Result<PrivateFd> {
+    // SAFETY: the new descriptor has no other owner.
+    unsafe { PrivateFd::open(|| libc::socket(libc::AF_UNIX, NON_BLOCKING, 0)) }
+}
+
+/// Two such sockets, connected to each other.
+pub fn pair() -> io::Result<[PrivateFd; 2]> {
+    // SAFETY: the array has room for both descriptors, which have no other owner.
+    unsafe {
+        PrivateFd::open_all(|fds: &mut [RawFd; 2]| {
+            libc::socketpair(libc::AF_UNIX, NON_BLOCKING, 0, fds.as_mut_ptr())
+        })
+    }
+}
+
+pub fn listen(socket: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the call takes numbers only.
+    check(unsafe { libc::listen(socket.as_raw_fd(), libc::SOMAXCONN) }).map(drop)
+}
+
+/// The next connection, on which no call waits.
+pub fn accept(listener: BorrowedFd<'_>) -> io::Result<PrivateFd> {
+    let (fd, flags) = (
+        listener.as_raw_fd(),
+        libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK,
+    );
+    // SAFETY: no address is asked for, and the new descriptor has no other owner.
+    unsafe { PrivateFd::open(|| libc::accept4(fd, ptr::null_mut(), ptr::null_mut(), flags)) }
+}
+
 type Naming = unsafe extern "C" fn(RawFd, *const libc::sockaddr, libc::socklen_t) -> i32;
 
 fn name(call: Naming, socket: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
@@ -57,7 +93,9 @@ fn name(call: Naming, socket: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
     }
     (address.sun_path.iter_mut().zip(bytes)).for_each(|(to, &from)| *to = from as _);
-    let (pointer, len) = (ptr::from_ref(&address).cast(), size_of_val(&address) as _);
+    // An abstract name, which starts with a zero, ends where the length says.
+    let len = (size_of_val(&address.sun_family) + bytes.len()) as _;
+    let pointer = ptr::from_ref(&address).cast();
     // SAFETY: the address has the length given.
     retry(|| check(unsafe { call(socket.as_raw_fd(), pointer, len) })).map(drop)
 }
@@ -129,7 +167,7 @@ pub fn poll(fd: BorrowedFd<'_>, events: i16, timeout: Option<Duration>) -> bool 
         events,
         revents: 0,
     };
-    uet_sys::cancel::poll(&mut [entry], timeout)
+    crate::cancel::poll(&mut [entry], timeout)
 }
 
 fn header(part: &mut libc::iovec, control: &mut Control, control_len: usize) -> libc::msghdr {

@@ -1,0 +1,229 @@
+//! The link through shared memory, to NICs on the same host.
+//!
+//! It stands in front of the network's link, which carries everything else. A pair of home ports
+//! gets a [channel] when one first sends to the other, and goes by the network if that fails.
+
+mod channel;
+mod doorbell;
+mod pairing;
+mod quota;
+mod receive;
+mod ring;
+mod socket;
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use channel::Channel;
+use doorbell::Doorbells;
+use hashbrown::{HashMap, HashSet};
+use pairing::{Caller, Home};
+pub use quota::MAX_CHANNELS;
+use receive::Schedule;
+pub use ring::RING_BYTES;
+use slab::Slab;
+use socket::Directory;
+use uet_sys::{Epoll, EventFd, Watch};
+
+use crate::burst::packets;
+use crate::{
+    Counters, Entropy, Instant, Link, Path, PortId, Properties, Received, TxBurst, Unmapped,
+};
+
+/// What a ring is sure to hold, since its end may be too short for a record.
+const WINDOW_BYTES: u32 = 216 * 1024;
+
+/// Whom a NIC reaches through shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Each home port reaches itself.
+    OwnPort,
+    /// Also the NICs of the same user in the same network namespace.
+    User,
+}
+
+pub struct ShmLink<N> {
+    network: N,
+    reach: Reach,
+    /// None if no other NIC is reached.
+    directory: Option<Directory>,
+    host_ips: Vec<IpAddr>,
+    homes: HashMap<PortId, Home>,
+    callers: Slab<Caller>,
+    /// By the number of their doorbell.
+    channels: Slab<Channel>,
+    by_path: HashMap<Path, usize>,
+    /// The last path sent along, and its channel if it has one.
+    last_route: Option<(Path, Option<usize>)>,
+    /// Paths on this host that got no channel.
+    refusals: HashSet<Path>,
+    refusals_expire: Instant,
+    doorbells: Doorbells,
+    sockets: Epoll,
+    spare_descriptor: Option<EventFd>,
+    schedule: Schedule,
+    counters: Counters,
+}
+
+impl<N: Link + 'static> ShmLink<N> {
+    /// `network` with shared memory in front of it, or alone if the host will not allow that.
+    pub fn before(network: N, reach: Reach) -> Box<dyn Link> {
+        let (Ok(doorbells), Ok(sockets)) = (Doorbells::new(), Epoll::new()) else {
+            return Box::new(network);
+        };
+        let interface = network.properties().interface;
+        let directory = (reach == Reach::User).then(|| Directory::new(&interface));
+        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
+        let host_ips = interfaces.iter().map(|interface| interface.ip());
+        Box::new(Self {
+            network,
+            reach,
+            directory: directory.flatten(),
+            host_ips: host_ips.chain([interface.ip]).collect(),
+            homes: HashMap::new(),
+            callers: Slab::new(),
+            channels: Slab::new(),
+            by_path: HashMap::new(),
+            last_route: None,
+            refusals: HashSet::new(),
+            refusals_expire: Instant::default(),
+            doorbells,
+            sockets,
+            spare_descriptor: EventFd::new().ok(),
+            schedule: Schedule::default(),
+            counters: Counters::default(),
+        })
+    }
+}
+
+impl<N: Link> ShmLink<N> {
+    #[inline]
+    fn channel_for(&mut self, path: &Path) -> Option<usize> {
+        match self.last_route {
+            Some((last, index)) if last == *path => index,
+            _ => {
+                let index = self.find_channel(path);
+                self.last_route = Some((*path, index));
+                index
+            }
+        }
+    }
+}
+
+impl<N: Link> Link for ShmLink<N> {
+    fn properties(&self) -> Properties {
+        self.network.properties()
+    }
+
+    fn counters(&self) -> Counters {
+        let (own, network) = (self.counters, self.network.counters());
+        Counters {
+            tx_packets: network.tx_packets + own.tx_packets,
+            tx_bytes: network.tx_bytes + own.tx_bytes,
+            tx_bursts: network.tx_bursts + own.tx_bursts,
+            tx_dropped: network.tx_dropped + own.tx_dropped,
+            rx_packets: network.rx_packets + own.rx_packets,
+            rx_bytes: network.rx_bytes + own.rx_bytes,
+            rx_bursts: network.rx_bursts + own.rx_bursts,
+            shm_tx_bytes: own.tx_bytes,
+            shm_rx_bytes: own.rx_bytes,
+            shm_channels: self.channels.len() as u64,
+        }
+    }
+
+    fn now(&self) -> Instant {
+        self.network.now()
+    }
+
+    fn has_carrier(&mut self) -> bool {
+        self.network.has_carrier()
+    }
+
+    fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
+        let (port, number) = self.network.open_port(number)?;
+        let address = SocketAddr::new(self.properties().interface.ip, number);
+        let listener = self.listen(port, address);
+        self.homes.insert(port, Home { address, listener });
+        self.refusals_expire = Instant::default();
+        // Its only channel is made now, before clients can use up the descriptors.
+        if self.reach == Reach::OwnPort {
+            self.channel_for(&Path {
+                local: port,
+                remote: address,
+            });
+            self.serve_sockets(self.now(), &mut []);
+        }
+        Ok((port, number))
+    }
+
+    fn close_port(&mut self, port: PortId) {
+        self.leave_port(port);
+        self.network.close_port(port);
+    }
+
+    /// A channel can end at any time, so its packets are no larger than the network's.
+    fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32> {
+        self.network.mtu_toward(peer)
+    }
+
+    fn lossless_window(&mut self, path: &Path) -> Option<u32> {
+        self.channel_for(path).map(|_| WINDOW_BYTES)
+    }
+
+    fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
+        match self.channel_for(path) {
+            Some(_) => self.homes.get(&path.local).map(|home| home.address),
+            None => self.network.source(path, entropy),
+        }
+    }
+
+    fn tx_budget(&self) -> usize {
+        self.network.tx_budget()
+    }
+
+    fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
+        let Some(index) = self.channel_for(burst.path) else {
+            (self.schedule.sent_to_network, self.schedule.network_due) = (true, Instant(0));
+            return self.network.transmit(burst);
+        };
+        let (channel, len) = (&mut self.channels[index], burst.bytes.len());
+        let result = channel.transmit(burst);
+        if channel.is_blocked() && !self.schedule.blocked.contains(&index) {
+            self.schedule.blocked.push(index);
+        }
+        let (Ok(sent) | Err(Unmapped { sent })) = result;
+        if sent > 0 {
+            self.counters.count_tx(sent, burst.segment_size);
+        }
+        if result.is_ok() && sent < len {
+            self.counters.tx_dropped += packets(len - sent, burst.segment_size);
+        }
+        result.map(drop)
+    }
+
+    fn receive(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
+        self.read_next(now, buffer)
+    }
+
+    fn scan(&mut self) {
+        let schedule = &mut self.schedule;
+        (schedule.sockets_due, schedule.network_due) = Default::default();
+        schedule.needs_scan = true;
+        self.network.scan();
+    }
+
+    fn prepare_to_sleep(&mut self, watch: &mut Watch) {
+        self.network.prepare_to_sleep(watch);
+        watch.add(self.sockets.as_fd().as_raw_fd());
+        let mut has_work = false;
+        for (_, channel) in &mut self.channels {
+            has_work |= channel.prepare_to_sleep();
+        }
+        if has_work {
+            self.poll_those_with_news();
+            watch.limit(Duration::ZERO);
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! One direction between two NICs: a ring of records in a sealed memory file.
+//!
+//! | Offset | Written by | Contents |
+//! |---|---|---|
+//! | 0 | Reader | The head: the offset of the first unread record, and `WRITER_WAITS` |
+//! | 128 | Reader | `POLLED` and `ASLEEP`, which say how it is to be told of a record |
+//! | 256 | Writer | Records, each on a cache line's boundary |
+//!
+//! A record is a word with its length and segment size, and then some whole packets of a burst. The
+//! word is written last, and that of the next record is zeroed first. So a writer that dies leaves
+//! whole records only.
+//!
+//! The other side can write anything here at any time. Each side keeps its own position, and
+//! checks every word that it reads.
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use uet_sys::fork::PrivateFd;
+use uet_sys::shared_memory::{Pages, Window, sealed_file};
+
+use crate::burst::Parts;
+use crate::{MAX_BURST_BYTES, MAX_BURST_PACKETS, TxBurst};
+
+/// The size of a ring's file.
+pub const RING_BYTES: usize = 256 * 1024;
+
+const HEAD: usize = 0;
+const FLAGS: usize = 128;
+const RECORDS: usize = 256;
+const CAPACITY: usize = RING_BYTES - RECORDS;
+const ALIGNMENT: usize = 64;
+const HEADER: usize = size_of::<u64>();
+/// In place of a record's word: the next record is at the start.
+const WRAP: u64 = u64::MAX;
+
+/// The writer sleeps until there is room. The reader clears this, and wakes it.
+const WRITER_WAITS: u32 = 1;
+/// The reader looks at this ring in every poll, so its doorbell need not ring.
+const POLLED: u32 = 1;
+/// The reader may be asleep. The writer clears this, and wakes it.
+const ASLEEP: u32 = 2;
+
+/// The ring holds something that no writer would have put there.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Corrupt;
+
+/// Why a record was not written.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum WriteError {
+    Full,
+    Unmapped,
+}
+
+/// What the reader has asked for, now that there is a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Signals {
+    pub doorbell: bool,
+    pub wake: bool,
+}
+
+/// A record that has been copied out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Record {
+    pub len: usize,
+    pub segment_size: usize,
+    pub wakes_writer: bool,
+}
+
+#[derive(Clone)]
+struct Ring(Window);
+
+impl Ring {
+    fn map(file: BorrowedFd<'_>) -> io::Result<Self> {
+        let pages = Pages::of_sealed_file_apart(file, RING_BYTES)?;
+        Ok(Self(Window::of(Arc::new(pages))))
+    }
+
+    #[inline]
+    fn head(&self) -> &AtomicU32 {
+        self.0.word(HEAD)
+    }
+
+    #[inline]
+    fn flags(&self) -> &AtomicU32 {
+        self.0.word(FLAGS)
+    }
+
+    #[inline]
+    fn header(&self, offset: usize) -> &AtomicU64 {
+        self.0.double_word(RECORDS + offset)
+    }
+}
+
+#[inline]
+fn record_size(len: usize) -> usize {
+    (HEADER + len).next_multiple_of(ALIGNMENT)
+}
+
+pub(super) struct Writer {
+    ring: Ring,
+    /// Writing to it is a kernel copy, which fails cleanly on unmapped memory.
+    file: PrivateFd,
+    tail: usize,
+    /// As last read. It is only ever compared, so a false one can spoil records and no more.
+    head: usize,
+}
+
+impl Writer {
+    pub fn new() -> io::Result<Self> {
+        let file = sealed_file(c"uet-ring", RING_BYTES)?;
+        Ok(Self {
+            ring: Ring::map(file.as_fd())?,
+            file,
+            tail: 0,
+            head: 0,
+        })
+    }
+
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// Adds some whole packets of a burst as one record.
+    #[inline]
+    pub fn write(
+        &mut self,
+        burst: &TxBurst<'_>,
+        packets: Range<usize>,
+    ) -> Result<Signals, WriteError> {
+        let (len, size) = (packets.len(), record_size(packets.len()));
+        let offset = self.find_room(size).ok_or(WriteError::Full)?;
+        match burst.gathers {
+            [] => (self.ring.0).copy_in(RECORDS + offset + HEADER, &burst.bytes[packets]),
+            _ => self.gather(RECORDS + offset + HEADER, burst, packets)?,
+        }
+        self.ring.header(offset + size).store(0, Relaxed);
+        let word = (len as u64) << 32 | burst.segment_size.min(len) as u64;
+        self.ring.header(offset).store(word, SeqCst);
+        if offset != self.tail {
+            self.ring.header(self.tail).store(WRAP, SeqCst);
+        }
+        self.tail = offset + size;
+        let (word, flags) = (self.ring.flags(), self.ring.flags().load(SeqCst));
+        Ok(Signals {
+            doorbell: flags & POLLED == 0,
+            wake: flags & ASLEEP != 0 && word.fetch_and(!ASLEEP, SeqCst) & ASLEEP != 0,
+        })
+    }
+
+    fn gather(
+        &self,
+        offset: usize,
+        burst: &TxBurst<'_>,
+        packets: Range<usize>,
+    ) -> Result<(), WriteError> {
+        let (len, mut parts) = (packets.len(), Parts::new());
+        burst.list_parts(packets, &mut parts);
+        let (call, fd) = (libc::SYS_pwritev, self.file.as_raw_fd());
+        // SAFETY: the kernel reads the burst's bytes and memory that is open to the NIC. The raw
+        // call is no cancellation point.
+        let copied =
+            unsafe { libc::syscall(call, fd, parts.as_ptr(), parts.len(), offset, 0usize) };
+        (usize::try_from(copied) == Ok(len))
+            .then_some(())
+            .ok_or(WriteError::Unmapped)
+    }
+
+    /// The head lies in a line that the reader keeps changing, so it is read only when need be.
+    #[inline]
+    fn find_room(&mut self, size: usize) -> Option<usize> {
+        self.known_room(size).or_else(|| {
+            self.head = (self.ring.head().load(Acquire) & !WRITER_WAITS) as usize;
+            self.known_room(size)
+        })
+    }
+
+    /// Where a record fits, with the word that follows it.
+    #[inline]
+    fn known_room(&self, size: usize) -> Option<usize> {
+        let (head, tail) = (self.head, self.tail);
+        if tail + size < CAPACITY && (head <= tail || tail + size < head) {
+            return Some(tail);
+        }
+        (head <= tail && size < head).then_some(0)
+    }
+
+    /// Asks to be woken when a record is read. Says whether there is room for `len` bytes already.
+    pub fn prepare_to_sleep(&mut self, len: usize) -> bool {
+        self.ring.head().fetch_or(WRITER_WAITS, SeqCst);
+        self.find_room(record_size(len)).is_some()
+    }
+
+    /// Calls `take` with each record that the reader has left, in `buffer`.
+    pub fn take_unread(self, buffer: &mut [u8], mut take: impl FnMut(&[u8], usize)) {
+        let head = (self.ring.head().load(Acquire) & !WRITER_WAITS) as usize;
+        if head >= CAPACITY || !head.is_multiple_of(ALIGNMENT) {
+            return;
+        }
+        let (mut reader, mut left) = (Reader::at(self.ring, head), CAPACITY);
+        while let Ok(Some(record)) = reader.read(buffer)
+            && record_size(record.len) <= left
+        {
+            left -= record_size(record.len);
+            take(&buffer[..record.len], record.segment_size);
+        }
+    }
+}
+
+pub(super) struct Reader {
+    ring: Ring,
+    head: usize,
+}
+
+impl Reader {
+    pub fn new(file: BorrowedFd<'_>) -> io::Result<Self> {
+        Ok(Self::at(Ring::map(file)?, 0))
+    }
+
+    fn at(ring: Ring, head: usize) -> Self {
+        Self { ring, head }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ring.header(self.head).load(SeqCst) == 0
+    }
+
+    /// Copies the next record to `buffer`, which has room for any burst.
+    #[inline]
+    pub fn read(&mut self, buffer: &mut [u8]) -> Result<Option<Record>, Corrupt> {
+        let (offset, word) = match self.ring.header(self.head).load(Acquire) {
+            0 => return Ok(None),
+            WRAP => (0, self.ring.header(0).load(Acquire)),
+            word => (self.head, word),
+        };
+        let (len, segment_size) = ((word >> 32) as usize, word as u32 as usize);
+        let is_burst = (1..=len).contains(&segment_size)
+            && len <= MAX_BURST_BYTES.min(MAX_BURST_PACKETS * segment_size);
+        if !is_burst || offset + record_size(len) >= CAPACITY {
+            return Err(Corrupt);
+        }
+        (self.ring.0).copy_out(RECORDS + offset + HEADER, &mut buffer[..len]);
+        self.head = offset + record_size(len);
+        Ok(Some(Record {
+            len,
+            segment_size,
+            wakes_writer: self.ring.head().swap(self.head as u32, SeqCst) & WRITER_WAITS != 0,
+        }))
+    }
+
+    /// Says whether the ring is read in every poll. After that ends, it must be looked at once more.
+    pub fn set_polled(&self, is_polled: bool) {
+        match is_polled {
+            true => self.ring.flags().fetch_or(POLLED, SeqCst),
+            false => self.ring.flags().fetch_and(!POLLED, SeqCst),
+        };
+    }
+
+    /// Asks to be woken by the next record. The ring must then be looked at once more.
+    pub fn prepare_to_sleep(&self) {
+        if self.ring.flags().load(SeqCst) & ASLEEP == 0 {
+            self.ring.flags().fetch_or(ASLEEP, SeqCst);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
