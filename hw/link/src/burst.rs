@@ -41,6 +41,12 @@ pub struct Unmapped {
     pub sent: usize,
 }
 
+/// Consecutive bytes of a burst.
+pub(crate) enum Part<'a> {
+    Bytes(&'a [u8]),
+    Memory(UserMemory),
+}
+
 pub(crate) type Parts = SmallVec<[iovec; 2 * MAX_BURST_PACKETS + 8]>;
 
 impl<'a> TxBurst<'a> {
@@ -54,24 +60,34 @@ impl<'a> TxBurst<'a> {
         }
     }
 
-    /// Lists where the kernel finds some whole packets.
+    /// Goes through some whole packets, and gives `visit` each part with its offset in the burst.
     #[inline(always)]
-    pub(crate) fn list_parts(&self, packets: Range<usize>, parts: &mut Parts) {
-        let part = |range: Range<usize>| iovec {
-            iov_len: range.len(),
-            iov_base: self.bytes[range].as_ptr().cast_mut().cast(),
-        };
+    pub(crate) fn for_each_part(&self, packets: Range<usize>, mut visit: impl FnMut(usize, Part)) {
         let mut position = packets.start;
         for gather in self.gathers.iter().filter(|g| packets.contains(&g.offset)) {
             if position < gather.offset {
-                parts.push(part(position..gather.offset));
+                visit(position, Part::Bytes(&self.bytes[position..gather.offset]));
             }
-            parts.push(gather.memory.as_iovec());
+            visit(gather.offset, Part::Memory(gather.memory));
             position = gather.offset + gather.memory.size();
         }
         if position < packets.end {
-            parts.push(part(position..packets.end));
+            visit(position, Part::Bytes(&self.bytes[position..packets.end]));
         }
+    }
+
+    /// Lists where the kernel finds some whole packets.
+    #[inline(always)]
+    pub(crate) fn list_parts(&self, packets: Range<usize>, parts: &mut Parts) {
+        self.for_each_part(packets, |_, part| {
+            parts.push(match part {
+                Part::Bytes(bytes) => iovec {
+                    iov_base: bytes.as_ptr().cast_mut().cast(),
+                    iov_len: bytes.len(),
+                },
+                Part::Memory(memory) => memory.as_iovec(),
+            });
+        });
     }
 }
 

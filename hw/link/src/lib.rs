@@ -146,6 +146,11 @@ pub trait Link: Send {
     /// How many bursts to transmit before receiving again. It is 0 while the link is busy.
     fn tx_budget(&self) -> usize;
 
+    /// Whether bursts have lately been leaving without a system call.
+    fn sends_cheaply(&self) -> bool {
+        false
+    }
+
     /// Sends a burst. Packets that the link cannot send are lost, as they might be further on.
     fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped>;
 

@@ -90,6 +90,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.tx_budget()
     }
 
+    fn sends_cheaply(&self) -> bool {
+        self.inner.sends_cheaply()
+    }
+
     fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
         self.wrapper.transmit(&mut *self.inner, burst)
     }

@@ -73,6 +73,8 @@ pub enum Payload<'a> {
         owner: ContextKey,
         memory: &'a [Segment],
         transfer: TransferId,
+        /// It is a buffer that was posted, and not a region that a peer reads.
+        is_posted: bool,
     },
 }
 

@@ -21,6 +21,8 @@ use crate::function::Fetched;
 const MAX_HELD_POSTS: u32 = 64;
 const MAX_HELD_BYTES: u64 = 48 * 1024;
 const MAX_HOLD: Duration = Duration::from_micros(30);
+/// Through shared memory they leave sooner, so that the peer works on some while more are posted.
+const MAX_HELD_POSTS_CHEAPLY: u32 = 8;
 /// So many posts between two polls make a stream.
 const STREAM_POSTS: u32 = 16;
 /// A hold that ends later than this has failed.
@@ -98,13 +100,19 @@ pub(crate) struct Coalescer {
 impl Coalescer {
     /// Whether the posts just `fetched`, and any before them, should wait for more.
     #[inline]
-    pub fn hold_posts(&mut self, now: Instant, fetched: Fetched) -> bool {
+    pub fn hold_posts(
+        &mut self,
+        now: Instant,
+        fetched: Fetched,
+        sends_cheaply: impl Fn() -> bool,
+    ) -> bool {
         self.held.count += fetched.count;
         self.held.bytes += fetched.bytes;
         let expects_more = self.is_stream || self.posts_since_poll > 0;
         self.posts_since_poll = self.posts_since_poll.saturating_add(fetched.count);
         expects_more
             && self.held.count < MAX_HELD_POSTS
+            && (self.held.count < MAX_HELD_POSTS_CHEAPLY || !sends_cheaply())
             && self.held.bytes < MAX_HELD_BYTES
             && self.posts.extend(now)
     }
@@ -172,12 +180,12 @@ mod tests {
     fn a_long_post_is_never_held_nor_left_in_its_ring() {
         let (mut coalescer, now) = (Coalescer::default(), Instant(0));
         let post = |bytes| Fetched { count: 1, bytes };
-        assert!(!coalescer.hold_posts(now, post(8)));
+        assert!(!coalescer.hold_posts(now, post(8), || false));
         coalescer.on_transmit(now, AckPolicy::Send);
         assert_eq!(coalescer.doorbell_budget().spend(8), None);
-        assert!(coalescer.hold_posts(now, post(8)));
+        assert!(coalescer.hold_posts(now, post(8), || false));
         assert!(coalescer.doorbell_budget().spend(8).is_some());
         assert_eq!(coalescer.doorbell_budget().spend(1 << 20), None);
-        assert!(!coalescer.hold_posts(now, post(1 << 20)));
+        assert!(!coalescer.hold_posts(now, post(1 << 20), || false));
     }
 }

@@ -16,6 +16,11 @@ pub trait Host: Send {
         None
     }
 
+    /// The same for a buffer that the process posted, and so promised to keep.
+    fn posted_memory(&self, at: &Segment) -> Option<UserMemory> {
+        self.user_memory(at)
+    }
+
     /// Copies from `at`, which is as long as `into` and may be unmapped.
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault>;
 

@@ -14,7 +14,7 @@ use zerocopy::FromBytes;
 
 use crate::atomic_copy;
 use crate::fork::{self, PrivateFd};
-use crate::user_memory::prefetch_line;
+use crate::user_memory::{UserMemory, prefetch_line};
 
 /// A mapping that a forked child does not inherit.
 #[derive(Debug)]
@@ -249,6 +249,15 @@ impl Window {
                 from.len(),
             )
         };
+    }
+
+    /// Panics unless the memory [is posted](UserMemory::is_posted).
+    #[inline]
+    pub fn copy_in_posted(&self, offset: usize, from: UserMemory) {
+        assert!(from.is_posted());
+        let (to, from) = (self.pointer(offset, from.size(), 1), from.as_iovec());
+        // SAFETY: the window's range is checked, and posted memory is readable.
+        unsafe { atomic_copy::store(to, from.iov_base.cast(), from.iov_len) };
     }
 
     /// A private copy, which is safe to check and then use. `offset` must be a multiple of 8.

@@ -7,12 +7,13 @@ const LINE: usize = 64;
 /// The processor fetches ahead by itself, but only within a page that it has begun to read.
 const LINES_PER_PAGE: usize = 8;
 
-/// Bytes of this process that their owner has opened to the NIC. They may be unmapped at any time,
-/// so only the kernel touches them.
+/// Bytes of this process that their owner has opened to the NIC. Unless they are posted, they may
+/// be unmapped at any time, so only the kernel touches them.
 #[derive(Clone, Copy, Debug)]
 pub struct UserMemory {
     address: usize,
     len: usize,
+    is_posted: bool,
 }
 
 impl UserMemory {
@@ -21,7 +22,28 @@ impl UserMemory {
     /// there.
     #[inline]
     pub unsafe fn new(address: usize, len: usize) -> Self {
-        Self { address, len }
+        Self {
+            address,
+            len,
+            is_posted: false,
+        }
+    }
+
+    /// The same bytes, as the source of an operation that the application has posted.
+    ///
+    /// # Safety
+    /// Their owner must have promised to keep them readable while the value is in use.
+    #[inline]
+    pub unsafe fn posted(self) -> Self {
+        Self {
+            is_posted: true,
+            ..self
+        }
+    }
+
+    #[inline]
+    pub fn is_posted(self) -> bool {
+        self.is_posted
     }
 
     #[inline]
@@ -36,7 +58,16 @@ impl UserMemory {
         Self {
             address: self.address.wrapping_add(bytes.start),
             len: bytes.end - bytes.start,
+            ..self
         }
+    }
+
+    /// Its first byte in each page, with that page's number.
+    #[inline]
+    pub fn pages(self) -> impl Iterator<Item = (usize, Self)> {
+        let later = (PAGE - self.address % PAGE..self.len).step_by(PAGE);
+        let bytes = ((0..self.len.min(1)).chain(later)).map(move |at| self.slice(at..at + 1));
+        bytes.map(|byte| (byte.address / PAGE, byte))
     }
 
     #[inline]

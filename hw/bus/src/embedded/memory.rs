@@ -124,6 +124,12 @@ impl Host for ThisProcess {
         local_address(at).map(|address| unsafe { UserMemory::new(address, at.length as usize) })
     }
 
+    fn posted_memory(&self, at: &Segment) -> Option<UserMemory> {
+        // SAFETY: the application must keep a buffer until its operation completes.
+        self.user_memory(at)
+            .map(|memory| unsafe { memory.posted() })
+    }
+
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
         let Some(address) = local_address(at) else {
             return self

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::copier::Copier;
 use super::ring::{Corrupt, Record, WriteError, Writer};
 use super::socket::{Connection, Peer};
 use crate::{Entropy, Path, TxBurst, Unmapped};
@@ -84,7 +85,7 @@ impl Channel {
 
     /// Returns how many of the burst's bytes were not lost.
     #[inline]
-    pub fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<usize, Unmapped> {
+    pub fn transmit(&mut self, burst: &TxBurst<'_>, copier: Copier) -> Result<usize, Unmapped> {
         let (len, mut sent) = (burst.bytes.len(), 0);
         let step = match len <= RECORD_BYTES {
             true => len,
@@ -97,7 +98,7 @@ impl Channel {
             let packets = sent..len.min(sent + step);
             let written = match self.is_blocked() {
                 true => Err(WriteError::Full),
-                false => self.writer.write(burst, packets.clone()),
+                false => self.writer.write(burst, copier, packets.clone()),
             };
             match written {
                 Ok(signals) => self.signal(signals.doorbell, signals.wake),
@@ -125,7 +126,7 @@ impl Channel {
     pub fn flush(&mut self) {
         while let Some((bytes, segment_size)) = self.waiting.records.front()
             && let burst = TxBurst::new(&self.path, Entropy::HOME, bytes, *segment_size)
-            && let Ok(signals) = self.writer.write(&burst, 0..bytes.len())
+            && let Ok(signals) = self.writer.write(&burst, Copier::Processor, 0..bytes.len())
         {
             self.signal(signals.doorbell, signals.wake);
             self.waiting.pop();

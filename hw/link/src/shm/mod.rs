@@ -4,6 +4,7 @@
 //! gets a [channel] when one first sends to the other, and goes by the network if that fails.
 
 mod channel;
+mod copier;
 mod doorbell;
 mod pairing;
 mod quota;
@@ -17,6 +18,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use channel::Channel;
+use copier::PageCheck;
 use doorbell::Doorbells;
 use hashbrown::{HashMap, HashSet};
 use pairing::{Caller, Home};
@@ -34,6 +36,8 @@ use crate::{
 
 /// What a ring is sure to hold, since its end may be too short for a record.
 const WINDOW_BYTES: u32 = 216 * 1024;
+/// After this many bursts in a row to rings, the next is expected to go to one too.
+const CHEAP_STREAK: u8 = 16;
 
 /// Whom a NIC reaches through shared memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,16 +65,21 @@ pub struct ShmLink<N> {
     refusals: HashSet<Path>,
     refusals_expire: Instant,
     doorbells: Doorbells,
+    page_check: PageCheck,
     sockets: Epoll,
     spare_descriptor: Option<EventFd>,
     schedule: Schedule,
+    /// The bursts that have gone to rings since one went to the network.
+    shm_streak: u8,
     counters: Counters,
 }
 
 impl<N: Link + 'static> ShmLink<N> {
     /// `network` with shared memory in front of it, or alone if the host will not allow that.
     pub fn before(network: N, reach: Reach) -> Box<dyn Link> {
-        let (Ok(doorbells), Ok(sockets)) = (Doorbells::new(), Epoll::new()) else {
+        let (Ok(doorbells), Ok(page_check), Ok(sockets)) =
+            (Doorbells::new(), PageCheck::new(), Epoll::new())
+        else {
             return Box::new(network);
         };
         let interface = network.properties().interface;
@@ -90,9 +99,11 @@ impl<N: Link + 'static> ShmLink<N> {
             refusals: HashSet::new(),
             refusals_expire: Instant::default(),
             doorbells,
+            page_check,
             sockets,
             spare_descriptor: EventFd::new().ok(),
             schedule: Schedule::default(),
+            shm_streak: 0,
             counters: Counters::default(),
         })
     }
@@ -183,13 +194,20 @@ impl<N: Link> Link for ShmLink<N> {
         self.network.tx_budget()
     }
 
+    fn sends_cheaply(&self) -> bool {
+        self.shm_streak >= CHEAP_STREAK
+    }
+
     fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
         let Some(index) = self.channel_for(burst.path) else {
             (self.schedule.sent_to_network, self.schedule.network_due) = (true, Instant(0));
+            self.shm_streak = 0;
             return self.network.transmit(burst);
         };
+        self.shm_streak = self.shm_streak.saturating_add(1);
+        self.schedule.sent_to_ring = true;
         let (channel, len) = (&mut self.channels[index], burst.bytes.len());
-        let result = channel.transmit(burst);
+        let result = channel.transmit(burst, self.page_check.choose_copier(burst));
         if channel.is_blocked() && !self.schedule.blocked.contains(&index) {
             self.schedule.blocked.push(index);
         }

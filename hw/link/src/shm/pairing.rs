@@ -255,6 +255,7 @@ impl<N: Link> ShmLink<N> {
         (channel.peer, channel.calls_left) = (Some(peer), CALLS_AFTER_ANSWER);
         // Records may have been written with no doorbell to ring.
         channel.signal(true, false);
+        channel.set_polled(channel.is_polled);
         self.start_polling(index);
     }
 

@@ -11,11 +11,12 @@ use crate::{Instant, Link, Received, RxBurst};
 
 /// How many empty rings every poll reads. The others have their doorbells rung.
 const MAX_IDLE_POLLED: usize = 4;
-/// The rings count as busy for this long after a record, and the network after a burst either way.
-const RINGS_BUSY: Duration = Duration::from_micros(5);
-const NETWORK_BUSY: Duration = Duration::from_micros(200);
-/// How often an idle network is read while the rings are busy.
-const NETWORK_INTERVAL: Duration = Duration::from_micros(20);
+/// The rings count as busy for this long after a record either way.
+const RINGS_BUSY: Duration = Duration::from_micros(20);
+/// While they are, the network is left unread for this share of the time that it has been idle, and
+/// for this long at most.
+const NETWORK_IDLE_SHARE: u32 = 16;
+const MAX_NETWORK_INTERVAL: Duration = Duration::from_micros(100);
 /// How often the sockets are asked for calls and hang-ups.
 const SOCKET_INTERVAL: Duration = Duration::from_micros(100);
 
@@ -28,9 +29,10 @@ pub(super) struct Schedule {
     pub needs_scan: bool,
     pub sockets_due: Instant,
     pub network_due: Instant,
-    /// Something has been sent to the network since it was last read.
+    /// Something has been sent to the network, or to a ring, since that was last read.
     pub sent_to_network: bool,
-    network_busy_until: Instant,
+    pub sent_to_ring: bool,
+    network_idle_since: Instant,
     rings_busy_until: Instant,
     /// The last burst came from the network, so the rings go first.
     network_had_turn: bool,
@@ -55,6 +57,9 @@ impl<N: Link> ShmLink<N> {
         }
         if let received @ Some(_) = self.read_rings(now, buffer) {
             return received;
+        }
+        if std::mem::take(&mut self.schedule.sent_to_ring) {
+            self.schedule.rings_busy_until = now + RINGS_BUSY;
         }
         let goes_last = !goes_first && (is_due || self.schedule.rings_busy_until <= now);
         goes_last.then(|| self.read_network(now, buffer))?
@@ -99,11 +104,10 @@ impl<N: Link> ShmLink<N> {
         let (received, schedule) = (self.network.receive(now, buffer), &mut self.schedule);
         schedule.network_had_turn = received.is_some();
         if std::mem::take(&mut schedule.sent_to_network) || received.is_some() {
-            schedule.network_busy_until = now + NETWORK_BUSY;
+            schedule.network_idle_since = now;
         }
-        if schedule.network_busy_until <= now {
-            schedule.network_due = now + NETWORK_INTERVAL;
-        }
+        let interval = (now - schedule.network_idle_since) / NETWORK_IDLE_SHARE;
+        schedule.network_due = now + interval.min(MAX_NETWORK_INTERVAL);
         received
     }
 

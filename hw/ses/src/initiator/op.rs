@@ -228,6 +228,7 @@ impl Op {
                     owner: self.report.context,
                     memory: &segments,
                     transfer: TransferId(burst.chunk.handle),
+                    is_posted: true,
                 }
             }
         };

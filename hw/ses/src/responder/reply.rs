@@ -173,6 +173,7 @@ impl Replies {
                 owner: *owner,
                 memory,
                 transfer: TransferId(burst.chunk.handle),
+                is_posted: false,
             },
             Err(_) => Payload::Bytes(&[]),
         };

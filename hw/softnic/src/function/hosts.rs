@@ -49,8 +49,17 @@ impl Hosts {
     }
 
     #[inline]
-    pub fn user_memory(&self, owner: ContextKey, at: &Segment) -> Option<UserMemory> {
-        self.of_context(owner).ok()?.user_memory(at)
+    pub fn user_memory(
+        &self,
+        owner: ContextKey,
+        at: &Segment,
+        is_posted: bool,
+    ) -> Option<UserMemory> {
+        let host = self.of_context(owner).ok()?;
+        match is_posted {
+            true => host.posted_memory(at),
+            false => host.user_memory(at),
+        }
     }
 
     pub fn read(&self, owner: ContextKey, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {

@@ -68,13 +68,17 @@ impl Nic {
         use ProgressReason::{Control, Idle, Poll, Receive, Serve, Transmit};
         self.now = self.link.now();
         self.schedule.step_began = self.now;
+        self.tx
+            .set_in_call(matches!(reason, Transmit | Receive | Poll));
         let mut worked = matches!(reason, Control | Serve | Idle) && self.serve_control();
         let is_poll = matches!(reason, Poll | Serve | Idle);
         let receives = is_poll || self.schedule.receive <= self.now;
         // Receive descriptors can wait until packets are read, which keeps them off a reply's path.
         let fetched = self.fetch(receives || reason != Transmit);
         let is_held = match reason {
-            Transmit => self.coalescer.hold_posts(self.now, fetched),
+            Transmit => self
+                .coalescer
+                .hold_posts(self.now, fetched, || self.link.sends_cheaply()),
             Receive => self.coalescer.is_holding_posts() || !self.ses.has_output(),
             _ => false,
         };

@@ -18,6 +18,7 @@ pub(super) struct Source<'a> {
     pub memory: &'a [Segment],
     pub skipped: usize,
     pub transfer: TransferId,
+    pub is_posted: bool,
 }
 
 /// Equal holes in consecutive packets, and the one piece of memory that fills them.
@@ -53,6 +54,8 @@ pub(super) struct Holes {
     gathers: Vec<Gather>,
     /// Some memory is elsewhere.
     has_foreign: bool,
+    /// The application's own thread runs the NIC, and so is not freeing a buffer that it posted.
+    pub is_in_call: bool,
     /// Room for neighbouring payloads. It never shrinks, so that it is zeroed only once.
     staging: Vec<u8>,
 }
@@ -111,15 +114,15 @@ impl Holes {
                     },
                     transfer: source.transfer,
                 };
-                self.push(hosts, hole);
+                self.push(hosts, hole, source.is_posted && self.is_in_call);
                 (used, done) = (used + length, done + length);
             }
         }
     }
 
-    fn push(&mut self, hosts: &Hosts, hole: Hole) {
+    fn push(&mut self, hosts: &Hosts, hole: Hole, is_posted: bool) {
         self.holes.push(hole);
-        let Some(memory) = hosts.user_memory(hole.owner, &hole.at) else {
+        let Some(memory) = hosts.user_memory(hole.owner, &hole.at, is_posted) else {
             return self.has_foreign = true;
         };
         memory.prefetch(0);

@@ -78,6 +78,12 @@ impl TxPath {
         })
     }
 
+    /// Says whether the application's own thread runs the NIC.
+    #[inline]
+    pub fn set_in_call(&mut self, is_in_call: bool) {
+        self.holes.is_in_call = is_in_call;
+    }
+
     /// Sends the packets that `write` gives its sink.
     #[inline]
     pub fn transmit(&mut self, link: &mut dyn Link, hosts: &Hosts, write: impl FnOnce(&mut Sink)) {
@@ -265,6 +271,7 @@ impl BurstSink for Sink<'_> {
                 owner,
                 memory,
                 transfer,
+                is_posted,
             } = burst.payload
             {
                 let payloads = Slots {
@@ -276,6 +283,7 @@ impl BurstSink for Sink<'_> {
                     memory,
                     skipped: done,
                     transfer,
+                    is_posted,
                 };
                 self.tx.holes.add(self.hosts, &source, &payloads, len);
             }

@@ -15,7 +15,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -23,7 +23,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use uet_sys::fork::PrivateFd;
 use uet_sys::shared_memory::{Pages, Window, sealed_file};
 
-use crate::burst::Parts;
+use super::copier::{Copier, write_file};
+use crate::burst::{Part, Parts};
 use crate::{MAX_BURST_BYTES, MAX_BURST_PACKETS, TxBurst};
 
 /// The size of a ring's file.
@@ -130,13 +131,14 @@ impl Writer {
     pub fn write(
         &mut self,
         burst: &TxBurst<'_>,
+        copier: Copier,
         packets: Range<usize>,
     ) -> Result<Signals, WriteError> {
         let (len, size) = (packets.len(), record_size(packets.len()));
         let offset = self.find_room(size).ok_or(WriteError::Full)?;
-        match burst.gathers {
-            [] => (self.ring.0).copy_in(RECORDS + offset + HEADER, &burst.bytes[packets]),
-            _ => self.gather(RECORDS + offset + HEADER, burst, packets)?,
+        match copier {
+            Copier::Processor => self.copy_in(RECORDS + offset + HEADER, burst, packets),
+            Copier::Kernel => self.gather(RECORDS + offset + HEADER, burst, packets)?,
         }
         self.ring.header(offset + size).store(0, Relaxed);
         let word = (len as u64) << 32 | burst.segment_size.min(len) as u64;
@@ -152,6 +154,15 @@ impl Writer {
         })
     }
 
+    #[inline]
+    fn copy_in(&self, offset: usize, burst: &TxBurst<'_>, packets: Range<usize>) {
+        let (window, first) = (&self.ring.0, packets.start);
+        burst.for_each_part(packets, |at, part| match part {
+            Part::Bytes(bytes) => window.copy_in(offset + at - first, bytes),
+            Part::Memory(memory) => window.copy_in_posted(offset + at - first, memory),
+        });
+    }
+
     fn gather(
         &self,
         offset: usize,
@@ -160,12 +171,7 @@ impl Writer {
     ) -> Result<(), WriteError> {
         let (len, mut parts) = (packets.len(), Parts::new());
         burst.list_parts(packets, &mut parts);
-        let (call, fd) = (libc::SYS_pwritev, self.file.as_raw_fd());
-        // SAFETY: the kernel reads the burst's bytes and memory that is open to the NIC. The raw
-        // call is no cancellation point.
-        let copied =
-            unsafe { libc::syscall(call, fd, parts.as_ptr(), parts.len(), offset, 0usize) };
-        (usize::try_from(copied) == Ok(len))
+        (write_file(&self.file, offset, &parts) == Some(len))
             .then_some(())
             .ok_or(WriteError::Unmapped)
     }
@@ -227,6 +233,8 @@ impl Reader {
 
     #[inline]
     pub fn is_empty(&self) -> bool {
+        // The shortest message has a second line, which then arrives together with the first.
+        self.ring.0.prefetch(RECORDS + self.head + ALIGNMENT);
         self.ring.header(self.head).load(SeqCst) == 0
     }
 

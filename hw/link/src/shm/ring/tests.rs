@@ -15,7 +15,7 @@ fn write(writer: &mut Writer, bytes: &[u8]) -> Result<Signals, WriteError> {
         remote: (Interface::LOOPBACK.ip, 1).into(),
     };
     let burst = TxBurst::new(&path, Entropy::HOME, bytes, bytes.len());
-    writer.write(&burst, 0..bytes.len())
+    writer.write(&burst, Copier::Processor, 0..bytes.len())
 }
 
 #[test]
