@@ -40,9 +40,10 @@ int main(int argc, char **argv)
 	MPI_Barrier(MPI_COMM_WORLD);
 	start = MPI_Wtime();
 	measure("1 KiB, the first", 1 << 10, 1);
-	measure("8 B", 8, 20);
-	measure("1 KiB", 1 << 10, 20);
-	measure("64 KiB", LARGEST, 20);
+	measure("8 B", 8, 10);
+	measure("1 KiB", 1 << 10, 10);
+	measure("64 KiB, the first", LARGEST, 1);
+	measure("64 KiB", LARGEST, 10);
 	if (rank == 0)
 		printf("all of these: %.9f\n", MPI_Wtime() - start);
 	free(outgoing);

@@ -146,7 +146,7 @@ ROWS = (
         "All-to-all, 64 ranks on two cores",
         "alltoall",
         one_host=True,
-        figures=("1 KiB, the first", "8 B", "1 KiB", "64 KiB", "all of these"),
+        figures=("1 KiB, the first", "8 B", "1 KiB", "64 KiB, the first", "64 KiB", "all of these"),
     ),
     Row(
         "local-idle",

@@ -19,7 +19,7 @@ use crate::float;
 
 /// How long an exiting thread tries for the lock, which it may hold itself if a signal handler exits.
 const LOCK_TIMEOUT_AT_EXIT: Duration = Duration::from_secs(2);
-/// After this many empty polls, every few polls yield, for hosts with more ranks than cores.
+/// After this many empty polls, or on a crowded core, every few polls yield.
 const POLLS_BEFORE_YIELD: u32 = 128;
 const POLLS_PER_YIELD: u32 = 4;
 
@@ -199,7 +199,8 @@ impl ProgressEngine {
                 true => 0,
                 false => state.empty_polls.wrapping_add(1),
             };
-            state.empty_polls >= POLLS_BEFORE_YIELD
+            (state.empty_polls >= POLLS_BEFORE_YIELD
+                || state.empty_polls > 0 && state.standby.is_crowded())
                 && state.empty_polls.is_multiple_of(POLLS_PER_YIELD)
         });
         // The lock's holder may be waiting for this very core.

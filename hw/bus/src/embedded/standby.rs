@@ -12,8 +12,12 @@ use std::time::Duration;
 use uet_link::Instant;
 use uet_sys::TimerFd;
 
+use super::crowding::Crowding;
+
 /// The longest that anything waits for an application that has gone away.
 const TAKEOVER_DELAY: Duration = Duration::from_micros(650);
+/// The same on a [crowded](super::crowding) core, where any thread may wait as long.
+const CROWDED_DELAY: Duration = Duration::from_millis(20);
 /// Moving the timer costs 10 µs in some virtual machines, so that waits until this little is left.
 const RENEWAL_MARGIN: Duration = Duration::from_micros(100);
 /// So many calls in a row, each at most this long after the last, count as steady.
@@ -30,6 +34,7 @@ pub(super) struct StandbyTimer {
     /// The application's calls without a gap, and when the last one ended.
     calls: u32,
     last_call: Instant,
+    crowding: Crowding,
 }
 
 impl StandbyTimer {
@@ -40,6 +45,7 @@ impl StandbyTimer {
             due: None,
             calls: 0,
             last_call: Instant::default(),
+            crowding: Crowding::default(),
         }
     }
 
@@ -53,6 +59,11 @@ impl StandbyTimer {
         self.calls == STEADY_CALLS
     }
 
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.crowding.holds_at(self.last_call)
+    }
+
     /// Whether the standby thread can leave the NIC to the application, and sleep on the timer alone.
     pub fn can_rest(&self, now: Instant) -> bool {
         self.calls_are_steady() && self.due.is_some_and(|due| now < due)
@@ -64,6 +75,9 @@ impl StandbyTimer {
     pub fn on_call(&mut self, call: Range<Instant>, changed: bool) {
         self.calls = match call.start <= self.last_call + STEADY_GAP {
             true => STEADY_CALLS.min(self.calls + 1),
+            false if self.crowding.explains_gap(call.end) && self.crowding.holds_at(call.end) => {
+                STEADY_CALLS
+            }
             false => 0,
         };
         self.last_call = call.end;
@@ -76,8 +90,12 @@ impl StandbyTimer {
     /// Pushes the timer on, if it is about to expire under an application that calls steadily.
     #[inline]
     pub fn renew(&mut self, now: Instant) {
-        if self.calls_are_steady() && self.due.is_some_and(|due| due <= now + RENEWAL_MARGIN) {
-            self.set(now, TAKEOVER_DELAY);
+        let (delay, margin) = match self.crowding.holds_at(now) {
+            true => (CROWDED_DELAY, CROWDED_DELAY * 3 / 4),
+            false => (TAKEOVER_DELAY, RENEWAL_MARGIN),
+        };
+        if self.calls_are_steady() && self.due.is_some_and(|due| due <= now + margin) {
+            self.set(now, delay);
         }
     }
 

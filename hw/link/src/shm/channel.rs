@@ -167,14 +167,17 @@ impl Channel {
         }
     }
 
-    /// Asks the peer to wake this side. Says whether there is something to do already.
-    pub fn prepare_to_sleep(&mut self) -> bool {
+    /// The next record then wakes this side, once.
+    pub fn ask_to_be_woken(&self) {
         if let Some(peer) = &self.peer {
             peer.reader.prepare_to_sleep();
         }
+    }
+
+    /// Asks to be woken when the peer reads. Says whether a waiting record fits already.
+    pub fn ask_for_room(&mut self) -> bool {
         let first = self.waiting.records.front();
         first.is_some_and(|(record, _)| self.writer.prepare_to_sleep(record.len()))
-            || self.has_news()
     }
 
     /// Hangs up, and returns what was sent and never read.

@@ -228,19 +228,13 @@ impl<N: Link> Link for ShmLink<N> {
     fn scan(&mut self) {
         let schedule = &mut self.schedule;
         (schedule.sockets_due, schedule.network_due) = Default::default();
-        schedule.needs_scan = true;
         self.network.scan();
     }
 
     fn prepare_to_sleep(&mut self, watch: &mut Watch) {
         self.network.prepare_to_sleep(watch);
         watch.add(self.sockets.as_fd().as_raw_fd());
-        let mut has_work = false;
-        for (_, channel) in &mut self.channels {
-            has_work |= channel.prepare_to_sleep();
-        }
-        if has_work {
-            self.poll_those_with_news();
+        if self.arm_channels() {
             watch.limit(Duration::ZERO);
         }
     }

@@ -256,6 +256,7 @@ impl<N: Link> ShmLink<N> {
         // Records may have been written with no doorbell to ring.
         channel.signal(true, false);
         channel.set_polled(channel.is_polled);
+        self.note_unarmed(index);
         self.start_polling(index);
     }
 
@@ -278,15 +279,15 @@ impl<N: Link> ShmLink<N> {
                 }
             }
         }
-        if self.channels[index].has_news() {
-            self.start_polling(index);
-        }
+        self.note_unarmed(index);
+        self.poll_if_news(index);
     }
 
     fn remove_channel(&mut self, index: usize) -> Channel {
         let channel = self.channels.remove(index);
         self.sockets.remove(channel.connection.as_fd());
         self.schedule.polled.retain(|&other| other != index);
+        self.schedule.unarmed.retain(|&other| other != index);
         self.schedule.blocked.retain(|&other| other != index);
         if self.by_path.get(&channel.path) == Some(&index) {
             self.by_path.remove(&channel.path);

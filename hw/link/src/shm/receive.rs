@@ -19,6 +19,8 @@ const NETWORK_IDLE_SHARE: u32 = 16;
 const MAX_NETWORK_INTERVAL: Duration = Duration::from_micros(100);
 /// How often the sockets are asked for calls and hang-ups.
 const SOCKET_INTERVAL: Duration = Duration::from_micros(100);
+/// How often every ring is looked at, in case one peer has cleared another's doorbell.
+const SCAN_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Schedule {
@@ -26,7 +28,9 @@ pub(super) struct Schedule {
     pub polled: VecDeque<usize>,
     /// The channels with records that wait for room.
     pub blocked: Vec<usize>,
-    pub needs_scan: bool,
+    /// The channels whose peers may not wake this side: they are new, or have done so once.
+    pub unarmed: Vec<usize>,
+    scan_due: Instant,
     pub sockets_due: Instant,
     pub network_due: Instant,
     /// Something has been sent to the network, or to a ring, since that was last read.
@@ -70,17 +74,33 @@ impl<N: Link> ShmLink<N> {
     fn check_peers(&mut self, now: Instant, buffer: &mut [u8]) -> bool {
         self.schedule.sockets_due = now + SOCKET_INTERVAL;
         let was_ready = self.serve_sockets(now, buffer);
-        if std::mem::take(&mut self.schedule.needs_scan) {
-            self.poll_those_with_news();
+        if self.schedule.scan_due <= now {
+            self.schedule.scan_due = now + SCAN_INTERVAL;
+            (0..self.channels.capacity()).for_each(|index| self.poll_if_news(index));
         }
         was_ready
     }
 
-    pub(super) fn poll_those_with_news(&mut self) {
-        for index in 0..self.channels.capacity() {
-            if (self.channels.get(index)).is_some_and(|channel| channel.has_news()) {
-                self.start_polling(index);
-            }
+    /// Asks the peers to wake this side. Says whether there is something to do already.
+    pub(super) fn arm_channels(&mut self) -> bool {
+        while let Some(index) = self.schedule.unarmed.pop() {
+            self.channels[index].ask_to_be_woken();
+            self.poll_if_news(index);
+        }
+        let (channels, schedule) = (&mut self.channels, &self.schedule);
+        (schedule.polled.iter()).any(|&index| channels[index].has_news())
+            || (schedule.blocked.iter()).any(|&index| channels[index].ask_for_room())
+    }
+
+    pub(super) fn note_unarmed(&mut self, index: usize) {
+        if !self.schedule.unarmed.contains(&index) {
+            self.schedule.unarmed.push(index);
+        }
+    }
+
+    pub(super) fn poll_if_news(&mut self, index: usize) {
+        if (self.channels.get(index)).is_some_and(|channel| channel.has_news()) {
+            self.start_polling(index);
         }
     }
 

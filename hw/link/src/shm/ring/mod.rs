@@ -4,11 +4,15 @@
 //! |---|---|---|
 //! | 0 | Reader | The head: the offset of the first unread record, and `WRITER_WAITS` |
 //! | 128 | Reader | `POLLED` and `ASLEEP`, which say how it is to be told of a record |
+//! | 132 | Writer | How often it has restarted |
 //! | 256 | Writer | Records, each on a cache line's boundary |
 //!
 //! A record is a word with its length and segment size, and then some whole packets of a burst. The
 //! word is written last, and that of the next record is zeroed first. So a writer that dies leaves
 //! whole records only.
+//!
+//! Pages cost memory and a fault when they are first used. So a writer that finds the ring empty
+//! may restart at its beginning, and a pair that sends little keeps to one page.
 //!
 //! The other side can write anything here at any time. Each side keeps its own position, and
 //! checks every word that it reads.
@@ -32,10 +36,14 @@ pub const RING_BYTES: usize = 256 * 1024;
 
 const HEAD: usize = 0;
 const FLAGS: usize = 128;
+const RESTARTS: usize = 132;
 const RECORDS: usize = 256;
 const CAPACITY: usize = RING_BYTES - RECORDS;
+const PAGE: usize = 4096;
 const ALIGNMENT: usize = 64;
 const HEADER: usize = size_of::<u64>();
+/// Before a record of this size, a look at the head costs next to nothing.
+const LONG_RECORD: usize = 16 * 1024;
 /// In place of a record's word: the next record is at the start.
 const WRAP: u64 = u64::MAX;
 
@@ -92,6 +100,15 @@ impl Ring {
     }
 
     #[inline]
+    fn restarts(&self) -> &AtomicU32 {
+        self.0.word(RESTARTS)
+    }
+
+    fn read_head(&self) -> usize {
+        (self.head().load(Acquire) & !WRITER_WAITS) as usize
+    }
+
+    #[inline]
     fn header(&self, offset: usize) -> &AtomicU64 {
         self.0.double_word(RECORDS + offset)
     }
@@ -109,6 +126,8 @@ pub(super) struct Writer {
     tail: usize,
     /// As last read. It is only ever compared, so a false one can spoil records and no more.
     head: usize,
+    /// Where the pages end that have been used.
+    used: usize,
 }
 
 impl Writer {
@@ -119,6 +138,7 @@ impl Writer {
             file,
             tail: 0,
             head: 0,
+            used: 0,
         })
     }
 
@@ -135,6 +155,9 @@ impl Writer {
         packets: Range<usize>,
     ) -> Result<Signals, WriteError> {
         let (len, size) = (packets.len(), record_size(packets.len()));
+        if self.tail + size >= self.used || size >= LONG_RECORD {
+            self.restart_if_empty(size);
+        }
         let offset = self.find_room(size).ok_or(WriteError::Full)?;
         match copier {
             Copier::Processor => self.copy_in(RECORDS + offset + HEADER, burst, packets),
@@ -152,6 +175,20 @@ impl Writer {
             doorbell: flags & POLLED == 0,
             wake: flags & ASLEEP != 0 && word.fetch_and(!ASLEEP, SeqCst) & ASLEEP != 0,
         })
+    }
+
+    /// Precedes a record of `size` bytes.
+    #[inline(never)]
+    fn restart_if_empty(&mut self, size: usize) {
+        self.head = self.ring.read_head();
+        if self.head == self.tail && self.tail > 0 {
+            (self.head, self.tail) = (0, 0);
+            self.ring.head().store(0, Relaxed);
+            self.ring.header(0).store(0, Relaxed);
+            self.ring.restarts().fetch_add(1, SeqCst);
+        }
+        let end = (RECORDS + self.tail + size + HEADER).next_multiple_of(PAGE);
+        self.used = self.used.max(end - RECORDS);
     }
 
     #[inline]
@@ -180,7 +217,7 @@ impl Writer {
     #[inline]
     fn find_room(&mut self, size: usize) -> Option<usize> {
         self.known_room(size).or_else(|| {
-            self.head = (self.ring.head().load(Acquire) & !WRITER_WAITS) as usize;
+            self.head = self.ring.read_head();
             self.known_room(size)
         })
     }
@@ -203,7 +240,7 @@ impl Writer {
 
     /// Calls `take` with each record that the reader has left, in `buffer`.
     pub fn take_unread(self, buffer: &mut [u8], mut take: impl FnMut(&[u8], usize)) {
-        let head = (self.ring.head().load(Acquire) & !WRITER_WAITS) as usize;
+        let head = self.ring.read_head();
         if head >= CAPACITY || !head.is_multiple_of(ALIGNMENT) {
             return;
         }
@@ -220,6 +257,8 @@ impl Writer {
 pub(super) struct Reader {
     ring: Ring,
     head: usize,
+    /// The writer's restarts that `head` follows.
+    restarts: u32,
 }
 
 impl Reader {
@@ -228,7 +267,12 @@ impl Reader {
     }
 
     fn at(ring: Ring, head: usize) -> Self {
-        Self { ring, head }
+        let restarts = ring.restarts().load(Acquire);
+        Self {
+            ring,
+            head,
+            restarts,
+        }
     }
 
     #[inline]
@@ -236,12 +280,20 @@ impl Reader {
         // The shortest message has a second line, which then arrives together with the first.
         self.ring.0.prefetch(RECORDS + self.head + ALIGNMENT);
         self.ring.header(self.head).load(SeqCst) == 0
+            && self.ring.restarts().load(SeqCst) == self.restarts
     }
 
     /// Copies the next record to `buffer`, which has room for any burst.
     #[inline]
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<Option<Record>, Corrupt> {
-        let (offset, word) = match self.ring.header(self.head).load(Acquire) {
+        // The word counts only if no restart came before it, since records may cover it then.
+        let mut word = self.ring.header(self.head).load(Acquire);
+        let restarts = self.ring.restarts().load(Acquire);
+        if restarts != self.restarts {
+            (self.head, self.restarts) = (0, restarts);
+            word = self.ring.header(0).load(Acquire);
+        }
+        let (offset, word) = match word {
             0 => return Ok(None),
             WRAP => (0, self.ring.header(0).load(Acquire)),
             word => (self.head, word),
@@ -271,9 +323,7 @@ impl Reader {
 
     /// Asks to be woken by the next record. The ring must then be looked at once more.
     pub fn prepare_to_sleep(&self) {
-        if self.ring.flags().load(SeqCst) & ASLEEP == 0 {
-            self.ring.flags().fetch_or(ASLEEP, SeqCst);
-        }
+        self.ring.flags().fetch_or(ASLEEP, SeqCst);
     }
 }
 
