@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the provider and runs a two-rank MPI job over it. Installs what is missing (Debian or Ubuntu).
+# Builds the provider and runs a two-rank MPI job over each of its links. Installs what is missing (Debian or Ubuntu).
 # shellcheck source=test/lib.sh
 source "$(dirname "$0")/test/lib.sh"
 
@@ -10,16 +10,24 @@ need_system_openmpi
 compile_mpi pingpong mpi/pingpong.c
 
 cd "$PROGRAMS"
-keep_counters
 export FI_UET_IFACE=${FI_UET_IFACE:-lo}
-say "running two MPI ranks over $FI_PROVIDER on $FI_UET_IFACE"
-system_openmpi 2 ./pingpong
-expect_traffic 2 $((8 << 20)) >/dev/null
 
-say "the NICs of both ranks counted"
-for name in tx_packets tx_bytes rx_packets rx_bytes resends; do
-    printf '%10s %14d\n' $name "$(counter $name)"
-done
+# run_over LINK VALUE_OF_FI_UET_LINKS
+run_over() {
+    keep_counters
+    FI_UET_LINKS=$2 system_openmpi 2 ./pingpong
+    expect_traffic 2 $((8 << 20)) >/dev/null
+    say "the NICs of both ranks counted"
+    for name in tx_packets rx_packets shm_rx_bytes udp_rx_bytes resends; do
+        printf '%12s %14d\n' $name "$(counter $name)"
+    done
+    expect_link "$1"
+}
+
+say "two MPI ranks over $FI_PROVIDER, through shared memory, as ranks on one host talk"
+run_over shm shm,udp
+say "the same with FI_UET_LINKS=udp on $FI_UET_IFACE, as ranks on different hosts talk"
+run_over udp udp
 
 say "to use it in your own jobs (docs/launch.md has a line for each MPI):"
 echo "export FI_PROVIDER_PATH=$FI_PROVIDER_PATH FI_PROVIDER=uet"

@@ -62,3 +62,12 @@ expect_traffic() {
     done
     (($(counter drop_malformed) == 0)) || die "uet sent packets that it could not parse"
 }
+
+# expect_link shm|udp: fails unless 99% of the bytes received came over that link.
+# A peer for which no channel can be made just then is reached over UDP.
+expect_link() {
+    [[ $FI_PROVIDER == uet ]] || return 0
+    local share total
+    share=$(counter "$1_rx_bytes") total=$(counter rx_bytes)
+    ((share > 0 && 100 * share >= 99 * total)) || die "only $share of $total bytes came over $1"
+}

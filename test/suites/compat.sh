@@ -35,7 +35,7 @@ exchange() {
     local role status=0
     local -A build=([client]=$2 [server]=$3)
     rm -f ./*.counters ./*.loaded.*
-    peer b "$3" "$1" server &
+    peer "${SERVER_HOST:-b}" "$3" "$1" server &
     peer a "$2" "$1" client || status=$?
     wait $! || status=$?
     tail ./*.out ./*.counters
@@ -64,6 +64,12 @@ peers() {
     FI_UET_PROTECTION=$2 exchange "$1" old new
     expect_counts client 'drop_crc == 0'
     expect_counts server 'drop_crc == 0'
+}
+
+# The old peer has no shared memory to offer.
+neighbours() {
+    SERVER_HOST=a exchange ordered old new
+    FI_UET_STATS=server.counters expect_link udp
 }
 
 # lossy_peers ORDER PROTECTION
@@ -144,6 +150,7 @@ for order in unordered ordered; do
     check_hosts "an old client on the new uet-nicd: $order" through_daemon old new $order
     check_hosts "a new client on the old uet-nicd: $order" through_daemon new old $order
 done
+check "old and new peers on one host" neighbours
 check "the old example well_known_key" old_example well_known_key
 check "the old example two_jobs" old_example two_jobs
 if [[ $(awk '{ print $3 }' /proc/self/uid_map) == 1 ]]; then

@@ -7,11 +7,11 @@ source "$(dirname "$0")/../lib.sh"
 need_apt strace
 isolate "$@"
 
-# An empty poll is a system call too, and so are the yield after many and the call that puts off the standby thread.
-# Their number follows the clock, not the messages.
+# An empty poll is a system call too, and so are the yield after many, the call that puts off the standby thread,
+# and the one that explains a gap between polls. Their number follows the clock, not the messages.
 # So strace lets these pass uncounted, and the kernel counts the datagrams sent and received.
 DATA_PATH=sendto,sendmsg,sendmmsg,recvfrom,recvmsg,recvmmsg,poll,ppoll,epoll_wait,epoll_pwait,sched_yield
-DATA_PATH+=,timerfd_settime
+DATA_PATH+=,timerfd_settime,getrusage
 
 # Pools grow when they meet a new peak, and timing decides when that is. But no more than a window of messages
 # is ever in flight, so this holds however long a run is.
@@ -79,6 +79,13 @@ other_calls() {
     at_most "other system calls" "$(wc -l <counted)" "$4"
 }
 
+# on_one_host COMMAND...: the client and the server both run here.
+on_one_host() {
+    UET_TEST_ISOLATED='' "$@"
+    expect_link shm
+    (($(counter drop_tx) == 0))
+}
+
 compile hot-path bench/main.c bench/fabric.c bench/heap.c bench/reads.c -lfabric -ldl
 
 for protection in none crc; do
@@ -112,3 +119,7 @@ check "other system calls: 8-byte ping-pong" other_calls pingpong 8 25000 0.05
 check "other system calls: 8-byte stream" other_calls stream 8 1000 0.05
 # A call for each burst would make it 19.
 check "other system calls: 1 MiB stream" other_calls stream 1048576 4 5
+
+check "allocations in shared memory: 8-byte ping-pong" on_one_host allocations pingpong 8 5000 1
+check "allocations in shared memory: 1 MiB stream" on_one_host allocations stream 1048576 128 4
+check "allocations in shared memory: RMA write" on_one_host allocations write 65536 128 16

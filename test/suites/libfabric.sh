@@ -43,6 +43,12 @@ transfers() {
     done
 }
 
+# Both sides run on this host.
+through_shared_memory() {
+    UET_TEST_ISOLATED='' "$@"
+    expect_link shm
+}
+
 # Leaks of every kind count, but for memory that is still reachable at exit.
 VALGRIND=(valgrind --quiet --error-exitcode=9 --leak-check=full --fair-sched=yes)
 
@@ -53,6 +59,7 @@ check_hosts "$system: fi_pingpong, messages" pingpong
 check_hosts "$system: fi_pingpong, tagged" pingpong -m tagged
 check "$system: transfers" transfers "$system"
 check "$system: transfers under valgrind" transfers "$system" "${VALGRIND[@]}"
+check "$system: shared memory under valgrind" through_shared_memory transfers "$system" "${VALGRIND[@]}"
 
 if [[ ! $conda ]]; then
     skip "libfabric ${RELEASES[*]}" "micromamba is missing"

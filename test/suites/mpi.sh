@@ -13,12 +13,23 @@ isolate "$@"
 REMOTE_SHELL=$ROOT/test/mpi/remote-shell.sh
 MIB=$((1 << 20))
 
-# verify LAUNCHER RANKS [OPTION...] PROGRAM
-verify() {
+# moves_verified LAUNCHER RANKS [OPTION...] PROGRAM
+moves_verified() {
     keep_counters
     "$@" | tee output
     expect '^verified [1-9][0-9]* bytes' output
     expect_traffic "$2" "$(awk '/^verified/ { print $2 }' output)"
+}
+
+# The same on one host.
+verify() {
+    moves_verified "$@"
+    expect_link shm
+}
+
+verify_over_udp() {
+    FI_UET_LINKS=udp moves_verified "$@"
+    expect_link udp
 }
 
 # The same line must fail when the provider's name is made up, and when its library is out of reach.
@@ -35,6 +46,7 @@ netpipe() {
     (($(grep -c 'Integrity check passed' output) == 36))
     must_fail grep -i fail output
     expect_traffic 2 $((20 * MIB))
+    expect_link shm
 }
 
 # Gives HPCC its example input, with a grid of one process by two.
@@ -50,13 +62,15 @@ hpc_challenge() {
     expect '^MPIRandomAccess_Errors=0' hpccoutf.txt
     must_fail grep FAILED hpccoutf.txt
     expect_traffic 2 $((100 * MIB))
+    expect_link shm
 }
 
-# Also shows that the two hosts' ranks spoke over the link, and in UDP.
+# Also shows that the two hosts' ranks spoke over the link in UDP, and that every rank used shared memory too.
 across_hosts() {
     local before
     before=$(udp_counter b InDatagrams)
-    verify "$@"
+    moves_verified "$@"
+    [[ $FI_PROVIDER != uet ]] || (($(grep -c ' udp_rx_bytes=[1-9].* shm_rx_bytes=[1-9]' counters) >= 4))
     [[ $FI_PROVIDER != uet ]] || (($(grep -c " iface=$LINK " counters) >= 4))
     [[ $FI_PROVIDER != uet ]] || (($(udp_counter b InDatagrams) > before + 100))
 }
@@ -89,10 +103,12 @@ imb() {
     expect 'All processes entering MPI_Finalize' output
     (($(grep -c '^# Benchmarking' output) >= $3))
     expect_traffic 2 $((10 * MIB))
+    expect_link shm
 }
 
 compile_mpi verify mpi/verify.c
 check "Open MPI: messages, collectives and windows" verify system_openmpi 2 "$PROGRAMS/verify"
+check "Open MPI: the same over UDP" verify_over_udp system_openmpi 2 "$PROGRAMS/verify"
 check "Open MPI: 64 ranks, all to all" verify system_openmpi 64 "$PROGRAMS/verify" 65537
 check "Open MPI: NetPIPE's integrity check" netpipe
 check "Open MPI: NetPIPE fails without uet" cannot_fall_back system_openmpi 2 NPopenmpi -i -u 8
@@ -108,6 +124,7 @@ fi
 
 compile_mpi verify-mpich mpi/verify.c "$MPICH"
 check "MPICH: messages, collectives and windows" verify mpich 2 "$PROGRAMS/verify-mpich"
+check "MPICH: the same over UDP" verify_over_udp mpich 2 "$PROGRAMS/verify-mpich"
 check "MPICH: fails without uet" cannot_fall_back mpich 2 "$PROGRAMS/verify-mpich"
 check_hosts "MPICH: four ranks on two hosts" mpich_on_two_hosts
 check_hosts "MPICH: four ranks on two hosts, 10% of packets lost" with_loss mpich_on_two_hosts

@@ -47,6 +47,7 @@ run_tests() {
         rank_passed "$report" "$3"
     done
     expect_traffic 2 $((1 << 20))
+    expect_link shm
 }
 
 # What is left out here crashes or hangs in Open MPI 4.1 over libfabric's own providers too.

@@ -49,6 +49,7 @@ one_host() {
     export MPI_SECONDS
     verified_through a uetctl job run $JOB -- setpriv --reuid $ALICE --regid $ALICE --clear-groups \
         env -C / HOME=/ bash -c 'system_openmpi 2 shared-verify'
+    (($(nic_count a udp_tx_bytes) == 0 && $(nic_count a shm_rx_bytes) > 0))
     expect "job $JOB granted to process" /run/nicd-a.log
     [[ -z $(uetctl job list) ]]
 }

@@ -79,6 +79,7 @@ sends_garbage_until_seen() {
 capture() {
     keep_counters
     FI_UET_IFACE=$1 FI_UET_PCAP=$PWD/ranks.pcap FI_UET_JOB_ID=4242 fi_pair
+    expect_link shm
     uetctl decode --json ranks.pcap >packets
     holds packets "map(select(.direction == \"out\")) | length >= $(counter tx_packets)"
     holds packets "map(select(.direction == \"in\")) | length >= $(counter rx_packets)"
@@ -107,7 +108,7 @@ keeps_other_files() {
 tcpdump_agrees() {
     tcpdump -Z root -B 16384 --immediate-mode -U -i "$1" -w - udp >kernel.pcap 2>tcpdump.log &
     await 10 grep -q listening tcpdump.log
-    FI_UET_PCAP=nic.pcap uetctl selftest
+    FI_UET_LINKS=udp FI_UET_PCAP=nic.pcap uetctl selftest
     local fields='select(.job and .ses_flags) | [.psn, .opcode, .position, .bytes]'
     uetctl decode --json nic.pcap | jq -c "$fields" | sort -u >sent
     expect TSEND\|TAGGED_SEND sent

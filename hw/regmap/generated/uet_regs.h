@@ -11,7 +11,7 @@
 
 #define UET_IDENTITY 0x31544555u /* The `IDENTITY` register of every UET device: "UET1" in ASCII. */
 #define UET_ABI_MAJOR 0x1u /* A driver refuses a device whose major version differs from its own. */
-#define UET_ABI_MINOR 0x0u /* Minor versions only add to the ABI. */
+#define UET_ABI_MINOR 0x1u /* Minor versions only add to the ABI. */
 #define UET_PAGE_SIZE 0x1000u /* The size of the register page and of each doorbell page. */
 
 /* ---- Registers ---- */
@@ -66,11 +66,11 @@
 /* Totals since the device started. */
 struct uet_statistics {
 	uint64_t tx_packets; /* Packets sent, of every kind. */
-	uint64_t tx_bytes; /* UDP payload bytes sent. */
+	uint64_t tx_bytes; /* Bytes sent on all links, without IP and UDP headers. */
 	uint64_t rx_packets; /* Packets received, of every kind. */
-	uint64_t rx_bytes; /* UDP payload bytes received. */
-	uint64_t tx_batches; /* Sends on a socket; one can carry many packets. */
-	uint64_t rx_batches; /* Reads from a socket that returned packets. */
+	uint64_t rx_bytes; /* Bytes received on all links, without IP and UDP headers. */
+	uint64_t tx_batches; /* Sends on a socket or to a ring; one can carry many packets. */
+	uint64_t rx_batches; /* Reads from a socket or a ring that returned packets. */
 	uint64_t tx_acks; /* Acknowledgements sent. */
 	uint64_t tx_nacks; /* Negative acknowledgements sent. */
 	uint64_t rx_nacks; /* Negative acknowledgements received. */
@@ -90,8 +90,13 @@ struct uet_statistics {
 	uint64_t pdcs_open; /* Packet delivery contexts open now. */
 	uint64_t unexpected_bytes; /* Bytes now held for unexpected messages. */
 	uint64_t window_bytes; /* The sum of the congestion windows that are in use, as lately sampled. */
+	uint64_t udp_tx_bytes; /* The share of `tx_bytes` that went over UDP. This and the rest are 0 before ABI 1.1. */
+	uint64_t udp_rx_bytes; /* The share of `rx_bytes` that came over UDP. */
+	uint64_t shm_tx_bytes; /* The share of `tx_bytes` that went through shared memory. */
+	uint64_t shm_rx_bytes; /* The share of `rx_bytes` that came through shared memory. */
+	uint64_t shm_channels; /* Channels to peers through shared memory that are open now. */
 };
-static_assert(sizeof(struct uet_statistics) == 200, "size");
+static_assert(sizeof(struct uet_statistics) == 240, "size");
 static_assert(offsetof(struct uet_statistics, tx_bytes) == 8, "offset");
 static_assert(offsetof(struct uet_statistics, rx_packets) == 16, "offset");
 static_assert(offsetof(struct uet_statistics, rx_bytes) == 24, "offset");
@@ -116,6 +121,11 @@ static_assert(offsetof(struct uet_statistics, pdc_failures) == 168, "offset");
 static_assert(offsetof(struct uet_statistics, pdcs_open) == 176, "offset");
 static_assert(offsetof(struct uet_statistics, unexpected_bytes) == 184, "offset");
 static_assert(offsetof(struct uet_statistics, window_bytes) == 192, "offset");
+static_assert(offsetof(struct uet_statistics, udp_tx_bytes) == 200, "offset");
+static_assert(offsetof(struct uet_statistics, udp_rx_bytes) == 208, "offset");
+static_assert(offsetof(struct uet_statistics, shm_tx_bytes) == 216, "offset");
+static_assert(offsetof(struct uet_statistics, shm_rx_bytes) == 224, "offset");
+static_assert(offsetof(struct uet_statistics, shm_channels) == 232, "offset");
 
 /* ---- Addresses ---- */
 

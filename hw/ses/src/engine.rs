@@ -12,7 +12,7 @@ use uet_regmap::statistics::Statistics;
 use uet_regmap::status::Status;
 use uet_wire::pds::{Flags, Header, PacketType};
 
-use crate::dispatch::{Contents, Dispatch, EventContext, Owner};
+use crate::dispatch::{Contents, Dispatch, EventContext, Owner, status_of};
 use crate::initiator::Initiator;
 use crate::objects::Objects;
 use crate::objects::counter::{Action, Triggered};
@@ -346,7 +346,9 @@ impl Ses {
         cause: Cause,
     ) {
         let (pds, mut upper) = self.split(now, host);
+        (upper.initiator).on_disconnected(upper.cx.objects, path, status_of(cause));
         pds.fail_path(now, path, cause, &mut upper);
+        (upper.responder).on_disconnected(&mut upper.cx, path, status_of(cause));
         self.drain_work_queue(now, host);
     }
 

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 mod blocking;
 mod cases;
 mod failures;
+mod local;
 mod memory;
 mod setup;
 mod transfers;
@@ -15,6 +16,7 @@ fn main() -> ExitCode {
         failures::tests(),
         memory::tests(),
         transfers::tests(),
+        local::tests(),
         blocking::tests(),
         setup::tests(),
     ];

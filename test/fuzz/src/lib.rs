@@ -7,11 +7,13 @@ pub mod device;
 mod input;
 pub mod parser;
 pub mod receiver;
+pub mod ring;
 
 pub type Target = fn(&[u8]);
 
 pub const TARGETS: &[(&str, Target)] = &[
     ("parser", parser::run),
     ("receiver", receiver::run),
+    ("ring", ring::run),
     ("device", device::run),
 ];

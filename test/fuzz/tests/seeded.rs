@@ -38,3 +38,8 @@ fn spoilt_packets_harm_only_their_own_transfers() {
 fn garbage_in_rings_and_registers_harms_only_its_own_context() {
     run(uet_fuzz::device::run, 0..300);
 }
+
+#[test]
+fn garbage_in_shared_memory_costs_only_its_writers_channel() {
+    run(uet_fuzz::ring::run, 0..500);
+}

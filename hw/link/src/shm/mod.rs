@@ -6,6 +6,7 @@
 mod channel;
 mod copier;
 mod doorbell;
+mod host;
 mod pairing;
 mod quota;
 mod receive;
@@ -13,7 +14,7 @@ mod ring;
 mod socket;
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
@@ -21,6 +22,7 @@ use channel::Channel;
 use copier::PageCheck;
 use doorbell::Doorbells;
 use hashbrown::{HashMap, HashSet};
+use host::HostAddresses;
 use pairing::{Caller, Home};
 pub use quota::MAX_CHANNELS;
 use receive::Schedule;
@@ -53,7 +55,7 @@ pub struct ShmLink<N> {
     reach: Reach,
     /// None if no other NIC is reached.
     directory: Option<Directory>,
-    host_ips: Vec<IpAddr>,
+    host: HostAddresses,
     homes: HashMap<PortId, Home>,
     callers: Slab<Caller>,
     /// By the number of their doorbell.
@@ -84,13 +86,11 @@ impl<N: Link + 'static> ShmLink<N> {
         };
         let interface = network.properties().interface;
         let directory = (reach == Reach::User).then(|| Directory::new(&interface));
-        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        let host_ips = interfaces.iter().map(|interface| interface.ip());
         Box::new(Self {
             network,
             reach,
             directory: directory.flatten(),
-            host_ips: host_ips.chain([interface.ip]).collect(),
+            host: HostAddresses::new(interface.ip),
             homes: HashMap::new(),
             callers: Slab::new(),
             channels: Slab::new(),

@@ -4,8 +4,8 @@
 //! once. The other answers with its own ring, or hangs up. If both call at the same time, the call
 //! from the lower address stands.
 //!
-//! When a channel ends, the peer is called again. If nothing listens, its port has closed. If
-//! something does, the records that were never read go to a new channel, or else to the network.
+//! When a channel that was answered ends, the peer is called again. If nothing listens, its port
+//! has closed. Otherwise the records that were never read go to a new channel, or to the network.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -28,7 +28,6 @@ const MAX_REFUSALS: usize = 4096;
 const READS_PER_SOCKET: usize = 64;
 /// A dying process may take one more call before its listener closes.
 const CALLS_AFTER_ANSWER: u8 = 2;
-const CALLS_AFTER_NO_ANSWER: u8 = 1;
 
 pub(super) struct Home {
     pub address: SocketAddr,
@@ -80,12 +79,21 @@ impl<N: Link> ShmLink<N> {
         Some(listener)
     }
 
-    /// The listener goes first, so that peers which call again find nothing.
-    pub(super) fn leave_port(&mut self, port: PortId) {
-        if let Some(listener) = self.homes.remove(&port).and_then(|home| home.listener) {
+    fn stop_listening(&mut self, port: PortId) {
+        if let Some(listener) = self
+            .homes
+            .get_mut(&port)
+            .and_then(|home| home.listener.take())
+        {
             self.sockets.remove(listener.as_fd());
             socket::hang_up(listener.as_fd());
         }
+    }
+
+    /// The listener goes first, so that peers which call again find nothing.
+    pub(super) fn leave_port(&mut self, port: PortId) {
+        self.stop_listening(port);
+        self.homes.remove(&port);
         for index in 0..self.callers.capacity() {
             if (self.callers.get(index)).is_some_and(|caller| caller.port == port) {
                 self.take_caller(index);
@@ -104,11 +112,10 @@ impl<N: Link> ShmLink<N> {
         if let Some(&index) = self.by_path.get(path) {
             return Some(index);
         }
-        let ip = path.remote.ip();
-        if !(ip.is_loopback() || self.host_ips.contains(&ip)) || self.refusals.contains(path) {
+        if !self.host.has(path.remote.ip()) || self.refusals.contains(path) {
             return None;
         }
-        let called = self.call(path, CALLS_AFTER_NO_ANSWER);
+        let called = self.call(path, 0);
         called.inspect_err(|_| self.note_refusal(path)).ok()
     }
 
@@ -142,7 +149,11 @@ impl<N: Link> ShmLink<N> {
         let address = self.homes[&path.local].address;
         match connection.send_hello(address, index, [writer.file(), self.doorbells.file()]) {
             // The peer has gone, but its ring may hold its last words.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::BrokenPipe | ErrorKind::ConnectionReset
+                ) => {}
             result => result?,
         }
         self.watch(&connection, Token::Channel(index))?;
@@ -190,23 +201,26 @@ impl<N: Link> ShmLink<N> {
             else {
                 return;
             };
-            match directory.accept(listener.as_fd()) {
-                Ok(connection) => {
+            let accepted = directory.accept(listener.as_fd()).or_else(|error| {
+                if error.kind() == ErrorKind::WouldBlock {
+                    return Err(error);
+                }
+                // A caller waits until it is hung up on, and that takes a descriptor too.
+                drop(self.spare_descriptor.take());
+                let refused = directory.accept(listener.as_fd()).map(|_| None);
+                self.spare_descriptor = EventFd::new().ok();
+                refused
+            });
+            match accepted {
+                Ok(None) => {}
+                Ok(Some(connection)) => {
                     if let Ok(index) = self.add_caller(port, connection) {
                         self.hear_caller(index, buffer);
                     }
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-                // A caller waits until it is hung up on, and that takes a descriptor too.
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
-                    self.spare_descriptor = None;
-                    let was_taken = directory.accept(listener.as_fd()).is_ok();
-                    self.spare_descriptor = EventFd::new().ok();
-                    if !was_taken {
-                        return;
-                    }
-                }
-                Err(_) => {}
+                // This is the one other way to hang up on them.
+                Err(_) => return self.stop_listening(port),
             }
         }
     }
@@ -228,6 +242,9 @@ impl<N: Link> ShmLink<N> {
             local: caller.port,
             remote: peer.address,
         };
+        if !self.host.has_now(path.remote.ip()) {
+            return;
+        }
         // A port that calls itself sends on the calling end, and receives on this one.
         let is_own = path.remote == home;
         let rival = self.by_path.get(&path).copied().filter(|_| !is_own);

@@ -45,9 +45,13 @@ pub(super) struct Schedule {
 impl<N: Link> ShmLink<N> {
     #[inline]
     pub(super) fn read_next(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
-        if self.schedule.sockets_due <= now && self.check_peers(now, buffer) {
-            return Some(Received::Dropped);
-        }
+        // A wake-up that was taken must count as work, or nobody would ask for the next one.
+        let had_news = self.schedule.sockets_due <= now && self.check_peers(now, buffer);
+        (self.read_burst(now, buffer)).or(had_news.then_some(Received::Dropped))
+    }
+
+    #[inline]
+    fn read_burst(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
         if self.channels.is_empty() {
             return self.network.receive(now, buffer);
         }

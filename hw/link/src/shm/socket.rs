@@ -92,8 +92,11 @@ impl Directory {
         self.admit(socket)
     }
 
-    pub fn accept(&self, listener: BorrowedFd<'_>) -> io::Result<Connection> {
-        self.admit(cancel::deferred(|| socket::accept(listener))?)
+    /// None if the caller has been hung up on.
+    pub fn accept(&self, listener: BorrowedFd<'_>) -> io::Result<Option<Connection>> {
+        Ok(self
+            .admit(cancel::deferred(|| socket::accept(listener))?)
+            .ok())
     }
 
     /// A process that has changed its user since it opened the NIC is neither user's peer.

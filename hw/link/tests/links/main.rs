@@ -1,6 +1,7 @@
 //! The links and their wrappers, through the `Link` trait.
 
 mod memory;
+mod shm;
 mod udp;
 mod wrappers;
 

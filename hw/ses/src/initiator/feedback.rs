@@ -1,6 +1,6 @@
 //! What targets and PDCs tell an operation.
 
-use uet_pds::{Cause, Chunk, Followers, PdcHandle, RetrySafety, Verdict};
+use uet_pds::{Cause, Chunk, Followers, Path, PdcHandle, RetrySafety, Verdict};
 use uet_regmap::atomic::MAX_ELEMENT;
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
@@ -218,6 +218,22 @@ impl Initiator {
         }
         self.ops[key].fail(status);
         self.finish(objects, key);
+    }
+
+    /// Fails what waits, on no PDC, for a peer that the link has given up: deferred sends, and
+    /// operations behind others.
+    pub fn on_disconnected(&mut self, objects: &mut Objects, path: &Path, status: Status) {
+        for (_, flow) in self.flows.iter().filter(|(_, flow)| flow.path == *path) {
+            flow.held
+                .iter()
+                .for_each(|&held| self.ops[held].fail(status));
+        }
+        let waits =
+            |op: &Op| op.stage == Stage::AwaitingRestart && self.flows[op.flow].path == *path;
+        for key in self.ops.select(waits) {
+            self.ops[key].fail(status);
+            self.finish(objects, key);
+        }
     }
 
     pub fn expects(&self, pdc: PdcHandle) -> bool {

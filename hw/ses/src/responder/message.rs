@@ -404,6 +404,19 @@ impl Responder {
         }
     }
 
+    /// Fails the receives that wait for a restart from a sender which the link has given up.
+    pub fn on_disconnected(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        path: &Path,
+        status: Status,
+    ) {
+        let waits = |message: &Message| matches!((&message.body, message.state), (Body::Deferred(deferred), MatchState::Matched(_)) if deferred.path == *path);
+        for key in self.messages.select(waits) {
+            self.end_message(cx, key, status);
+        }
+    }
+
     /// Answers a deferred send's inquiry.
     pub fn holds_deferred(&self, path: &Path, tokens: Tokens) -> bool {
         self.deferred.contains_key(&(*path, tokens.initiator))

@@ -52,3 +52,13 @@ fn code_points_are_checked() {
     assert!(complaint::<Dscp>("trimmed=0").contains("cannot mean trimmed too"));
     assert!(complaint::<Dscp>("data=4,last_hop=4").contains("cannot mean trimmed too"));
 }
+
+#[test]
+fn links_are_read_as_people_type_them() {
+    for text in ["shm,udp", "udp,shm", " SHM, Udp,\r\n", "shm udp"] {
+        assert_eq!(text.parse(), Ok(Links::ShmAndUdp), "{text}");
+    }
+    assert_eq!(" UDP\r".parse(), Ok(Links::Udp));
+    assert!(complaint::<Links>("shm").contains("udp must be named"));
+    assert!(complaint::<Links>("udp,tcp").contains("'tcp' is neither"));
+}

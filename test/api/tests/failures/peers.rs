@@ -15,10 +15,10 @@ tests! {
     a_cancelled_send_to_a_silent_peer_ends_once.one_host().short_timeout(),
     a_send_may_wait_for_its_receive_longer_than_the_timeout.both_orders().short_timeout(),
     a_peer_stopped_for_ten_seconds_loses_nothing,
-    an_absent_peer_works_once_it_starts.one_host().both_orders(),
+    an_absent_peer_works_once_it_starts.one_host().any_link().both_orders(),
     a_restarted_peer_works_and_old_packets_deliver_nothing.nic_each().both_orders(),
     a_restarted_sender_works.both_orders(),
-    short_lived_clients_leave_nothing_behind.nic_each().short_timeout(),
+    short_lived_clients_leave_nothing_behind.nic_each().shm_too().short_timeout(),
 }
 
 /// Well under the default timeout, and well over the short one.

@@ -8,7 +8,7 @@ use uet_regmap::registers::{CAPABILITIES, Capabilities, DeviceStatus, STATUS};
 use crate::cases::*;
 
 tests! {
-    regions_work_where_process_vm_calls_are_forbidden.nic_each().both_orders(),
+    regions_work_where_process_vm_calls_are_forbidden.nic_each().shm_too().both_orders(),
     a_kernel_without_udp_offloads_works.nic_each().both_orders(),
     a_route_that_refuses_segmented_sends_works.nic_each(),
     the_link_bit_follows_the_interface.one_host(),

@@ -21,6 +21,7 @@ fn a_bad_setting_is_named_with_the_accepted_values() {
         ("FI_UET_IFACE", &["nowhere0", "203.0.113.9"], "lo"),
         ("FI_UET_JOB_ID", &["16777216", "-1", "red"], "16777215"),
         ("FI_UET_ADDRESSING", &["sideways"], "absolute"),
+        ("FI_UET_LINKS", &["shm", "udp,tcp", ","], "shm,udp"),
         ("FI_UET_MR_SCOPE", &["global"], "domain"),
         (
             "FI_UET_TIMEOUT",

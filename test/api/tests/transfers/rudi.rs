@@ -10,7 +10,7 @@ use uet_wire::pds::{Flags, Header, PacketType};
 use crate::cases::*;
 
 tests! {
-    short_accesses_open_no_pdc.nic_each(),
+    short_accesses_open_no_pdc.nic_each().shm_too(),
     every_size_arrives.everywhere(),
     only_what_may_be_repeated_uses_rudi.one_host().both_orders(),
     only_the_lost_packet_is_resent.nic_each(),

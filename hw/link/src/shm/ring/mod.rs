@@ -22,7 +22,7 @@ use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 use uet_sys::fork::PrivateFd;
 use uet_sys::shared_memory::{Pages, Window, sealed_file};
@@ -186,6 +186,8 @@ impl Writer {
             self.ring.head().store(0, Relaxed);
             self.ring.header(0).store(0, Relaxed);
             self.ring.restarts().fetch_add(1, SeqCst);
+            // Whoever sees the next record's bytes must see the restart too.
+            fence(SeqCst);
         }
         let end = (RECORDS + self.tail + size + HEADER).next_multiple_of(PAGE);
         self.used = self.used.max(end - RECORDS);
@@ -240,11 +242,9 @@ impl Writer {
 
     /// Calls `take` with each record that the reader has left, in `buffer`.
     pub fn take_unread(self, buffer: &mut [u8], mut take: impl FnMut(&[u8], usize)) {
-        let head = self.ring.read_head();
-        if head >= CAPACITY || !head.is_multiple_of(ALIGNMENT) {
+        let (Ok(mut reader), mut left) = (Reader::at_head(self.ring), CAPACITY) else {
             return;
-        }
-        let (mut reader, mut left) = (Reader::at(self.ring, head), CAPACITY);
+        };
         while let Ok(Some(record)) = reader.read(buffer)
             && record_size(record.len) <= left
         {
@@ -263,16 +263,20 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(file: BorrowedFd<'_>) -> io::Result<Self> {
-        Ok(Self::at(Ring::map(file)?, 0))
+        Self::at_head(Ring::map(file)?).map_err(|Corrupt| io::ErrorKind::InvalidData.into())
     }
 
-    fn at(ring: Ring, head: usize) -> Self {
-        let restarts = ring.restarts().load(Acquire);
-        Self {
+    /// It skips what the writer has [taken back](Writer::take_unread).
+    fn at_head(ring: Ring) -> Result<Self, Corrupt> {
+        let (head, restarts) = (ring.read_head(), ring.restarts().load(Acquire));
+        if head >= CAPACITY || !head.is_multiple_of(ALIGNMENT) {
+            return Err(Corrupt);
+        }
+        Ok(Self {
             ring,
             head,
             restarts,
-        }
+        })
     }
 
     #[inline]

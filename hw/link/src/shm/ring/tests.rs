@@ -70,7 +70,8 @@ fn a_word_that_no_writer_makes_is_refused() {
     ] {
         let (writer, _, mut buffer) = ring();
         writer.ring.header(head).store(word, SeqCst);
-        let result = Reader::at(writer.ring, head).read(&mut buffer);
+        writer.ring.head().store(head as u32, SeqCst);
+        let result = Reader::at_head(writer.ring).unwrap().read(&mut buffer);
         assert_eq!(result, Err(Corrupt), "{word:#x} at {head}");
     }
 }
@@ -82,7 +83,11 @@ fn the_writer_gets_back_what_was_not_read() {
         write(&mut writer, bytes.as_bytes()).unwrap();
     }
     reader.read(&mut buffer).unwrap();
-    let mut unread = Vec::new();
+    let (mut unread, ring) = (Vec::new(), writer.ring.clone());
     writer.take_unread(&mut buffer, |bytes, _| unread.push(bytes.to_vec()));
     assert_eq!(unread, [&b"two"[..], b"three"]);
+    assert!(
+        Reader::at_head(ring).unwrap().is_empty(),
+        "a late reader gets them too"
+    );
 }
