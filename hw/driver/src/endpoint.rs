@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::admin::{
     Access, AddEndpointJob, CreateEndpoint, EnableEndpoint, EndpointCounters, EndpointFlags,
-    EndpointKind, Placement, SetMultiRecvMinimum,
+    EndpointKind, Placement, SetMultiRecvMinimum, StopSharingMemory,
 };
 use uet_regmap::ids::{CqId, Doorbell, EndpointId, JobId};
 use uet_regmap::ring::{self, MAX_ENTRIES, MIN_UNITS, RingSpec};
@@ -203,6 +203,12 @@ impl Endpoint {
                 minimum,
             })
             .map(drop)
+    }
+
+    /// Keeps its port off shared memory. The device must have that capability.
+    pub fn stop_sharing_memory(&self) -> Result<()> {
+        let endpoint = self.id();
+        (self.shared.object.call(&StopSharingMemory { endpoint })).map(drop)
     }
 
     /// Ends its operations with no completion; their buffers are free again.

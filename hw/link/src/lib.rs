@@ -98,6 +98,8 @@ pub struct Properties {
     /// A whole burst leaves, or arrives, in one step.
     pub segmentation_offload: bool,
     pub receive_offload: bool,
+    /// It may share memory with other NICs.
+    pub shares_memory: bool,
 }
 
 impl Properties {
@@ -110,6 +112,7 @@ impl Properties {
             gathers: false,
             segmentation_offload: false,
             receive_offload: false,
+            shares_memory: false,
         }
     }
 }
@@ -131,6 +134,9 @@ pub trait Link: Send {
 
     /// Nothing more is received for the port.
     fn close_port(&mut self, port: PortId);
+
+    /// Leaves the port to the network from now on, and loses nothing.
+    fn stop_sharing_memory(&mut self, _port: PortId) {}
 
     /// The IP MTU toward `peer`, or None if there is no route.
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32>;

@@ -74,6 +74,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.close_port(port);
     }
 
+    fn stop_sharing_memory(&mut self, port: PortId) {
+        self.inner.stop_sharing_memory(port);
+    }
+
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32> {
         self.inner.mtu_toward(peer)
     }

@@ -352,4 +352,9 @@ commands! {
     RELEASE_MEMORY = 28, ReleaseMemory[4] {
         pub import: ImportId,
     }
+    /// Keeps the endpoint's port, and so every endpoint on it, off shared memory for as long as it
+    /// is open. Nothing is lost. It needs the SHARED_MEMORY capability.
+    STOP_SHARING_MEMORY = 29, StopSharingMemory[4] {
+        pub endpoint: EndpointId,
+    }
 }

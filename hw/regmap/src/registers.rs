@@ -59,6 +59,8 @@ flags! {
         RECEIVE_OFFLOAD = 1 << 5,
         /// Memory can be exported and imported by token.
         MEMORY_TOKENS = 1 << 6,
+        /// Packets to other NICs of the host may go through shared memory. From ABI 1.1.
+        SHARED_MEMORY = 1 << 7,
     }
 }
 

@@ -44,6 +44,7 @@ use libfabric_sys::*;
 use uet_driver::{Bindings, JobHold, RxRing, TxRing};
 use uet_regmap::admin::{EndpointCounters, EndpointFlags};
 use uet_regmap::ids::EndpointId;
+use uet_regmap::registers::Capabilities;
 
 pub use handle::{Handle, open, open_with_flags};
 pub use transfer::{Form, Segments, run};
@@ -88,6 +89,7 @@ struct BoundCq {
 struct Setup {
     device: uet_driver::Endpoint,
     absolute: bool,
+    shares_memory: bool,
     min_multi_recv: usize,
     av: Option<Arc<Av>>,
     tx_cq: Option<BoundCq>,
@@ -135,6 +137,11 @@ impl Endpoint {
         let profile = Profile::new(domain, request)?;
         let setup = Setup {
             device: profile.create(domain, request.source.as_ref())?,
+            shares_memory: domain
+                .context
+                .device()
+                .capabilities()
+                .contains(Capabilities::SHARED_MEMORY),
             absolute: request
                 .source
                 .map_or(domain.settings.absolute, |source| source.absolute),

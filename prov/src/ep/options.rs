@@ -52,7 +52,7 @@ impl Endpoint {
             FI_OPT_UET_ADDRESSING => c_int::from(setup.absolute).as_bytes().into(),
             FI_OPT_FI_HMEM_P2P => FI_HMEM_P2P_DISABLED.as_bytes().into(),
             FI_OPT_CUDA_API_PERMITTED => vec![self.would_call_cuda().into()],
-            FI_OPT_SHARED_MEMORY_PERMITTED => vec![false.into()],
+            FI_OPT_SHARED_MEMORY_PERMITTED => vec![setup.shares_memory.into()],
             _ => self
                 .limit(name)
                 .ok_or_else(|| unknown(name))?
@@ -94,8 +94,13 @@ impl Endpoint {
                     "without hmem_override_ops, CUDA memory needs CUDA calls"
                 );
             }
-            // No transfer uses shared memory.
-            FI_OPT_SHARED_MEMORY_PERMITTED => drop(value::<u8>(bytes)?),
+            FI_OPT_SHARED_MEMORY_PERMITTED => {
+                let mut setup = lock(&self.setup);
+                if value::<u8>(bytes)? == 0 && setup.shares_memory {
+                    setup.device.stop_sharing_memory()?;
+                    setup.shares_memory = false;
+                }
+            }
             // A lower limit is a promise by the application, from which there is nothing to gain.
             _ => {
                 let (most, asked) = (

@@ -125,7 +125,10 @@ impl<N: Link> ShmLink<N> {
 
 impl<N: Link> Link for ShmLink<N> {
     fn properties(&self) -> Properties {
-        self.network.properties()
+        Properties {
+            shares_memory: self.reach == Reach::User,
+            ..self.network.properties()
+        }
     }
 
     fn counters(&self) -> Counters {
@@ -156,7 +159,14 @@ impl<N: Link> Link for ShmLink<N> {
         let (port, number) = self.network.open_port(number)?;
         let address = SocketAddr::new(self.properties().interface.ip, number);
         let listener = self.listen(port, address);
-        self.homes.insert(port, Home { address, listener });
+        self.homes.insert(
+            port,
+            Home {
+                address,
+                listener,
+                shares_memory: true,
+            },
+        );
         self.refusals_expire = Instant::default();
         // Its only channel is made now, before clients can use up the descriptors.
         if self.reach == Reach::OwnPort {
@@ -172,6 +182,10 @@ impl<N: Link> Link for ShmLink<N> {
     fn close_port(&mut self, port: PortId) {
         self.leave_port(port);
         self.network.close_port(port);
+    }
+
+    fn stop_sharing_memory(&mut self, port: PortId) {
+        self.end_channels_of(port);
     }
 
     /// A channel can end at any time, so its packets are no larger than the network's.

@@ -33,6 +33,8 @@ pub(super) struct Home {
     pub address: SocketAddr,
     /// None if the port can only reach itself.
     pub listener: Option<PrivateFd>,
+    /// A port that does not still listens, so that peers do not take it for closed.
+    pub shares_memory: bool,
 }
 
 /// A connection that has not said hello yet.
@@ -106,6 +108,23 @@ impl<N: Link> ShmLink<N> {
         }
     }
 
+    /// Each side then sends what the other has not read over the network.
+    pub(super) fn end_channels_of(&mut self, port: PortId) {
+        self.homes
+            .entry(port)
+            .and_modify(|home| home.shares_memory = false);
+        for index in 0..self.channels.capacity() {
+            if let Some(channel) = self
+                .channels
+                .get_mut(index)
+                .filter(|c| c.path.local == port)
+            {
+                channel.phase = Phase::Ended;
+                self.start_polling(index);
+            }
+        }
+    }
+
     /// The channel for `path`, which is made if the peer may be a neighbour.
     #[inline(never)]
     pub(super) fn find_channel(&mut self, path: &Path) -> Option<usize> {
@@ -127,7 +146,11 @@ impl<N: Link> ShmLink<N> {
     }
 
     fn call(&mut self, path: &Path, calls_left: u8) -> io::Result<usize> {
-        let home = self.homes.get(&path.local).ok_or(ErrorKind::NotConnected)?;
+        let home = self
+            .homes
+            .get(&path.local)
+            .filter(|home| home.shares_memory)
+            .ok_or(ErrorKind::Unsupported)?;
         let connection = if path.remote == home.address {
             let [calling, called] = Connection::pair()?;
             self.add_caller(path.local, called)?;
@@ -242,7 +265,7 @@ impl<N: Link> ShmLink<N> {
             local: caller.port,
             remote: peer.address,
         };
-        if !self.host.has_now(path.remote.ip()) {
+        if !self.homes[&caller.port].shares_memory || !self.host.has_now(path.remote.ip()) {
             return;
         }
         // A port that calls itself sends on the calling end, and receives on this one.

@@ -61,6 +61,7 @@ impl UdpLink {
                 gathers: true,
                 segmentation_offload: sample.has_segmentation_offload(),
                 receive_offload: sample.has_receive_offload(),
+                shares_memory: false,
             },
             dscp,
             ports: Slab::new(),

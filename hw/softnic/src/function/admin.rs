@@ -203,6 +203,7 @@ impl ContextCommands<'_, '_> {
             Op::DESTROY_ENDPOINT => {
                 self.destroy_endpoint(body::<admin::DestroyEndpoint>(slot).endpoint)
             }
+            Op::STOP_SHARING_MEMORY => self.stop_sharing_memory(&body(slot)),
             Op::BIND_REGION_COUNTER => ses.bind_region_counter(key, &body(slot)),
             Op::DESTROY_REGION => {
                 ses.destroy_region(key, body::<admin::DestroyRegion>(slot).region)
@@ -452,6 +453,15 @@ impl ContextCommands<'_, '_> {
             .ok_or(Status::BAD_HANDLE)?;
         self.nic.ses.enable_endpoint(self.context.key, command)?;
         self.context.endpoints[position].av = Some(command.av);
+        Ok(())
+    }
+
+    fn stop_sharing_memory(&mut self, command: &admin::StopSharingMemory) -> Result<(), Status> {
+        let port = self.context.endpoints[self.position_of(command.endpoint)?].port;
+        if !self.nic.link.properties().shares_memory {
+            return Err(Status::BAD_OPCODE);
+        }
+        self.nic.link.stop_sharing_memory(port);
         Ok(())
     }
 

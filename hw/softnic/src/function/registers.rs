@@ -92,6 +92,7 @@ impl Registers {
             link.segmentation_offload,
         );
         capabilities.set(Capabilities::RECEIVE_OFFLOAD, link.receive_offload);
+        capabilities.set(Capabilities::SHARED_MEMORY, link.shares_memory);
         capabilities.set(Capabilities::CRC, mode == ProtectionMode::Crc);
         self.write(map::CAPABILITIES, capabilities.bits());
     }

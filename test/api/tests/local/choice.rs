@@ -9,6 +9,7 @@ use crate::cases::*;
 tests! {
     neighbours_share_memory_and_the_counters_say_so.both_orders(),
     either_side_can_keep_a_pair_on_udp,
+    an_endpoint_can_forbid_shared_memory_at_any_time.libfabric2().both_orders(),
     a_pair_that_sends_little_uses_little,
     pairs_past_the_cap_use_udp,
     a_peer_with_no_descriptor_left_is_reached_over_udp,
@@ -60,6 +61,36 @@ fn either_side_can_keep_a_pair_on_udp() {
         a.meet(&b);
         use_every_operation(&a, &b);
         [a, b].iter().for_each(assert_only_udp);
+    }
+}
+
+fn an_endpoint_can_forbid_shared_memory_at_any_time() {
+    let forbid_at = |node: &Node| {
+        assert_eq!(node.option(FI_OPT_SHARED_MEMORY_PERMITTED), Ok(true));
+        node.set_option(FI_OPT_SHARED_MEMORY_PERMITTED, false)
+            .unwrap();
+        assert_eq!(node.option(FI_OPT_SHARED_MEMORY_PERMITTED), Ok(false));
+    };
+    let (a, b) = pair();
+    forbid_at(&b);
+    use_every_operation(&a, &b);
+    [a, b].iter().for_each(assert_only_udp);
+
+    for side in 0..2 {
+        let ((a, b), source, sink) = (
+            pair(),
+            Buffer::patterned(16 * MIB, 1),
+            Buffer::new(16 * MIB),
+        );
+        a.assert_works_with(&b);
+        let transfer = [b.recv(&sink).post(), a.send(&source).post()];
+        forbid_at([&a, &b][side]);
+        transfer.iter().for_each(|op| _ = op.done());
+        sink.assert_pattern(1);
+        wait::until("the channel to go", || rings().is_empty());
+        let before = received(&b).0;
+        a.assert_works_with(&b);
+        assert_eq!(received(&b).0, before);
     }
 }
 
