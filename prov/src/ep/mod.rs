@@ -37,7 +37,7 @@ pub mod tagged;
 mod transfer;
 
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use libfabric_sys::*;
@@ -103,12 +103,24 @@ struct Side<Ring> {
     ring: Mutex<Ring>,
     /// `FI_SELECTIVE_COMPLETION`.
     selective: bool,
+    /// The last post had `FI_MORE`, so the ring's doorbell is behind.
+    has_more: AtomicBool,
 }
 
 impl<Ring> Side<Ring> {
+    /// Follows a post to this side. Says whether that ends a run which the `other` side holds back.
+    #[inline]
+    fn ends_run_of<Other>(&self, other: &Side<Other>, has_more: bool) -> bool {
+        self.has_more.store(has_more, Ordering::Relaxed);
+        !has_more
+            && other.has_more.load(Ordering::Relaxed)
+            && other.has_more.swap(false, Ordering::Relaxed)
+    }
+
     fn new(ring: Ring, cq: &Option<BoundCq>) -> Self {
         Self {
             ring: Mutex::new(ring),
+            has_more: AtomicBool::new(false),
             selective: cq.as_ref().is_none_or(|bound| bound.selective),
         }
     }

@@ -247,6 +247,13 @@ impl Post<'_> {
                 descriptor.cookie,
             )
         }?;
+        // The tag would be taken for a key, and the atomic would change a region.
+        ensure!(
+            !(terms.has(FI_TAGGED)
+                && matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC)),
+            FI_EOPNOTSUPP,
+            "uet has no tagged atomics"
+        );
         let length = total_length(segments);
         let copied = terms.has(FI_INJECT) && descriptor.opcode != TxOpcode::READ;
         let (most, limit) = match descriptor.opcode {
@@ -271,6 +278,9 @@ impl Post<'_> {
         let inline = copied
             || descriptor.flags.contains(TxFlags::INJECT_COMPLETE)
             || descriptor.opcode == TxOpcode::FETCH_ATOMIC;
+        if side.ends_run_of(&self.active.rx, terms.has(FI_MORE)) {
+            lock(&self.active.rx.ring).flush();
+        }
         let post = |body: Body| {
             // SAFETY: the application keeps its buffers valid until the operation ends.
             Ok(unsafe { lock(&side.ring).post(descriptor, body, terms.has(FI_MORE)) }?)
@@ -370,6 +380,9 @@ impl Post<'_> {
                 "FI_MULTI_RECV takes one buffer"
             );
             descriptor.flags |= RxFlags::MULTI;
+        }
+        if side.ends_run_of(&self.active.tx, terms.has(FI_MORE)) {
+            lock(&self.active.tx.ring).flush();
         }
         // SAFETY: the application keeps its buffers valid until the operation ends.
         Ok(unsafe { lock(&side.ring).post(descriptor, &segments, terms.has(FI_MORE)) }?)

@@ -18,6 +18,7 @@ tests! {
     a_long_answer_finds_the_receive_posted_after_its_question.lossless(),
     bad_calls_are_turned_down,
     a_failed_post_starts_those_held_back,
+    a_post_in_either_direction_starts_those_held_back,
 }
 
 fn every_size_arrives_expected_or_not() {
@@ -339,4 +340,15 @@ fn a_failed_post_starts_those_held_back() {
     send.done();
     receive.done();
     assert_eq!(sink.word(), 7);
+}
+
+fn a_post_in_either_direction_starts_those_held_back() {
+    let ((a, b), answer, question) = (pair(), number(0), number(0));
+    let heard = b.recv(&question).flags(FI_MORE).post();
+    let asked = a.send(&number(7)).flags(FI_MORE).post();
+    let ends = [a.recv(&answer).post(), b.send(&number(8)).post()];
+    ends.iter()
+        .chain([&heard, &asked])
+        .for_each(|op| _ = op.done());
+    assert_eq!((question.word(), answer.word()), (7, 8));
 }
