@@ -1,13 +1,14 @@
 //! The `FI_UET_*` settings. They are read afresh by each `fi_getinfo` and `fi_domain`.
 
 use std::env;
-use std::ffi::CStr;
+use std::ffi::{CStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use libfabric_sys::*;
 use uet_bus::embedded::{
-    ACCEPTED_FAULTS, BadOption, Dscp, Links, ProtectionMode, WireOptions, parse_faults,
+    ACCEPTED_FAULTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode, WireOptions,
+    parse_faults, parse_timeout,
 };
 use uet_regmap::ids::JobId;
 
@@ -103,31 +104,34 @@ impl Settings {
             job: read("JOB_ID", "0 to 16777215 (0xFFFFFF)", JobId::parse)?,
             absolute: either("ADDRESSING", "relative", "absolute")?,
             domain_wide_regions: either("MR_SCOPE", "endpoint", "domain")?,
-            timeout: read("TIMEOUT", "seconds, from 0.01 to 1000000", parse_timeout)?
-                .unwrap_or(DEFAULT_TIMEOUT),
+            timeout: read("TIMEOUT", ACCEPTED_TIMEOUTS, parse_timeout)?.unwrap_or(DEFAULT_TIMEOUT),
             wire: WireOptions {
                 links: wire_option("LINKS", Links::ACCEPTED, str::parse)?,
                 protection: wire_option("PROTECTION", ProtectionMode::ACCEPTED, str::parse)?,
                 faults: wire_option("FAULTS", ACCEPTED_FAULTS, parse_faults)?,
                 dscp: wire_option("DSCP", Dscp::ACCEPTED, str::parse)?,
             },
-            stats: read("STATS", Destination::ACCEPTED, Destination::parse)?,
+            stats: read("STATS", Destination::ACCEPTED, Destination::parse)?.flatten(),
             capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,
         })
     }
 }
 
-pub fn is_set(name: &str) -> bool {
-    env::var_os(format!("FI_UET_{name}")).is_some_and(|value| !value.is_empty())
+fn value_of(name: &str) -> Option<OsString> {
+    let value = env::var_os(format!("FI_UET_{name}"))?;
+    (!value.as_encoded_bytes().trim_ascii().is_empty()).then_some(value)
 }
 
-/// An empty setting counts as unset.
+pub fn is_set(name: &str) -> bool {
+    value_of(name).is_some()
+}
+
+/// Blanks around a setting are left out, and an empty one counts as unset.
 fn read<T>(name: &str, accepted: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
-    let Some(value) = env::var_os(format!("FI_UET_{name}")).filter(|value| !value.is_empty())
-    else {
+    let Some(value) = value_of(name) else {
         return Ok(None);
     };
-    match value.to_str().and_then(parse) {
+    match value.to_str().map(str::trim).and_then(parse) {
         Some(parsed) => Ok(Some(parsed)),
         None => Err(invalid(name, &value.to_string_lossy(), accepted)),
     }
@@ -158,11 +162,4 @@ fn either(name: &str, default: &str, other: &str) -> Result<bool> {
         (is(default) || is(other)).then(|| is(other))
     };
     Ok(read(name, &format!("{default}, {other}"), parse)?.unwrap_or(false))
-}
-
-fn parse_timeout(text: &str) -> Option<Duration> {
-    let seconds = text.parse().ok()?;
-    (0.01..=1e6)
-        .contains(&seconds)
-        .then(|| Duration::from_secs_f64(seconds))
 }

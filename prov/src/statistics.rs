@@ -29,14 +29,18 @@ pub enum Destination {
 }
 
 impl Destination {
-    pub const ACCEPTED: &str = "stderr, or the path of a file in a folder that exists";
+    pub const ACCEPTED: &str = "stderr or 1, 0, or the path of a file in a folder that exists";
 
-    pub fn parse(text: &str) -> Option<Self> {
-        if text == "stderr" {
-            return Some(Self::Stderr);
+    /// The inner None is nowhere.
+    pub fn parse(text: &str) -> Option<Option<Self>> {
+        match text.to_ascii_lowercase().as_str() {
+            "stderr" | "1" | "on" | "true" | "yes" => return Some(Some(Self::Stderr)),
+            "0" | "off" | "false" | "no" => return Some(None),
+            _ => {}
         }
         let path = std::path::absolute(text).ok()?;
-        (path.parent().is_some_and(Path::is_dir) && !path.is_dir()).then_some(Self::File(path))
+        (path.parent().is_some_and(Path::is_dir) && !path.is_dir())
+            .then_some(Some(Self::File(path)))
     }
 
     /// One write, so that the lines of many ranks do not mix.

@@ -53,6 +53,7 @@
 #define UET_CAPABILITIES_SEGMENTATION_OFFLOAD 0x10u /* Sends use UDP segmentation offload. */
 #define UET_CAPABILITIES_RECEIVE_OFFLOAD 0x20u /* Receives use UDP receive offload. */
 #define UET_CAPABILITIES_MEMORY_TOKENS 0x40u /* Memory can be exported and imported by token. */
+#define UET_CAPABILITIES_SHARED_MEMORY 0x80u /* Packets to other NICs of the host may go through shared memory. From ABI 1.1. */
 
 /* The state of a function. */
 #define UET_DEVICE_STATUS_READY 0x1u /* The admin queue is running. */
@@ -423,6 +424,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_REVOKE_MEMORY 0x1au /* Ends a token. Once this is answered, the device touches its memory for no importer. */
 #define UET_ADMIN_OPCODE_IMPORT_MEMORY 0x1bu /* Gives the context a handle for a token's memory, to name in IMPORTED segments. */
 #define UET_ADMIN_OPCODE_RELEASE_MEMORY 0x1cu /* Gives up an import. Operations and regions that still name it fault. */
+#define UET_ADMIN_OPCODE_STOP_SHARING_MEMORY 0x1du /* Keeps the endpoint's port, and so every endpoint on it, off shared memory for as long as it is open. Nothing is lost. It needs the SHARED_MEMORY capability. */
 
 /* The service that an endpoint gives. */
 #define UET_ENDPOINT_KIND_RELIABLE 0x0u /* Reliable messages, RMA and atomics. */
@@ -766,6 +768,12 @@ struct uet_release_memory {
 	uint32_t import;
 };
 static_assert(sizeof(struct uet_release_memory) == 4, "size");
+
+/* Keeps the endpoint's port, and so every endpoint on it, off shared memory for as long as it is open. Nothing is lost. It needs the SHARED_MEMORY capability. */
+struct uet_stop_sharing_memory {
+	uint32_t endpoint;
+};
+static_assert(sizeof(struct uet_stop_sharing_memory) == 4, "size");
 
 /* ---- Atomics ---- */
 

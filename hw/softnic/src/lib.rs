@@ -22,6 +22,7 @@ pub use function::FunctionId;
 pub use host::Host;
 pub use nic::{Nic, ProgressReason};
 pub use options::{
-    ACCEPTED_FAULTS, BadOption, Dscp, Links, ProtectionMode, WireOptions, parse_faults,
+    ACCEPTED_FAULTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode, WireOptions,
+    parse_faults, parse_timeout,
 };
 pub use uet_ses::{Fault, Limits, adjoin};

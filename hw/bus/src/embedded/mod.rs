@@ -35,7 +35,8 @@ use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::doorbell_page;
 pub use uet_softnic::{
-    ACCEPTED_FAULTS, BadOption, Dscp, Links, ProtectionMode, WireOptions, parse_faults,
+    ACCEPTED_FAULTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode, WireOptions,
+    parse_faults, parse_timeout,
 };
 use uet_softnic::{FunctionConfig, Nic};
 use uet_sys::EventFd;

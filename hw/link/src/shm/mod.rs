@@ -174,7 +174,7 @@ impl<N: Link> Link for ShmLink<N> {
                 local: port,
                 remote: address,
             });
-            self.serve_sockets(self.now(), &mut []);
+            while self.serve_sockets(self.now(), &mut []) && self.is_pairing() {}
         }
         Ok((port, number))
     }

@@ -218,6 +218,12 @@ impl<N: Link> ShmLink<N> {
         was_ready
     }
 
+    /// Whether some call is still waiting for its answer.
+    pub(super) fn is_pairing(&self) -> bool {
+        (self.channels.iter())
+            .any(|(_, channel)| channel.phase == Phase::Open && channel.peer.is_none())
+    }
+
     fn take_calls(&mut self, port: PortId, buffer: &mut [u8]) {
         for _ in 0..READS_PER_SOCKET {
             let (Some(directory), Some(listener)) = (&self.directory, &self.homes[&port].listener)

@@ -5,6 +5,7 @@ mod tests;
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use uet_link::Faults;
 use uet_pds::Trim;
@@ -88,6 +89,22 @@ impl FromStr for ProtectionMode {
             _ => Err(BadOption(format!("'{text}' is neither none nor crc"))),
         }
     }
+}
+
+pub const ACCEPTED_TIMEOUTS: &str = "seconds, from 0.01 to 1000000";
+
+/// The unit may be written too, as in `30s`.
+pub fn parse_timeout(text: &str) -> Option<Duration> {
+    let text = text.trim();
+    let seconds = text
+        .strip_suffix(['s', 'S'])
+        .unwrap_or(text)
+        .trim_end()
+        .parse()
+        .ok()?;
+    (0.01..=1e6)
+        .contains(&seconds)
+        .then(|| Duration::from_secs_f64(seconds))
 }
 
 pub const ACCEPTED_FAULTS: &str = "drop=P,duplicate=P,reorder=P,corrupt=P,seed=N or some of them, \

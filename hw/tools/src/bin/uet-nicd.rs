@@ -9,7 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
-use uet_bus::embedded::{Dscp, Faults, Links, ProtectionMode, WireOptions, parse_faults};
+use uet_bus::embedded::{
+    ACCEPTED_TIMEOUTS, Dscp, Faults, Links, ProtectionMode, WireOptions, parse_faults,
+    parse_timeout,
+};
 use uet_bus::interface::{self, HostInterface};
 use uet_bus::shared::{DEFAULT_SOCKET, daemon};
 
@@ -77,12 +80,8 @@ struct Arguments {
     max_buffered: usize,
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .parse()
-        .ok()
-        .filter(|seconds| (0.01..=1e6).contains(seconds));
-    (seconds.map(Duration::from_secs_f64)).ok_or("it takes seconds, from 0.01 to 1000000")
+fn timeout(text: &str) -> Result<Duration, String> {
+    parse_timeout(text).ok_or_else(|| format!("it takes {ACCEPTED_TIMEOUTS}"))
 }
 
 fn size(text: &str) -> Result<usize, &'static str> {

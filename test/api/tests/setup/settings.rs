@@ -8,6 +8,7 @@ use crate::cases::*;
 
 tests! {
     a_bad_setting_is_named_with_the_accepted_values.env("FI_LOG_LEVEL", "warn"),
+    settings_work_as_people_type_them.embedded("it names the device"),
     the_counts_are_written_when_asked,
     nothing_is_printed_unasked,
     no_signal_handler_is_installed_and_no_signal_taken,
@@ -48,6 +49,26 @@ fn a_bad_setting_is_named_with_the_accepted_values() {
         process::set_env(name, &before);
     }
     Setup::default().info().unwrap();
+}
+
+fn settings_work_as_people_type_them() {
+    let typed = [
+        ("FI_UET_DEVICE", " Embedded\r"),
+        ("FI_UET_IFACE", " lo "),
+        ("FI_UET_JOB_ID", "7 "),
+        ("FI_UET_ADDRESSING", "\trelative"),
+        ("FI_UET_MR_SCOPE", " "),
+        ("FI_UET_TIMEOUT", "30s "),
+    ];
+    for (stats, lines) in [("STDERR", 2), (" 1", 2), ("0", 0)] {
+        let settings = [&typed[..], &[("FI_UET_STATS", stats)]].concat();
+        let printed = process::printed_by(&settings, |_| {
+            let (a, b) = pair();
+            a.deliver(&b, 8);
+        });
+        assert_eq!(printed.lines().count(), lines, "{printed}");
+        assert!(!std::path::Path::new(stats).exists());
+    }
 }
 
 fn the_counts_are_written_when_asked() {

@@ -58,8 +58,17 @@ impl Choice {
             DeviceName::Embedded => {
                 let interface = self.interface()?;
                 let capture = or_setting(&None, "FI_UET_PCAP").map(Into::into);
+                let links = or_setting(&None, "FI_UET_LINKS").map(|text| text.parse());
+                let wire = embedded::WireOptions {
+                    links: links
+                        .transpose()
+                        .context("FI_UET_LINKS is not valid")?
+                        .unwrap_or_default(),
+                    ..Default::default()
+                };
                 embedded::open(embedded::Config {
                     capture,
+                    wire,
                     ..embedded::Config::new((&interface).into())
                 })
                 .with_context(|| format!("cannot start the embedded NIC on {}", interface.name))?
