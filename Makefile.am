@@ -27,6 +27,7 @@ check-local:
 # BENCH_FLAGS=--help lists the options.
 bench: all
 	$(with_cargo) FABTESTS_BIN='$(FABTESTS_BIN)' '$(srcdir)/test/bench/run.sh' $(BENCH_FLAGS)
+	test -n '$(BENCH_FLAGS)' || $(with_cargo) '$(srcdir)/test/bench/networks.sh'
 
 # FABTESTS_BIN names the folder of an existing fabtests build.
 fabtests: all

@@ -3,85 +3,14 @@
 # Links are slow, so that no result depends on free processor time.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
+# shellcheck source=../lib/networks.sh
+source "$ROOT/test/lib/networks.sh"
 
 need_build_tools
 isolate "$@"
 compile flow network/flow.c -lfabric
 
 MIB=$((1 << 20))
-# The two ends have these addresses on their loopback interfaces, so that any route can join them.
-SOURCE=10.78.0.1
-SINK=10.78.0.2
-
-# add_hosts NAME...: each forwards, and hashes UDP ports where it has a choice of routes.
-add_hosts() {
-    local host
-    HOSTS=("$@")
-    for host; do
-        [[ ! -e /run/netns/$host ]] || ip netns delete "$host"
-        ip netns add "$host"
-        ip -n "$host" link set lo up
-        on "$host" sh -c 'cd /proc/sys/net/ipv4 && echo 1 >ip_forward && echo 1 >fib_multipath_hash_policy &&
-            echo 0 >conf/all/rp_filter && echo 0 >conf/default/rp_filter'
-    done
-    ip -n source address add $SOURCE/32 dev lo
-    ip -n sink address add $SINK/32 dev lo
-}
-
-# join N HOST HOST MTU[:MTU]: makes the link ethN, on which the hosts are 10.79.N.1 and 10.79.N.2.
-join() {
-    local link=eth$1 end=1 host
-    ip -n "$2" link add "$link" mtu "${4%:*}" type veth peer "$link" mtu "${4#*:}" netns "$3"
-    for host in "$2" "$3"; do
-        ip -n "$host" address add "10.79.$1.$((end++))/24" dev "$link"
-        # With segmentation offload a veth would pass a whole burst as one packet, whatever its MTU.
-        on "$host" ethtool -K "$link" tx-udp-segmentation off >/dev/null
-        ip -n "$host" link set "$link" up
-    done
-}
-
-# chain MTU...: a link for each argument, from the source over router1, router2 and so on to the sink.
-chain() {
-    local hosts=(source) n
-    for ((n = 1; n < $#; n++)); do hosts+=("router$n"); done
-    hosts+=(sink)
-    add_hosts "${hosts[@]}"
-    for ((n = 1; n <= $#; n++)); do
-        join $n "${hosts[n - 1]}" "${hosts[n]}" "${!n}"
-        ip -n "${hosts[n - 1]}" route add $SINK via "10.79.$n.2"
-        ip -n "${hosts[n]}" route add default via "10.79.$n.1"
-    done
-}
-
-# shape HOST LINK MBIT
-shape() {
-    on "$1" tc qdisc add dev "$2" root tbf rate "$3mbit" burst 32k limit 512k
-}
-
-start_sink() {
-    keep_counters
-    mkfifo stop
-    FI_UET_IFACE=$SINK on sink "$PROGRAMS/flow" sink "$1" <stop >sink.out &
-    SINK_PID=$!
-    exec 3>stop
-    await 20 test -e address
-}
-
-stop_sink() {
-    exec 3>&-
-    wait "$SINK_PID"
-    cat sink.out "$FI_UET_STATS"
-    expect 'the region is intact' sink.out
-}
-
-from_source() {
-    FI_UET_IFACE=$SOURCE on source "$PROGRAMS/flow" "$@" 3>&-
-}
-
-# carried LINK: prints the bytes that the sink has received on it.
-carried() {
-    on sink cat "/sys/class/net/$1/statistics/rx_bytes"
-}
 
 both_links_carried() {
     (($(carried eth1) >= $1 && $(carried eth2) >= $1))

@@ -57,7 +57,7 @@ pub struct Path {
 }
 
 /// Selects the UDP source port, and with it the route through the network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Entropy(pub u16);
 
 impl Entropy {
@@ -151,6 +151,12 @@ pub trait Link: Send {
 
     /// How many bursts to transmit before receiving again. It is 0 while the link is busy.
     fn tx_budget(&self) -> usize;
+
+    /// Whether more of our packets wait to leave this host than keeps its interface busy. Call it
+    /// every few milliseconds.
+    fn is_backlogged(&mut self) -> bool {
+        false
+    }
 
     /// Whether bursts have lately been leaving without a system call.
     fn sends_cheaply(&self) -> bool {

@@ -94,6 +94,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.tx_budget()
     }
 
+    fn is_backlogged(&mut self) -> bool {
+        self.inner.is_backlogged()
+    }
+
     fn sends_cheaply(&self) -> bool {
         self.inner.sends_cheaply()
     }

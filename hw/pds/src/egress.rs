@@ -55,7 +55,7 @@ impl Pds {
                 self.piggyback_acks(now, &path, entropy, sink);
             }
             let pdc = &mut self.table[handle];
-            self.counters.resends += pdc.send_burst(now, &self.config, entropy, source, sink);
+            self.counters.resends += pdc.send_burst(now, entropy, source, sink);
             self.counters.probes += u64::from(pdc.due.probe);
             pdc.send_controls(
                 |port| self.port_numbers.get(&port).copied().unwrap_or(0),
@@ -89,7 +89,6 @@ impl Pdc {
     fn send_burst<S: PacketSink>(
         &mut self,
         now: Instant,
-        config: &Config,
         entropy: Entropy,
         source: &mut impl PacketSource<S>,
         sink: &mut S,
@@ -99,9 +98,9 @@ impl Pdc {
         }
         let mut room = Room {
             packets: BURST_PACKETS,
-            bytes: config.network.burst,
+            bytes: self.sender.congestion.burst(),
         };
-        let (mut resends, mut last) = (0, None);
+        let (mut resends, mut bytes, mut last) = (0, 0, None);
         while let Some(taken) = (self.sender).take(now, entropy, room, |h| source.is_abandoned(h)) {
             let (path, header) = (&self.path, self.request_header(&taken));
             let mut last_flags = Flags::empty();
@@ -132,6 +131,7 @@ impl Pdc {
             }
             resends += u64::from(taken.is_resent);
             last = Some(taken.psn + (taken.count - 1));
+            bytes += taken.bytes;
             room.packets -= taken.count;
             room.bytes = room.bytes.saturating_sub(taken.bytes);
             if room.packets == 0 || room.bytes < taken.packet_size {
@@ -139,7 +139,7 @@ impl Pdc {
             }
         }
         if let Some(last) = last {
-            self.sender.end_burst(last);
+            self.sender.end_burst(last, bytes);
         }
         resends
     }

@@ -25,7 +25,7 @@ pub struct Config {
     pub timeout: Duration,
     /// How long an unused PDC stays open.
     pub idle_close: Duration,
-    /// The most bytes in flight on one PDC.
+    /// The most bytes in flight on one PDC, while all of them may be waiting at its peer.
     pub max_window: u32,
     /// The most bytes held for early ROD packets, over all PDCs.
     pub max_held: usize,
@@ -90,6 +90,7 @@ pub struct Pds {
     /// PDCs with something to send, served in turn.
     pub(crate) ready: VecDeque<PdcHandle>,
     pub(crate) outbox: Outbox,
+    pub(crate) is_backlogged: bool,
     pub(crate) rng: fastrand::Rng,
     pub(crate) counters: Counters,
 }
@@ -104,6 +105,7 @@ impl Pds {
             port_numbers: HashMap::new(),
             ready: VecDeque::new(),
             outbox: Outbox::default(),
+            is_backlogged: false,
             rng: fastrand::Rng::with_seed(config.seed),
             counters: Counters::default(),
             config,
@@ -117,6 +119,11 @@ impl Pds {
     /// Must precede the first PDC of a home port.
     pub fn set_port_number(&mut self, port: PortId, number: u16) {
         self.port_numbers.insert(port, number);
+    }
+
+    /// Says whether this host's own transmit queue is too long, which is congestion as a mark is.
+    pub fn set_backlogged(&mut self, is_backlogged: bool) {
+        self.is_backlogged = is_backlogged;
     }
 
     pub fn counters(&self) -> &Counters {

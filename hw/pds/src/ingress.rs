@@ -66,6 +66,7 @@ impl Pds {
                     sack,
                     state,
                     body,
+                    is_backlogged: self.is_backlogged,
                 };
                 self.on_ack(now, arrival, feedback, upper);
             }

@@ -51,6 +51,11 @@ impl Ses {
         &self.pds
     }
 
+    /// See [`Pds::set_backlogged`].
+    pub fn set_backlogged(&mut self, is_backlogged: bool) {
+        self.pds.set_backlogged(is_backlogged);
+    }
+
     /// Whether a sender waits for a receive to be posted here.
     #[inline]
     pub fn has_deferred_messages(&self) -> bool {

@@ -208,6 +208,10 @@ impl<N: Link> Link for ShmLink<N> {
         self.network.tx_budget()
     }
 
+    fn is_backlogged(&mut self) -> bool {
+        self.network.is_backlogged()
+    }
+
     fn sends_cheaply(&self) -> bool {
         self.shm_streak >= CHEAP_STREAK
     }

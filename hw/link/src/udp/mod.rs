@@ -1,6 +1,7 @@
 //! The link over UDP sockets. A burst is one segmented send (GSO), and one read (GRO).
 
 mod address;
+mod host_queue;
 mod link_state;
 mod port;
 mod receive;
@@ -14,6 +15,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use hashbrown::HashMap;
+use host_queue::HostQueue;
 use link_state::LinkState;
 use port::{ENTROPIES, Port};
 use receive::Backlog;
@@ -45,6 +47,7 @@ pub struct UdpLink {
     mtus: HashMap<IpAddr, u32>,
     mtus_expire: Instant,
     link_state: LinkState,
+    host_queue: HostQueue,
     counters: Counters,
 }
 
@@ -71,6 +74,7 @@ impl UdpLink {
             mtus: HashMap::new(),
             mtus_expire: Instant::default(),
             link_state: LinkState::new(interface.ip),
+            host_queue: HostQueue::default(),
             counters: Counters::default(),
         })
     }
@@ -136,6 +140,11 @@ impl Link for UdpLink {
 
     fn tx_budget(&self) -> usize {
         BURSTS_PER_ROUND
+    }
+
+    fn is_backlogged(&mut self) -> bool {
+        let (now, port) = (self.now(), self.ports.get(self.host_queue.port.0.into()));
+        self.host_queue.is_long(now, self.counters.tx_bytes, port)
     }
 
     fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {

@@ -175,6 +175,12 @@ impl Port {
         }
     }
 
+    /// What its sockets have sent that has not left the host.
+    pub fn queued_bytes(&self) -> usize {
+        let sockets = self.sockets.iter().flatten();
+        sockets.map(Socket::queued_bytes).sum()
+    }
+
     pub fn is_connected(&self) -> bool {
         self.connected_to.is_some()
     }

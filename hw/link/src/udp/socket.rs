@@ -146,6 +146,14 @@ impl Socket {
         Ok(getsockopt(&self.fd, sockopt::RcvBuf)?.min(getsockopt(&self.fd, sockopt::SndBuf)?))
     }
 
+    /// What it has sent that has not left the host, the kernel's own overhead included.
+    pub fn queued_bytes(&self) -> usize {
+        let mut bytes: c_int = 0;
+        // SAFETY: this request, which Linux also calls SIOCOUTQ, writes one integer.
+        unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes.max(0) as usize
+    }
+
     /// An older kernel would ignore a request to segment.
     pub fn has_segmentation_offload(&self) -> bool {
         getsockopt(&self.fd, sockopt::UdpGsoSegment).is_ok()

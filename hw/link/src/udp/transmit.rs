@@ -82,6 +82,7 @@ impl UdpLink {
             attempts += 1;
         }
         port.on_sent(burst.path.remote, burst.entropy);
+        self.host_queue.port = burst.path.local;
         self.counters.count_tx(len, burst.segment_size);
         Ok(())
     }

@@ -32,7 +32,7 @@ fn report(rtt: Duration, marked: bool) -> Report {
         bytes: STANDARD_PACKET,
         rtt: Some(rtt),
         marked,
-        back_pressure: 0,
+        ..Report::default()
     }
 }
 
@@ -112,13 +112,13 @@ fn on_sockets_a_stall_costs_nothing_and_a_loss_depends_on_the_queue() {
     let (config, mut now) = (Config::new(0), Instant(1));
     let (mut congestion, stall) = (Congestion::new(&config), Duration::from_millis(4));
     run(&mut congestion, &config, &mut now, 10, report(RTT, false));
-    congestion.on_loss(now, 8000, now, RTT);
+    congestion.on_loss(now, &config, 8000, now, RTT);
     assert_eq!(congestion.window(), config.max_window - 8000);
     run(&mut congestion, &config, &mut now, 3, report(stall, false));
     assert_eq!(congestion.window(), config.max_window);
     let sent_at = now;
     for _ in 0..10 {
-        congestion.on_loss(now + stall, 8000, sent_at, stall);
+        congestion.on_loss(now + stall, &config, 8000, sent_at, stall);
     }
     assert_eq!(congestion.window(), config.max_window / 2 - 8000);
 }

@@ -19,6 +19,8 @@ pub(crate) struct Feedback<'a> {
     pub state: CcState<'a>,
     /// The SES response, if there is one.
     pub body: &'a [u8],
+    /// This host's own transmit queue is too long.
+    pub is_backlogged: bool,
 }
 
 impl Feedback<'_> {
@@ -72,8 +74,12 @@ impl Sender {
         let (cack, in_flight) = (feedback.ack.cack_psn(), self.in_flight.bytes());
         let mut report = Report {
             back_pressure: feedback.back_pressure(),
+            is_backlogged: feedback.is_backlogged,
+            payload_size: self.mtu.route,
             ..Report::default()
         };
+        self.overtaking
+            .on_ack(now, config, self.losses.newest_arrival());
         if let Some(position) = feedback
             .ack
             .ack_psn()
@@ -88,6 +94,10 @@ impl Sender {
         self.peer.cack = self.peer.cack.later(cack);
         self.retire(upper);
         report.bytes = in_flight - self.in_flight.bytes();
+        report.overtaken = self.overtaking.was_seen();
+        if self.in_flight.bytes() == 0 {
+            self.pacer.reset();
+        }
         if report.bytes > 0 || report.back_pressure != 0 {
             self.congestion
                 .on_ack(now, config, report, self.in_flight.bytes());
@@ -97,7 +107,7 @@ impl Sender {
             None => self.detect_losses(now, config),
         }
         let window = self.congestion.window();
-        let burst = (config.network.burst.saturating_sub(STANDARD_PACKET)).min(window / 3);
+        let burst = (self.congestion.burst().saturating_sub(STANDARD_PACKET)).min(window / 3);
         self.pacing.window_filled &= self.in_flight.bytes() + burst > window;
     }
 
@@ -176,7 +186,7 @@ impl Sender {
         if packet.state == State::InFlight {
             self.pause.end_trial();
             if packet.ends_burst {
-                self.routes.on_good(packet.entropy);
+                self.routes.on_good(self.overtaking.route_to_reuse(packet));
             }
             if !packet.is_resent() {
                 self.losses.note_arrival(packet);

@@ -4,6 +4,8 @@
 mod feedback;
 mod in_flight;
 mod mtu;
+mod overtaking;
+mod pacer;
 mod queue;
 mod recovery;
 
@@ -14,6 +16,8 @@ pub(crate) use feedback::Feedback;
 pub(crate) use in_flight::Packet;
 use in_flight::{InFlight, Serial, State};
 use mtu::PathMtu;
+use overtaking::Overtaking;
+use pacer::Pacer;
 use queue::MessageQueue;
 use recovery::{LossDetector, Pause};
 
@@ -78,6 +82,8 @@ pub(crate) struct Sender {
     in_flight: InFlight,
     peer: Acknowledged,
     pacing: Pacing,
+    pacer: Pacer,
+    overtaking: Overtaking,
     losses: LossDetector,
     pause: Pause,
     pub mtu: PathMtu,
@@ -101,6 +107,8 @@ impl Sender {
                 sends_bursts: config.network.burst > STANDARD_PACKET,
                 ..Pacing::default()
             },
+            pacer: Pacer::default(),
+            overtaking: Overtaking::default(),
             losses: LossDetector::default(),
             pause: Pause::default(),
             mtu: PathMtu::default(),
@@ -195,7 +203,7 @@ impl Sender {
     fn allowance(&self) -> Option<Room> {
         let is_busy = self.in_flight.bytes() > 0;
         let packets = match self.in_flight.lost() {
-            _ if self.pause.is_on() => return None,
+            _ if self.pause.is_on() || (self.pacer.is_holding() && is_busy) => return None,
             0 if self.queue.is_empty() || (self.pacing.window_filled && is_busy) => return None,
             0 => self.free_psns(),
             lost => lost,
@@ -348,8 +356,11 @@ impl Sender {
 
     /// Notes the last packet of a burst, whose arrival vouches for the route.
     #[inline]
-    pub fn end_burst(&mut self, last: Psn) {
+    pub fn end_burst(&mut self, last: Psn, bytes: u32) {
         (self.in_flight).set_ends_burst((last - self.in_flight.base()) as usize, true);
+        if let Some(span) = self.congestion.time_to_send(bytes) {
+            self.pacer.on_sent(self.pacing.last_sent, span);
+        }
     }
 
     /// Counts every packet as acknowledged, since the peer has closed the PDC in good order.

@@ -10,7 +10,7 @@ use uet_wire::Psn;
 
 use super::{InFlight, Packet, Sender, Serial, State};
 use crate::rtt::Rtt;
-use crate::{Config, Instant, Trim};
+use crate::{Config, Entropy, Instant, Trim};
 
 /// Packets that must overtake one on its own route to prove it lost at once.
 const REORDER_THRESHOLD: u64 = 3;
@@ -20,14 +20,27 @@ const MAX_REORDER_QUARTERS: u8 = 8;
 const TRIMMING_REORDER_QUARTERS: u8 = 4;
 /// One false alarm allows another quarter, until this many losses have been real.
 const LOSSES_PER_QUARTER: u8 = 16;
+/// Where routes are known to take several paths, one path's queue may be this much longer than
+/// another's.
+const PATH_SKEW: Duration = Duration::from_millis(20);
+const ROUTES: usize = 8;
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 const MAX_PAUSE_DOUBLINGS: u8 = 6;
+
+/// One sending of a packet.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Transmission {
+    pub serial: Serial,
+    pub entropy: Entropy,
+    pub sent_at: Instant,
+}
 
 /// The evidence that arrivals and probes give about the packets before them.
 #[derive(Default)]
 pub(super) struct LossDetector {
-    /// The last transmission known to have arrived, and its entropy value.
-    newest_arrival: (Serial, u16),
+    newest_arrival: Transmission,
+    /// The same for each entropy value, modulo their number on sockets.
+    newest_on_route: [Serial; ROUTES],
     /// When a packet that others have overtaken counts as lost.
     deadline: Option<Instant>,
     /// How often packets that were taken for lost have turned up.
@@ -39,9 +52,19 @@ pub(super) struct LossDetector {
 impl LossDetector {
     #[inline]
     pub fn note_arrival(&mut self, packet: &Packet) {
-        if packet.serial > self.newest_arrival.0 {
-            self.newest_arrival = (packet.serial, packet.entropy.0);
+        let on_route = &mut self.newest_on_route[usize::from(packet.entropy.0) % ROUTES];
+        *on_route = packet.serial.max(*on_route);
+        if packet.serial > self.newest_arrival.serial {
+            self.newest_arrival = Transmission {
+                serial: packet.serial,
+                entropy: packet.entropy,
+                sent_at: packet.sent_at,
+            };
         }
+    }
+
+    pub fn newest_arrival(&self) -> Transmission {
+        self.newest_arrival
     }
 
     /// A packet that was taken for lost has arrived after all.
@@ -60,10 +83,11 @@ impl LossDetector {
         now: Instant,
         config: &Config,
         rtt: &Rtt,
+        is_multipath: bool,
         packets: &InFlight,
         from: usize,
     ) -> Option<usize> {
-        let (newest, entropy) = self.newest_arrival;
+        let (newest, entropy) = (self.newest_arrival.serial, self.newest_arrival.entropy);
         let quarters = match config.network.trims {
             true => TRIMMING_REORDER_QUARTERS,
             false => 1 + self.reordering.div_ceil(LOSSES_PER_QUARTER),
@@ -75,9 +99,13 @@ impl LossDetector {
             if packet.state != State::InFlight || packet.serial >= newest {
                 continue;
             }
-            let deadline = packet.sent_at + rtt.reorder_limit(quarters);
+            let on_route = self.newest_on_route[usize::from(packet.entropy.0) % ROUTES];
+            let mut deadline = packet.sent_at + rtt.reorder_limit(quarters);
+            if is_multipath && on_route < packet.serial {
+                deadline = deadline + PATH_SKEW;
+            }
             let overtaken = quarters == 1
-                && packet.entropy.0 == entropy
+                && packet.entropy == entropy
                 && newest.0 - packet.serial.0 >= REORDER_THRESHOLD;
             if overtaken || deadline <= now {
                 return Some(position);
@@ -127,7 +155,10 @@ impl Sender {
     pub(super) fn detect_losses(&mut self, now: Instant, config: &Config) {
         let mut from = 0;
         self.losses.deadline = None;
-        while let Some(lost) = (self.losses).find(now, config, &self.rtt, &self.in_flight, from) {
+        let is_multipath = self.congestion.is_multipath();
+        while let Some(lost) =
+            (self.losses).find(now, config, &self.rtt, is_multipath, &self.in_flight, from)
+        {
             self.declare_lost(now, config, lost);
             from = lost + 1;
         }
@@ -137,6 +168,7 @@ impl Sender {
         let packet = self.in_flight[position];
         self.congestion.on_loss(
             now,
+            config,
             packet.nominal_size(),
             packet.sent_at,
             self.rtt.smoothed(),
@@ -256,11 +288,13 @@ impl Sender {
 
     pub fn deadline(&self) -> Instant {
         let at = |deadline: Option<Instant>| deadline.unwrap_or(Instant::NEVER);
-        at(self.losses.deadline).min(at(self.pause.until))
+        let held = at(self.pause.until).min(at(self.pacer.deadline()));
+        at(self.losses.deadline).min(held)
     }
 
     pub fn on_timer(&mut self, now: Instant, config: &Config) {
         self.pause.until.take_if(|until| *until <= now);
+        self.pacer.on_timer(now);
         if self.losses.deadline.is_some_and(|at| at <= now) {
             self.detect_losses(now, config);
         }

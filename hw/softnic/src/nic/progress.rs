@@ -21,7 +21,7 @@ const MAX_UNTIMED_ROUNDS: u32 = 8;
 /// An application that keeps calling has no other thread run the NIC for it. So after this long
 /// without a poll, a step receives and runs the timers whatever its reason.
 const MAX_POLL_INTERVAL: Duration = Duration::from_micros(300);
-/// How often the link is scanned, ports are closed, and the statistics registers are refreshed.
+/// How often the link is scanned and asked for its backlog, ports are closed, and the statistics registers are refreshed.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(4);
 
 /// Why the NIC is run.
@@ -135,6 +135,7 @@ impl Nic {
         let probes = self.ses.pds().counters().probes;
         if self.schedule.housekeeping <= self.now || self.schedule.probes != probes {
             self.schedule.housekeeping = self.now + HOUSEKEEPING_INTERVAL;
+            self.ses.set_backlogged(self.link.is_backlogged());
             self.schedule.probes = probes;
             self.link.scan();
             self.close_ports();

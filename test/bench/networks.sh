@@ -1,0 +1,135 @@
+#!/usr/bin/env bash
+# Streams of RMA writes over several paths, long paths and shared bottlenecks, beside TCP. Prints a table.
+# usage: test/bench/networks.sh [paths|long|sharing|incast]...
+# shellcheck source=../lib.sh
+source "$(dirname "$0")/../lib.sh"
+# shellcheck source=../lib/networks.sh
+source "$ROOT/test/lib/networks.sh"
+
+need_build_tools
+need_apt iperf3
+[[ -f $FI_PROVIDER_PATH/libuet_fi.so ]] || build_uet
+isolate "$@"
+isolated || die "the benchmark needs network namespaces; run it as root"
+compile flow network/flow.c -lfabric
+compile delay-line bench/delay_line.c
+compile default-buffers.so bench/default_buffers.c -shared -fPIC
+cd "$TMPDIR"
+
+SIZE=$((1 << 20))
+# Each flow runs this long before it is measured, and is then measured this long.
+WARM_UP=2
+MEASURED=${UET_BENCH_SECONDS:-5}
+
+# uet_flows COUNT SIZE: prints the MB/s of all together, and the percentage of packets that were resends.
+uet_flows() {
+    local from sender senders=()
+    rm -f stop address bytes.*
+    export LD_PRELOAD=$PROGRAMS/default-buffers.so
+    start_sink "$2"
+    from=$((EPOCHSECONDS + WARM_UP + 1))
+    for sender in $(seq "$1"); do
+        from_source steady "$2" $from $((from + MEASURED)) >"bytes.$sender" &
+        senders+=($!)
+    done
+    for sender in "${senders[@]}"; do wait "$sender"; done
+    stop_sink >/dev/null
+    awk -v seconds="$MEASURED" -v resends="$(counter resends)" -v packets="$(counter tx_packets)" \
+        -v acks="$(counter tx_acks)" '{ sum += $1 }
+        END { printf "%.1f %.1f\n", sum / seconds / 1e6, 100 * resends / (packets - acks) }' bytes.*
+}
+
+# tcp_flow ALGORITHM: prints its MB/s.
+tcp_flow() {
+    on sink iperf3 --server --one-off --bind $SINK >/dev/null &
+    await 5 listening sink 5201
+    on source iperf3 --client $SINK --bind $SOURCE --congestion "$1" --omit $WARM_UP --time "$MEASURED" --format k |
+        awk '/receiver/ { for (i = 1; $i != "Kbits/sec"; i++) rate = $i; printf "%.1f\n", rate / 8000 }'
+    wait $!
+}
+
+# row TITLE UET RESENDS TCP
+row() {
+    printf '| %s | %s | %s%% | %s |\n' "$1" "$2" "$3" "${4:-}"
+}
+
+in_turn() {
+    local uet resends
+    read -r uet resends < <(uet_flows 1 $SIZE)
+    row "$1" "$uet" "$resends" "$(tcp_flow cubic)"
+}
+
+# equal_cost MBIT...: a router with a path of each rate to the sink.
+equal_cost() {
+    local n=1 rate there=() back=()
+    add_hosts source router sink
+    join 0 source router 9000
+    ip -n source route add $SINK via 10.79.0.2
+    ip -n router route add $SOURCE via 10.79.0.1
+    for rate; do
+        join $n router sink 9000
+        shape router eth$n "$rate" 1m
+        there+=(nexthop via "10.79.$n.2") back+=(nexthop via "10.79.$((n++)).1")
+    done
+    ip -n router route add $SINK "${there[@]}"
+    ip -n sink route add $SOURCE "${back[@]}"
+    # A router would otherwise reuse the hash that the sending socket left on the packet.
+    on router sh -c 'cd /proc/sys/net/ipv4 && echo 3 >fib_multipath_hash_policy && echo 55 >fib_multipath_hash_fields'
+}
+
+paths() {
+    equal_cost 1000 1000
+    in_turn "Two paths of 1 Gb/s"
+    equal_cost 1000 1000 1000 250
+    in_turn "Three paths of 1 Gb/s and one of 250 Mb/s"
+}
+
+long() {
+    local milliseconds line host end
+    for milliseconds in 10 50; do
+        add_hosts source sink
+        "$PROGRAMS/delay-line" $((milliseconds / 2)) source sink &
+        line=$! end=1
+        await 5 ip link show sink &>/dev/null
+        for host in source sink; do
+            ip link set $host netns $host
+            ip -n $host link set $host mtu 9000 txqueuelen 1000 up
+            ip -n $host address add "10.79.1.$((end++))/24" dev $host
+        done
+        ip -n source route add $SINK via 10.79.1.2
+        ip -n sink route add $SOURCE via 10.79.1.1
+        in_turn "A round trip of $milliseconds ms"
+        kill $line
+        wait $line || true
+    done
+}
+
+sharing() {
+    local place uet resends
+    for place in router1:eth2 source:eth1; do
+        chain 9000 9000
+        shape "${place%:*}" "${place#*:}" 200 1m
+        tcp_flow cubic >tcp &
+        read -r uet resends < <(uet_flows 1 $((SIZE / 4)))
+        wait $!
+        row "Both at once through 200 Mb/s, with the queue in the ${place%%[1:]*}" "$uet" "$resends" "$(<tcp)"
+    done
+}
+
+incast() {
+    local uet resends
+    chain 9000 9000
+    shape router1 eth2 100
+    read -r uet resends < <(MEASURED=$((2 * MEASURED)) uet_flows 32 16384)
+    row "32 senders into 100 Mb/s" "$uet" "$resends"
+}
+
+(($# > 0)) || set -- paths long sharing incast
+echo "| Network | uet (MB/s) | Resends | TCP with CUBIC (MB/s) |"
+echo "|---|--:|--:|--:|"
+for network; do
+    case $network in
+    paths | long | sharing | incast) ("$network") ;;
+    *) die "no network is called '$network'; there are paths, long, sharing and incast" ;;
+    esac
+done
