@@ -303,3 +303,177 @@ fn damage_never_crashes_it() {
         assert!(matches!(decoded.status, Some(0 | 1)), "{}", decoded.errors);
     }
 }
+
+/// Decodes one packet, given in hexadecimal, to the text of all that follows its addresses.
+fn fields(port: u16, hex: &str) -> String {
+    let digits = hex.replace(' ', "");
+    let packet: Vec<_> = (0..digits.len())
+        .step_by(2)
+        .map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap())
+        .collect();
+    let decoded = decode(&plain(&[ethernet(port, &packet)]));
+    assert_eq!(decoded.lines.len(), 1, "{hex}: {}", decoded.errors);
+    let words: Vec<_> = (decoded.lines[0].as_object().unwrap().iter())
+        .skip_while(|(name, _)| *name != "type")
+        .filter(|(name, _)| *name != "bytes")
+        .map(|(name, value)| format!("{name}={value}").replace('"', ""))
+        .collect();
+    words.join(" ")
+}
+
+#[test]
+fn every_pds_field_is_shown() {
+    for (hex, expected) in [
+        (
+            "681c fffd 00000064 0001 9005  07 000102",
+            "type=RUD_CC_REQ psn=100 spdcid=1 start_psn=95 pdc_info=9 pds_flags=[syn,retx,ar] \
+             clear_psn=97 ccc_id=7 credit_target=258 next_header=NONE",
+        ),
+        (
+            "4036 0002 00000064 0001 0002  00 08 0003 8000000000000005  0010 85 000020 0006",
+            "type=ACK_CC psn=102 cack_psn=100 spdcid=1 dpdcid=2 pds_flags=[marked,retx] \
+             request=[clear,close] sack_psn=103 sack=0x8000000000000005 mpr=8 cc_type=0 \
+             service_time=16 restore_cwnd=1 rcv_cwnd_pend=5 rcvd_bytes=32 ooo_count=6 \
+             next_header=NONE",
+        ),
+        (
+            "400c 8001 00000064 0001 0002  10 08 ffff 0000000000000000  000009 000000 0006",
+            "type=ACK_CC probe_opaque=32769 cack_psn=100 spdcid=1 dpdcid=2 pds_flags=[probe] \
+             request=[close] sack_psn=99 mpr=8 cc_type=1 credit=9 ooo_count=6 next_header=NONE",
+        ),
+        (
+            "4800 0000 00000064 0001 0002  20 08 0000 0000000000000001 \
+             f0000000000000000000000000000001",
+            "type=ACK_CCX psn=100 cack_psn=100 spdcid=1 dpdcid=2 sack_psn=100 sack=0x1 mpr=8 \
+             cc_type=2 cc_state=0xf0000000000000000000000000000001 next_header=NONE",
+        ),
+        (
+            "5010 0d 03 00000064 0001 0002 00000060",
+            "type=NACK psn=100 spdcid=1 dpdcid=2 nack=ROD_OOO pds_flags=[retx] vendor_code=3 \
+             payload=96",
+        ),
+        (
+            "6028 0a 00 00000064 0000 0000 00000000  10000000000000000000000000000002",
+            "type=NACK_CCX psn=100 spdcid=0 dpdcid=0 nack=NO_RESOURCE pds_flags=[marked,rudi] \
+             vendor_code=0 payload=0 cc_state=0x10000000000000000000000000000002",
+        ),
+        (
+            "5ca8 0011 00000064 0001 0002 00000022",
+            "type=CONTROL control=NEGOTIATION psn=100 spdcid=1 dpdcid=2 pds_flags=[ar] mode=ROD \
+             probe_opaque=17 payload=34",
+        ),
+        (
+            "2830 0000 00000064",
+            "type=RUDI_RESP packet_id=100 pds_flags=[marked,retx] next_header=NONE",
+        ),
+    ] {
+        assert_eq!(fields(4793, hex), expected);
+    }
+}
+
+#[test]
+fn every_ses_field_is_shown() {
+    const TARGET: &str = "version=0 job=10 pid=3 index=4 generation=9";
+    for (next, hex, expected) in [
+        (
+            1,
+            "03 23 0008 09 00000a 0003 0004  0000000000000040  02 0b 01 00",
+            format!(
+                "SMALL_REQUEST opcode=ATOMIC {TARGET} ses_flags=[som,eom,dc] length=8 offset=0x40 \
+                 atomic=SUM datatype=DOUBLE sem_ctrl=1"
+            ),
+        ),
+        (
+            2,
+            "09 04 0008 09 00000a 0003 0004  00000000000000dd 00000005 00000000000000aa",
+            format!(
+                "MEDIUM_REQUEST opcode=TAGGED_SEND {TARGET} ses_flags=[hd] length=8 match=0xaa \
+                 header_data=0xdd initiator=5"
+            ),
+        ),
+        (
+            2,
+            "04 00 0008 09 00000a 0003 0004  0000000000000040 00000005 00000000000000aa \
+             0d 09 00 00  c0000000000000000000000000000001 50000000000000000000000000000002",
+            format!(
+                "MEDIUM_REQUEST opcode=FETCHING_ATOMIC {TARGET} length=8 match=0xaa offset=0x40 \
+                 initiator=5 atomic=CSWAP datatype=U128 sem_ctrl=0 \
+                 compare=0xc0000000000000000000000000000001 swap=0x50000000000000000000000000000002"
+            ),
+        ),
+        (
+            3,
+            "0b 05 0007 09 00000a 0003 0004  0000000b0000000c 00000005 00000000000000aa \
+             ffffffffffffffdd 00010000",
+            format!(
+                "STANDARD_REQUEST opcode=DEFERRABLE_TSEND {TARGET} ses_flags=[som,hd] message=7 \
+                 match=0xaa offset=0xb0000000c position=0 length=65536 initiator=5 \
+                 header_data=0xffffffffffffffdd initiator_token=11 target_token=12"
+            ),
+        ),
+        (
+            3,
+            "06 10 0007 09 00000a 0003 0004  0000000000000040 00000005 00000000000000aa \
+             0000040000000800 00010000  00001000 02 00d00e 0000000000000050 00000000000000bb",
+            format!(
+                "STANDARD_REQUEST opcode=RENDEZVOUS_SEND {TARGET} ses_flags=[ie] message=7 \
+                 match=0xaa offset=0x40 position=2048 length=65536 initiator=5 payload_length=1024 \
+                 eager_length=4096 read_pid=13 read_index=14 read_generation=2 read_offset=0x50 \
+                 read_key=0xbb"
+            ),
+        ),
+        (
+            4,
+            "41 45 0007 09 00000a 00000020",
+            "RESPONSE opcode=RESPONSE version=1 job=10 result=NO_MATCH list=1 message=7 length=32 \
+             generation=9"
+                .into(),
+        ),
+        (
+            5,
+            "02 01 0006 00 00000a 0007 0008 00000020 00000010",
+            "RESPONSE_DATA opcode=WITH_DATA version=0 job=10 result=OK list=0 message=7 \
+             position=16 length=8 modified_length=32 response_message=6"
+                .into(),
+        ),
+        (
+            6,
+            "02 01 0008 00 00000a 00000064",
+            "SMALL_RESPONSE_DATA opcode=WITH_DATA version=0 job=10 result=OK list=0 length=8 \
+             request_psn=100"
+                .into(),
+        ),
+    ] {
+        let uud = 0x3000 | next << 7;
+        assert_eq!(
+            fields(4793, &format!("{uud:04x} 0000 {hex}")),
+            format!("type=UUD_REQ next_header={expected}")
+        );
+    }
+}
+
+#[test]
+fn a_fragment_is_found_on_any_port_and_shows_the_headers_of_its_packet() {
+    assert_eq!(
+        fields(
+            40000,
+            "1780 ffff 00000064 0001 0002  01 14 02 00 1000 \
+             01 00 1000 00 00000a 0003 0004 0000000000000040"
+        ),
+        "type=RUD_REQ psn=100 spdcid=1 dpdcid=2 clear_psn=99 next_header=FRAGMENT fragment=2 \
+         whole_next_header=SMALL_REQUEST whole_header_size=20 whole_payload_length=4096 \
+         opcode=WRITE version=0 job=10 pid=3 index=4 generation=0 length=4096 offset=0x40"
+    );
+}
+
+#[test]
+fn a_packet_that_ends_in_an_extension_shows_what_came_before() {
+    let line = fields(
+        4793,
+        "3080 0000  03 00 0008 00 00000a 0003 0004 0000000000000040  02",
+    );
+    assert!(
+        line.ends_with("offset=0x40 error=the packet ends inside a header"),
+        "{line}"
+    );
+}

@@ -3,7 +3,10 @@
 mod burst;
 mod capture;
 mod datagram;
+mod fields;
 mod packet;
+mod pds;
+mod ses;
 
 use std::fs::File;
 use std::io::{self, Read};
