@@ -25,13 +25,17 @@ impl std::error::Error for Unwritable {}
 
 impl Output {
     pub fn print(self, record: &Value, text: impl FnOnce() -> String) -> Result<(), Unwritable> {
-        let line = if self.json {
+        line(&if self.json {
             record.to_string()
         } else {
             text()
-        };
-        writeln!(io::stdout(), "{}", line.trim_end()).map_err(Unwritable)
+        })
     }
+}
+
+/// Prints text with one newline at its end.
+pub fn line(text: &str) -> Result<(), Unwritable> {
+    writeln!(io::stdout(), "{}", text.trim_end()).map_err(Unwritable)
 }
 
 /// A value with no quotes or brackets.

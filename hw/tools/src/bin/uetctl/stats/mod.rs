@@ -1,5 +1,7 @@
 //! `uetctl stats`: a device's counts, read from its registers while it runs.
 
+mod prometheus;
+
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -12,7 +14,8 @@ use uet_driver::RegisterPage;
 use uet_regmap::statistics::Statistics;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::output::{Output, seconds};
+use self::prometheus::Exposition;
+use crate::output::{self, Output, seconds};
 use crate::target::{self, Choice};
 
 #[derive(Args)]
@@ -26,6 +29,9 @@ pub struct Arguments {
     /// Repeat at this interval, with rates, until the devices are closed
     #[arg(long, short, value_name = "SECONDS", num_args = 0..=1, default_missing_value = "1", value_parser = seconds)]
     watch: Option<Duration>,
+    /// Print Prometheus's text format, as for a node exporter's textfile collector
+    #[arg(long, conflicts_with_all = ["watch", "json"])]
+    prometheus: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -62,16 +68,20 @@ impl Sample {
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
-    let (watch, choice) = (arguments.watch, &arguments.choice);
+    let choice = &arguments.choice;
+    // clap sees the conflict only if --json comes after the command's name.
+    if arguments.prometheus && output.json {
+        bail!("--prometheus cannot be used with --json");
+    }
     if let Some(pid) = arguments.pid {
-        return repeat(watch, output, || of_process(pid));
+        return show(arguments, output, || of_process(pid));
     }
     match choice.name()? {
-        DeviceName::Embedded => repeat(watch, output, of_all_processes),
+        DeviceName::Embedded => show(arguments, output, of_all_processes),
         name => {
             let bus = choice.open()?;
             let page = RegisterPage::new(bus.map_registers()?);
-            repeat(watch, output, || {
+            show(arguments, output, || {
                 if page.has_failed() {
                     bail!("the device has stopped");
                 }
@@ -92,24 +102,29 @@ fn of_process(pid: u32) -> Result<Vec<Sample>> {
 }
 
 fn of_all_processes() -> Result<Vec<Sample>> {
-    let samples: Vec<_> = inspect::processes()?
-        .into_iter()
-        .flat_map(of_process)
-        .flatten()
-        .collect();
-    if samples.is_empty() {
-        bail!("no process that you may look into has a UET device open");
-    }
-    Ok(samples)
+    let processes = inspect::processes()?.into_iter();
+    Ok(processes.flat_map(of_process).flatten().collect())
 }
 
-fn repeat(
-    watch: Option<Duration>,
+fn command_of(pid: u32) -> String {
+    let line = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(&line).trim_end().to_owned()
+}
+
+fn show(
+    arguments: &Arguments,
     output: Output,
     sample: impl Fn() -> Result<Vec<Sample>>,
 ) -> Result<()> {
     let (mut earlier, mut samples) = (Vec::<Sample>::new(), sample()?);
-    loop {
+    // An idle host is no error here, or the collector would go on serving the last job's file.
+    if arguments.prometheus {
+        return Ok(output::line(&Exposition(&samples).to_string())?);
+    }
+    if samples.is_empty() {
+        bail!("no process that you may look into has a UET device open");
+    }
+    while !samples.is_empty() {
         for now in &samples {
             print(
                 now,
@@ -117,14 +132,17 @@ fn repeat(
                 output,
             )?;
         }
-        let Some(interval) = watch else { return Ok(()) };
+        let Some(interval) = arguments.watch else {
+            break;
+        };
         thread::sleep(interval);
         match sample() {
             Ok(next) => earlier = std::mem::replace(&mut samples, next),
             Err(error) if error.is::<uet_driver::Error>() => return Err(error),
-            Err(_) => return Ok(()),
+            Err(_) => break,
         }
     }
+    Ok(())
 }
 
 fn print(now: &Sample, earlier: Option<&Sample>, output: Output) -> Result<()> {
@@ -134,8 +152,7 @@ fn print(now: &Sample, earlier: Option<&Sample>, output: Output) -> Result<()> {
             format!("device {name}\n"),
         ),
         Source::Process(pid, index) => {
-            let command = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
-            let title = format!("process {pid} ({}), device {index}\n", command.trim_end());
+            let title = format!("process {pid} ({}), device {index}\n", command_of(*pid));
             (json!({ "pid": pid, "device": index }), title)
         }
     };
