@@ -1,6 +1,7 @@
-//! `uetctl info`: what this host has, and what keeps it from working.
+//! `uetctl info`: what this host has, and what keeps it from working or slows it.
 
 mod provider;
+mod warnings;
 
 use std::fmt::Write;
 
@@ -15,13 +16,15 @@ use crate::regs::decode_values;
 use crate::target::Choice;
 
 pub fn run(choice: &Choice, output: Output) -> Result<()> {
-    let device =
-        || device(choice).unwrap_or_else(|error| json!({ "problem": format!("{error:#}") }));
+    let provider = provider::find(choice);
+    let (device, warnings) = device(choice)
+        .unwrap_or_else(|error| (json!({ "problem": format!("{error:#}") }), Vec::new()));
     let report = json!({
-        "provider": provider::find(choice),
-        "device": device(),
+        "provider": provider,
+        "device": device,
         "interfaces": interfaces()?,
         "pci": pci_functions(),
+        "warnings": warnings,
     });
     output.print(&report, || text(&report))?;
     for part in ["device", "provider"] {
@@ -32,11 +35,12 @@ pub fn run(choice: &Choice, output: Output) -> Result<()> {
     Ok(())
 }
 
-fn device(choice: &Choice) -> Result<Value> {
+/// Its description, and the warnings about it.
+fn device(choice: &Choice) -> Result<(Value, Vec<String>)> {
     let device = Device::open(choice.open()?)?;
     let (major, minor) = device.registers().identify()?;
     let (link, limits) = (device.link(), device.limits());
-    Ok(json!({
+    let description = json!({
         "name": choice.name()?.to_string(),
         "abi": format!("{major}.{minor}"),
         "link_up": link.up,
@@ -52,7 +56,8 @@ fn device(choice: &Choice) -> Result<Value> {
         "max_counters": limits.counters,
         "max_regions": limits.regions,
         "max_jobs": limits.jobs,
-    }))
+    });
+    Ok((description, warnings::find(&choice.name()?, &device)))
 }
 
 fn interfaces() -> Result<Vec<Value>> {
@@ -87,6 +92,7 @@ fn text(report: &Value) -> String {
     for (part, value) in fields(report) {
         let lines: Vec<_> = match &value {
             Value::Array(items) if items.is_empty() => vec!["none".into()],
+            Value::Array(items) if items[0].is_string() => items.iter().map(plain).collect(),
             Value::Array(items) => {
                 let pairs =
                     |item| fields(item).map(|(name, value)| format!("{name}={}", plain(&value)));
