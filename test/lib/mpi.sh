@@ -1,9 +1,10 @@
 # shellcheck shell=bash
-# A launch line for each MPI. Each one forbids every other transport, so it either uses $FI_PROVIDER or fails.
+# A launch line for each MPI. Each goes through `uetctl run`, so it either uses $FI_PROVIDER or fails.
 #
 # All are called as LAUNCHER RANKS [LAUNCHER_OPTION...] PROGRAM [ARGUMENT...], and stop after MPI_SECONDS.
 
 MPI_SECONDS=120
+UETCTL=$TARGET/release/uetctl
 MPICH=$UET_TEST_CACHE/mpich
 OPENMPI5=$UET_TEST_CACHE/openmpi5
 INTELMPI=$UET_TEST_CACHE/intelmpi
@@ -17,39 +18,37 @@ system_openmpi_is_4() {
     [[ $(mpirun.openmpi --version) == *") 4."* ]]
 }
 
-# The distribution's Open MPI, on the distribution's libfabric.
-system_openmpi() {
-    if system_openmpi_is_4; then
-        within $MPI_SECONDS mpirun.openmpi --oversubscribe --bind-to none --mca pml cm --mca mtl ofi \
-            --mca mtl_ofi_provider_include "$FI_PROVIDER" --mca btl self --mca osc pt2pt -np "$@"
-    else
-        launch_openmpi5 mpirun.openmpi --mca pml cm --mca mtl ofi -np "$@"
-    fi
+# launch COMMAND...
+launch() {
+    local other=()
+    [[ $FI_PROVIDER == uet ]] ||
+        other=(env {FI_PROVIDER,I_MPI_OFI_PROVIDER,OMPI_MCA_opal_common_ofi_provider_include}"=$FI_PROVIDER")
+    within $MPI_SECONDS "$UETCTL" run -- "${other[@]}" "$@"
 }
 
-launch_openmpi5() {
-    within $MPI_SECONDS "$1" --oversubscribe --bind-to none --mca btl self,ofi --mca osc rdma \
-        --mca opal_common_ofi_provider_include "$FI_PROVIDER" "${@:2}"
+# The distribution's Open MPI, on the distribution's libfabric.
+system_openmpi() {
+    launch mpirun.openmpi --oversubscribe --bind-to none -np "$@"
 }
 
 # Tagged messages, with native RMA and atomics through btl/ofi.
 openmpi5() {
-    launch_openmpi5 "$OPENMPI5/bin/mpirun" --mca pml cm --mca mtl ofi -np "$@"
+    launch "$OPENMPI5/bin/mpirun" --oversubscribe --bind-to none -np "$@"
 }
 
 # Untagged messages and RMA, all through btl/ofi.
 openmpi5_btl() {
-    launch_openmpi5 "$OPENMPI5/bin/mpirun" --mca pml ob1 --mca btl_ofi_mode 2 -np "$@"
+    openmpi5 "$1" --mca pml ob1 --mca btl_ofi_mode 2 "${@:2}"
 }
 
 mpich() {
-    MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 within $MPI_SECONDS "$MPICH/bin/mpiexec" -n "$@"
+    launch "$MPICH/bin/mpiexec" -n "$@"
 }
 
+# On its own libfabric, whose providers are in the search path, as Intel's set-up script leaves it.
 intelmpi() {
-    I_MPI_ROOT=$INTELMPI I_MPI_FABRICS=ofi I_MPI_OFI_PROVIDER=$FI_PROVIDER I_MPI_HYDRA_BOOTSTRAP=fork \
-        I_MPI_OFI_LIBRARY_INTERNAL=0 I_MPI_OFI_LIBRARY=$UET_TEST_LIBFABRIC2 PATH=$INTELMPI/bin:$PATH \
-        within $MPI_SECONDS mpiexec -n "$@"
+    I_MPI_ROOT=$INTELMPI PATH=$INTELMPI/bin:$PATH FI_PROVIDER_PATH=$INTELMPI/lib:${FI_PROVIDER_PATH:-} \
+        I_MPI_HYDRA_BOOTSTRAP=${I_MPI_HYDRA_BOOTSTRAP:-fork} launch mpiexec -n "$@"
 }
 
 # compile_mpi NAME SOURCE [PREFIX]: builds $PROGRAMS/NAME for the MPI under PREFIX, or the distribution's Open MPI.

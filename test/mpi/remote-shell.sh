@@ -5,6 +5,6 @@ while [[ $1 == -* ]]; do
 done
 host=$1
 shift
-# Like ssh, pass on none of the provider's settings: the launch line has to carry them.
-unset "${!FI_@}"
+# Like ssh, pass on none of the job's settings: the launcher has to carry them.
+unset "${!FI_@}" "${!OMPI_MCA_@}" "${!PMIX_MCA_@}" "${!MPIR_CVAR_@}" I_MPI_FABRICS I_MPI_OFI_PROVIDER OF_THE_USER
 exec ip netns exec "$host" unshare --uts bash -c "hostname $host; $*"

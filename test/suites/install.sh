@@ -40,7 +40,7 @@ installs() {
     ls "$2"/{bin/uetctl,include/rdma/fi_ext_uet.h,include/uet/uet_regs.h,share/man/man1/uetctl.1}
     ls "$2"/{bin/uet-nicd,share/man/man8/uet-nicd.8}
     expect "^ExecStart=$2/bin/uet-nicd\$" "$2/lib/systemd/system/uet-nicd.service"
-    FI_PROVIDER_PATH=$2/lib/libfabric mpi_job
+    UETCTL=$2/bin/uetctl mpi_job
     make -C "$1" uninstall
     no_files_in "$2"
     FI_PROVIDER_PATH=$2/lib/libfabric must_fail fi_info -p uet
@@ -86,7 +86,7 @@ overlay_system() {
 from_deb() {
     make -C "$OUTSIDE/tarball" deb
     dpkg --no-triggers --install "$OUTSIDE"/tarball/uet_*.deb
-    mpi_job
+    UETCTL=/usr/bin/uetctl mpi_job
     FI_UET_IFACE=lo uetctl info
     uet-nicd --version
     expect '^ExecStart=/usr/bin/uet-nicd$' /usr/lib/systemd/system/uet-nicd.service

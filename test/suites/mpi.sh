@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Unmodified MPI programs over uet. Each run shows by the NIC's counters that its bytes took uet,
+# Unmodified MPI programs under `uetctl run`. Each run shows by the NIC's counters that its bytes took uet,
 # and each launch line is shown to fail without it.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
@@ -7,7 +7,7 @@ source "$(dirname "$0")/../lib.sh"
 need_system_openmpi
 need_apt netpipe-openmpi hpcc
 conda=yes
-{ need_libfabric2 && need_conda mpich && need_conda openmpi5 && need_conda intelmpi; } || conda=
+{ need_conda mpich && need_conda openmpi5 && need_conda intelmpi; } || conda=
 isolate "$@"
 
 REMOTE_SHELL=$ROOT/test/mpi/remote-shell.sh
@@ -32,11 +32,18 @@ verify_over_udp() {
     expect_link udp
 }
 
-# The same line must fail when the provider's name is made up, and when its library is out of reach.
+# On a site whose modules choose other networks, and with no hint of where the library is.
+on_foreign_site() {
+    [[ ${UET_TEST_LIBDIR:-} ]] || unset FI_PROVIDER_PATH
+    export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp MPIR_CVAR_CH4_NETMOD=ucx MPIR_CVAR_NOLOCAL=0 I_MPI_FABRICS=shm
+    "$@"
+}
+
+# The same line must fail when libfabric has no such provider, and when uet cannot open.
 cannot_fall_back() {
     keep_counters
     FI_PROVIDER=absent must_fail "$@"
-    [[ $FI_PROVIDER != uet ]] || FI_PROVIDER_PATH=$PWD must_fail "$@"
+    [[ $FI_PROVIDER != uet ]] || FI_UET_IFACE=absent0 must_fail "$@"
     (($(counter tx_packets) == 0))
 }
 
@@ -75,9 +82,20 @@ across_hosts() {
     [[ $FI_PROVIDER != uet ]] || (($(udp_counter b InDatagrams) > before + 100))
 }
 
+# openmpi_on_two_hosts LAUNCHER [OPTION...] PROGRAM
 openmpi_on_two_hosts() {
-    across_hosts system_openmpi 4 --host a:2,b:2 --map-by node --mca plm_rsh_agent "$REMOTE_SHELL" \
-        -x FI_PROVIDER_PATH -x FI_PROVIDER -x FI_UET_STATS "$PROGRAMS/verify"
+    across_hosts "$1" 4 --host a:2,b:2 --map-by node --mca plm_rsh_agent "$REMOTE_SHELL" "${@:2}"
+}
+
+# Open MPI 4 refuses to mix its ways of forwarding a variable, so uetctl must not take the user's.
+beside_users_forwarding() {
+    export OF_THE_USER=1
+    # shellcheck disable=SC2016 # Each rank's shell expands it.
+    openmpi_on_two_hosts system_openmpi "$@" sh -c '[ "$OF_THE_USER" ] && exec "$0"' "$PROGRAMS/verify"
+}
+
+intelmpi_on_two_hosts() {
+    I_MPI_HYDRA_BOOTSTRAP=ssh I_MPI_HYDRA_BOOTSTRAP_EXEC=$REMOTE_SHELL across_hosts intelmpi 4 -hosts a,b -ppn 2 "$@"
 }
 
 mpich_on_two_hosts() {
@@ -107,15 +125,16 @@ imb() {
 }
 
 compile_mpi verify mpi/verify.c
-check "Open MPI: messages, collectives and windows" verify system_openmpi 2 "$PROGRAMS/verify"
+check "Open MPI: messages, collectives and windows" on_foreign_site verify system_openmpi 2 "$PROGRAMS/verify"
 check "Open MPI: the same over UDP" verify_over_udp system_openmpi 2 "$PROGRAMS/verify"
 check "Open MPI: 64 ranks, all to all" verify system_openmpi 64 "$PROGRAMS/verify" 65537
 check "Open MPI: NetPIPE's integrity check" netpipe
 check "Open MPI: NetPIPE fails without uet" cannot_fall_back system_openmpi 2 NPopenmpi -i -u 8
 check "Open MPI: HPCC" hpc_challenge
 check "Open MPI: HPCC fails without uet" with_hpcc_input cannot_fall_back system_openmpi 2 hpcc
-check_hosts "Open MPI: four ranks on two hosts" openmpi_on_two_hosts
-check_hosts "Open MPI: four ranks on two hosts, 10% of packets lost" with_loss openmpi_on_two_hosts
+check_hosts "Open MPI: four ranks on two hosts" beside_users_forwarding -x OF_THE_USER
+OMPI_MCA_mca_base_env_list=OF_THE_USER \
+    check_hosts "Open MPI: four ranks on two hosts, 10% of packets lost" with_loss beside_users_forwarding
 
 if [[ ! $conda ]]; then
     skip "MPICH, Open MPI 5 and Intel MPI" "micromamba is missing"
@@ -123,7 +142,7 @@ if [[ ! $conda ]]; then
 fi
 
 compile_mpi verify-mpich mpi/verify.c "$MPICH"
-check "MPICH: messages, collectives and windows" verify mpich 2 "$PROGRAMS/verify-mpich"
+check "MPICH: messages, collectives and windows" on_foreign_site verify mpich 2 "$PROGRAMS/verify-mpich"
 check "MPICH: the same over UDP" verify_over_udp mpich 2 "$PROGRAMS/verify-mpich"
 check "MPICH: fails without uet" cannot_fall_back mpich 2 "$PROGRAMS/verify-mpich"
 check_hosts "MPICH: four ranks on two hosts" mpich_on_two_hosts
@@ -133,11 +152,13 @@ check "MPICH: IMB-RMA" imb mpich IMB-RMA 19 -msglog 0:14 -iter 10
 
 compile_mpi verify-openmpi5 mpi/verify.c "$OPENMPI5"
 for launcher in openmpi5 openmpi5_btl; do
-    check "$launcher: messages, collectives and windows" verify $launcher 2 "$PROGRAMS/verify-openmpi5"
+    check "$launcher: messages, collectives and windows" on_foreign_site verify $launcher 2 "$PROGRAMS/verify-openmpi5"
     check "$launcher: fails without uet" cannot_fall_back $launcher 2 "$PROGRAMS/verify-openmpi5"
 done
+check_hosts "openmpi5: four ranks on two hosts" openmpi_on_two_hosts openmpi5 "$PROGRAMS/verify-openmpi5"
 
-check "Intel MPI: messages, collectives and windows" \
-    verify intelmpi 2 env LD_PRELOAD="$INTELMPI/lib/libmpi.so.12" "$PROGRAMS/verify-mpich"
+verify_intelmpi=(env LD_PRELOAD="$INTELMPI/lib/libmpi.so.12" "$PROGRAMS/verify-mpich")
+check "Intel MPI: messages, collectives and windows" on_foreign_site verify intelmpi 2 "${verify_intelmpi[@]}"
+check_hosts "Intel MPI: four ranks on two hosts" intelmpi_on_two_hosts "${verify_intelmpi[@]}"
 check "Intel MPI: IMB-MPI1" imb intelmpi IMB-MPI1 17 -msglog 0:18 -iter 20
 check "Intel MPI: fails without uet" cannot_fall_back intelmpi 2 "$INTELMPI/bin/IMB-MPI1" PingPong -msglog 0:1

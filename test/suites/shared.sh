@@ -25,7 +25,7 @@ compile orchestrator ../examples/orchestrator.c -I../prov/include -lfabric
 # Other users may be unable to enter the checkout.
 install -D -t /run/bin "$FI_PROVIDER_PATH"/{libuet_fi.so,uetctl,uet-nicd} "$PROGRAMS"/{shared-verify,orchestrator}
 chmod 1777 "$TMPDIR"
-export FI_PROVIDER_PATH=/run/bin PATH=/run/bin:$PATH FI_UET_DEVICE=/run/a/nicd.sock
+export UETCTL=/run/bin/uetctl FI_PROVIDER_PATH=/run/bin PATH=/run/bin:$PATH FI_UET_DEVICE=/run/a/nicd.sock
 start_nicd a env FI_UET_ACCELERATORS=1
 start_nicd b
 
@@ -45,7 +45,7 @@ verified_through() {
 
 # A whole launch as Alice, under a grant that lasts as long as it does.
 one_host() {
-    export -f system_openmpi system_openmpi_is_4 launch_openmpi5 within
+    export -f system_openmpi launch within
     export MPI_SECONDS
     verified_through a uetctl job run $JOB -- setpriv --reuid $ALICE --regid $ALICE --clear-groups \
         env -C / HOME=/ bash -c 'system_openmpi 2 shared-verify'
@@ -61,7 +61,7 @@ two_hosts() {
     done
     # shellcheck disable=SC2016 # Each rank's shell expands it.
     FI_UET_JOB_ID=$JOB verified_through b system_openmpi 4 --host a:2,b:2 --map-by node \
-        --mca plm_rsh_agent "$ROOT/test/mpi/remote-shell.sh" -x FI_PROVIDER_PATH -x FI_PROVIDER -x FI_UET_JOB_ID \
+        --mca plm_rsh_agent "$ROOT/test/mpi/remote-shell.sh" \
         sh -c 'FI_UET_DEVICE=/run/$(hostname)/nicd.sock exec /run/bin/shared-verify'
     uetctl job remove $JOB
 }

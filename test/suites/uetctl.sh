@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # uetctl on the embedded NIC and on a running process, and captures by FI_UET_PCAP and by tcpdump.
+# The mpi suite has the jobs under `uetctl run`.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
-need_apt libfabric-bin tcpdump jq
+need_apt libfabric-bin tcpdump jq python3-prometheus-client
 isolate "$@"
 
 PATH=$TARGET/release:$PATH
@@ -38,6 +39,107 @@ info() {
     FI_PROVIDER=tcp refuses 'FI_PROVIDER is tcp' info
 }
 
+# link_warnings: prints those about the hosts' link, without those about this machine's limits.
+link_warnings() {
+    within 20 uetctl info --iface "$LINK" | sed '1,/^warnings$/d; /net.core/d; /none/d'
+}
+
+info_warns() {
+    trap 'set_mtu 9000; ethtool -K "$LINK" gro off tx-udp-segmentation on' EXIT
+    ethtool -K "$LINK" gro on
+    link_warnings >warnings
+    diff /dev/null warnings
+    set_mtu 1500
+    ethtool -K "$LINK" tx-udp-segmentation off
+    link_warnings >warnings
+    expect 'an MTU of 1500 limits each packet to 1024 bytes' warnings
+    expect "ethtool -K $LINK tx-udp-segmentation on" warnings
+}
+
+run_is_the_command() {
+    local status=0
+    within 20 uetctl run -- sh -c 'exit 42' || status=$?
+    ((status == 42))
+    # shellcheck disable=SC2016 # It is an argument that must stay text.
+    echo input | within 20 uetctl run sh -c 'cat; printf "%s\n" "$@"' sh --json --print '$HOME; *' >output
+    # shellcheck disable=SC2016
+    printf '%s\n' input --json --print '$HOME; *' | diff - output
+
+    uetctl run -- sh -c 'echo $$ >pid; exec sleep 20' &
+    await 10 test -s pid
+    (($(<pid) == $!))
+    kill -USR1 $!
+    wait $! || status=$?
+    [[ $(kill -l $status) == USR1 ]]
+
+    within 20 uetctl run -- absent-program 2>errors || status=$?
+    ((status == 127))
+    expect 'cannot run absent-program: No such file' errors
+    within 20 uetctl run -- ./pid 2>errors || status=$?
+    ((status == 126))
+    expect 'cannot run ./pid: Permission denied' errors
+    refuses 'COMMAND' run
+}
+
+run_finds_the_library() {
+    local built=$TARGET/release/libuet_fi.so folder
+    unset FI_PROVIDER FI_PROVIDER_PATH
+    within 20 uetctl run -- fi_info >offers
+    [[ $(grep '^provider' offers | sort -u) == 'provider: uet' ]]
+
+    install -D -t prefix/bin "$TARGET/release/uetctl"
+    PATH=$PWD/prefix/bin:$PATH refuses 'cannot find the provider library.*set FI_PROVIDER_PATH' run -- true
+    for folder in lib lib64 "lib/$(gcc -dumpmachine)"; do
+        mkdir -p "prefix/$folder/libfabric"
+        ln -s "$built" "prefix/$folder/libfabric/libuet-fi.so"
+        FI_PROVIDER_PATH=/others prefix/bin/uetctl run -- printenv FI_PROVIDER_PATH >path
+        [[ $(<path) == "$(pwd -P)/prefix/$folder/libfabric:/others" ]]
+        within 20 prefix/bin/uetctl run -- fi_info
+        rm -r "prefix/$folder"
+    done
+
+    # The user's own copy comes first, and is found by ranks in another working directory.
+    mkdir own
+    ln -s "$built" own
+    [[ $(FI_PROVIDER_PATH=/others:own uetctl run -- printenv FI_PROVIDER_PATH) == "$(pwd -P)/own:/others" ]]
+
+    mv prefix/bin a:b
+    ln -s "$built" a:b
+    must_fail a:b/uetctl run -- true 2>errors
+    expect 'has a colon in its path' errors
+    rm a:b/uetctl
+}
+
+run_prints_for_a_shell() {
+    # shellcheck disable=SC2016 # It must stay text.
+    local folder=$PWD/$'it\'s "$(touch ran)" `touch ran`; \\ *\n!'
+    mkdir "$folder"
+    ln -s "$TARGET/release/libuet_fi.so" "$folder"
+    env -i FI_PROVIDER_PATH="$folder" "$TARGET/release/uetctl" run --print -- touch ran >script
+    env -i FI_PROVIDER_PATH="$folder" "$TARGET/release/uetctl" run -- env -0 | sort -z >direct
+    env -i sh -c '. ./script; exec env -0 -u PWD -u SHLVL -u _' | sort -z | cmp - direct
+    [[ ! -e ran ]]
+    uetctl --json run --print >settings
+    holds settings 'first | .FI_PROVIDER == "uet" and .NCCL_NET == "Libfabric" and .CCL_ATL_TRANSPORT == "ofi"'
+    uetctl run -- uetctl --json run --print 2>errors | cmp - settings
+    [[ ! -s errors ]]
+}
+
+run_reports_conflicts() {
+    FI_PROVIDER=verbs OMPI_MCA_pml=ucx OFI_NCCL_PROTOCOL=RDMA \
+        uetctl run -- printenv FI_PROVIDER OMPI_MCA_pml OFI_NCCL_PROTOCOL >values 2>errors
+    [[ $(xargs <values) == 'uet cm RDMA' && $(wc -l <errors) == 2 ]]
+    expect 'replacing FI_PROVIDER="verbs" with "uet"' errors
+    expect 'replacing OMPI_MCA_pml="ucx" with "cm"' errors
+
+    uetctl run -- true --mca btl self,tcp -genv I_MPI_FABRICS shm -x FI_PROVIDER=tcp 2>errors
+    expect 'sets OMPI_MCA_btl to "self,tcp".*may bypass uet' errors
+    expect 'sets I_MPI_FABRICS to "shm"' errors
+    expect 'sets FI_PROVIDER to "tcp"' errors
+    uetctl run -- true --mca pml ob1 --mca mtl ofi --mca btl_ofi_mode 2 -x FI_PROVIDER -x A=b --mca 2>errors
+    [[ ! -s errors ]]
+}
+
 regs() {
     uetctl regs | tee dump
     expect '^0x000 +IDENTITY +0x31544555 +UET1' dump
@@ -68,6 +170,59 @@ stats() {
     wait $watcher
     holds watched 'first.drop_malformed == 0 and any(.per_second.drop_malformed > 0)'
     refuses "process $$ has no UET device open" stats --pid $$
+}
+
+# metrics ARGUMENT...: prints each sample as Prometheus's own client library reads it.
+metrics() {
+    within 20 uetctl stats --prometheus "$@" >exposition
+    /usr/bin/python3 -c '
+import json, sys
+from prometheus_client.parser import text_string_to_metric_families as parse
+for family in parse(sys.stdin.read()):
+    for sample in family.samples:
+        print(json.dumps({"type": family.type, "help": family.documentation} | sample._asdict()))
+' <exposition
+    # The library accepts a second heading for a metric, but the node exporter does not.
+    [[ -z $(grep '^# TYPE' exposition | sort | uniq -d) ]]
+}
+
+prometheus() {
+    local name=$'a"b\\c\nd}' odd plain
+    metrics >samples
+    ! isolated || [[ ! -s samples ]]
+    ln -s "$PROGRAMS/uetctl-server" "$name"
+    "./$name" 127.0.0.1 47932 &
+    odd=$!
+    "$PROGRAMS/uetctl-server" 127.0.0.1 47933 &
+    plain=$!
+    await 10 counted_malformed $odd 0
+    await 10 counted_malformed $plain 0
+    await 10 udp_bound 47932
+    printf '\xff\xff' >/dev/udp/127.0.0.1/47932
+    await 10 counted_malformed $odd 1
+    uetctl stats --json --pid $odd >counts
+    metrics | jq -c "select(.labels.pid == (\"$odd\", \"$plain\"))" >samples
+    kill $odd $plain
+    holds samples "length == 2 * $(jq 'del(.pid, .device) | length' counts) and all(.help != \"\")"
+    holds samples 'map(select(.name == "uet_drop_malformed_total") | [.type, .labels.command, .value]) | sort ==
+        [["counter", "a\"b\\c\nd}", 1], ["counter", "uetctl-server", 0]]'
+    holds samples 'map(select(.type != "counter") | [.type, .name]) | unique == (
+        ["pdcs_open", "shm_channels", "unexpected_bytes", "window_bytes"] | map(["gauge", "uet_" + .]))'
+    # The library adds a suffix that is missing.
+    expect '^uet_rx_bytes_total\{' exposition
+    refuses 'cannot be used with' stats --prometheus --watch
+    refuses 'cannot be used with' --json stats --prometheus
+}
+
+udp_bound() {
+    [[ $(ss -Hlun "sport = :$1") ]]
+}
+
+prometheus_of_daemon() {
+    FI_PROVIDER_PATH=$TARGET/release start_nicd a
+    metrics --device /run/a/nicd.sock >samples
+    stop_nicd a
+    holds samples 'length > 20 and all(.labels == {device: "/run/a/nicd.sock"})'
 }
 
 sends_garbage_until_seen() {
@@ -122,8 +277,15 @@ saw_all() {
 
 check "selftest" selftest
 check "info" info
+check_hosts "info warns of a small MTU and of offloads that are off" info_warns
+check "run: the command's status, signals, input and arguments are its own" run_is_the_command
+check "run: finds the library in a checkout and in an installation" run_finds_the_library
+check "run --print" run_prints_for_a_shell
+check "run: conflicting settings are reported" run_reports_conflicts
 check "regs" regs
 check "stats of a running process" stats
+check "stats --prometheus of two processes" prometheus
+check_hosts "stats --prometheus of a shared NIC" prometheus_of_daemon
 check "FI_UET_PCAP leaves other files alone" keeps_other_files
 check_hosts "FI_UET_PCAP, IPv4" capture 127.0.0.1
 check_hosts "FI_UET_PCAP, IPv6" capture ::1

@@ -1,12 +1,14 @@
-//! `uetctl`: inspects and tests UET devices, and decodes their packets.
+//! `uetctl`: runs jobs over uet, inspects and tests UET devices, and decodes their packets.
 #![forbid(unsafe_code)]
 
 mod decode;
 mod generate;
 mod info;
 mod job;
+mod library;
 mod output;
 mod regs;
+mod run;
 mod selftest;
 mod stats;
 mod target;
@@ -18,7 +20,7 @@ use clap::{Parser, Subcommand};
 
 use crate::output::Output;
 
-/// Inspects and tests Ultra Ethernet (UET) devices, and decodes their packets.
+/// Runs jobs over Ultra Ethernet (UET), inspects and tests its devices, and decodes their packets.
 #[derive(Parser)]
 #[command(name = "uetctl", version)]
 struct Arguments {
@@ -31,6 +33,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a command, such as mpirun, so that its MPI, NCCL, OpenSHMEM or oneCCL takes uet
+    Run(run::Arguments),
     /// Show the devices and interfaces, and whether libfabric finds the provider
     Info(target::Choice),
     /// Reset a device and test it, stage by stage
@@ -51,6 +55,7 @@ fn main() -> ExitCode {
     let Arguments { json, command } = Arguments::parse();
     let output = Output { json };
     let result = match command {
+        Command::Run(arguments) => run::run(&arguments, output),
         Command::Info(choice) => info::run(&choice, output),
         Command::Selftest(arguments) => selftest::run(&arguments, output),
         Command::Regs(arguments) => regs::run(&arguments, output),

@@ -1,19 +1,12 @@
 //! Whether libfabric finds the provider. Its own `fi_info` is asked, under the user's settings.
 
-use std::path::PathBuf;
 use std::process::{Command, Output};
 use std::{env, io};
 
 use serde_json::{Value, json};
 
+use crate::library;
 use crate::target::Choice;
-
-/// Where the library is, from the folder of `uetctl`: in a build, and when installed.
-const LIBRARIES: [&str; 3] = [
-    "libuet_fi.so",
-    "../lib/libfabric/libuet-fi.so",
-    "../lib64/libfabric/libuet-fi.so",
-];
 
 pub fn find(choice: &Choice) -> Value {
     ask(choice).unwrap_or_else(|error| {
@@ -76,17 +69,9 @@ fn why_silent(listing: &Output) -> String {
 }
 
 fn how_to_load() -> String {
-    let remedy = match nearby_folder() {
+    let remedy = match library::nearby_folder() {
         Some(folder) => format!("export FI_PROVIDER_PATH={}", folder.display()),
         None => "set FI_PROVIDER_PATH to the folder of libuet-fi.so, or unset it for libfabric's own folder".into(),
     };
     format!("libfabric does not find the provider: {remedy}")
-}
-
-fn nearby_folder() -> Option<PathBuf> {
-    let program = env::current_exe().ok()?;
-    let library = LIBRARIES
-        .iter()
-        .find_map(|library| program.with_file_name(library).canonicalize().ok())?;
-    library.parent().map(PathBuf::from)
 }
