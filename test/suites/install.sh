@@ -105,7 +105,7 @@ check "from a fresh clone" from_clone
 check "make distcheck" distcheck
 check "from the tarball" installs "$OUTSIDE/tarball" "$OUTSIDE/from-tarball"
 if isolated && [[ -O /usr && $(awk '{ print $3 }' /proc/self/uid_map) != 1 ]] && overlay_system; then
-    check "from the .deb, with no setting but FI_PROVIDER" from_deb
+    check "from the .deb" from_deb
 else
     skip "from the .deb" "it needs root and overlayfs"
 fi
