@@ -29,5 +29,5 @@ run_over shm shm,udp
 say "the same with FI_UET_LINKS=udp on $FI_UET_IFACE, as ranks on different hosts talk"
 run_over udp udp
 
-say "to use it in your own jobs (docs/launch.md has a line for each MPI):"
-echo "export FI_PROVIDER_PATH=$FI_PROVIDER_PATH FI_PROVIDER=uet"
+say "to use it in your own jobs (see docs/launch.md):"
+echo "$FI_PROVIDER_PATH/uetctl run -- mpirun -np 4 ./app"

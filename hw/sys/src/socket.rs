@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
+use smallvec::SmallVec;
 use zerocopy::FromBytes;
 
 use crate::fork::PrivateFd;
@@ -203,7 +204,7 @@ pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], fds: &[BorrowedFd<'_>]) -> io:
 #[derive(Default)]
 pub struct Message {
     /// Empty once the other end has hung up.
-    pub bytes: Vec<u8>,
+    pub bytes: SmallVec<[u8; MAX_MESSAGE]>,
     pub fds: Vec<OwnedFd>,
     /// The sending process, on a socket with `SO_PASSCRED`.
     pub pid: u32,

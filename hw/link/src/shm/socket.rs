@@ -157,7 +157,7 @@ impl Connection {
     pub fn receive(&self) -> Option<Message> {
         // The files are mapped and closed before any fork could copy them.
         let receive = || match socket::receive(self.as_fd()) {
-            Ok(message) if message.bytes == WAKE => Some(Message::Wake),
+            Ok(message) if *message.bytes == *WAKE => Some(Message::Wake),
             Ok(message) => Some(parse_hello(&message).map_or(Message::End, Message::Hello)),
             Err(error) if error.kind() == ErrorKind::WouldBlock => None,
             // The other end left messages unread. Its own are still to be read here.

@@ -20,6 +20,7 @@ use link_state::LinkState;
 use port::{ENTROPIES, Port};
 use receive::Backlog;
 use slab::Slab;
+pub use socket::BUFFER_SIZE;
 use socket::Socket;
 use uet_sys::Watch;
 

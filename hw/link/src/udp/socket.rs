@@ -15,7 +15,7 @@ use crate::Interface;
 
 /// Asked of the kernel, which doubles it. It grants `net.core.wmem_max` and `rmem_max` at most,
 /// unless the process may administer the network.
-const BUFFER_SIZE: usize = 4 << 20;
+pub const BUFFER_SIZE: usize = 4 << 20;
 const ECN_CAPABLE: c_int = 0b10;
 /// Room for the control messages of a burst, and of an error report, in words.
 const BURST_CONTROLS: usize = 8;

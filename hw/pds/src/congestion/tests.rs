@@ -114,11 +114,37 @@ fn on_sockets_a_stall_costs_nothing_and_a_loss_depends_on_the_queue() {
     run(&mut congestion, &config, &mut now, 10, report(RTT, false));
     congestion.on_loss(now, &config, 8000, now, RTT);
     assert_eq!(congestion.window(), config.max_window - 8000);
-    run(&mut congestion, &config, &mut now, 3, report(stall, false));
+    for _ in 0..3 {
+        now = now + stall;
+        let bytes = congestion.window();
+        congestion.on_ack(
+            now,
+            &config,
+            Report {
+                bytes,
+                ..report(stall, false)
+            },
+            0,
+        );
+        congestion.on_ack(
+            now,
+            &config,
+            Report {
+                bytes,
+                ..report(stall, false)
+            },
+            0,
+        );
+    }
     assert_eq!(congestion.window(), config.max_window);
     let sent_at = now;
     for _ in 0..10 {
         congestion.on_loss(now + stall, &config, 8000, sent_at, stall);
     }
-    assert_eq!(congestion.window(), config.max_window / 2 - 8000);
+    assert_eq!(congestion.window(), (0.7 * config.max_window as f32) as u32);
+    // After heavy loss it keeps only what got through.
+    for _ in 10..200 {
+        congestion.on_loss(now + stall, &config, 8000, sent_at, stall);
+    }
+    assert_eq!(congestion.window(), config.max_window - 199 * 8000);
 }

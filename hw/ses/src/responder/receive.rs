@@ -119,21 +119,32 @@ impl Receive {
 }
 
 fn pattern_of(descriptor: &RxDescriptor, peer: Option<&Peer>) -> Pattern {
-    let entry = peer
-        .map(|peer| peer.entry)
-        .filter(|_| descriptor.flags.contains(RxFlags::DIRECTED));
-    let source = entry.map(|entry| EndpointAddress {
+    match peer.filter(|_| descriptor.flags.contains(RxFlags::DIRECTED)) {
+        Some(peer) => directed_pattern(descriptor, peer),
+        None => pattern_with(descriptor, None, descriptor.job),
+    }
+}
+
+/// Inlined, it would be computed from an absent peer too and then discarded, which Valgrind reports.
+#[inline(never)]
+fn directed_pattern(descriptor: &RxDescriptor, peer: &Peer) -> Pattern {
+    let source = EndpointAddress {
         reserved: 0,
-        ..entry.address
-    });
-    let mut jobs = [descriptor.job]
-        .into_iter()
-        .chain(entry.map(|entry| entry.job));
-    let job = jobs.find(|&job| job != JobId::UNSPECIFIED);
-    if descriptor.flags.contains(RxFlags::TAGGED) {
-        Pattern::new(descriptor.tag, descriptor.ignore, source, job)
-    } else {
-        Pattern::new(0, 0, source, job)
+        ..peer.entry.address
+    };
+    let job = match descriptor.job {
+        JobId::UNSPECIFIED => peer.entry.job,
+        job => job,
+    };
+    pattern_with(descriptor, Some(source), job)
+}
+
+#[inline(always)]
+fn pattern_with(descriptor: &RxDescriptor, source: Option<EndpointAddress>, job: JobId) -> Pattern {
+    let job = (job != JobId::UNSPECIFIED).then_some(job);
+    match descriptor.flags.contains(RxFlags::TAGGED) {
+        true => Pattern::new(descriptor.tag, descriptor.ignore, source, job),
+        false => Pattern::new(0, 0, source, job),
     }
 }
 

@@ -10,8 +10,7 @@ use uet_regmap::registers::Capabilities;
 
 /// The payload below which a link has no jumbo frames to speak of.
 const JUMBO_PAYLOAD: u32 = 4096;
-/// What the UDP link asks for.
-const SOCKET_BUFFER: u64 = 4 << 20;
+const SOCKET_BUFFER: u64 = uet_link::udp::BUFFER_SIZE as u64;
 
 pub fn find(name: &DeviceName, device: &Device) -> Vec<String> {
     if matches!(name, DeviceName::Pci(_)) {
@@ -99,7 +98,7 @@ fn offloads_off(interface: &str, features: &str) -> Vec<String> {
 fn small_buffer(limit: &str, bytes: u64) -> Option<String> {
     (bytes < SOCKET_BUFFER).then(|| {
         format!(
-            "net.core.{limit} is {bytes}, which narrows the window of a job without CAP_NET_ADMIN; \
+            "net.core.{limit} is {bytes}, which narrows the window on short, fast paths without CAP_NET_ADMIN; \
              run: sysctl -w net.core.{limit}={SOCKET_BUFFER}"
         )
     })
