@@ -21,13 +21,23 @@ SIZE=$((1 << 20))
 WARM_UP=2
 MEASURED=${UET_BENCH_SECONDS:-5}
 
+# Sets START, the second at which the next flows begin.
+choose_start() {
+    START=$((EPOCHSECONDS + 2))
+}
+
+await_start() {
+    sleep "$(awk -v start="$START" -v now="$EPOCHREALTIME" 'BEGIN { print (start > now ? start - now : 0) }')"
+}
+
 # uet_flows COUNT SIZE: prints the MB/s of all together, and the percentage of packets that were resends.
 uet_flows() {
     local from sender senders=()
     rm -f stop address bytes.*
     export LD_PRELOAD=$PROGRAMS/default-buffers.so
     start_sink "$2"
-    from=$((EPOCHSECONDS + WARM_UP + 1))
+    from=$((START + WARM_UP))
+    await_start
     for sender in $(seq "$1"); do
         from_source steady "$2" $from $((from + MEASURED)) >"bytes.$sender" &
         senders+=($!)
@@ -39,11 +49,12 @@ uet_flows() {
         END { printf "%.1f %.1f\n", sum / seconds / 1e6, 100 * resends / (packets - acks) }' bytes.*
 }
 
-# tcp_flow ALGORITHM: prints its MB/s.
+# Prints its MB/s.
 tcp_flow() {
     on sink iperf3 --server --one-off --bind $SINK >/dev/null &
     await 5 listening sink 5201
-    on source iperf3 --client $SINK --bind $SOURCE --congestion "$1" --omit $WARM_UP --time "$MEASURED" --format k |
+    await_start
+    on source iperf3 --client $SINK --bind $SOURCE --congestion cubic --omit $WARM_UP --time "$MEASURED" --format k |
         awk '/receiver/ { for (i = 1; $i != "Kbits/sec"; i++) rate = $i; printf "%.1f\n", rate / 8000 }'
     wait $!
 }
@@ -55,8 +66,9 @@ row() {
 
 in_turn() {
     local uet resends
+    choose_start
     read -r uet resends < <(uet_flows 1 $SIZE)
-    row "$1" "$uet" "$resends" "$(tcp_flow cubic)"
+    row "$1" "$uet" "$resends" "$(tcp_flow)"
 }
 
 # equal_cost MBIT...: a router with a path of each rate to the sink.
@@ -109,7 +121,8 @@ sharing() {
     for place in router1:eth2 source:eth1; do
         chain 9000 9000
         shape "${place%:*}" "${place#*:}" 200 1m
-        tcp_flow cubic >tcp &
+        choose_start
+        tcp_flow >tcp &
         read -r uet resends < <(uet_flows 1 $((SIZE / 4)))
         wait $!
         row "Both at once through 200 Mb/s, with the queue in the ${place%%[1:]*}" "$uet" "$resends" "$(<tcp)"
@@ -120,6 +133,7 @@ incast() {
     local uet resends
     chain 9000 9000
     shape router1 eth2 100
+    choose_start
     read -r uet resends < <(MEASURED=$((2 * MEASURED)) uet_flows 32 16384)
     row "32 senders into 100 Mb/s" "$uet" "$resends"
 }

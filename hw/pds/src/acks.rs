@@ -87,7 +87,7 @@ impl Pds {
     /// only the home port.
     pub(crate) fn nack_stray(&mut self, path: Path, request: &Request, code: NackCode) {
         let entropy = match request.prologue.has(Flags::RETX) && self.rng.bool() {
-            true => Entropy(self.rng.u16(..self.config.entropies.max(1))),
+            true => Entropy(self.rng.u16(..self.config.first_entropies())),
             false => Entropy::HOME,
         };
         (self.outbox).push_nack(path, entropy, PdcId::NONE, request, code);

@@ -45,10 +45,19 @@ impl Config {
             idle_close: Duration::from_secs(10),
             max_window: 2 << 20,
             max_held: 32 << 20,
-            entropies: 8,
+            entropies: 16,
             network: NetworkProfile::SOCKETS,
             seed,
             start_psns: 0..=u32::MAX,
+        }
+    }
+
+    /// The entropy values to use until the routes prove to take several paths. On sockets each
+    /// costs a descriptor.
+    pub(crate) fn first_entropies(&self) -> u16 {
+        match self.network.is_known() {
+            true => self.entropies.max(1),
+            false => self.entropies.clamp(1, 8),
         }
     }
 

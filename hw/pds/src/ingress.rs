@@ -410,7 +410,7 @@ impl Pds {
         if route.last_probe.replace(opaque) == Some(opaque)
             || probe.request.prologue.has(Flags::SYN)
         {
-            route.entropy = Entropy((route.entropy.0 + 1) % self.config.entropies.max(1));
+            route.entropy = Entropy((route.entropy.0 + 1) % self.config.first_entropies());
         }
         pdc.receiver.answer_probe(opaque);
         self.want_ack(now, handle, Urgency::Now);

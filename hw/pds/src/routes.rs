@@ -77,6 +77,11 @@ impl Routes {
         self.explore(now);
     }
 
+    /// Explores `count` values from now on. A hash often leaves a path out of the first few.
+    pub fn widen(&mut self, count: u16) {
+        self.count = self.count.max(count);
+    }
+
     fn pop(&mut self) -> Entropy {
         let oldest = self.ring[usize::from(self.head) % RING];
         (self.head, self.len) = (self.head.wrapping_add(1), self.len - 1);

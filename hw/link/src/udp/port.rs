@@ -16,7 +16,7 @@ use uet_sys::Watch;
 use super::socket::Socket;
 use crate::{Entropy, Instant, Interface};
 
-pub(super) const ENTROPIES: u16 = 8;
+pub(super) const ENTROPIES: u16 = 16;
 /// Where a port keeps the two sockets that requests arrive at.
 pub(super) const HOME: usize = 0;
 pub(super) const CONNECTED: usize = ENTROPIES as usize;

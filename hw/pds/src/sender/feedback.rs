@@ -95,6 +95,9 @@ impl Sender {
         self.retire(upper);
         report.bytes = in_flight - self.in_flight.bytes();
         report.overtaken = self.overtaking.was_seen();
+        if report.overtaken {
+            self.routes.widen(config.entropies);
+        }
         if self.in_flight.bytes() == 0 {
             self.pacer.reset();
         }

@@ -114,7 +114,7 @@ impl Sender {
             mtu: PathMtu::default(),
             rtt: Rtt::new(&config.network),
             congestion: Congestion::new(config),
-            routes: Routes::new(config.entropies, start.0),
+            routes: Routes::new(config.first_entropies(), start.0),
         }
     }
 
