@@ -8,8 +8,8 @@ use std::time::Duration;
 use super::port::Port;
 use crate::{Instant, PortId};
 
-/// What may wait: this much, and what is sent in this time.
-const ALLOWED_BYTES: f32 = 64.0 * 1024.0;
+/// What may wait: two full bursts, as for TCP, and what is sent in this time.
+const ALLOWED_BYTES: f32 = 128.0 * 1024.0;
 const ALLOWED_TIME: Duration = Duration::from_millis(1);
 /// The kernel is asked again only when so much more has been sent.
 const BYTES_PER_SAMPLE: u64 = 16 * 1024;
