@@ -12,6 +12,7 @@ use crate::abi::{self, guard, guard_or, lock};
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::object::{self, Class};
+use crate::table::Table;
 use crate::wait::{self, Deadline, Wait};
 
 pub struct Counter {
@@ -87,8 +88,8 @@ impl Counter {
     }
 }
 
-static FID_OPS: fi_ops = object::ops::<Arc<Counter>>();
-static OPS: fi_ops_cntr = fi_ops_cntr {
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Counter>>());
+static OPS: Table<fi_ops_cntr> = Table::new(fi_ops_cntr {
     size: size_of::<fi_ops_cntr>(),
     read: Some(read),
     readerr: Some(readerr),
@@ -97,14 +98,14 @@ static OPS: fi_ops_cntr = fi_ops_cntr {
     wait: Some(wait),
     adderr: Some(update::<{ CounterOp::ADD_ERRORS.0 }>),
     seterr: Some(update::<{ CounterOp::SET_ERRORS.0 }>),
-};
+});
 
 impl Class for Arc<Counter> {
     type Header = fid_cntr;
     const CLASS: u32 = FI_CLASS_CNTR;
     const NAME: &str = "a counter";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -149,7 +150,7 @@ pub unsafe extern "C" fn open(
         });
         object::publish(counter, context, out, |fid| fid_cntr {
             fid,
-            ops: object::table(&OPS),
+            ops: OPS.pointer(),
         })
     })
 }

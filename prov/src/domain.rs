@@ -20,6 +20,7 @@ use crate::mr::RegionRules;
 use crate::object::{self, Class};
 use crate::settings::Settings;
 use crate::statistics::{self, Report};
+use crate::table::Table;
 use crate::{av, counter, cq, deferred, device, ep, mr};
 
 pub struct Domain {
@@ -92,13 +93,13 @@ impl Domain {
     }
 }
 
-static FID_OPS: fi_ops = fi_ops {
+static FID_OPS: Table<fi_ops> = Table::new(fi_ops {
     ops_open: Some(open_ops),
     ops_set: Some(set_ops),
     ..object::ops::<Arc<Domain>>()
-};
+});
 
-static OPS: fi_ops_domain = fi_ops_domain {
+static OPS: Table<fi_ops_domain> = Table::new(fi_ops_domain {
     size: size_of::<fi_ops_domain>(),
     av_open: Some(av::open),
     cq_open: Some(cq::open),
@@ -111,14 +112,14 @@ static OPS: fi_ops_domain = fi_ops_domain {
     query_atomic: Some(ep::atomic::query),
     query_collective: Slot::ENOSYS,
     endpoint2: Some(ep::open_with_flags),
-};
+});
 
 impl Class for Arc<Domain> {
     type Header = fid_domain;
     const CLASS: u32 = FI_CLASS_DOMAIN;
     const NAME: &str = "a domain";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -190,7 +191,7 @@ pub unsafe extern "C" fn open_with_flags(
         let settings = Settings::read()?;
         let request = Request::read(abi::input(info)?, fabric.api, &settings)?;
         let domain = Arc::new(Domain::new(fabric, &request, settings)?);
-        let (ops, mr) = (object::table(&OPS), object::table(&mr::OPS));
+        let (ops, mr) = (OPS.pointer(), mr::OPS.pointer());
         object::publish(domain, context, out, |fid| fid_domain { fid, ops, mr })
     })
 }
@@ -235,7 +236,7 @@ unsafe extern "C" fn open_ops(
     // SAFETY: the domain, the name and `out` are the caller's.
     guard(|| unsafe {
         named_ops(domain, name, "uet_domain_ops")?;
-        abi::output(out, object::table(&EXTENSIONS).cast())
+        abi::output(out, (&raw const EXTENSIONS).cast_mut().cast())
     })
 }
 

@@ -14,6 +14,7 @@ use crate::abi::{self, guard, guard_count, lock};
 use crate::error::{Errno, Result};
 use crate::fabric::Fabric;
 use crate::object::{self, Class};
+use crate::table::Table;
 use crate::wait::{self, Deadline};
 
 /// The least number of events that `fi_eq_write` may queue.
@@ -77,22 +78,22 @@ impl Eq {
     }
 }
 
-static FID_OPS: fi_ops = object::ops::<Arc<Eq>>();
-static OPS: fi_ops_eq = fi_ops_eq {
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Eq>>());
+static OPS: Table<fi_ops_eq> = Table::new(fi_ops_eq {
     size: size_of::<fi_ops_eq>(),
     read: Some(read),
     readerr: Some(readerr),
     write: Some(write),
     sread: Some(sread),
     strerror: Some(abi::strerror),
-};
+});
 
 impl Class for Arc<Eq> {
     type Header = fid_eq;
     const CLASS: u32 = FI_CLASS_EQ;
     const NAME: &str = "an event queue";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -146,7 +147,7 @@ pub unsafe extern "C" fn open(
         });
         object::publish(eq, context, out, |fid| fid_eq {
             fid,
-            ops: object::table(&OPS),
+            ops: OPS.pointer(),
         })
     })
 }

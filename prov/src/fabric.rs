@@ -12,6 +12,7 @@ use crate::eq::Eq;
 use crate::error::Result;
 use crate::info::FABRIC_NAME;
 use crate::object::{self, Class};
+use crate::table::Table;
 use crate::{domain, eq};
 
 pub struct Fabric {
@@ -19,8 +20,8 @@ pub struct Fabric {
     pub api: u32,
 }
 
-static FID_OPS: fi_ops = object::ops::<Arc<Fabric>>();
-static OPS: fi_ops_fabric = fi_ops_fabric {
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Fabric>>());
+static OPS: Table<fi_ops_fabric> = Table::new(fi_ops_fabric {
     size: size_of::<fi_ops_fabric>(),
     domain: Some(domain::open),
     passive_ep: Slot::ENOSYS,
@@ -28,14 +29,14 @@ static OPS: fi_ops_fabric = fi_ops_fabric {
     wait_open: Slot::ENOSYS,
     trywait: Some(trywait),
     domain2: Some(domain::open_with_flags),
-};
+});
 
 impl Class for Arc<Fabric> {
     type Header = fid_fabric;
     const CLASS: u32 = FI_CLASS_FABRIC;
     const NAME: &str = "a fabric";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -60,7 +61,7 @@ pub unsafe extern "C" fn open(
         );
         let api_version = attr.api_version;
         let fabric = Arc::new(Fabric { api: api_version });
-        let ops = object::table(&OPS);
+        let ops = OPS.pointer();
         object::publish(fabric, context, out, |fid| fid_fabric {
             fid,
             ops,

@@ -31,4 +31,5 @@ mod object;
 mod provider;
 mod settings;
 mod statistics;
+mod table;
 mod wait;

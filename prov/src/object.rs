@@ -7,6 +7,7 @@ use libfabric_sys::*;
 
 use crate::abi::{self, Slot, guard};
 use crate::error::{Errno, Result};
+use crate::table::Table;
 
 /// The state of one kind of object.
 pub trait Class: Sized + Send + Sync + 'static {
@@ -16,7 +17,7 @@ pub trait Class: Sized + Send + Sync + 'static {
     const NAME: &'static str;
 
     /// A static made by [`ops`]. Its address tells our objects from other providers'.
-    fn ops() -> &'static fi_ops;
+    fn ops() -> &'static Table<fi_ops>;
 
     /// The part of `fi_close` that can fail and leave the object open.
     fn release(&self) -> Result<()>;
@@ -58,11 +59,6 @@ pub const fn ops<T: Class>() -> fi_ops {
     }
 }
 
-/// A table of calls as libfabric's headers want it. Nobody writes through the pointer.
-pub const fn table<T>(calls: &'static T) -> *mut T {
-    std::ptr::from_ref(calls).cast_mut()
-}
-
 /// Hands an object to the application. `header` wraps the `fid` that it is given.
 ///
 /// # Safety
@@ -83,7 +79,7 @@ pub unsafe fn publish<T: Class>(
         header: header(fid {
             fclass: T::CLASS as usize,
             context,
-            ops: table(T::ops()),
+            ops: T::ops().pointer(),
         }),
         fork_generation: uet_bus::fork_generation(),
         state,
@@ -99,7 +95,7 @@ pub unsafe fn publish<T: Class>(
 #[inline]
 pub unsafe fn is<T: Class>(pointer: *const fid) -> bool {
     // SAFETY: the caller's promise.
-    !pointer.is_null() && unsafe { (*pointer).ops } == table(T::ops())
+    !pointer.is_null() && unsafe { (*pointer).ops } == T::ops().pointer()
 }
 
 /// The state of an object. It fails in a forked child, before any lock or ring is touched.

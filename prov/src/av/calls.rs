@@ -15,9 +15,10 @@ use crate::eq::Eq;
 use crate::error::Result;
 use crate::job;
 use crate::object::{self, Class};
+use crate::table::Table;
 
-static FID_OPS: fi_ops = object::ops::<Arc<Av>>();
-static OPS: fi_ops_av = fi_ops_av {
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Av>>());
+static OPS: Table<fi_ops_av> = Table::new(fi_ops_av {
     size: size_of::<fi_ops_av>(),
     insert: insert::addresses,
     insertsvc: insert::service,
@@ -29,14 +30,14 @@ static OPS: fi_ops_av = fi_ops_av {
     insert_auth_key,
     lookup_auth_key,
     set_user_id,
-};
+});
 
 impl Class for Arc<Av> {
     type Header = fid_av;
     const CLASS: u32 = FI_CLASS_AV;
     const NAME: &str = "an address vector";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -94,7 +95,7 @@ pub unsafe extern "C" fn open(
         });
         object::publish(av, context, out, |fid| fid_av {
             fid,
-            ops: object::table(&OPS),
+            ops: OPS.pointer(),
         })
     })
 }

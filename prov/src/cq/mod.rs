@@ -20,6 +20,7 @@ use crate::av::Av;
 use crate::domain::Domain;
 use crate::error::{self, Errno, Result};
 use crate::object::{self, Class};
+use crate::table::Table;
 use crate::wait::{self, Deadline, Wait};
 use entry::EntryFormat;
 
@@ -224,8 +225,8 @@ impl Cq {
     }
 }
 
-static FID_OPS: fi_ops = object::ops::<Arc<Cq>>();
-static OPS: fi_ops_cq = fi_ops_cq {
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Cq>>());
+static OPS: Table<fi_ops_cq> = Table::new(fi_ops_cq {
     size: size_of::<fi_ops_cq>(),
     read: Some(read),
     readfrom: Some(readfrom),
@@ -234,14 +235,14 @@ static OPS: fi_ops_cq = fi_ops_cq {
     sreadfrom: Some(sreadfrom),
     signal: Some(signal),
     strerror: Some(abi::strerror),
-};
+});
 
 impl Class for Arc<Cq> {
     type Header = fid_cq;
     const CLASS: u32 = FI_CLASS_CQ;
     const NAME: &str = "a completion queue";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -291,7 +292,7 @@ pub unsafe extern "C" fn open(
         });
         object::publish(cq, context, out, |fid| fid_cq {
             fid,
-            ops: object::table(&OPS),
+            ops: OPS.pointer(),
         })
     })
 }

@@ -16,6 +16,7 @@ use crate::error::{Errno, Result};
 use crate::hmem::Memory;
 use crate::info::limits;
 use crate::object;
+use crate::table::Table;
 
 /// By `fi_op`.
 const OPERATIONS: [AtomicOp; FI_DIFF as usize + 1] = {
@@ -281,7 +282,7 @@ fn fetched(iov: *const fi_ioc, desc: Descs, iov_count: usize) -> fi_msg_fetch {
     }
 }
 
-pub static OPS: fi_ops_atomic = fi_ops_atomic {
+pub static OPS: Table<fi_ops_atomic> = Table::new(fi_ops_atomic {
     size: size_of::<fi_ops_atomic>(),
     write: Some(write),
     writev: Some(writev),
@@ -296,7 +297,7 @@ pub static OPS: fi_ops_atomic = fi_ops_atomic {
     writevalid: Some(valid::<UPDATE>),
     readwritevalid: Some(valid::<FETCH>),
     compwritevalid: Some(valid::<COMPARE>),
-};
+});
 
 entry_points! {
     write(ep: Ep, buf: In, count: usize, desc: Out, peer: u64, addr: u64, key: u64,

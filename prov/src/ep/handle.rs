@@ -14,6 +14,7 @@ use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::info::Request;
 use crate::object::{self, Class};
+use crate::table::Table;
 
 pub struct Handle {
     pub endpoint: Arc<Endpoint>,
@@ -58,13 +59,13 @@ impl Handle {
     unsafe fn publish(self, out: *mut *mut fid_ep) -> Result<()> {
         let header = |fid| fid_ep {
             fid,
-            ops: object::table(&OPS),
-            cm: object::table(&NAMING),
-            msg: object::table(&message::OPS),
-            rma: object::table(&rma::OPS),
-            tagged: object::table(&tagged::OPS),
-            atomic: object::table(&atomic::OPS),
-            collective: object::table(&COLLECTIVES),
+            ops: OPS.pointer(),
+            cm: NAMING.pointer(),
+            msg: message::OPS.pointer(),
+            rma: rma::OPS.pointer(),
+            tagged: tagged::OPS.pointer(),
+            atomic: atomic::OPS.pointer(),
+            collective: COLLECTIVES.pointer(),
         };
         let context = self.context as *mut c_void;
         // SAFETY: the caller's promise.
@@ -72,9 +73,9 @@ impl Handle {
     }
 }
 
-static FID_OPS: fi_ops = object::ops::<Handle>();
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Handle>());
 
-static OPS: fi_ops_ep = fi_ops_ep {
+static OPS: Table<fi_ops_ep> = Table::new(fi_ops_ep {
     size: size_of::<fi_ops_ep>(),
     cancel: Some(cancel),
     getopt: Some(options::get),
@@ -83,9 +84,9 @@ static OPS: fi_ops_ep = fi_ops_ep {
     rx_ctx: Slot::ENOSYS,
     rx_size_left: Slot::ENOSYS,
     tx_size_left: Slot::ENOSYS,
-};
+});
 
-static NAMING: fi_ops_cm = fi_ops_cm {
+static NAMING: Table<fi_ops_cm> = Table::new(fi_ops_cm {
     size: size_of::<fi_ops_cm>(),
     setname: Some(setname),
     getname: Some(getname),
@@ -96,9 +97,9 @@ static NAMING: fi_ops_cm = fi_ops_cm {
     reject: Slot::ENOSYS,
     shutdown: Slot::ENOSYS,
     join: Slot::ENOSYS,
-};
+});
 
-static COLLECTIVES: fi_ops_collective = fi_ops_collective {
+static COLLECTIVES: Table<fi_ops_collective> = Table::new(fi_ops_collective {
     size: size_of::<fi_ops_collective>(),
     barrier: Slot::ENOSYS,
     broadcast: Slot::ENOSYS,
@@ -111,14 +112,14 @@ static COLLECTIVES: fi_ops_collective = fi_ops_collective {
     gather: Slot::ENOSYS,
     msg: Slot::ENOSYS,
     barrier2: Slot::ENOSYS,
-};
+});
 
 impl Class for Handle {
     type Header = fid_ep;
     const CLASS: u32 = FI_CLASS_EP;
     const NAME: &str = "an endpoint";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 

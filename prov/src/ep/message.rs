@@ -9,6 +9,7 @@ use super::transfer::{Form, Post, run};
 use super::{Descs, Ep, In, NONE, Out};
 use crate::abi::input;
 use crate::error::Result;
+use crate::table::Table;
 
 /// # Safety
 /// As for `fi_sendmsg`.
@@ -62,7 +63,7 @@ fn message(
     }
 }
 
-pub static OPS: fi_ops_msg = fi_ops_msg {
+pub static OPS: Table<fi_ops_msg> = Table::new(fi_ops_msg {
     size: size_of::<fi_ops_msg>(),
     recv: Some(recv),
     recvv: Some(recvv),
@@ -73,7 +74,7 @@ pub static OPS: fi_ops_msg = fi_ops_msg {
     inject: Some(inject),
     senddata: Some(senddata),
     injectdata: Some(injectdata),
-};
+});
 
 entry_points! {
     recv(ep: Ep, buf: Out, len: usize, desc: Out, from: fi_addr_t, context: Out) =>

@@ -10,6 +10,7 @@ use super::{Descs, Ep, In, NONE, Out};
 use crate::abi::{self, input};
 use crate::error::Result;
 use crate::info::limits;
+use crate::table::Table;
 
 /// The one remote range of an operation. An operation on no bytes may name none.
 ///
@@ -101,7 +102,7 @@ unsafe fn simple(
     unsafe { access(ep, opcode, &msg, form) }
 }
 
-pub static OPS: fi_ops_rma = fi_ops_rma {
+pub static OPS: Table<fi_ops_rma> = Table::new(fi_ops_rma {
     size: size_of::<fi_ops_rma>(),
     read: Some(read),
     readv: Some(readv),
@@ -112,7 +113,7 @@ pub static OPS: fi_ops_rma = fi_ops_rma {
     inject: Some(inject),
     writedata: Some(writedata),
     injectdata: Some(injectdata),
-};
+});
 
 entry_points! {
     read(ep: Ep, buf: Out, len: usize, desc: Out, peer: u64, addr: u64, key: u64, context: Out) =>

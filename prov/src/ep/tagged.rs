@@ -9,6 +9,7 @@ use super::transfer::{Form, Post, run};
 use super::{Descs, Ep, In, NONE, Out};
 use crate::abi::input;
 use crate::error::Result;
+use crate::table::Table;
 
 /// # Safety
 /// As for `fi_tsendmsg`.
@@ -71,7 +72,7 @@ fn message(
     }
 }
 
-pub static OPS: fi_ops_tagged = fi_ops_tagged {
+pub static OPS: Table<fi_ops_tagged> = Table::new(fi_ops_tagged {
     size: size_of::<fi_ops_tagged>(),
     recv: Some(trecv),
     recvv: Some(trecvv),
@@ -82,7 +83,7 @@ pub static OPS: fi_ops_tagged = fi_ops_tagged {
     inject: Some(tinject),
     senddata: Some(tsenddata),
     injectdata: Some(tinjectdata),
-};
+});
 
 entry_points! {
     trecv(ep: Ep, buf: Out, len: usize, desc: Out, from: u64, tag: u64, ignore: u64, context: Out) =>

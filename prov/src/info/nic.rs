@@ -10,8 +10,9 @@ use super::export::{string, structure};
 use crate::abi::{self, Slot, guard};
 use crate::error::Result;
 use crate::object;
+use crate::table::Table;
 
-static OPS: fi_ops = fi_ops {
+static OPS: Table<fi_ops> = Table::new(fi_ops {
     size: size_of::<fi_ops>(),
     close: Some(close),
     bind: Slot::ENOSYS,
@@ -19,7 +20,7 @@ static OPS: fi_ops = fi_ops {
     ops_open: Slot::ENOSYS,
     tostr: Some(append_text),
     ops_set: Slot::ENOSYS,
-};
+});
 
 /// What a `fid_nic` says. The link's `address` and `network_type` are kept apart, as text.
 struct Nic {
@@ -96,7 +97,7 @@ impl Nic {
     fn export(&self) -> Result<*mut fid_nic> {
         let mut header = fid_nic::default();
         header.fid.fclass = FI_CLASS_NIC as usize;
-        header.fid.ops = object::table(&OPS);
+        header.fid.ops = OPS.pointer();
         let nic = structure(header)?;
         // SAFETY: it has just been allocated, and `close` takes one that is half built.
         unsafe {

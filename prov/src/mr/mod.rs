@@ -24,6 +24,7 @@ use crate::ep::{Endpoint, Handle, RegionHold, Segments};
 use crate::error::Result;
 use crate::hmem::Memory;
 use crate::object::{self, Class};
+use crate::table::Table;
 
 /// The jobs that a region's `auth_key` names.
 enum Admitted {
@@ -193,14 +194,14 @@ impl Drop for Mr {
     }
 }
 
-static FID_OPS: fi_ops = object::ops::<Mr>();
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Mr>());
 
 impl Class for Mr {
     type Header = fid_mr;
     const CLASS: u32 = FI_CLASS_MR;
     const NAME: &str = "a memory region";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 

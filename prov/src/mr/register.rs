@@ -19,13 +19,14 @@ use crate::hmem::Memory;
 use crate::info::limits;
 use crate::job::AuthKey;
 use crate::object;
+use crate::table::Table;
 
-pub static OPS: fi_ops_mr = fi_ops_mr {
+pub static OPS: Table<fi_ops_mr> = Table::new(fi_ops_mr {
     size: size_of::<fi_ops_mr>(),
     reg: Some(reg),
     regv: Some(regv),
     regattr: Some(regattr),
-};
+});
 
 const FLAGS: u64 =
     FI_RMA_EVENT | FI_MR_DMABUF | FI_AUTH_KEY | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;

@@ -1,9 +1,10 @@
-//! Hints, settings, addresses and interfaces.
+//! Hints, settings, addresses, interfaces and other libfabrics.
 
 mod addresses;
 mod hints;
 mod hosts;
 mod interfaces;
+mod libraries;
 mod settings;
 
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
@@ -13,6 +14,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         addresses::tests(),
         interfaces::tests(),
         hosts::tests(),
+        libraries::tests(),
     ];
     topics.into_iter().flatten().collect()
 }
