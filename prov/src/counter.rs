@@ -13,7 +13,7 @@ use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::object::{self, Class};
 use crate::table::Table;
-use crate::wait::{self, Deadline, Wait};
+use crate::wait::{self, Deadline, OnSignal, Wait};
 
 pub struct Counter {
     pub device: uet_driver::Counter,
@@ -68,9 +68,9 @@ impl Counter {
                 _ => Ok(None),
             }
         };
-        let reached = self
-            .wait
-            .until(deadline, attempt, || self.device.arm(seen.get()));
+        let reached = self.wait.until((deadline, OnSignal::GoOn), attempt, || {
+            self.device.arm(seen.get())
+        });
         *lock(&self.reported) = seen.get();
         let reached = reached.inspect_err(|_| self.domain.finish_accelerator_copies());
         reached?.ok_or(Errno(FI_ETIMEDOUT))

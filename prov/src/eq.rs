@@ -5,9 +5,10 @@ use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use libfabric_sys::*;
+use uet_bus::signals;
 use zerocopy::IntoBytes;
 
 use crate::abi::{self, guard, guard_count, lock};
@@ -15,7 +16,7 @@ use crate::error::{Errno, Result};
 use crate::fabric::Fabric;
 use crate::object::{self, Class};
 use crate::table::Table;
-use crate::wait::{self, Deadline};
+use crate::wait::{self, Deadline, OnSignal};
 
 /// The least number of events that `fi_eq_write` may queue.
 const MIN_CAPACITY: usize = 1024;
@@ -36,7 +37,6 @@ enum Event {
 
 pub struct Eq {
     events: Mutex<VecDeque<Event>>,
-    arrived: Condvar,
     capacity: usize,
     wait_kind: fi_wait_obj,
     /// Readable while there are events.
@@ -62,12 +62,25 @@ impl Eq {
         }
     }
 
+    /// The events, once there is one.
+    fn await_event(&self, deadline: Deadline) -> Result<MutexGuard<'_, VecDeque<Event>>> {
+        let attempt = || Ok(Some(lock(&self.events)).filter(|events| !events.is_empty()));
+        let events = wait::repeat(
+            (deadline, OnSignal::Return),
+            attempt,
+            |left, mask| match &self.descriptor {
+                Some(descriptor) => signals::sleep_on(Some(descriptor.as_fd()), Some(left), mask),
+                None => wait::yield_core(),
+            },
+        );
+        events?.ok_or(Errno(FI_EAGAIN))
+    }
+
     fn push(&self, events: &mut VecDeque<Event>, event: Event) {
         events.push_back(event);
         if let Some(descriptor) = &self.descriptor {
             uet_bus::cancel::signal(descriptor.as_fd());
         }
-        self.arrived.notify_all();
     }
 
     fn pop(&self, events: &mut VecDeque<Event>) {
@@ -137,7 +150,6 @@ pub unsafe extern "C" fn open(
         );
         let eq = Arc::new(Eq {
             events: Mutex::default(),
-            arrived: Condvar::new(),
             capacity: attr.size.max(MIN_CAPACITY),
             wait_kind: attr.wait_obj,
             descriptor: wait::has_descriptor(attr.wait_obj)?
@@ -174,13 +186,7 @@ unsafe extern "C" fn sread(
     guard_count(|| {
         // SAFETY: the queue is the caller's.
         let eq = unsafe { object::get::<Arc<Eq>>(eq) }?;
-        let mut events = lock(&eq.events);
-        if let Some(left) = Deadline::after_ms(timeout).left() {
-            let waited = eq
-                .arrived
-                .wait_timeout_while(events, left, |events| events.is_empty());
-            events = waited.unwrap_or_else(|poisoned| poisoned.into_inner()).0;
-        }
+        let mut events = eq.await_event(Deadline::after_ms(timeout))?;
         let (kind, bytes) = match events.front() {
             Some(Event::Plain { kind, bytes }) => (*kind, bytes),
             Some(Event::Failure { .. }) => return Err(Errno(FI_EAVAIL)),

@@ -1,17 +1,23 @@
-//! Blocking calls: wait objects, timeouts, and many threads on one interrupt.
+//! Blocking calls: wait objects, timeouts, signals, and many threads on one interrupt.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use libfabric_sys::*;
+use uet_bus::EventFd;
+use uet_bus::signals::{self, HeldSignals};
 use uet_driver::Waiter;
 
 use crate::abi::{self, lock};
 use crate::error::{Errno, Result};
 use crate::object;
+
+/// How often a thread looks for itself when there is no descriptor left to wake it by.
+const NAP: Duration = Duration::from_millis(1);
 
 /// Whether an object with this `wait_obj` has a descriptor to sleep on.
 pub fn has_descriptor(kind: fi_wait_obj) -> Result<bool> {
@@ -73,14 +79,63 @@ impl Deadline {
     }
 }
 
+/// What a wait does once its thread has run a signal handler.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnSignal {
+    /// As the manual says of reading a queue.
+    Return,
+    /// The manual lets only a count, an error or the timeout end the wait for a counter.
+    GoOn,
+}
+
+/// Repeats `attempt` until it has an answer, the deadline passes, or a signal ends the wait.
+/// `sleep` is given the time left and a signal mask, and says whether a handler ran.
+pub fn repeat<T>(
+    (deadline, on_signal): (Deadline, OnSignal),
+    mut attempt: impl FnMut() -> Result<Option<T>>,
+    sleep: impl Fn(Duration, Option<&libc::sigset_t>) -> bool,
+) -> Result<Option<T>> {
+    let mut held: Option<HeldSignals> = None;
+    loop {
+        if let Some(answer) = attempt()? {
+            return Ok(Some(answer));
+        }
+        let Some(left) = deadline.left() else {
+            return Ok(None);
+        };
+        if on_signal == OnSignal::GoOn {
+            sleep(left, None);
+        } else if held.as_ref().is_some_and(HeldSignals::deliver)
+            || sleep(
+                left,
+                Some(held.get_or_insert_with(HeldSignals::hold).own_mask()),
+            )
+        {
+            return attempt();
+        }
+    }
+}
+
+/// Stands in for the sleep of an object that has no descriptor.
+pub fn yield_core() -> bool {
+    thread::yield_now();
+    false
+}
+
+#[derive(Default)]
+struct Turns {
+    /// Counts each time that a thread takes or leaves the interrupt, so it is odd while one has it.
+    count: u64,
+    /// Readable once this turn has ended. The first thread to wait for that makes it.
+    ended: Option<Arc<EventFd>>,
+}
+
 /// How threads wait for one queue or counter. Arming clears the interrupt, so only one of them
 /// sleeps on it; the others sleep until that one wakes.
 pub struct Wait {
     kind: fi_wait_obj,
     waiter: Option<Arc<Waiter>>,
-    /// Counts each time that a thread takes or leaves the interrupt, so it is odd while one has it.
-    turns: Mutex<u64>,
-    turn_ended: Condvar,
+    turns: Mutex<Turns>,
 }
 
 impl Wait {
@@ -88,52 +143,60 @@ impl Wait {
         Self {
             kind,
             waiter: waiter.cloned(),
-            turns: Mutex::new(0),
-            turn_ended: Condvar::new(),
+            turns: Mutex::default(),
         }
     }
 
-    /// Repeats `attempt` until it has an answer or the deadline passes. After each failed attempt,
-    /// `arm` asks for the interrupt and says whether that attempt's finding still stands.
+    /// As [`repeat`]. After each failed attempt, `arm` asks for the interrupt and says whether
+    /// that attempt's finding still stands.
     pub fn until<T>(
         &self,
-        deadline: Deadline,
+        end: (Deadline, OnSignal),
         mut attempt: impl FnMut() -> Result<Option<T>>,
         arm: impl Fn() -> bool,
     ) -> Result<Option<T>> {
-        loop {
-            let seen = *lock(&self.turns);
-            if let Some(answer) = attempt()? {
-                return Ok(Some(answer));
-            }
-            let Some(left) = deadline.left() else {
-                return Ok(None);
-            };
-            match &self.waiter {
-                Some(waiter) => self.sleep(waiter, seen, left, &arm),
-                None => thread::yield_now(),
-            }
-        }
+        let seen = Cell::new(0);
+        let attempt = || {
+            seen.set(lock(&self.turns).count);
+            attempt()
+        };
+        repeat(end, attempt, |left, mask| match &self.waiter {
+            Some(waiter) => self.sleep(waiter, seen.get(), (left, mask), &arm),
+            None => yield_core(),
+        })
     }
 
-    fn sleep(&self, waiter: &Waiter, seen: u64, left: Duration, arm: impl Fn() -> bool) {
+    fn sleep(
+        &self,
+        waiter: &Waiter,
+        seen: u64,
+        (left, mask): (Duration, Option<&libc::sigset_t>),
+        arm: impl Fn() -> bool,
+    ) -> bool {
         let mut turns = lock(&self.turns);
-        if *turns % 2 == 1 {
+        if turns.count % 2 == 1 {
             // A turn that began after our attempt may have armed after the change that we want.
-            drop(
-                self.turn_ended
-                    .wait_timeout_while(turns, left, |turns| *turns == seen),
-            );
-            return;
+            if turns.count != seen {
+                return false;
+            }
+            if turns.ended.is_none() {
+                turns.ended = EventFd::new().ok().map(Arc::new);
+            }
+            let ended = turns.ended.clone();
+            drop(turns);
+            let left = if ended.is_some() { left } else { left.min(NAP) };
+            return signals::sleep_on(ended.as_ref().map(AsFd::as_fd), Some(left), mask);
         }
-        *turns += 1;
+        turns.count += 1;
         drop(turns);
-        if arm() {
-            // If the context has stopped, the next attempt finds that out.
-            let _ = waiter.wait(Some(left));
+        // If the context has stopped, the next attempt finds that out.
+        let signalled = arm() && waiter.wait(Some(left), mask).unwrap_or(false);
+        let mut turns = lock(&self.turns);
+        turns.count += 1;
+        if let Some(ended) = turns.ended.take() {
+            ended.signal();
         }
-        *lock(&self.turns) += 1;
-        self.turn_ended.notify_all();
+        signalled
     }
 
     /// Wakes every sleeper.

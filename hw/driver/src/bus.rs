@@ -126,7 +126,13 @@ pub trait Bus: Send + Sync {
     fn notify(&self, _notice: Notice) {}
 
     /// Sleeps until `event` is readable or `timeout` has passed. It may return early.
-    fn wait(&self, event: BorrowedFd<'_>, timeout: Option<Duration>);
+    /// The thread sleeps with the signal mask `mask`. Returns whether a handler ended the sleep.
+    fn wait(
+        &self,
+        event: BorrowedFd<'_>,
+        timeout: Option<Duration>,
+        mask: Option<&libc::sigset_t>,
+    ) -> bool;
 
     /// Tells a device with the ACCELERATOR_MEMORY capability how to reach that memory, before any
     /// segment names it. Only the first call that succeeds has an effect.

@@ -82,12 +82,12 @@ impl Waiter {
     }
 
     /// Sleeps until the interrupt or the timeout. It may return early, so call it in a loop.
-    /// Fails if the context has stopped.
-    pub fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+    /// Returns as [`Bus::wait`](crate::Bus::wait) does, unless the context has stopped.
+    pub fn wait(&self, timeout: Option<Duration>, mask: Option<&libc::sigset_t>) -> Result<bool> {
         let timeout = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.min(LONGEST_SLEEP));
         self.context.check_cached()?;
-        self.context.bus().wait(self.as_fd(), Some(timeout));
-        self.context.check()
+        let signalled = self.context.bus().wait(self.as_fd(), Some(timeout), mask);
+        self.context.check().map(|()| signalled)
     }
 
     /// Wakes sleepers as the interrupt would. Arming undoes it, so sleepers check the reason for

@@ -5,8 +5,8 @@
 
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::ptr;
 use std::time::Duration;
+use std::{io, ptr};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
@@ -60,18 +60,30 @@ pub fn timespec(span: Duration) -> libc::timespec {
 
 /// Whether one of `fds` has an event before `timeout` or a signal.
 pub fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> bool {
+    poll_with_mask(fds, timeout, None).is_ok_and(|ready| ready > 0)
+}
+
+/// How many of `fds` have an event. While it sleeps, the thread's signal mask is `mask`.
+pub(crate) fn poll_with_mask(
+    fds: &mut [libc::pollfd],
+    timeout: Option<Duration>,
+    mask: Option<&libc::sigset_t>,
+) -> io::Result<usize> {
+    /// The kernel's set, which is the start of the C library's.
+    const MASK_SIZE: usize = 8;
     let mut timeout = timeout.map(timespec);
     let timeout = timeout.as_mut().map_or(ptr::null_mut(), ptr::from_mut);
-    let (count, no_mask) = (fds.len(), 0usize);
-    // SAFETY: the array and the time limit are writable for the call.
-    unsafe {
+    let (count, mask) = (fds.len(), mask.map_or(ptr::null(), ptr::from_ref));
+    // SAFETY: the array and the time limit are writable for the call, and the mask is readable.
+    let ready = unsafe {
         libc::syscall(
             libc::SYS_ppoll,
             fds.as_mut_ptr(),
             count,
             timeout,
-            no_mask,
-            0usize,
-        ) > 0
-    }
+            mask,
+            MASK_SIZE,
+        )
+    };
+    usize::try_from(ready).map_err(|_| io::Error::last_os_error())
 }

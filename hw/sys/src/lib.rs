@@ -6,6 +6,7 @@ pub mod cancel;
 mod epoll;
 pub mod fork;
 pub mod shared_memory;
+pub mod signals;
 pub mod socket;
 mod user_memory;
 mod watch;

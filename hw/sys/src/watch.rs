@@ -93,7 +93,12 @@ impl Watch {
 
     /// Returns when a descriptor is ready, the limit has passed, or a signal has come.
     pub fn sleep(&mut self) {
-        cancel::poll(&mut self.fds, self.timeout);
+        self.sleep_with_mask(None);
+    }
+
+    /// [`Self::sleep`] with the signal mask `mask`. Says whether a handler ended it.
+    pub fn sleep_with_mask(&mut self, mask: Option<&libc::sigset_t>) -> bool {
+        crate::signals::sleep(&mut self.fds, self.timeout, mask)
     }
 
     /// Whether a descriptor was readable, closed or in error after the last sleep.

@@ -21,7 +21,7 @@ use crate::domain::Domain;
 use crate::error::{self, Errno, Result};
 use crate::object::{self, Class};
 use crate::table::Table;
-use crate::wait::{self, Deadline, Wait};
+use crate::wait::{self, Deadline, OnSignal, Wait};
 use entry::EntryFormat;
 
 /// A full ring loses nothing, but makes the device hold completions back.
@@ -163,7 +163,7 @@ impl Cq {
         };
         let arm = || lock(&self.queue).ring.arm() && signal().is_none();
         self.wait
-            .until(deadline, attempt, arm)?
+            .until((deadline, OnSignal::Return), attempt, arm)?
             .ok_or(Errno(FI_EAGAIN))
     }
 

@@ -230,7 +230,12 @@ impl ProgressEngine {
     }
 
     /// Sleeps on the NIC's link and deadline as well as on `event`.
-    pub fn wait(&self, event: impl AsRawFd, timeout: Option<Duration>) {
+    pub fn wait(
+        &self,
+        event: impl AsRawFd,
+        timeout: Option<Duration>,
+        mask: Option<&libc::sigset_t>,
+    ) -> bool {
         let mut watch = Watch::default();
         watch.add(event.as_raw_fd());
         timeout.inspect(|&timeout| watch.limit(timeout));
@@ -239,7 +244,7 @@ impl ProgressEngine {
             state.with_nic(|nic, _| nic.prepare_to_sleep(&mut watch));
             (state.waiters, state.waiter_has_link) = (state.waiters + 1, true);
         });
-        watch.sleep();
+        let signalled = watch.sleep_with_mask(mask);
         self.state.call(|state| {
             state.waiters -= 1;
             state.standby.on_wake(now());
@@ -248,6 +253,7 @@ impl ProgressEngine {
             state.waiter_has_link = false;
             state.standby.ensure_set(now());
         });
+        signalled
     }
 
     /// The standby thread.

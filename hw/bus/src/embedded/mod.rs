@@ -229,8 +229,13 @@ impl Bus for Embedded {
         }
     }
 
-    fn wait(&self, event: BorrowedFd<'_>, timeout: Option<Duration>) {
-        self.engine.wait(event, timeout);
+    fn wait(
+        &self,
+        event: BorrowedFd<'_>,
+        timeout: Option<Duration>,
+        mask: Option<&libc::sigset_t>,
+    ) -> bool {
+        self.engine.wait(event, timeout, mask)
     }
 
     fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {

@@ -272,9 +272,14 @@ impl Bus for Shared {
         }
     }
 
-    fn wait(&self, event: BorrowedFd<'_>, timeout: Option<Duration>) {
+    fn wait(
+        &self,
+        event: BorrowedFd<'_>,
+        timeout: Option<Duration>,
+        mask: Option<&libc::sigset_t>,
+    ) -> bool {
         self.attachment.rouse(ASLEEP_WITH_BACKLOG);
-        socket::poll(event, libc::POLLIN, timeout);
+        uet_sys::signals::sleep_on(Some(event), timeout, mask)
     }
 
     fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {

@@ -11,7 +11,7 @@ mod registry;
 pub mod sysfs;
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use uet_driver::bus::{Bus, DmaMemory, Interrupt, Mapping};
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::ContextId;
 use uet_regmap::registers;
-use uet_sys::Watch;
+use uet_sys::signals;
 
 use self::container::Container;
 use self::dma::AddressSpace;
@@ -85,13 +85,13 @@ impl Bus for VfioBus {
         self.vectors.allocate()
     }
 
-    fn wait(&self, event: BorrowedFd<'_>, timeout: Option<Duration>) {
-        let mut watch = Watch::default();
-        watch.add(event.as_raw_fd());
-        if let Some(timeout) = timeout {
-            watch.limit(timeout);
-        }
-        watch.sleep();
+    fn wait(
+        &self,
+        event: BorrowedFd<'_>,
+        timeout: Option<Duration>,
+        mask: Option<&libc::sigset_t>,
+    ) -> bool {
+        signals::sleep_on(Some(event), timeout, mask)
     }
 }
 
