@@ -25,7 +25,7 @@ pub unsafe fn queue(domain: &Domain, work: &fi_deferred_work) -> Result<()> {
         };
         let on = |ep: *mut fid_ep, flags: u64| {
             domain.owns(&object::get::<Handle>(ep)?.endpoint.domain)?;
-            Result::Ok(Form::Deferred(flags, trigger))
+            Result::Ok(Form::Deferred(flags, trigger, name(work)))
         };
         match work.op_type {
             FI_OP_RECV | FI_OP_SEND => {
@@ -110,7 +110,7 @@ pub unsafe fn cancel(domain: &Domain, work: &fi_deferred_work) -> Result<()> {
     let (counter, cookie) = unsafe { (Counter::of(domain, work.triggering_cntr)?, cookie(work)?) };
     match domain
         .context
-        .drop_triggered(counter.device.id(), Some(cookie))
+        .drop_triggered(counter.device.id(), Some((cookie, name(work))))
     {
         Err(error) if error.status() == Status::NO_MESSAGE => Err(Errno(FI_ENOENT)),
         outcome => Ok(outcome?),
@@ -137,7 +137,12 @@ unsafe fn optional_counter(domain: &Domain, counter: *mut fid_cntr) -> Result<Co
     }
 }
 
-/// What the device knows the work by: a transfer's context, else the request's own address.
+/// Contexts need not differ, but a request keeps its address until its work has ended.
+fn name(work: &fi_deferred_work) -> u64 {
+    std::ptr::from_ref(work) as u64
+}
+
+/// A transfer's context, else the work's name.
 unsafe fn cookie(work: &fi_deferred_work) -> Result<u64> {
     // SAFETY: as for `queue`. The three atomic requests start alike.
     let context = unsafe {
@@ -148,7 +153,7 @@ unsafe fn cookie(work: &fi_deferred_work) -> Result<u64> {
             FI_OP_ATOMIC | FI_OP_FETCH_ATOMIC | FI_OP_COMPARE_ATOMIC => {
                 input(work.op.atomic)?.msg.context
             }
-            _ => std::ptr::from_ref(work).cast_mut().cast(),
+            _ => return Ok(name(work)),
         }
     };
     Ok(context as u64)

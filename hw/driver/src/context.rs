@@ -110,12 +110,15 @@ impl Context {
         self.call(&Synchronize::default()).map(drop)
     }
 
-    /// Drops operations that wait for `counter` (any, if NONE): one with `cookie`, or else all.
-    pub fn drop_triggered(&self, counter: CounterId, cookie: Option<u64>) -> Result<()> {
+    /// Drops operations that wait for `counter` (any, if NONE): the one with that cookie and that
+    /// name, or else all. A device of ABI 1.0 goes by the cookie alone.
+    pub fn drop_triggered(&self, counter: CounterId, only: Option<(u64, u64)>) -> Result<()> {
+        let cookie = only.map(|(cookie, _)| cookie);
         let command = |cookie: Option<u64>| DropTriggered {
             counter,
             all: cookie.is_none().into(),
             cookie: cookie.unwrap_or(0),
+            name: only.map_or(0, |(_, name)| name),
         };
         if let Some(tracker) = &self.tracker {
             // One by one, since only the device knows which have started.

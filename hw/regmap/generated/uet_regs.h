@@ -293,7 +293,8 @@ struct uet_tx_descriptor {
 	struct uet_segment result; /* Where a fetching atomic puts the old value. */
 	uint8_t atomic_op;
 	uint8_t datatype;
-	uint16_t reserved[19];
+	uint16_t reserved[15];
+	uint64_t name; /* With a trigger: a name for DROP_TRIGGERED, chosen by the driver. From ABI 1.1. */
 };
 static_assert(sizeof(struct uet_tx_descriptor) == 128, "size");
 static_assert(offsetof(struct uet_tx_descriptor, segments) == 1, "offset");
@@ -309,6 +310,7 @@ static_assert(offsetof(struct uet_tx_descriptor, result) == 64, "offset");
 static_assert(offsetof(struct uet_tx_descriptor, atomic_op) == 88, "offset");
 static_assert(offsetof(struct uet_tx_descriptor, datatype) == 89, "offset");
 static_assert(offsetof(struct uet_tx_descriptor, reserved) == 90, "offset");
+static_assert(offsetof(struct uet_tx_descriptor, name) == 120, "offset");
 
 /* One receive-side command. Its segments follow at once. */
 struct uet_rx_descriptor {
@@ -320,7 +322,7 @@ struct uet_rx_descriptor {
 	struct uet_av_ref peer;
 	uint64_t tag;
 	uint64_t ignore; /* Tag bits that need not match. */
-	uint64_t claim; /* The name of a reserved message, chosen by the driver. */
+	uint64_t claim; /* The name of a reserved message, chosen by the driver. From ABI 1.1, a RECEIVE with a trigger has its own name here, for DROP_TRIGGERED. */
 	struct uet_trigger trigger;
 };
 static_assert(sizeof(struct uet_rx_descriptor) == 64, "size");
@@ -604,10 +606,12 @@ struct uet_drop_triggered {
 	uint32_t counter; /* The counter that they watch, or 0 for every counter. */
 	uint32_t all; /* If not 0, drop them whatever their cookie. */
 	uint64_t cookie;
+	uint64_t name; /* If not 0, of the transfers with that cookie only those with this name. From ABI 1.1. */
 };
-static_assert(sizeof(struct uet_drop_triggered) == 16, "size");
+static_assert(sizeof(struct uet_drop_triggered) == 24, "size");
 static_assert(offsetof(struct uet_drop_triggered, all) == 4, "offset");
 static_assert(offsetof(struct uet_drop_triggered, cookie) == 8, "offset");
+static_assert(offsetof(struct uet_drop_triggered, name) == 16, "offset");
 
 /* Makes an address vector with no blocks. */
 struct uet_create_av {

@@ -238,12 +238,14 @@ commands! {
     }
     /// Drops operations that wait for a trigger, with no completion. NO_MESSAGE if the cookie
     /// names none.
-    DROP_TRIGGERED = 13, DropTriggered[16] {
+    DROP_TRIGGERED = 13, DropTriggered[24] {
         /// The counter that they watch, or 0 for every counter.
         pub counter: CounterId,
         /// If not 0, drop them whatever their cookie.
         pub all: u32,
         pub cookie: u64,
+        /// If not 0, of the transfers with that cookie only those with this name. From ABI 1.1.
+        pub name: u64,
     }
     /// Makes an address vector with no blocks.
     CREATE_AV = 14, CreateAv[4] {

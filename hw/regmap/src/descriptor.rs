@@ -110,7 +110,9 @@ layout! {
         pub result: Segment,
         pub atomic_op: AtomicOp,
         pub datatype: Datatype,
-        pub reserved: [u16; 19],
+        pub reserved: [u16; 15],
+        /// With a trigger: a name for DROP_TRIGGERED, chosen by the driver. From ABI 1.1.
+        pub name: u64,
     }
 }
 
@@ -179,7 +181,8 @@ layout! {
         pub tag: u64,
         /// Tag bits that need not match.
         pub ignore: u64,
-        /// The name of a reserved message, chosen by the driver.
+        /// The name of a reserved message, chosen by the driver. From ABI 1.1, a RECEIVE with a
+        /// trigger has its own name here, for DROP_TRIGGERED.
         pub claim: u64,
         pub trigger: Trigger,
     }

@@ -189,6 +189,7 @@ impl Ses {
                 context,
                 endpoint: EndpointId::NONE,
                 cookie: command.cookie,
+                name: None,
                 action,
             };
             self.objects.counters.wait(&command.trigger, work);
@@ -204,10 +205,14 @@ impl Ses {
     ) -> Result<(), Status> {
         self.check_optional_counter(context, command.counter)?;
         let all = command.all != 0;
+        let is_named = |work: &Triggered| {
+            work.cookie == command.cookie
+                && (command.name == 0 || work.name.is_none_or(|name| name == command.name))
+        };
         let dropped = self.withdraw(usize::MAX, false, |watched, work| {
             work.context == context
                 && (command.counter.is_none() || command.counter == watched)
-                && (all || work.cookie == command.cookie)
+                && (all || is_named(work))
         });
         require(all || dropped > 0, Status::NO_MESSAGE)
     }

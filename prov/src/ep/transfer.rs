@@ -40,8 +40,8 @@ pub enum Form {
     Inject(u64),
     /// The flags of a `*msg` call.
     Flagged(u64),
-    /// The flags and the trigger of deferred work.
-    Deferred(u64, Trigger),
+    /// The flags, the trigger and the name of deferred work.
+    Deferred(u64, Trigger, u64),
 }
 
 impl Form {
@@ -165,14 +165,14 @@ impl Post<'_> {
         Ok(())
     }
 
-    /// With `FI_TRIGGER`, `context` is an `fi_triggered_context`.
+    /// With `FI_TRIGGER`, `context` is an `fi_triggered_context`. Only deferred work sets `name`.
     #[inline(always)]
     unsafe fn terms(
         &self,
         form: Form,
         defaults: &AtomicU64,
         selective: bool,
-        context: u64,
+        (context, name): (u64, &mut u64),
     ) -> Result<Terms> {
         let asked = |flags: u64| flags & FI_COMPLETION != 0;
         let immediate = |flags, completion| Terms {
@@ -188,12 +188,16 @@ impl Post<'_> {
             }
             Form::Inject(flags) => immediate(flags | FI_INJECT, false),
             Form::Flagged(flags) => immediate(flags, !selective || asked(flags)),
-            Form::Deferred(flags, trigger) => Terms {
-                flags: flags & !FI_TRIGGER,
-                completion: asked(flags),
-                counted: asked(flags) || !trigger.completion_counter.is_none(),
-                trigger,
-            },
+            Form::Deferred(flags, trigger, own_name) => {
+                *name = own_name;
+                Terms {
+                    // Work that stayed in the ring could be neither started nor cancelled.
+                    flags: flags & !(FI_TRIGGER | FI_MORE),
+                    completion: asked(flags),
+                    counted: asked(flags) || !trigger.completion_counter.is_none(),
+                    trigger,
+                }
+            }
         };
         ensure!(
             !terms.has(FI_COMMIT_COMPLETE | FI_MULTICAST),
@@ -244,7 +248,7 @@ impl Post<'_> {
                 form,
                 &self.handle.tx_flags,
                 side.selective,
-                descriptor.cookie,
+                (descriptor.cookie, &mut descriptor.name),
             )
         }?;
         // The tag would be taken for a key, and the atomic would change a region.
@@ -350,7 +354,7 @@ impl Post<'_> {
                 form,
                 &self.handle.rx_flags,
                 side.selective,
-                descriptor.cookie,
+                (descriptor.cookie, &mut descriptor.claim),
             )
         }?;
         (descriptor.opcode, descriptor.trigger) = (RxOpcode::RECEIVE, terms.trigger);

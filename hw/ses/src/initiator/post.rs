@@ -306,6 +306,7 @@ impl Initiator {
                 context,
                 endpoint: id,
                 cookie: descriptor.cookie,
+                name: Some(descriptor.name),
                 action: Action::Transmit(key),
             };
             cx.objects.counters.wait(&descriptor.trigger, work);

@@ -26,6 +26,8 @@ pub(crate) struct Triggered {
     /// None for a counter change.
     pub endpoint: EndpointId,
     pub cookie: u64,
+    /// None for a counter change, whose cookie the driver is free to make unique.
+    pub name: Option<u64>,
     pub action: Action,
 }
 

@@ -208,6 +208,7 @@ impl Responder {
                         context,
                         endpoint: id,
                         cookie,
+                        name: Some(descriptor.claim),
                         action: Action::Receive(key),
                     };
                     cx.objects.counters.wait(&descriptor.trigger, work);

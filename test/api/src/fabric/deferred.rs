@@ -68,13 +68,24 @@ impl Work {
 
 impl Request<'_> {
     /// Queues the operation until `trigger` reaches `threshold`. It then counts on `completion`.
-    pub fn defer(
+    pub fn defer(self, trigger: (&Counter, u64), completion: &Counter) -> Outcome<(Work, Op)> {
+        self.defer_with(|work| work.work as usize, trigger, completion)
+    }
+
+    /// [`Self::defer`], with a NULL context.
+    pub fn defer_without_context(self, trigger: (&Counter, u64), completion: &Counter) -> Work {
+        let queued = self.defer_with(|_| 0, trigger, completion);
+        queued.expect("FI_QUEUE_WORK").0
+    }
+
+    fn defer_with(
         mut self,
+        context: impl FnOnce(&Work) -> usize,
         (trigger, threshold): (&Counter, u64),
         completion: &Counter,
     ) -> Outcome<(Work, Op)> {
         let work = Work::new(&self.node.domain, trigger, threshold);
-        self.context = work.work as usize;
+        self.context = context(&work);
         let (ep, flags, counter) = (self.node.pointer(), self.flags, Some(completion));
         let iov = iovecs(&self.buffers).leak();
         let desc = vec![self.descriptor; iov.len()].leak().as_mut_ptr();

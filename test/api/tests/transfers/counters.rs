@@ -15,6 +15,8 @@ tests! {
     a_waiting_trigger_can_be_cancelled,
     deferred_work_runs_in_a_chain.both_orders_and_loss(),
     deferred_work_can_be_cancelled,
+    cancelling_work_spares_other_work_with_its_context,
+    work_that_has_started_is_not_taken_for_its_twin,
 }
 
 const EVENTS: [u64; 6] = [
@@ -257,4 +259,40 @@ fn deferred_work_can_be_cancelled() {
     assert_eq!(sink.word(), 2);
     b.recv(&sink).post().assert_pending();
     ended.reaches(1, 0);
+}
+
+fn cancelling_work_spares_other_work_with_its_context() {
+    let (a, b) = pair_with(&Setup::with_caps(FI_TRIGGER));
+    let [gate, ended] = [(); 2].map(|()| Counter::new(&a.domain));
+    let (target, sinks) = (number(0), [(); 2].map(|()| number(0)));
+    let (_region, operands) = (b.expose(&target, KEY), [1, 2, 4].map(number));
+    let defer = |request: Request| request.defer_without_context((&gate, 1), &ended);
+    let add = |operand| a.atomic(FI_SUM, FI_UINT64, operand, KEY);
+    let receives = sinks.each_ref().map(|sink| defer(a.recv(sink)));
+    // FI_MORE must not keep the last ones out of reach.
+    let sums = (operands.each_ref()).map(|operand| defer(add(operand).flags(FI_MORE)));
+    for doomed in [&sums[1], &receives[0]] {
+        assert_eq!((doomed.cancel(), doomed.cancel()), (Ok(()), Err(FI_ENOENT)));
+    }
+    gate.add(1).unwrap();
+    b.send(&number(7)).done();
+    ended.reaches(3, 0);
+    assert_eq!(
+        (target.word(), sinks.each_ref().map(Buffer::word)),
+        (5, [0, 7])
+    );
+}
+
+fn work_that_has_started_is_not_taken_for_its_twin() {
+    let (a, b) = pair_with(&Setup::with_caps(FI_TRIGGER));
+    let [gate, ended] = [(); 2].map(|()| Counter::new(&a.domain));
+    let (target, source) = (number(0), number(9));
+    let _region = b.expose(&target, KEY);
+    let [first, _] = [1, 2]
+        .map(|threshold| (a.write(&source, KEY)).defer_without_context((&gate, threshold), &ended));
+    gate.add(1).unwrap();
+    assert_eq!(first.cancel(), Err(FI_ENOENT));
+    gate.add(1).unwrap();
+    ended.reaches(2, 0);
+    assert_eq!(target.word(), 9);
 }
