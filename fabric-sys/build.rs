@@ -15,7 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .allowlist_type("fid?(_.*)?")
         .allowlist_var("FI_(CLASS|OPT|PROTO|HMEM_P2P)_.*")
         // Each of these brings in the whole of its unnamed enumeration.
-        .allowlist_var("FI_(SOCKADDR|ENABLE|AV_COMPLETE)")
+        .allowlist_var("FI_(SOCKADDR|ENABLE|AV_COMPLETE|TC_UNSPEC)")
         .blocklist_type("iovec|fi_mr_mode")
         // Newer releases add members to these, so they are declared by hand.
         .blocklist_type("fi_mr_attr|fi_mr_modify|fi_ops_av")

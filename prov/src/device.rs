@@ -33,6 +33,11 @@ impl DeviceChoice {
         self.0 == DeviceName::Embedded
     }
 
+    /// The DSCP that packets leave with, if that is this process's to say.
+    pub fn code_point(&self, wire: &embedded::WireOptions) -> Option<u8> {
+        (self.0 == DeviceName::Embedded).then_some(wire.dscp.data)
+    }
+
     /// Whether the NIC is one fabric endpoint, whose processes are told apart by PIDonFEP.
     pub fn is_shared(&self) -> bool {
         matches!(self.0, DeviceName::Shared(_))

@@ -46,7 +46,7 @@ pub struct Domain {
 
 impl Domain {
     fn new(fabric: &Arc<Fabric>, request: &Request, settings: Settings) -> Result<Self> {
-        info::check(request)?;
+        info::check(request, &settings)?;
         let interface = info::domain_link(request, &settings)?;
         let job = request.domain_key.job()?;
         let device = device::open(&settings, &interface)?;

@@ -24,7 +24,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(domain: &Domain, request: &Request) -> Result<Self> {
-        info::check(request)?;
+        info::check(request, &domain.settings)?;
         let (kind, largest) = match request.ep.type_ {
             FI_EP_DGRAM => (
                 EndpointKind::DATAGRAM,

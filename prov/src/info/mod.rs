@@ -65,7 +65,8 @@ unsafe fn find(api: u32, names: &Names, hints: *const fi_info) -> Result<InfoLis
     let mut request = unsafe { Request::read(hints, api, &settings) }?;
     // SAFETY: as above.
     unsafe { request.follow_open_domain() }?;
-    check(&request)?;
+    offer::imply_orders(&mut request)?;
+    check(&request, &settings)?;
     let places = places::find(&request, names, &settings)?;
     let mut list = InfoList::default();
     for kind in offer::endpoint_types(&request) {

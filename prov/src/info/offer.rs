@@ -19,11 +19,49 @@ const PROTOCOL_VERSION: u32 = 1;
 const ANY_TAG_FORMAT: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
 /// Refuses what no interface can give.
-pub fn check(request: &Request) -> Result<()> {
+pub fn check(request: &Request, settings: &Settings) -> Result<()> {
     check_identity(request)?;
     check_caps(request)?;
     check_sizes(request)?;
+    check_class("tx_attr", request.tx.tclass, settings)?;
+    check_class("domain_attr", request.domain.tclass, settings)?;
     check_domain(request)
+}
+
+/// Data is ordered only where messages are, so hints with a size for that ask for its order.
+pub fn imply_orders(request: &mut Request) -> Result<()> {
+    let ep = &request.ep;
+    for (hint, size, order) in [
+        ("max_order_raw_size", ep.max_order_raw_size, FI_ORDER_RAW),
+        ("max_order_war_size", ep.max_order_war_size, FI_ORDER_WAR),
+        ("max_order_waw_size", ep.max_order_waw_size, FI_ORDER_WAW),
+    ] {
+        if size != 0 {
+            ensure!(
+                ep.type_ != FI_EP_DGRAM,
+                FI_EINVAL,
+                "hints: ep_attr.{hint} is {size}; datagrams have no order"
+            );
+            request.tx.msg_order |= order;
+        }
+    }
+    Ok(())
+}
+
+/// All traffic has one class. It serves the labels that describe traffic, but none that promises
+/// a rank above or below other traffic.
+fn check_class(attr: &str, class: u32, settings: &Settings) -> Result<()> {
+    let own_code_point = settings.device.code_point(&settings.wire);
+    ensure!(
+        matches!(
+            class,
+            FI_TC_UNSPEC | FI_TC_BEST_EFFORT | FI_TC_LOW_LATENCY | FI_TC_BULK_DATA
+        ) || own_code_point.is_some_and(|own| class == FI_TC_DSCP | u32::from(own)),
+        FI_EINVAL,
+        "hints: {attr}.tclass is {class:#x}; uet's one class serves FI_TC_BEST_EFFORT, \
+         FI_TC_LOW_LATENCY, FI_TC_BULK_DATA and, on the embedded NIC, the code point of FI_UET_DSCP"
+    );
+    Ok(())
 }
 
 fn check_identity(request: &Request) -> Result<()> {
@@ -114,6 +152,7 @@ fn check_sizes(request: &Request) -> Result<()> {
         domain "domain_attr": cq_data_size <= CQ_DATA, cq_cnt <= CQS, ep_cnt <= ENDPOINTS,
             tx_ctx_cnt <= ENDPOINTS, rx_ctx_cnt <= ENDPOINTS, max_ep_tx_ctx <= 1,
             max_ep_rx_ctx <= 1, cntr_cnt <= COUNTERS, mr_iov_limit <= IOVECS, mr_cnt <= REGIONS,
+            max_err_data <= ERROR_DATA,
             mr_key_size <= size_of::<u64>(), threading <= FI_THREAD_ENDPOINT,
             control_progress <= FI_PROGRESS_CONTROL_UNIFIED,
             data_progress <= FI_PROGRESS_CONTROL_UNIFIED, resource_mgmt <= FI_RM_ENABLED,
@@ -206,6 +245,7 @@ impl Offer {
             tx: fi_tx_attr {
                 caps: caps::narrow(caps, request.tx.caps, caps::TX_DIRECTIONS) & caps::TX,
                 op_flags: request.tx.op_flags,
+                tclass: request.tx.tclass,
                 msg_order: order,
                 inject_size: limits::INJECT.min(largest),
                 size: request.tx.size.max(limits::DEFAULT_QUEUE),
@@ -300,6 +340,7 @@ fn domain_attr(request: &Request, caps: u64, settings: &Settings) -> fi_domain_a
         auth_key_size: asked.auth_key_size,
         max_err_data: limits::ERROR_DATA,
         mr_cnt: limits::REGIONS,
+        tclass: asked.tclass,
         ..Default::default()
     }
 }

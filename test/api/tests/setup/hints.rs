@@ -7,6 +7,8 @@ use crate::cases::*;
 tests! {
     null_hints_give_entries_that_work_as_hints,
     an_answer_has_what_was_asked_and_no_more,
+    an_ordered_size_brings_its_order.any_link(),
+    the_one_traffic_class_goes_by_several_names.any_link().env("FI_UET_DSCP", "data=10"),
     each_consumers_hints_are_served,
     an_api_2_client_is_served.libfabric2(),
     the_log_names_the_hint_that_failed.env("FI_LOG_LEVEL", "warn"),
@@ -91,6 +93,40 @@ fn an_answer_has_what_was_asked_and_no_more() {
         (info.domain().max_ep_tx_ctx, info.domain().max_ep_rx_ctx),
         (1, 1)
     );
+}
+
+fn an_ordered_size_brings_its_order() {
+    type Size = fn(&mut fi_ep_attr) -> &mut usize;
+    let sizes: [(Size, u64); 3] = [
+        (|ep| &mut ep.max_order_raw_size, FI_ORDER_RAW),
+        (|ep| &mut ep.max_order_war_size, FI_ORDER_WAR),
+        (|ep| &mut ep.max_order_waw_size, FI_ORDER_WAW),
+    ];
+    for (size, order) in sizes {
+        let mut hints = Info::empty();
+        *size(hints.ep()) = MIB;
+        for mut answer in hints.matches().unwrap() {
+            assert!(*size(answer.ep()) >= MIB);
+            assert_eq!(answer.tx().msg_order & answer.rx().msg_order & order, order);
+        }
+    }
+}
+
+fn the_one_traffic_class_goes_by_several_names() {
+    let domain = Domain::open(&Setup::default());
+    let code_point = is_embedded().then_some(FI_TC_DSCP | 10);
+    let labels = [FI_TC_BEST_EFFORT, FI_TC_LOW_LATENCY, FI_TC_BULK_DATA];
+    for class in labels.into_iter().chain(code_point) {
+        let mut hints = Setup::default().hints();
+        (hints.tx().tclass, hints.domain().tclass) = (class, class);
+        let mut answer = hints.matches().unwrap().remove(0);
+        assert_eq!((answer.tx().tclass, answer.domain().tclass), (class, class));
+        // As NCCL's plugin does, on a domain that was opened with none.
+        Node::bare_endpoint(&domain, &answer).unwrap();
+    }
+    let mut info = domain.info();
+    info.tx().tclass = FI_TC_DSCP | 11;
+    assert_eq!(Node::bare_endpoint(&domain, &info).err(), Some(FI_EINVAL));
 }
 
 fn each_consumers_hints_are_served() {
@@ -189,7 +225,21 @@ fn an_api_2_client_is_served() {
 
 fn the_log_names_the_hint_that_failed() {
     type Change = fn(&mut Info);
-    let cases: [(&str, Change); 20] = [
+    let cases: [(&str, Change); 25] = [
+        ("max_err_data", |hints| hints.domain().max_err_data = 65),
+        ("tx_attr.tclass", |hints| {
+            hints.tx().tclass = FI_TC_SCAVENGER
+        }),
+        ("tx_attr.tclass", |hints| {
+            hints.tx().tclass = FI_TC_DSCP | 46
+        }),
+        ("domain_attr.tclass", |hints| {
+            hints.domain().tclass = FI_TC_DEDICATED_ACCESS
+        }),
+        ("max_order_waw_size", |hints| {
+            *hints = datagram_setup().hints();
+            hints.ep().max_order_waw_size = 8;
+        }),
         ("ep_attr.type", |hints| hints.ep().type_ = FI_EP_MSG),
         ("ep_attr.protocol", |hints| {
             hints.ep().protocol = FI_PROTO_UDP
