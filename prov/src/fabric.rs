@@ -18,6 +18,15 @@ use crate::{domain, eq};
 pub struct Fabric {
     /// The API version that the application asked for, which sets the size of its structures.
     pub api: u32,
+    /// `FI_HOOK` has put a hook between the application and the provider.
+    is_hooked: bool,
+}
+
+impl Fabric {
+    /// A hook leaves that member of `fi_mr_attr` uninitialised, or passes an object of its own.
+    pub fn passes_base_mr(&self) -> bool {
+        self.api >= version(2, 0) && !self.is_hooked
+    }
 }
 
 static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Fabric>>());
@@ -60,7 +69,10 @@ pub unsafe extern "C" fn open(
             "the fabric is {FABRIC_NAME}, not {name}"
         );
         let api_version = attr.api_version;
-        let fabric = Arc::new(Fabric { api: api_version });
+        let fabric = Arc::new(Fabric {
+            api: api_version,
+            is_hooked: std::env::var_os("FI_HOOK").is_some_and(|hooks| !hooks.is_empty()),
+        });
         let ops = OPS.pointer();
         object::publish(fabric, context, out, |fid| fid_fabric {
             fid,

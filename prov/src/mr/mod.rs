@@ -3,6 +3,7 @@
 
 mod keys;
 mod register;
+mod subregion;
 pub mod token;
 
 use std::ffi::c_void;
@@ -55,6 +56,8 @@ struct Bindings {
     counter: Option<Arc<Counter>>,
     /// Only on a NIC that has tokens.
     sharing: Option<Box<token::Sharing>>,
+    /// Only once it is or has had a sub-region.
+    lineage: Option<Arc<subregion::Lineage>>,
 }
 
 pub struct Mr {
@@ -62,6 +65,7 @@ pub struct Mr {
     key: MemoryKey,
     /// The remote address of the first byte.
     base: u64,
+    bounds: subregion::Bounds,
     memory: Memory,
     domain: Arc<Domain>,
 }
@@ -207,6 +211,9 @@ impl Class for Mr {
 
     fn release(&self) -> Result<()> {
         let bindings = lock(&self.bindings);
+        if let Some(lineage) = &bindings.lineage {
+            lineage.check_last()?;
+        }
         if let Some(sharing) = &bindings.sharing {
             sharing.close(&self.domain)?;
         }

@@ -8,6 +8,7 @@ use libfabric_sys::*;
 use uet_regmap::admin::Access;
 use uet_regmap::ids::MemoryKey;
 
+use super::subregion::Lineage;
 use super::token::Sharing;
 use super::{Admitted, Bindings, Mr, Plan, Stage, remote_access};
 use crate::abi::{self, guard};
@@ -37,6 +38,33 @@ pub(super) struct Buffers {
     pub memory: Memory,
     /// The address of the first byte, as the application knows it.
     pub start: u64,
+    /// That of a sub-region.
+    pub lineage: Option<Arc<Lineage>>,
+}
+
+impl Buffers {
+    pub(super) fn of_list(list: &[iovec], memory: Memory) -> Result<Self> {
+        let runs = || {
+            list.iter()
+                .map(|run| (run.iov_base as u64, run.iov_len as u64))
+        };
+        let total = runs().try_fold(0u64, |total, (address, len)| {
+            address.checked_add(len).and(total.checked_add(len))
+        });
+        ensure!(
+            total.is_some(),
+            FI_EINVAL,
+            "the region runs past the end of the address space"
+        );
+        Ok(Self {
+            segments: runs()
+                .map(|(address, len)| memory.segment(address, len))
+                .collect(),
+            memory,
+            start: runs().next().map_or(0, |(address, _)| address),
+            lineage: None,
+        })
+    }
 }
 
 impl Mr {
@@ -47,6 +75,8 @@ impl Mr {
         sharing: Option<Box<Sharing>>,
     ) -> Result<Self> {
         let remote = remote_access(access);
+        let bounds = (buffers.segments.iter()).map(|run| run.address..run.address + run.length);
+        let bounds = bounds.collect();
         let stage = match remote.is_empty() {
             true => Stage::Closed(None),
             false => Stage::Closed(Some(Box::new(Plan {
@@ -62,8 +92,10 @@ impl Mr {
                 endpoint: None,
                 counter: None,
                 sharing,
+                lineage: buffers.lineage,
             }),
             key,
+            bounds,
             base: if domain.regions.virtual_addresses {
                 buffers.start
             } else {
@@ -140,19 +172,40 @@ impl Attr {
         }
     }
 
+    /// The region that this one is to be a part of.
+    unsafe fn base<'a>(self, domain: &Domain) -> Result<Option<&'a Mr>> {
+        if !domain.fabric.passes_base_mr() {
+            return Ok(None);
+        }
+        // SAFETY: the structure has the member, which is NULL or an open region.
+        let base = unsafe {
+            let base = (*self.0).base_mr;
+            (!base.is_null())
+                .then(|| object::get::<Mr>(base))
+                .transpose()?
+        };
+        base.map(|base| domain.owns(&base.domain).map(|()| base))
+            .transpose()
+    }
+
     unsafe fn buffers(self, domain: &Domain, flags: u64) -> Result<Buffers> {
         // SAFETY: these members are in every version, and the flag says what the array holds.
         unsafe {
             let (list, count) = ((*self.0).mr_iov, (*self.0).iov_count);
-            let accelerator = self.accelerator(domain);
+            let (accelerator, base) = (self.accelerator(domain), self.base(domain)?);
             if flags & FI_MR_DMABUF == 0 {
                 ensure!(
                     count <= limits::IOVECS,
                     FI_EINVAL,
                     "iov_count is {count}, above mr_iov_limit"
                 );
-                return by_address(domain, abi::array(list, count)?, accelerator);
+                let list = abi::array(list, count)?;
+                return match base {
+                    Some(base) => base.part(list),
+                    None => by_address(domain, list, accelerator),
+                };
             }
+            ensure!(base.is_none(), FI_EINVAL, "FI_MR_DMABUF takes no base_mr");
             ensure!(
                 count == 1,
                 FI_EINVAL,
@@ -184,32 +237,16 @@ fn by_address(
     list: &[iovec],
     accelerator: Option<(fi_hmem_iface, u64)>,
 ) -> Result<Buffers> {
-    let runs = || {
-        list.iter()
-            .map(|run| (run.iov_base as u64, run.iov_len as u64))
-    };
-    let total = runs().try_fold(0u64, |total, (address, len)| {
-        address.checked_add(len).and(total.checked_add(len))
-    });
-    ensure!(
-        total.is_some(),
-        FI_EINVAL,
-        "the region runs past the end of the address space"
-    );
-    let memory = match (accelerator, runs().find(|&(_, len)| len > 0)) {
-        (Some(accelerator), Some((address, _))) => {
+    let memory = match (accelerator, list.iter().find(|run| run.iov_len > 0)) {
+        (Some(accelerator), Some(first)) => {
             let bus = domain.context.device().bus();
-            domain.memories.attach(bus, accelerator, address)?
+            domain
+                .memories
+                .attach(bus, accelerator, first.iov_base as u64)?
         }
         _ => Memory::Host,
     };
-    Ok(Buffers {
-        segments: runs()
-            .map(|(address, len)| memory.segment(address, len))
-            .collect(),
-        memory,
-        start: runs().next().map_or(0, |(address, _)| address),
-    })
+    Buffers::of_list(list, memory)
 }
 
 fn by_descriptor(
@@ -237,6 +274,7 @@ fn by_descriptor(
             .collect(),
         memory: Memory::Window(window),
         start: start as u64,
+        lineage: None,
     })
 }
 

@@ -136,6 +136,7 @@ impl Mr {
             segments: [memory.segment(0, length)].into_iter().collect(),
             memory,
             start: 0,
+            lineage: None,
         };
         let sharing = Some(Box::new(Sharing::Imported(import)));
         let mr = Self::new(domain, buffers, (access, key, Admitted::ByDefault), sharing)?;

@@ -27,6 +27,7 @@ pub struct Registration<'a> {
     av_key: Option<fi_mr_auth_key>,
     dmabuf: Option<fi_mr_dmabuf>,
     counter: Option<(Counter, u64)>,
+    base: *const fid_mr,
 }
 
 impl Domain {
@@ -48,6 +49,7 @@ impl Domain {
             av_key: None,
             dmabuf: None,
             counter: None,
+            base: ptr::null(),
         }
     }
 
@@ -119,6 +121,12 @@ impl Registration<'_> {
         self
     }
 
+    /// Makes it a sub-region.
+    pub fn within(mut self, base: &Region) -> Self {
+        self.base = base.pointer();
+        self
+    }
+
     /// Has [`Self::open_on`] bind a counter.
     pub fn counted_by(mut self, counter: &Counter, events: u64) -> Self {
         self.counter = Some((counter.clone(), events));
@@ -141,7 +149,7 @@ impl Registration<'_> {
             device: 0,
             hmem_data: none,
             page_size: 0,
-            base_mr: ptr::null(),
+            base_mr: self.base,
             sub_mr_cnt: 0,
         };
         if !self.auth_key.is_empty() {

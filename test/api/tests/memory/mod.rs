@@ -7,12 +7,14 @@ mod lifetime;
 mod model;
 mod refusals;
 mod regions;
+mod subregions;
 
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
     let topics = [
         model::tests(),
         refusals::tests(),
         regions::tests(),
+        subregions::tests(),
         bulk::tests(),
         jobs::tests(),
         lifetime::tests(),
