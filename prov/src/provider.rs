@@ -3,9 +3,9 @@
 use std::cell::UnsafeCell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::{self, MaybeUninit};
-use std::panic;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+use std::{iter, panic};
 
 use libfabric_sys::*;
 
@@ -24,13 +24,24 @@ pub const NAME: &CStr = c"uet";
 struct Registration {
     provider: UnsafeCell<fi_provider>,
     log: Option<(LogEnabled, Log)>,
-    /// Keeps earlier registrations reachable, for leak checkers.
-    _earlier: *mut Registration,
+    /// Where its libfabric is mapped, if that is known.
+    core: Option<usize>,
+    /// Cleared by `cleanup`, after which its libfabric may be unmapped.
+    is_loaded: AtomicBool,
+    earlier: *mut Registration,
 }
 
 static LATEST: AtomicPtr<Registration> = AtomicPtr::new(ptr::null_mut());
-/// Cleared by `cleanup`, after which libfabric may be unmapped.
-static CORE_LOADED: AtomicBool = AtomicBool::new(false);
+
+/// The registrations that have not been cleaned up, newest first.
+fn loaded() -> impl Iterator<Item = &'static Registration> {
+    // SAFETY: registrations are never freed.
+    let follow = |pointer: *mut Registration| unsafe { pointer.as_ref() };
+    iter::successors(follow(LATEST.load(Ordering::Acquire)), move |it| {
+        follow(it.earlier)
+    })
+    .filter(|registration| registration.is_loaded.load(Ordering::SeqCst))
+}
 
 pub fn provider_version() -> u32 {
     let number = |text: &str| text.parse().unwrap_or(0);
@@ -48,8 +59,9 @@ extern "C" fn fi_prov_ini() -> *mut fi_provider {
 fn register() -> *mut fi_provider {
     // This library has its own copy of the Rust runtime, so the hook affects nobody else.
     panic::set_hook(Box::new(|info| log!(FI_LOG_WARN, "internal error: {info}")));
-    let core = Core::calling();
-    let registration = Box::leak(Box::new(Registration {
+    let caller = calling_library();
+    let core = caller.and_then(Core::open);
+    let registration = Box::into_raw(Box::new(Registration {
         provider: UnsafeCell::new(fi_provider {
             version: provider_version(),
             // libfabric skips a provider whose number is below the application's request.
@@ -61,26 +73,48 @@ fn register() -> *mut fi_provider {
             cleanup: Some(cleanup),
         }),
         log: core.as_ref().and_then(Core::log_functions),
-        _earlier: LATEST.load(Ordering::Acquire),
+        core: caller.map(|library| library.dli_fbase.addr()),
+        is_loaded: AtomicBool::new(true),
+        earlier: ptr::null_mut(),
     }));
-    let provider = registration.provider.get();
-    LATEST.store(registration, Ordering::Release);
-    CORE_LOADED.store(true, Ordering::Release);
+    // Each copy of libfabric has a lock of its own, so two may be here at once.
+    let _ = LATEST.fetch_update(Ordering::AcqRel, Ordering::Acquire, |earlier| {
+        // SAFETY: no other thread sees the registration until this succeeds.
+        unsafe { (*registration).earlier = earlier };
+        Some(registration)
+    });
+    // SAFETY: it is never freed.
+    let provider = unsafe { (*registration).provider.get() };
     if let Some(core) = core {
         core.define_settings(provider);
     }
     provider
 }
 
+/// Each libfabric calls this as it is unloaded, or at exit. Only the last ends the NICs.
 extern "C" fn cleanup() {
-    CORE_LOADED.store(false, Ordering::Release);
     // A panic has been logged, and there is no caller to tell.
     let _ = panic::catch_unwind(|| {
         crate::abi::with_host_state_saved(|| {
-            uet_bus::flush_at_exit();
-            statistics::report_open_domains();
+            unregister(calling_library().map(|library| library.dli_fbase.addr()));
+            if loaded().next().is_none() {
+                uet_bus::flush_at_exit();
+                statistics::report_open_domains();
+            }
         });
     });
+}
+
+/// A libfabric that finds the provider twice turns the later one down at once.
+fn unregister(core: Option<usize>) {
+    let unload = |registration: &Registration| registration.is_loaded.swap(false, Ordering::SeqCst);
+    if !loaded()
+        .filter(|registration| registration.core == core)
+        .any(unload)
+    {
+        // Any of them may be the one that goes, and none must be called after that.
+        loaded().for_each(|registration| _ = unload(registration));
+    }
 }
 
 /// libfabric's log.
@@ -89,12 +123,9 @@ pub struct Logger {
     functions: (LogEnabled, Log),
 }
 
+/// The log of the oldest libfabric, which is the least likely to be unloaded meanwhile.
 pub fn logger() -> Option<Logger> {
-    if !CORE_LOADED.load(Ordering::Acquire) {
-        return None;
-    }
-    // SAFETY: registrations are never freed.
-    let registration = unsafe { LATEST.load(Ordering::Acquire).as_ref() }?;
+    let registration = loaded().last()?;
     Some(Logger {
         provider: registration.provider.get(),
         functions: registration.log?,
@@ -121,21 +152,24 @@ impl Logger {
     }
 }
 
+/// The first library on the call stack that is not this one.
+fn calling_library() -> Option<libc::Dl_info> {
+    let mut frames = [ptr::null_mut(); 32];
+    // SAFETY: `frames` has room for that many addresses.
+    let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
+    let own = library_at(cleanup as *mut c_void)?.dli_fbase;
+    (frames.iter().take(depth as usize))
+        .filter_map(|&frame| library_at(frame))
+        // A sanitizer's wrapper of `backtrace` comes before our own frames.
+        .skip_while(|library| library.dli_fbase != own)
+        .find(|library| library.dli_fbase != own)
+}
+
 /// The copy of libfabric that is running `fi_prov_ini`.
 struct Core(NonNull<c_void>);
 
 impl Core {
-    /// Finds the first frame of the call stack that lies in another library.
-    fn calling() -> Option<Self> {
-        let mut frames = [ptr::null_mut(); 32];
-        // SAFETY: `frames` has room for that many addresses.
-        let depth = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
-        let own = library_at(cleanup as *mut c_void)?.dli_fbase;
-        let caller = (frames.iter().take(depth as usize))
-            .filter_map(|&frame| library_at(frame))
-            // A sanitizer's wrapper of `backtrace` comes before our own frames.
-            .skip_while(|library| library.dli_fbase != own)
-            .find(|library| library.dli_fbase != own)?;
+    fn open(caller: libc::Dl_info) -> Option<Self> {
         // SAFETY: the name comes from `dladdr`, and RTLD_NOLOAD runs no code.
         let handle = unsafe { libc::dlopen(caller.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
         NonNull::new(handle).map(Self)

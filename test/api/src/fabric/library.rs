@@ -1,10 +1,14 @@
 //! Finds the provider, and loads libfabric.
 
 use std::ffi::{CStr, CString, c_void};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
-use std::{env, mem};
+use std::{env, io, mem};
+
+use crate::host::{Buffer, PAGE};
 
 /// Names the libfabric to load in place of the system's.
 pub const LIBFABRIC: &str = "UET_TEST_LIBFABRIC";
@@ -84,4 +88,33 @@ pub(super) unsafe fn function<F>(name: &CStr) -> F {
 pub fn version() -> u32 {
     // SAFETY: that is the type of `fi_version`.
     unsafe { function::<extern "C" fn() -> u32>(c"fi_version")() }
+}
+
+/// Loads another copy of the same libfabric, lets it find the provider, and unloads it.
+pub fn load_and_unload_a_second_copy() {
+    type GetInfo = extern "C" fn(u32, usize, usize, u64, usize, *mut usize) -> i32;
+    // SAFETY: `dladdr` fills the structure, whose name lasts as long as the library.
+    let original = unsafe {
+        let mut library: libc::Dl_info = mem::zeroed();
+        assert_ne!(libc::dladdr(function(c"fi_version"), &mut library), 0);
+        CStr::from_ptr(library.dli_fname).to_str().expect("a path")
+    };
+    // The loader tells libraries apart by their files.
+    let (mut copy, _) = Buffer::in_memfd(PAGE);
+    io::copy(&mut File::open(original).expect("libfabric"), &mut copy).expect("copying libfabric");
+    let path = CString::new(format!("/proc/self/fd/{}", copy.as_raw_fd())).expect("a path");
+    // SAFETY: the two functions have these types, and nothing of the copy is used after `dlclose`.
+    unsafe {
+        let second = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+        assert!(!second.is_null() && second != handle(), "no second copy");
+        let getinfo: GetInfo = mem::transmute(libc::dlsym(second, c"fi_getinfo".as_ptr()));
+        let freeinfo: extern "C" fn(usize) =
+            mem::transmute(libc::dlsym(second, c"fi_freeinfo".as_ptr()));
+        let mut found = 0;
+        assert_eq!(getinfo(version(), 0, 0, 0, 0, &mut found), 0);
+        freeinfo(found);
+        libc::dlclose(second);
+        let left = libc::dlopen(path.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD);
+        assert!(left.is_null(), "the second copy is still loaded");
+    }
 }
