@@ -17,13 +17,11 @@ use super::handover::{Doorbells, Handover};
 use super::standby::StandbyTimer;
 use crate::float;
 
-/// How long an exiting thread tries for the lock, which it may hold itself if a signal handler exits.
-const LOCK_TIMEOUT_AT_EXIT: Duration = Duration::from_secs(2);
 /// After this many empty polls, or on a crowded core, every few polls yield.
 const POLLS_BEFORE_YIELD: u32 = 128;
 const POLLS_PER_YIELD: u32 = 4;
 
-fn now() -> Instant {
+pub(super) fn now() -> Instant {
     Instant(uet_sys::monotonic_nanos())
 }
 
@@ -292,11 +290,20 @@ impl ProgressEngine {
         }
     }
 
-    pub fn close_at_exit(&self) {
-        let deadline = now() + LOCK_TIMEOUT_AT_EXIT;
-        while self.state.try_call(State::close).is_none() {
+    /// Starts closing the NIC, and leaves the rest to the caller. None if it has closed already,
+    /// or if the lock is not free before `deadline`.
+    pub fn take_at_exit(&self, deadline: Instant) -> Option<Nic> {
+        let take = |state: &mut State| {
+            state.with_nic(|nic, _| nic.start_closing());
+            state.nic.take()
+        };
+        loop {
+            if let Some(nic) = self.state.try_call(take) {
+                return nic;
+            }
             if now() >= deadline {
-                return self.abandoned.store(true, Ordering::Relaxed);
+                self.abandoned.store(true, Ordering::Relaxed);
+                return None;
             }
             std::thread::yield_now();
         }

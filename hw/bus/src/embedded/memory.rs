@@ -14,7 +14,7 @@ use uet_sys::shared_memory::{Pages, Window};
 use uet_sys::{EventFd, UserMemory};
 
 use super::copy::KernelCopy;
-use super::lock;
+use crate::threads::lock;
 
 /// What the bus has handed to the driver. An entry dies with the driver's handle.
 #[derive(Default)]

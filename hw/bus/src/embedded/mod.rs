@@ -6,6 +6,7 @@
 mod copy;
 mod crowding;
 mod engine;
+mod exit;
 mod handover;
 mod memory;
 mod standby;
@@ -18,12 +19,13 @@ mod sync {
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{io, mem};
 
 use engine::ProgressEngine;
+pub use exit::flush_at_exit;
 use memory::{Resources, ThisProcess};
 use uet_driver::Bus;
 use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
@@ -44,7 +46,7 @@ use uet_sys::fork::{self, PrivateFd};
 use uet_sys::shared_memory::{Pages, Window, sealed_file};
 
 use crate::interface::HostInterface;
-use crate::threads::{lock, request_short_slices, spawn_without_signals};
+use crate::threads::{request_short_slices, spawn_without_signals};
 
 /// The name of the memory file that holds the registers, by which tools find it in `/proc`.
 pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
@@ -52,9 +54,6 @@ pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
 const ON_MEMORY_LINK: bool = cfg!(feature = "memory-link");
 const MAX_CONTEXTS: u32 = 4;
 const BAR_SIZE: usize = (1 + MAX_CONTEXTS as usize) * PAGE_SIZE;
-
-/// The NICs that are open, each with the fork generation that opened it.
-static OPEN: Mutex<Vec<(u64, Weak<ProgressEngine>)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -149,34 +148,14 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     };
     let standby = (!ON_MEMORY_LINK).then(|| spawn_without_signals("uet-standby", stand_by));
     let standby = standby.transpose()?;
-    let generation = fork::generation();
-    // A child that was forked while the lock is held could never open a NIC.
-    fork::excluded(|| {
-        let mut open = lock(&OPEN);
-        open.retain(|(_, engine)| engine.strong_count() > 0);
-        open.push((generation, Arc::downgrade(&engine)));
-    });
+    exit::remember(&engine);
     Ok(Arc::new(Embedded {
         engine,
         resources,
         bar,
         standby,
-        generation,
+        generation: fork::generation(),
     }))
-}
-
-/// Closes the NICs of domains that are still open at exit, so that messages already accepted
-/// arrive, and no thread touches the application's memory while the process ends.
-pub fn flush_at_exit() {
-    // In a forked child the lock may have been taken for good.
-    let Ok(mut open) = OPEN.try_lock().map(|mut open| mem::take(&mut *open)) else {
-        return;
-    };
-    open.retain(|(generation, _)| *generation == fork::generation());
-    for engine in open.iter().filter_map(|(_, engine)| engine.upgrade()) {
-        engine.stop_standby();
-        engine.close_at_exit();
-    }
 }
 
 impl Embedded {

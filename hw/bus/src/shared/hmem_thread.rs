@@ -12,7 +12,7 @@ use uet_sys::shared_memory::Window;
 use super::stage::{ASKED, BUSY, CAPACITY, CLOSED, FAILED, READY, Stage, TAKEN, WITHDRAWN};
 use crate::threads::{lock, spawn_without_signals};
 
-/// How long an exit waits for a copy, whose callback may be the one that exits.
+/// How long an exit waits for copies, of which one's callback may be what exits.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The stages that are served, each with the fork generation that serves it.
@@ -102,8 +102,9 @@ pub fn close_at_exit() {
         return;
     };
     open.retain(|(generation, _)| *generation == fork::generation());
+    let deadline = Instant::now() + EXIT_PATIENCE;
     for stage in open.iter().filter_map(|(_, stage)| stage.upgrade()) {
-        close(&stage, Some(Instant::now() + EXIT_PATIENCE));
+        close(&stage, Some(deadline));
     }
 }
 

@@ -11,6 +11,7 @@ tests! {
     closing_with_sends_pending_to_a_dead_peer_succeeds.both_orders(),
     a_closed_endpoint_touches_no_buffer.both_orders(),
     exit_races_with_a_polling_thread,
+    the_domains_of_an_exiting_process_close_together.udp().embedded("a daemon outlives its clients"),
 }
 
 /// "Seconds at most", on a busy machine.
@@ -151,5 +152,43 @@ fn exit_races_with_a_polling_thread() {
             std::thread::sleep(Duration::from_micros(run * 5));
         })
         .finish();
+    }
+}
+
+/// One after the other, they would take longer than any wait may.
+fn the_domains_of_an_exiting_process_close_together() {
+    const DOMAINS: u64 = 16;
+    let node = Node::open(&Setup::default());
+    let silent = Process::spawn(|parent| {
+        let node = Node::open(&Setup::default());
+        parent.send(&node.name().0);
+        parent.receive_away();
+    });
+    let silent_name = silent.receive();
+    silent.stop();
+    let leaver = Process::spawn(|parent| {
+        let peers = [(); 2].map(|()| Address(parent.receive()));
+        let nodes: Vec<_> = (0..DOMAINS)
+            .map(|_| Node::open(&Setup::default()))
+            .collect();
+        for (node, tag) in nodes.iter().zip(1..) {
+            for peer in &peers {
+                let message = Buffer::patterned(INJECT_SIZE, tag);
+                node.send(&message)
+                    .to(node.learn(peer))
+                    .tag(tag)
+                    .inject()
+                    .post();
+            }
+        }
+        std::process::exit(0);
+    });
+    leaver.send(&silent_name);
+    leaver.send(&node.name().0);
+    leaver.finish();
+    for tag in 1..=DOMAINS {
+        let sink = Buffer::new(INJECT_SIZE);
+        node.recv(&sink).tag(tag).done();
+        sink.assert_pattern(tag);
     }
 }
