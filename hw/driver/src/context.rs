@@ -184,6 +184,15 @@ impl Context {
         barrier::to_device();
         self.doorbells.store(doorbell.offset(), index);
     }
+
+    /// [`Self::ring`], and returns once the store has reached the device and all that the device
+    /// wrote before that is visible. PCI posts writes, but a read passes none in either direction.
+    pub(crate) fn ring_and_flush(&self, doorbell: Doorbell, index: u32) {
+        self.ring(doorbell, index);
+        barrier::full();
+        self.status();
+        barrier::from_device();
+    }
 }
 
 impl Drop for Context {

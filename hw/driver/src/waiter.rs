@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use uet_regmap::ids::{Doorbell, Vector};
 
-use crate::barrier;
 use crate::bus::Interrupt;
 use crate::context::Context;
 use crate::device::lock;
@@ -77,8 +76,7 @@ impl Waiter {
         unsafe { libc::syscall(libc::SYS_read, fd, &mut count, size_of::<u64>()) };
         let mut armed = lock(&self.armed);
         *armed = armed.wrapping_add(1);
-        self.context.ring(doorbell, *armed);
-        barrier::full();
+        self.context.ring_and_flush(doorbell, *armed);
     }
 
     /// Sleeps until the interrupt or the timeout. It may return early, so call it in a loop.

@@ -9,8 +9,9 @@
 //! The device never overruns the ring: it keeps what does not fit, and stops taking new work.
 //!
 //! To ask for an interrupt from a completion queue or a counter, the driver increments the
-//! object's arm doorbell, issues a full barrier, and looks at the object once more. The device
-//! raises one interrupt for the first change that it writes after the increment.
+//! object's arm doorbell, issues a full barrier, reads a register, and looks at the object once
+//! more. The device raises one interrupt for the first change that it writes after the increment.
+//! It answers the read only after it has taken the increment and sent the writes that came before.
 
 /// The granule of transmit and receive rings, in bytes.
 pub const UNIT: usize = 64;
