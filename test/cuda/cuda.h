@@ -30,3 +30,6 @@ int cuStreamDestroy_v2(struct stream *stream);
 int cuStreamSynchronize(struct stream *stream);
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, struct stream *stream);
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, struct stream *stream);
+
+/* Only the stand-in has this. */
+__attribute__((weak)) extern int stand_in_inits;

@@ -101,8 +101,11 @@ static int enqueue(struct stream *stream, void *to, const void *from, size_t siz
 	return 0;
 }
 
+int stand_in_inits;
+
 int cuInit(unsigned flags)
 {
+	stand_in_inits++;
 	return flags ? INVALID_VALUE : 0;
 }
 

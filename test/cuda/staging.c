@@ -190,13 +190,21 @@ static void give_back(struct buffer *buffer, int side)
 	REQUIRE(wait(&status) > 0 && status == 0, "the buffer's owner failed");
 }
 
+static void forbid_cuda_calls(void)
+{
+	int inits = &stand_in_inits ? stand_in_inits : 0;
+
+	REQUIRE(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, OPT_CUDA_API_PERMITTED, &(bool){ false },
+			  sizeof(bool)) == -FI_EOPNOTSUPP, "the provider promised to make no CUDA call");
+	REQUIRE(!&stand_in_inits || stand_in_inits == inits, "the provider called CUDA when told not to");
+}
+
 static void use_endpoint(struct buffer *plain, struct buffer *pooled, struct buffer *borrowed)
 {
 	const size_t sizes[] = { 1, 20001, LARGEST };
 
 	open_endpoint();
-	REQUIRE(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, OPT_CUDA_API_PERMITTED, &(bool){ false },
-			  sizeof(bool)) == -FI_EOPNOTSUPP, "the provider promised to make no CUDA call");
+	forbid_cuda_calls();
 	REQUIRE(register_buffer((uintptr_t)host, 9, &plain->mr) == -FI_EINVAL, "host memory passed for CUDA's");
 	TRY(register_buffer(plain->address, 0, &plain->mr));
 	TRY(register_buffer(pooled->address, 1, &pooled->mr));

@@ -51,7 +51,7 @@ impl Endpoint {
             FI_OPT_MIN_MULTI_RECV => setup.min_multi_recv.as_bytes().into(),
             FI_OPT_UET_ADDRESSING => c_int::from(setup.absolute).as_bytes().into(),
             FI_OPT_FI_HMEM_P2P => FI_HMEM_P2P_DISABLED.as_bytes().into(),
-            FI_OPT_CUDA_API_PERMITTED => vec![self.would_call_cuda().into()],
+            FI_OPT_CUDA_API_PERMITTED => vec![self.needs_cuda_calls().into()],
             FI_OPT_SHARED_MEMORY_PERMITTED => vec![setup.shares_memory.into()],
             _ => self
                 .limit(name)
@@ -87,7 +87,7 @@ impl Endpoint {
                 );
             }
             FI_OPT_CUDA_API_PERMITTED => {
-                let possible = value::<u8>(bytes)? != 0 || !self.would_call_cuda();
+                let possible = value::<u8>(bytes)? != 0 || !self.needs_cuda_calls();
                 ensure!(
                     possible,
                     FI_EOPNOTSUPP,
@@ -117,8 +117,10 @@ impl Endpoint {
         Ok(())
     }
 
-    fn would_call_cuda(&self) -> bool {
-        self.profile.caps & FI_HMEM != 0 && self.domain.memories.would_call_cuda()
+    /// Whether CUDA memory is out of reach without them. It may be so with them too, but to find
+    /// that out would take one.
+    fn needs_cuda_calls(&self) -> bool {
+        self.profile.caps & FI_HMEM != 0 && !self.domain.memories.has_overrides()
     }
 }
 

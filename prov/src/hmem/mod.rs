@@ -113,11 +113,6 @@ impl Memories {
             .is_some_and(|accelerators| accelerators.has_overrides())
     }
 
-    /// Whether copying a CUDA buffer would call the CUDA driver.
-    pub fn would_call_cuda(&self) -> bool {
-        self.accelerators.is_some() && !self.has_overrides() && cuda::Driver::get().is_ok()
-    }
-
     /// The memory of a buffer at `address` that is being registered for an accelerator.
     pub fn attach(
         &self,

@@ -11,6 +11,7 @@ tests! {
     atomics_are_staged.both_orders(),
     a_failed_copy_fails_its_operation.both_orders(),
     bad_overrides_are_turned_down,
+    cuda_calls_can_be_forbidden_only_where_none_is_needed.any_link(),
     a_copy_serves_many_packets.both_orders(),
     many_messages_are_staged_at_once.both_orders_and_loss(),
     a_closed_endpoint_leaves_no_copy_behind,
@@ -241,4 +242,11 @@ fn a_closed_endpoint_leaves_no_copy_behind() {
     send.wait();
     a.deliver(&b, MIB);
     sink.contents.assert_pattern(2);
+}
+
+fn cuda_calls_can_be_forbidden_only_where_none_is_needed() {
+    let forbid = |node: Node| node.set_option(FI_OPT_CUDA_API_PERMITTED, false);
+    assert_eq!(forbid(Node::open(&setup())), Err(FI_EOPNOTSUPP));
+    assert_eq!(forbid(accelerated_pair().0), Ok(()));
+    assert_eq!(forbid(Node::open(&Setup::default())), Ok(()));
 }

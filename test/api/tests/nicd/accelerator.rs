@@ -85,6 +85,9 @@ fn by_default_it_is_refused_and_the_flag_is_named() {
         assert_eq!(error, Some(FI_ENOSYS));
         assert_mentions(&log, "uet-nicd --accelerators");
     }
+    // Success would make NCCL's plugin pass GPU buffers.
+    let forbidden = a.set_option(FI_OPT_CUDA_API_PERMITTED, false);
+    assert_eq!(forbidden, Err(FI_EOPNOTSUPP));
     a.assert_works_with(&b);
 }
 
