@@ -1,7 +1,8 @@
 /*
  * A stand-in for libcuda.so.1 that is strict about what a real one may forgive: the CPU cannot
  * touch its memory, a copy needs the context of its memory and of its stream to be current, and it
- * happens only when that stream is synchronised.
+ * happens only when that stream is synchronised. A copy on no stream never ends unless SYNC_MEMOPS
+ * is set, and a context keeps its handle when it is reset.
  */
 #define _GNU_SOURCE
 #include "cuda.h"
@@ -14,11 +15,13 @@
 
 #include "../common/require.h"
 
-enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NON_BLOCKING = 1 };
-enum { ATTRIBUTE_CONTEXT = 1, ATTRIBUTE_DEVICE_ORDINAL = 9 };
+enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NOT_SUPPORTED = 801 };
+enum { NON_BLOCKING = 1, CONTEXT_SYNC_MEMOPS = 0x80 };
+enum { ATTRIBUTE_CONTEXT = 1, ATTRIBUTE_SYNC_MEMOPS = 6, ATTRIBUTE_DEVICE_ORDINAL = 9 };
 
 struct stream {
 	struct context *context;
+	unsigned long long context_id;
 	void *to;
 	const void *from;
 	size_t size;
@@ -31,6 +34,7 @@ struct allocation {
 	int file;
 	/* NULL for memory from a pool, which any context can use. */
 	struct context *context;
+	bool is_synchronous;
 };
 
 /* What an IPC handle holds. */
@@ -42,7 +46,10 @@ struct export {
 
 static struct context {
 	int holds, streams;
+	unsigned flags;
+	unsigned long long id;
 } primary;
+static unsigned long long last_id;
 static struct allocation allocations[16];
 static size_t allocation_count;
 /* Entry 0 stands for no context. */
@@ -78,7 +85,7 @@ static int map_file(uint64_t *address, size_t size, int file, struct context *co
 
 	REQUIRE(bytes != MAP_FAILED, "cannot map %zu bytes of device memory", size);
 	*address = (uintptr_t)mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	allocations[allocation_count++] = (struct allocation){ *address, size, bytes, file, context };
+	allocations[allocation_count++] = (struct allocation){ *address, size, bytes, file, context, false };
 	return 0;
 }
 
@@ -89,15 +96,21 @@ static int add_allocation(uint64_t *address, size_t size, struct context *contex
 	return ftruncate(file, size) ? INVALID_VALUE : map_file(address, size, file, context);
 }
 
+static void require_alive(const struct stream *stream)
+{
+	REQUIRE(stream->context_id == stream->context->id, "a stream was used after its context was reset");
+}
+
 static int enqueue(struct stream *stream, void *to, const void *from, size_t size)
 {
 	REQUIRE(stream, "a copy on the default stream would wait for the application's kernels");
+	require_alive(stream);
 	if (stream->context != stack[depth])
 		return INVALID_CONTEXT;
 	if (!to || !from)
 		return INVALID_VALUE;
 	cuStreamSynchronize(stream);
-	*stream = (struct stream){ stream->context, to, from, size };
+	*stream = (struct stream){ stream->context, stream->context_id, to, from, size };
 	return 0;
 }
 
@@ -128,9 +141,16 @@ int cuDevicePrimaryCtxRelease_v2(int device)
 	return device ? INVALID_VALUE : 0;
 }
 
+int cuDevicePrimaryCtxReset_v2(int device)
+{
+	primary = (struct context){ .holds = primary.holds, .id = ++last_id };
+	return device ? INVALID_VALUE : 0;
+}
+
 int cuCtxCreate_v2(struct context **context, unsigned flags, int device)
 {
 	*context = allocate(sizeof(**context));
+	(*context)->id = ++last_id;
 	return flags || device ? INVALID_VALUE : cuCtxPushCurrent_v2(*context);
 }
 
@@ -161,6 +181,26 @@ int cuCtxGetCurrent(struct context **context)
 {
 	*context = stack[depth];
 	return 0;
+}
+
+int cuCtxGetId(struct context *context, unsigned long long *id)
+{
+	*id = context->id;
+	return 0;
+}
+
+int cuCtxGetFlags(unsigned *flags)
+{
+	if (depth)
+		*flags = stack[depth]->flags;
+	return depth ? 0 : INVALID_CONTEXT;
+}
+
+int cuCtxSetFlags(unsigned flags)
+{
+	if (depth)
+		stack[depth]->flags = flags;
+	return depth ? 0 : INVALID_CONTEXT;
 }
 
 int cuMemAlloc_v2(uint64_t *address, size_t size)
@@ -218,6 +258,18 @@ int cuPointerGetAttribute(void *value, int attribute, uint64_t address)
 	return 0;
 }
 
+int cuPointerSetAttribute(const void *value, int attribute, uint64_t address)
+{
+	const struct allocation *a = find(address, 1);
+
+	if (!a || attribute != ATTRIBUTE_SYNC_MEMOPS)
+		return INVALID_VALUE;
+	if (!a->context)
+		return NOT_SUPPORTED;
+	allocations[a - allocations].is_synchronous = *(const unsigned *)value;
+	return 0;
+}
+
 int cuStreamCreate(struct stream **stream, unsigned flags)
 {
 	if (!depth)
@@ -225,12 +277,14 @@ int cuStreamCreate(struct stream **stream, unsigned flags)
 	REQUIRE(flags == NON_BLOCKING, "a blocking stream would wait for the application's kernels");
 	*stream = allocate(sizeof(**stream));
 	(*stream)->context = stack[depth];
+	(*stream)->context_id = stack[depth]->id;
 	stack[depth]->streams++;
 	return 0;
 }
 
 int cuStreamDestroy_v2(struct stream *stream)
 {
+	require_alive(stream);
 	stream->context->streams--;
 	free(stream);
 	return 0;
@@ -242,6 +296,15 @@ int cuStreamSynchronize(struct stream *stream)
 		memcpy(stream->to, stream->from, stream->size);
 	stream->size = 0;
 	return 0;
+}
+
+int cuMemcpyHtoD_v2(uint64_t to, const void *from, size_t size)
+{
+	char *bytes = depth ? contents(to, size) : NULL;
+
+	if (bytes && (find(to, size)->is_synchronous || stack[depth]->flags & CONTEXT_SYNC_MEMOPS))
+		memcpy(bytes, from, size);
+	return bytes ? 0 : INVALID_VALUE;
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, struct stream *stream)

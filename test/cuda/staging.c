@@ -1,6 +1,7 @@
 /*
  * Moves checked data between CUDA buffers through one endpoint: a plain one, one from a pool, and
- * another process's, opened from its IPC handle in a context that is not the primary one.
+ * another process's, opened from its IPC handle in a context that is not the primary one. Then
+ * resets the primary context, and does so again with new buffers.
  */
 #include <stdbool.h>
 #include <string.h>
@@ -95,15 +96,34 @@ static void complete(size_t count)
 		count -= read_completions(cq, &entry, 1);
 }
 
+static void send_across(const struct buffer *near, const struct buffer *far, size_t size)
+{
+	TRY(fi_recv(ep, (void *)far->address, size, fi_mr_desc(far->mr), FI_ADDR_UNSPEC, NULL));
+	TRY(fi_send(ep, (void *)near->address, size, fi_mr_desc(near->mr), self, NULL));
+	complete(2);
+}
+
+/* As after cudaMemcpy, nothing is synchronised. */
+static void send_after_plain_copy(const struct buffer *near, const struct buffer *far, uint64_t seed)
+{
+	const size_t size = 20000;
+	struct context *current;
+
+	pattern_fill(host, size, seed);
+	CUDA(cuCtxPushCurrent_v2(near->context));
+	CUDA(cuMemcpyHtoD_v2(near->address, host, size));
+	CUDA(cuCtxPopCurrent_v2(&current));
+	send_across(near, far, size);
+	visit(far, size, seed, false);
+}
+
 /* Leaves both buffers with the pattern of size + 2. */
 static void transfer(const struct buffer *near, const struct buffer *far, size_t size)
 {
 	void *local = (void *)near->address, *desc = fi_mr_desc(near->mr);
 
 	visit(near, size, size, true);
-	TRY(fi_recv(ep, (void *)far->address, size, fi_mr_desc(far->mr), FI_ADDR_UNSPEC, NULL));
-	TRY(fi_send(ep, local, size, desc, self, NULL));
-	complete(2);
+	send_across(near, far, size);
 	visit(far, size, size, false);
 
 	visit(near, size, size + 1, true);
@@ -199,6 +219,22 @@ static void forbid_cuda_calls(void)
 	REQUIRE(!&stand_in_inits || stand_in_inits == inits, "the provider called CUDA when told not to");
 }
 
+/* Resets the primary context, and replaces the buffers that were in it. */
+static void start_afresh(struct buffer *plain, struct buffer *pooled)
+{
+	const struct buffer old[] = { *plain, *pooled };
+
+	for (size_t i = 0; i < 2; i++) {
+		TRY(fi_close(&old[i].mr->fid));
+		leave_primary_context(&old[i]);
+	}
+	CUDA(cuDevicePrimaryCtxReset_v2(first_device()));
+	*plain = in_primary_context(false);
+	*pooled = in_primary_context(true);
+	TRY(register_buffer(plain->address, 0, &plain->mr));
+	TRY(register_buffer(pooled->address, 1, &pooled->mr));
+}
+
 static void use_endpoint(struct buffer *plain, struct buffer *pooled, struct buffer *borrowed)
 {
 	const size_t sizes[] = { 1, 20001, LARGEST };
@@ -207,13 +243,20 @@ static void use_endpoint(struct buffer *plain, struct buffer *pooled, struct buf
 	forbid_cuda_calls();
 	REQUIRE(register_buffer((uintptr_t)host, 9, &plain->mr) == -FI_EINVAL, "host memory passed for CUDA's");
 	TRY(register_buffer(plain->address, 0, &plain->mr));
-	TRY(register_buffer(pooled->address, 1, &pooled->mr));
 	TRY(register_buffer(borrowed->address, 2, &borrowed->mr));
+	/* This comes first, since a buffer from a pool changes its whole context. */
+	send_after_plain_copy(plain, borrowed, 7);
+	TRY(register_buffer(pooled->address, 1, &pooled->mr));
+	send_after_plain_copy(pooled, plain, 8);
 	for (size_t i = 0; i < sizeof(sizes) / sizeof(*sizes); i++) {
 		transfer(plain, pooled, sizes[i]);
 		transfer(plain, borrowed, sizes[i]);
 		transfer(borrowed, pooled, sizes[i]);
 	}
+
+	start_afresh(plain, pooled);
+	transfer(plain, pooled, sizes[1]);
+	send_after_plain_copy(pooled, plain, 9);
 
 	struct fid *objects[] = { &plain->mr->fid, &pooled->mr->fid, &borrowed->mr->fid, &ep->fid,
 				  &cq->fid, &av->fid, &domain->fid, &fabric->fid };

@@ -50,8 +50,8 @@ impl Accelerators {
         lock(&self.overrides).is_some()
     }
 
-    /// The number of the instance that holds `address`.
-    pub fn attach(&self, iface: fi_hmem_iface, device: u64, address: u64) -> Result<u32> {
+    /// The number of the instance that holds the buffers at `addresses`, of which there is at least one.
+    pub fn attach(&self, iface: fi_hmem_iface, device: u64, addresses: &[u64]) -> Result<u32> {
         if let Some(ops) = *lock(&self.overrides) {
             let same = |known: &Instance| matches!(*known, Instance::Callbacks { iface: i, device: d, .. } if (i, d) == (iface, device));
             return self.find_or_add(same, || Ok(Instance::Callbacks { ops, iface, device }));
@@ -63,17 +63,34 @@ impl Accelerators {
         );
         let driver =
             cuda::Driver::get().map_err(|cause| errno!(FI_ENOSYS, "FI_HMEM_CUDA: {cause}"))?;
-        let owner = driver
-            .owner(address)
-            .map_err(|cause| errno!(FI_EINVAL, "{address:#x} is not CUDA memory: {cause}"))?;
+        let owner_of = |address: u64| {
+            (driver.owner(address))
+                .map_err(|cause| errno!(FI_EINVAL, "{address:#x} is not CUDA memory: {cause}"))
+        };
+        let owner = owner_of(addresses[0])?;
+        for &address in &addresses[1..] {
+            owner_of(address)?;
+        }
         let same =
-            |known: &Instance| matches!(known, Instance::Cuda(stream) if stream.owner() == owner);
-        self.find_or_add(same, || {
+            |known: &Instance| matches!(known, Instance::Cuda(stream) if stream.serves(owner));
+        let number = self.find_or_add(same, || {
             let stream = driver
                 .stream(owner)
                 .map_err(|cause| Errno::of_io("make a CUDA stream", &cause));
             stream.map(Instance::Cuda)
-        })
+        })?;
+        if let Ok(Instance::Cuda(stream)) = self.instance(number).as_deref()
+            && let Err(cause) = addresses
+                .iter()
+                .try_for_each(|&at| stream.make_copies_synchronous(at))
+        {
+            log!(
+                FI_LOG_WARN,
+                "cannot set SYNC_MEMOPS ({cause}); synchronise the device between a cudaMemcpy to \
+                 this memory and a transfer from it"
+            );
+        }
+        Ok(number)
     }
 
     fn find_or_add(

@@ -113,15 +113,15 @@ impl Memories {
             .is_some_and(|accelerators| accelerators.has_overrides())
     }
 
-    /// The memory of a buffer at `address` that is being registered for an accelerator.
+    /// The memory of the buffers at `addresses`, one or more, that are being registered for an accelerator.
     pub fn attach(
         &self,
         bus: &dyn Bus,
         (iface, device): (fi_hmem_iface, u64),
-        address: u64,
+        addresses: &[u64],
     ) -> Result<Memory> {
         let accelerators = self.accelerators()?;
-        let instance = accelerators.attach(iface, device, address)?;
+        let instance = accelerators.attach(iface, device, addresses)?;
         // No sooner, since it may cost a thread.
         (bus.set_accelerator_memory(accelerators.clone()))
             .map_err(|cause| Errno::of_io("let the NIC reach accelerator memory", &cause))?;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
 use libfabric_sys::*;
+use smallvec::SmallVec;
 use uet_regmap::admin::Access;
 use uet_regmap::ids::MemoryKey;
 
@@ -237,12 +238,12 @@ fn by_address(
     list: &[iovec],
     accelerator: Option<(fi_hmem_iface, u64)>,
 ) -> Result<Buffers> {
-    let memory = match (accelerator, list.iter().find(|run| run.iov_len > 0)) {
-        (Some(accelerator), Some(first)) => {
+    let filled = list.iter().filter(|run| run.iov_len > 0);
+    let addresses: SmallVec<[_; limits::IOVECS]> = filled.map(|run| run.iov_base as u64).collect();
+    let memory = match accelerator {
+        Some(accelerator) if !addresses.is_empty() => {
             let bus = domain.context.device().bus();
-            domain
-                .memories
-                .attach(bus, accelerator, first.iov_base as u64)?
+            domain.memories.attach(bus, accelerator, &addresses)?
         }
         _ => Memory::Host,
     };
