@@ -1,5 +1,7 @@
 //! Making and destroying objects. Every handle is checked against the context that names it.
 
+use std::sync::{Arc, Mutex};
+
 use uet_pds::{Instant, PortId};
 use uet_regmap::address::MAX_PID_OR_INDEX;
 use uet_regmap::admin::{
@@ -37,6 +39,12 @@ impl Ses {
     /// Gives the UDP port number of a home port, before an endpoint is made on it.
     pub fn set_port_number(&mut self, port: PortId, number: u16) {
         self.pds.set_port_number(port, number);
+    }
+
+    /// Runs each packet of an atomic under `lock`, which other NICs that reach the same memory
+    /// take too. Only the first call has an effect.
+    pub fn share_atomics(&self, lock: Arc<Mutex<()>>) {
+        self.responder.atomics_lock.get_or_init(|| lock);
     }
 
     pub fn create_context(&mut self, limits: Limits) -> ContextKey {

@@ -3,8 +3,8 @@
 use std::io;
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::time::Duration;
 
 use uet_link::Instant;
@@ -142,13 +142,14 @@ pub(super) struct ProgressEngine {
     state: Handover<State>,
     hints: Arc<Hints>,
     timers: Arc<[TimerFd; 2]>,
+    atomics_lock: Arc<Mutex<()>>,
     stopping: AtomicBool,
     /// The process is exiting, and the lock will never be free.
     abandoned: AtomicBool,
 }
 
 impl ProgressEngine {
-    pub fn new(nic: Nic, registers: Window) -> io::Result<Self> {
+    pub fn new(nic: Nic, registers: Window, atomics_lock: Arc<Mutex<()>>) -> io::Result<Self> {
         let timers = Arc::new([TimerFd::new()?, TimerFd::new()?]);
         let hints = Arc::<Hints>::default();
         Ok(Self {
@@ -163,6 +164,7 @@ impl ProgressEngine {
             }),
             hints,
             timers,
+            atomics_lock,
             stopping: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
         })
@@ -298,7 +300,9 @@ impl ProgressEngine {
             state.nic.take()
         };
         loop {
-            if let Some(nic) = self.state.try_call(take) {
+            // A signal handler may be exiting from the middle of another NIC's atomic.
+            let is_held = matches!(self.atomics_lock.try_lock(), Err(TryLockError::WouldBlock));
+            if !is_held && let Some(nic) = self.state.try_call(take) {
                 return nic;
             }
             if now() >= deadline {

@@ -3,6 +3,7 @@
 //! A spinning NIC thread for each MPI rank would halve the machine. So the thread that calls the
 //! provider runs the NIC, and a standby thread does only while the application is away.
 
+mod atomics;
 mod copy;
 mod crowding;
 mod engine;
@@ -125,6 +126,8 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
             Nic::on_link(Box::new(link), &nic_config)?
         }
     };
+    let atomics_lock = atomics::process_lock();
+    nic.ses().share_atomics(atomics_lock.clone());
     let bar = sealed_file(REGISTER_FILE, BAR_SIZE)?;
     let registers = Window::of(Arc::new(Pages::of_sealed_file(bar.as_fd(), BAR_SIZE)?));
     let resources = Arc::new(Resources::default());
@@ -140,7 +143,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         Box::new(ThisProcess::new(resources.clone())),
         function,
     );
-    let engine = Arc::new(ProgressEngine::new(nic, registers)?);
+    let engine = Arc::new(ProgressEngine::new(nic, registers, atomics_lock)?);
     let served = engine.clone();
     let stand_by = move || {
         request_short_slices();

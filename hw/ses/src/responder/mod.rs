@@ -17,6 +17,8 @@ mod request;
 mod rudi;
 mod staging;
 
+use std::sync::{Arc, Mutex, OnceLock};
+
 use access::Grant;
 use cookies::Cookies;
 use hashbrown::HashMap;
@@ -139,6 +141,8 @@ pub(crate) struct Responder {
     last_token: u32,
     buffers: Buffers,
     scratch: Vec<u8>,
+    /// See [`crate::Ses::share_atomics`].
+    pub atomics_lock: OnceLock<Arc<Mutex<()>>>,
     gather: Gather<MessageKey>,
     failed_writes: Vec<FailedWrite>,
     pub replies: Replies,
@@ -322,7 +326,9 @@ impl Responder {
                 let region = &cx.objects.regions.table[grant.region];
                 if request.opcode() != Opcode::WRITE {
                     staging.flush(cx.host, &mut self.failed_writes);
+                    let exclusive = self.atomics_lock.get().map(|lock| lock.lock());
                     let verdict = grant.run_atomic(cx.host, region, request, &mut self.scratch);
+                    drop(exclusive);
                     return verdict.unwrap_or_else(|code| {
                         inbound.placement = self.refuse(code);
                         request.refused(code)

@@ -1,5 +1,7 @@
 //! `FI_HMEM`, over memory that only the application's copy callbacks can reach.
 
+use std::sync::mpsc;
+
 use uet_api_tests::fabric::hmem::{self, DeviceMemory};
 use uet_api_tests::prelude::*;
 
@@ -9,6 +11,7 @@ tests! {
     messages_are_staged_in_both_directions.everywhere(),
     rma_is_staged_at_both_ends.everywhere(),
     atomics_are_staged.both_orders(),
+    the_domains_of_a_process_are_one_actor.any_link().embedded("two daemons would be two actors"),
     a_failed_copy_fails_its_operation.both_orders(),
     bad_overrides_are_turned_down,
     cuda_calls_can_be_forbidden_only_where_none_is_needed.any_link(),
@@ -122,6 +125,32 @@ fn atomics_are_staged() {
         (remote.contents.word(), local.contents.tail(8).word()),
         (10, 5)
     );
+}
+
+/// The copy callbacks stop one NIC between its read and its write, while the other tries its sum.
+fn the_domains_of_a_process_are_one_actor() {
+    let (word, (a, b)) = (DeviceMemory::new(8, 0), accelerated_pair());
+    let _regions = [&a, &b].map(|node| {
+        let registration = node.domain.register(&word.pointer).iface(FI_HMEM_CUDA);
+        registration.key(KEY).open_on(node).unwrap()
+    });
+    let [to_a, to_b] = [&a, &b].map(|node| node.learn(&node.name()));
+    let ((has_read, first_has_read), (has_ended, second_has_ended)) =
+        (mpsc::channel(), mpsc::channel());
+    hmem::before_next_copy(move || {
+        hmem::before_next_copy(move || {
+            has_read.send(()).unwrap();
+            // This must time out, unless the second sum can overtake.
+            second_has_ended.recv_timeout(10 * wait::SETTLE).ok();
+        });
+    });
+    std::thread::scope(|scope| {
+        scope.spawn(|| a.add(1, KEY).to(to_a).done());
+        first_has_read.recv_timeout(wait::DEADLINE).unwrap();
+        b.add(2, KEY).to(to_b).done();
+        has_ended.send(()).ok();
+    });
+    assert_eq!(word.contents.word(), 3);
 }
 
 fn a_failed_copy_fails_its_operation() {
