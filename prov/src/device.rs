@@ -38,6 +38,11 @@ impl DeviceChoice {
         (self.0 == DeviceName::Embedded).then_some(wire.dscp.data)
     }
 
+    /// Whether a region keeps the pages that it had when it was enabled.
+    pub fn pins_regions(&self) -> bool {
+        matches!(self.0, DeviceName::Pci(_))
+    }
+
     /// Whether the NIC is one fabric endpoint, whose processes are told apart by PIDonFEP.
     pub fn is_shared(&self) -> bool {
         matches!(self.0, DeviceName::Shared(_))

@@ -94,6 +94,25 @@ static void free_and_reallocate(void)
 	TRY(fi_close(&mr->fid));
 }
 
+static void refresh(void)
+{
+	const uint64_t seed = 56;
+	uint8_t *source = map_pages(NULL), *sink = map_pages(NULL);
+	struct fid_mr *source_mr = expose(source, REGION_SIZE, SOURCE_KEY), *sink_mr = expose(sink, REGION_SIZE, SINK_KEY);
+
+	REQUIRE(info->domain_attr->mr_mode & FI_MR_ALLOCATED, "regions are pinned, and mr_mode does not say so");
+	REQUIRE(!munmap(sink, REGION_SIZE), "munmap failed");
+	REQUIRE(fi_mr_refresh(sink_mr, NULL, 0, 0) < 0, "memory that is not mapped was pinned");
+	map_pages(sink);
+	pattern_fill(map_pages(source), REGION_SIZE, seed);
+	TRY(fi_mr_refresh(source_mr, &(struct iovec){ source, REGION_SIZE }, 1, 0));
+	TRY(fi_mr_refresh(sink_mr, NULL, 0, 0));
+	request(COPY, seed, NULL, NULL, NULL, 0);
+	pattern_require(sink, REGION_SIZE, seed, "the new pages of a region");
+	TRY(fi_close(&source_mr->fid));
+	TRY(fi_close(&sink_mr->fid));
+}
+
 /* A shell inherits what its parent holds, so it looks at the parent. */
 static bool holds_device(void)
 {
@@ -178,6 +197,7 @@ int main(int argc, char **argv)
 	run("RMA from the guest", rma_from_guest);
 	run("RMA to the guest", rma_to_guest);
 	run("free and reallocate", free_and_reallocate);
+	run("refresh", refresh);
 	run("fork", forked);
 	run("setuid", after_setuid);
 

@@ -37,7 +37,7 @@ static void open_endpoint(const char *node, const char *service, uint64_t flags)
 	alarm(DEADLINE_SECONDS);
 	hints->caps = FI_TAGGED | FI_RMA;
 	hints->ep_attr->type = FI_EP_RDM;
-	hints->domain_attr->mr_mode = FI_MR_ENDPOINT;
+	hints->domain_attr->mr_mode = FI_MR_ENDPOINT | FI_MR_ALLOCATED;
 	TRY(fi_getinfo(FI_VERSION(1, 17), node, service, flags, hints, &info));
 	fi_freeinfo(hints);
 	TRY(fi_fabric(info->fabric_attr, &fabric, NULL));

@@ -1,13 +1,12 @@
 //! Memory that peers can reach.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use uet_regmap::admin::{Access, BindRegionCounter, CreateRegion, JobScope};
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey, RegionId};
 
 use crate::context::Context;
-use crate::device::lock;
 use crate::error::{Error, Result};
 use crate::mapped::Mapped;
 use crate::object::Object;
@@ -29,7 +28,34 @@ pub struct RegionSpec {
 pub struct Region {
     object: Object<RegionId>,
     /// Only if the bus needs buffers unmapped. The box keeps a million other regions small.
-    mapped: Option<Box<Mutex<Vec<Mapped>>>>,
+    pinned: Option<Box<Pinned>>,
+}
+
+/// A region's pages, and what it takes to make the region again on others.
+struct Pinned {
+    /// With the process's addresses.
+    command: CreateRegion,
+    _pages: Vec<Mapped>,
+}
+
+impl Pinned {
+    /// Pins the pages that are at the region's addresses now, and returns the command for them.
+    fn new(context: &Context, command: CreateRegion) -> Result<(Self, CreateRegion)> {
+        let (mut for_device, mut pages) = (command, Vec::new());
+        let writes = command.access.contains(Access::REMOTE_WRITE);
+        for segment in &mut for_device.segments[..command.segment_count.into()] {
+            let buffer = Mapped::new(context.device(), *segment, writes)?;
+            *segment = buffer.segment;
+            pages.push(buffer);
+        }
+        Ok((
+            Self {
+                command,
+                _pages: pages,
+            },
+            for_device,
+        ))
+    }
 }
 
 impl Region {
@@ -69,19 +95,28 @@ impl Region {
         (segments.iter())
             .try_for_each(|memory| context.bus().check_region(memory, writes))
             .map_err(Error::bus("open memory to peers"))?;
-        let mut mapped = Vec::new();
+        let mut pinned = None;
         if context.bus().needs_unmap() {
-            for segment in &mut command.segments[..segments.len()] {
-                let buffer = Mapped::new(context.device(), *segment, writes)?;
-                *segment = buffer.segment;
-                mapped.push(buffer);
-            }
+            let pages;
+            (pages, command) = Pinned::new(context, command)?;
+            pinned = Some(Box::new(pages));
         }
         let (object, _) = Object::create(context, &command, (), RegionId)?;
-        Ok(Self {
-            object,
-            mapped: (!mapped.is_empty()).then(|| Box::new(Mutex::new(mapped))),
-        })
+        Ok(Self { object, pinned })
+    }
+
+    /// Moves a region that holds pages to those that are at its addresses now. Peers are refused
+    /// meanwhile. If the new pages cannot be pinned, it keeps the old ones.
+    pub fn refresh(&mut self) -> Result<()> {
+        let Some(pinned) = &mut self.pinned else {
+            return Ok(());
+        };
+        let context = Arc::clone(&self.object.context);
+        let (fresh, command) = Pinned::new(&context, pinned.command)?;
+        self.object.close()?;
+        **pinned = fresh;
+        self.object = Object::create(&context, &command, (), RegionId)?.0;
+        Ok(())
     }
 
     pub fn id(&self) -> RegionId {
@@ -89,21 +124,23 @@ impl Region {
     }
 
     /// Makes `counter` count the accesses in `counted`.
-    pub fn bind_counter(&self, counter: CounterId, counted: Access) -> Result<()> {
-        self.object
-            .call(&BindRegionCounter {
-                region: self.id(),
-                counter,
-                counted,
-                reserved: [0; 3],
-            })
-            .map(drop)
+    pub fn bind_counter(&mut self, counter: CounterId, counted: Access) -> Result<()> {
+        self.object.call(&BindRegionCounter {
+            region: self.id(),
+            counter,
+            counted,
+            reserved: [0; 3],
+        })?;
+        if let Some(pinned) = &mut self.pinned {
+            (pinned.command.counter, pinned.command.counted) = (counter, counted);
+        }
+        Ok(())
     }
 
     /// Revokes the region: once this succeeds, no peer touches its memory.
-    pub fn close(&self) -> Result<()> {
+    pub fn close(&mut self) -> Result<()> {
         self.object.close()?;
-        self.mapped.iter().for_each(|mapped| lock(mapped).clear());
+        self.pinned = None;
         Ok(())
     }
 }

@@ -360,6 +360,7 @@ fn mr_mode(request: &Request, caps: u64, settings: &Settings) -> c_int {
     }
     let take = |bit: c_int, wanted: bool| if wanted { offered & bit } else { 0 };
     take(FI_MR_ENDPOINT, !settings.domain_wide_regions)
+        | take(FI_MR_ALLOCATED, settings.device.pins_regions())
         | take(FI_MR_HMEM, caps & FI_HMEM != 0)
         | take(FI_MR_PROV_KEY, request.domain.mr_key_size > limits::KEY)
 }

@@ -210,14 +210,14 @@ impl Class for Mr {
     }
 
     fn release(&self) -> Result<()> {
-        let bindings = lock(&self.bindings);
+        let mut bindings = lock(&self.bindings);
         if let Some(lineage) = &bindings.lineage {
             lineage.check_last()?;
         }
         if let Some(sharing) = &bindings.sharing {
             sharing.close(&self.domain)?;
         }
-        if let Stage::Open(region) = &bindings.stage {
+        if let Stage::Open(region) = &mut bindings.stage {
             region.close()?;
         }
         if let Memory::Accelerator(_) = self.memory {
@@ -243,8 +243,11 @@ impl Class for Mr {
             FI_GET_RAW_MR => unsafe {
                 keys::raw_key(self.key, self.base, abi::input(argument.cast())?)
             },
-            // The NIC holds no pages, so there is nothing to refresh.
-            FI_REFRESH => Ok(()),
+            // The whole region, whatever ranges are named.
+            FI_REFRESH => match &mut lock(&self.bindings).stage {
+                Stage::Open(region) => Ok(region.refresh()?),
+                Stage::Closed(_) => Ok(()),
+            },
             _ => Err(object::unknown_command(command)),
         }
     }

@@ -192,7 +192,7 @@ impl Loopback {
     }
 
     pub fn close(&mut self) -> Outcome {
-        self.regions.iter().try_for_each(Region::close)?;
+        self.regions.iter_mut().try_for_each(Region::close)?;
         self.endpoint.close()?;
         self.av.close()?;
         self.tx_cq.close()?;
