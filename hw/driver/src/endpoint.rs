@@ -160,6 +160,30 @@ impl Endpoint {
 
     /// Starts an endpoint that has a job. The device allows this once.
     pub fn enable(&self, av: &Arc<AddressVector>, bindings: &Bindings) -> Result<(TxRing, RxRing)> {
+        let cqs = self.bind(av, bindings)?;
+        let ring = |side| {
+            let (units, doorbell) = (self.units[side as usize], self.doorbells[side as usize]);
+            WorkRing::new(
+                Arc::clone(&self.shared),
+                (side, cqs[side as usize]),
+                units,
+                doorbell,
+            )
+        };
+        Ok((
+            TxRing::new(ring(Side::Transmit), Arc::clone(av)),
+            RxRing::new(ring(Side::Receive)),
+        ))
+    }
+
+    /// Gives a running endpoint more counters: `bindings` differ from those that it has in nothing
+    /// else. A device of ABI 1.0 fails this with BAD_STATE.
+    pub fn add_counters(&self, av: &AddressVector, bindings: &Bindings) -> Result<()> {
+        self.bind(av, bindings).map(drop)
+    }
+
+    /// Returns the queues that the device was given, indexed by [`Side`].
+    fn bind(&self, av: &AddressVector, bindings: &Bindings) -> Result<[CqId; 2]> {
         let Bindings {
             tx_cq,
             rx_cq,
@@ -178,19 +202,7 @@ impl Endpoint {
             access,
             reserved: [0; 3],
         })?;
-        let ring = |side| {
-            let (units, doorbell) = (self.units[side as usize], self.doorbells[side as usize]);
-            WorkRing::new(
-                Arc::clone(&self.shared),
-                (side, cqs[side as usize]),
-                units,
-                doorbell,
-            )
-        };
-        Ok((
-            TxRing::new(ring(Side::Transmit), Arc::clone(av)),
-            RxRing::new(ring(Side::Receive)),
-        ))
+        Ok(cqs)
     }
 
     /// Sets the free space below which a multi-receive buffer is released.

@@ -416,7 +416,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_DESTROY_AV 0x10u /* Destroys an address vector that no endpoint uses. */
 #define UET_ADMIN_OPCODE_CREATE_ENDPOINT 0x11u /* Makes an endpoint and gives it an address. Peers cannot reach it until it is enabled. */
 #define UET_ADMIN_OPCODE_ADD_ENDPOINT_JOB 0x12u /* Gives an endpoint, before it is enabled, a job that the context holds. The first is the job of transfers that name none. */
-#define UET_ADMIN_OPCODE_ENABLE_ENDPOINT 0x13u /* Binds an endpoint that has at least one job, and starts it. */
+#define UET_ADMIN_OPCODE_ENABLE_ENDPOINT 0x13u /* Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given again with counters in places that had none, and nothing else changed. */
 #define UET_ADMIN_OPCODE_SET_MULTI_RECV_MINIMUM 0x14u /* Sets the free space below which a multi-receive buffer is released. */
 #define UET_ADMIN_OPCODE_DESTROY_ENDPOINT 0x15u /* Destroys an endpoint that has no region. Its operations end with no completion and no longer touch host memory; inline payloads are still delivered. */
 #define UET_ADMIN_OPCODE_CREATE_REGION 0x16u /* Opens memory to peers. */
@@ -661,7 +661,7 @@ struct uet_add_endpoint_job {
 static_assert(sizeof(struct uet_add_endpoint_job) == 8, "size");
 static_assert(offsetof(struct uet_add_endpoint_job, job) == 4, "offset");
 
-/* Binds an endpoint that has at least one job, and starts it. */
+/* Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given again with counters in places that had none, and nothing else changed. */
 struct uet_enable_endpoint {
 	uint32_t endpoint;
 	uint32_t av;

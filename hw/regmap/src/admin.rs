@@ -278,7 +278,8 @@ commands! {
         pub endpoint: EndpointId,
         pub job: JobId,
     }
-    /// Binds an endpoint that has at least one job, and starts it.
+    /// Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given
+    /// again with counters in places that had none, and nothing else changed.
     ENABLE_ENDPOINT = 19, EnableEndpoint[48] {
         pub endpoint: EndpointId,
         pub av: AvId,

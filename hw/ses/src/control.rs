@@ -32,6 +32,14 @@ fn counters_of(bindings: &EnableEndpoint) -> [CounterId; 6] {
     transmute!(bindings.counters)
 }
 
+fn only_adds_counters(old: &EnableEndpoint, new: &EnableEndpoint) -> bool {
+    let counters = old.counters;
+    let mut places = counters_of(old).into_iter().zip(counters_of(new));
+    new != old
+        && EnableEndpoint { counters, ..*new } == *old
+        && places.all(|(old, new)| old.is_none() || old == new)
+}
+
 impl Ses {
     /// The most jobs of one endpoint.
     pub const MAX_JOBS: u32 = MAX_JOBS as u32;
@@ -291,10 +299,12 @@ impl Ses {
         bindings: &EnableEndpoint,
     ) -> Result<(), Status> {
         let endpoint = self.endpoint_mut(context, bindings.endpoint)?;
-        require(
-            !endpoint.enabled && !endpoint.jobs.is_empty(),
-            Status::BAD_STATE,
-        )?;
+        let is_running = endpoint.enabled;
+        let is_allowed = match is_running {
+            true => only_adds_counters(&endpoint.bindings, bindings),
+            false => !endpoint.jobs.is_empty(),
+        };
+        require(is_allowed, Status::BAD_STATE)?;
         for cq in [bindings.tx_cq, bindings.rx_cq]
             .into_iter()
             .filter(|cq| !cq.is_none())
@@ -303,6 +313,10 @@ impl Ses {
         }
         for counter in counters_of(bindings) {
             self.check_optional_counter(context, counter)?;
+        }
+        if is_running {
+            self.objects.endpoints.table[bindings.endpoint].bindings = *bindings;
+            return Ok(());
         }
         self.objects.endpoints.enable(bindings)
     }

@@ -250,13 +250,20 @@ impl Endpoint {
             "a counter cannot count {}",
             caps::names(unknown)
         );
-        let counters = &mut self.configure()?.counters;
-        bind_each(
-            COUNTED.into_iter().zip(counters),
-            flags,
-            || Arc::clone(counter),
-            "a counter",
-        )
+        let mut setup = lock(&self.setup);
+        let before = setup.counters.clone();
+        let places = COUNTED.into_iter().zip(&mut setup.counters);
+        bind_each(places, flags, || Arc::clone(counter), "a counter")?;
+        // The manual wants this before `fi_enable`, but OpenSHMEM does it afterwards.
+        let Some(active) = self.active.get().filter(|_| flags != 0) else {
+            return Ok(());
+        };
+        // What was posted with FI_MORE came before the counter.
+        lock(&active.rx.ring).flush();
+        lock(&active.tx.ring).flush();
+        let added = (self.bindings(&setup))
+            .and_then(|bindings| Ok(setup.device.add_counters(&active.av.table, &bindings)?));
+        added.inspect_err(|_| setup.counters = before)
     }
 
     fn enable(&self) -> Result<()> {

@@ -115,7 +115,7 @@ impl Node {
         self
     }
 
-    /// Binds a new counter, before the endpoint is enabled.
+    /// Binds a new counter.
     #[track_caller]
     pub fn count(&self, events: u64) -> Counter {
         let counter = Counter::new(&self.domain);

@@ -318,10 +318,7 @@ fn an_endpoint_needs_its_bindings() {
     assert!(no_av.bind(&cq, FI_RECV).is_err() && no_cq.bind(&av, 0).is_err());
     no_av.bind(&av, 0).unwrap();
     no_av.enable().unwrap();
-    assert_eq!(
-        no_av.bind(&Counter::new(&domain), FI_SEND),
-        Err(FI_EOPBADSTATE)
-    );
+    assert_eq!(no_av.bind(&av, 0), Err(FI_EOPBADSTATE));
 }
 
 fn options_have_their_values() {

@@ -6,6 +6,7 @@ use crate::cases::*;
 
 tests! {
     each_counter_counts_its_own_kind.everywhere(),
+    counters_can_be_bound_to_a_running_endpoint,
     failures_count_as_errors,
     a_counter_can_be_changed,
     a_counter_can_count_bytes.libfabric2(),
@@ -72,6 +73,23 @@ fn each_counter_counts_its_own_kind() {
         .done();
     reach(&of_a, [13, 0, 4, 5, 0, 0], [0; 6]);
     reach(&of_b, [0, 13, 0, 0, 4, 5], [0; 6]);
+}
+
+fn counters_can_be_bound_to_a_running_endpoint() {
+    let (a, b) = pair_with(&Setup::with_caps(FI_RMA_EVENT));
+    let _region = b.expose(&number(0), KEY);
+    a.write(&number(1), KEY).done();
+    let earlier = a.send(&number(1)).tag(1).flags(FI_MORE).post();
+    let [of_a, of_b] = [&a, &b].map(|node| EVENTS.map(|event| node.count(event)));
+    earlier.done();
+    b.recv(&number(0)).tag(1).done();
+    a.deliver(&b, 8);
+    a.write(&number(2), KEY).done();
+    a.read(&number(0), KEY).done();
+    reach(&of_a, [1, 0, 1, 1, 0, 0], [0; 6]);
+    reach(&of_b, [0, 2, 0, 0, 1, 1], [0; 6]);
+    assert_eq!(a.bind(&Counter::new(&a.domain), FI_SEND), Err(FI_EINVAL));
+    assert_eq!(of_a[0].close(), Err(FI_EBUSY));
 }
 
 fn failures_count_as_errors() {
