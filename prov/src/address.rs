@@ -58,6 +58,8 @@ pub type Encoded = SmallVec<[u8; size_of::<Native>()]>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Native,
+    /// `FI_ADDR_STR`: the printed form, with its NUL.
+    Text,
     /// Either family.
     Socket,
     SocketV4,
@@ -68,12 +70,13 @@ impl Format {
     pub fn from_code(code: u32) -> Result<Self> {
         match code {
             FI_FORMAT_UNSPEC | FI_ADDR_UET => Ok(Self::Native),
+            FI_ADDR_STR => Ok(Self::Text),
             FI_SOCKADDR | FI_SOCKADDR_IP => Ok(Self::Socket),
             FI_SOCKADDR_IN => Ok(Self::SocketV4),
             FI_SOCKADDR_IN6 => Ok(Self::SocketV6),
             _ => Err(errno!(
                 FI_EINVAL,
-                "addr_format {code:#x} is neither FI_ADDR_UET nor an IP socket address"
+                "addr_format {code:#x} is not FI_ADDR_UET, FI_ADDR_STR or an IP socket address"
             )),
         }
     }
@@ -90,9 +93,15 @@ impl Format {
     pub fn code(self, ip: IpAddr) -> u32 {
         match (self, ip) {
             (Self::Native, _) => FI_ADDR_UET,
+            (Self::Text, _) => FI_ADDR_STR,
             (_, IpAddr::V4(_)) => FI_SOCKADDR_IN,
             (_, IpAddr::V6(_)) => FI_SOCKADDR_IN6,
         }
+    }
+
+    /// Whether it has no room for a PIDonFEP or an index.
+    pub fn is_socket(self) -> bool {
+        !matches!(self, Self::Native | Self::Text)
     }
 
     pub fn can_hold(self, ip: IpAddr) -> bool {
@@ -103,12 +112,13 @@ impl Format {
         }
     }
 
-    /// The size of an address of a domain at `ip`.
-    pub fn size(self, ip: IpAddr) -> usize {
+    /// The size of an address of a domain at `ip`, if all have the same.
+    pub fn size(self, ip: IpAddr) -> Option<usize> {
         match (self, ip) {
-            (Self::Native, _) => size_of::<Native>(),
-            (_, IpAddr::V4(_)) => SOCKADDR_V4,
-            (_, IpAddr::V6(_)) => SOCKADDR_V6,
+            (Self::Text, _) => None,
+            (Self::Native, _) => Some(size_of::<Native>()),
+            (_, IpAddr::V4(_)) => Some(SOCKADDR_V4),
+            (_, IpAddr::V6(_)) => Some(SOCKADDR_V6),
         }
     }
 }
@@ -142,6 +152,8 @@ impl Address {
     pub fn encode(&self, format: Format) -> Encoded {
         if format == Format::Native {
             return self.to_native().as_bytes().into();
+        } else if format == Format::Text {
+            return c_string(self).as_bytes_with_nul().into();
         }
         let port = self.endpoint.port.to_be_bytes();
         let parts: [&[u8]; 5] = match self.ip() {
@@ -154,6 +166,10 @@ impl Address {
     /// A socket address does not say how its endpoint is addressed, so it gets `absolute`.
     pub fn decode(bytes: &[u8], format: Format, absolute: bool) -> Result<Self> {
         let decoded = match format {
+            Format::Text => {
+                let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+                return String::from_utf8_lossy(text).parse();
+            }
             Format::Native => (Native::read_from_prefix(bytes).ok())
                 .and_then(|(native, _)| Self::from_native(&native)),
             _ => decode_socket(bytes).map(|socket| Self::of_socket(socket, absolute)),
@@ -350,7 +366,7 @@ mod tests {
         for text in EXAMPLES {
             let address: Address = text.parse().unwrap();
             let bytes = address.encode(Format::Socket);
-            assert_eq!(bytes.len(), Format::Socket.size(address.ip()));
+            assert_eq!(Some(bytes.len()), Format::Socket.size(address.ip()));
             let decoded = Address::decode(&bytes, Format::guess(&bytes), true).unwrap();
             assert_eq!(decoded, Address::of_socket(address.endpoint.fep(), true));
         }

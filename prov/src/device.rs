@@ -60,8 +60,8 @@ impl DeviceChoice {
     /// How an endpoint that asked for the address `wanted` is placed.
     pub fn placement(&self, wanted: Option<&Address>, format: Format) -> Placement {
         // A socket address has no room for a PIDonFEP or an index, so it needs a whole port.
-        match wanted.is_some_and(|address| address.endpoint.port != 0) || format != Format::Native {
-            true if self.is_shared() && format == Format::Native => Placement::NAMED,
+        match wanted.is_some_and(|address| address.endpoint.port != 0) || format.is_socket() {
+            true if self.is_shared() && !format.is_socket() => Placement::NAMED,
             true => Placement::OWN_PORT,
             false => Placement::ANY,
         }

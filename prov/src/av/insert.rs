@@ -1,6 +1,6 @@
 //! The three calls that insert addresses, and how they report each one's fate.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use uet_regmap::ids::JobId;
 
 use super::Av;
 use crate::abi::{self, guard_slow};
-use crate::address::{self, Address};
+use crate::address::{self, Address, Format};
 use crate::domain::Domain;
 use crate::eq::Subject;
 use crate::error::Result;
@@ -29,7 +29,10 @@ struct Batch {
 impl Batch {
     /// # Safety
     /// The members are the caller's arguments.
-    unsafe fn run(&self, address: impl Fn(&Domain, usize) -> Result<Address>) -> Result<usize> {
+    unsafe fn run(
+        &self,
+        mut address: impl FnMut(&Domain, usize) -> Result<Address>,
+    ) -> Result<usize> {
         // SAFETY: the caller's promise.
         let av = unsafe { object::get::<Arc<Av>>(self.av) }?;
         self.check(av)?;
@@ -125,23 +128,30 @@ impl Batch {
     }
 }
 
-/// One of an array of addresses.
+/// Decodes the address at `*next`, and moves that past it.
 ///
 /// # Safety
-/// `addresses` is NULL, or has more than `position` addresses in the domain's format.
-pub unsafe fn decode(
-    domain: &Domain,
-    addresses: *const c_void,
-    position: usize,
-) -> Result<Address> {
-    let size = domain.format.size(domain.interface.ip);
+/// `*next` is NULL, or an address in the domain's format.
+pub unsafe fn decode(domain: &Domain, next: &mut *const u8) -> Result<Address> {
     // SAFETY: the caller's promise.
-    let bytes = unsafe { abi::array(addresses.cast::<u8>(), (position + 1) * size) }?;
-    Address::decode(
-        &bytes[position * size..],
-        domain.format,
-        domain.settings.absolute,
-    )
+    let bytes = unsafe {
+        match domain.format.size(domain.interface.ip) {
+            Some(size) => abi::array(*next, size)?,
+            None => abi::input(*next).map(|_| CStr::from_ptr(next.cast()).to_bytes_with_nul())?,
+        }
+    };
+    *next = bytes.as_ptr_range().end;
+    Address::decode(bytes, domain.format, domain.settings.absolute)
+}
+
+/// The manual has `FI_ADDR_STR` inserted as an array of pointers, but fabtests and the `shm`
+/// provider lay the strings end to end. No pointer is eight printable bytes.
+///
+/// # Safety
+/// `addresses` is a string or a pointer.
+unsafe fn are_pointers(addresses: *const u8) -> bool {
+    // SAFETY: the caller's promise, since the search ends at a string's NUL.
+    (0..size_of::<usize>()).any(|at| !unsafe { *addresses.add(at) }.is_ascii_graphic())
 }
 
 fn resolve(domain: &Domain, node: Option<&str>, service: Option<&str>) -> Result<Address> {
@@ -198,7 +208,13 @@ pub unsafe extern "C" fn addresses(
     // SAFETY: the arguments are the caller's.
     guard_slow(|| unsafe {
         abi::array(addresses.cast::<u8>(), count)?;
-        batch.run(|domain, position| decode(domain, addresses, position))
+        let (first, mut next) = (addresses.cast::<u8>(), addresses.cast::<u8>());
+        batch.run(|domain, position| {
+            if domain.format == Format::Text && are_pointers(first) {
+                next = first.cast::<*const u8>().add(position).read_unaligned();
+            }
+            decode(domain, &mut next)
+        })
     })
 }
 

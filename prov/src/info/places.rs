@@ -6,7 +6,7 @@ use libfabric_sys::*;
 use uet_bus::interface::{self, HostInterface};
 
 use super::Request;
-use crate::address::{self, Address, Format};
+use crate::address::{self, Address};
 use crate::device;
 use crate::error::Result;
 use crate::settings::Settings;
@@ -73,7 +73,7 @@ pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostInterfa
 /// The interfaces that the settings, the domain and the address format allow.
 fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostInterface>> {
     ensure!(
-        request.format == Format::Native || !settings.device.is_shared(),
+        !request.format.is_socket() || !settings.device.is_shared(),
         FI_ENODATA,
         "hints: addr_format is a socket address, which cannot name an endpoint of a shared NIC"
     );

@@ -14,6 +14,9 @@ tests! {
     a_node_and_service_name_an_endpoint.lossless(),
     a_closed_service_can_be_opened_again_at_once,
     socket_addresses_work.embedded("a socket address needs a UDP port for each endpoint").lossless(),
+    strings_serve_as_addresses.lossless(),
+    strings_are_inserted_by_pointer_or_end_to_end.any_link(),
+    a_string_names_a_service_and_an_unknown_source.any_link(),
     an_unknown_source_is_not_available.both_orders(),
     an_unknown_source_can_be_an_error_that_names_it.both_orders(),
 }
@@ -253,4 +256,57 @@ fn an_unknown_source_can_be_an_error_that_names_it() {
         client.deliver(&server, 100);
         server.av.remove(source).unwrap();
     }
+}
+
+fn with_strings() -> Setup {
+    Setup::with(|setup| setup.addr_format = FI_ADDR_STR)
+}
+
+fn strings_serve_as_addresses() {
+    let (a, b) = pair_with(&with_strings());
+    assert_eq!(a.domain.info().raw().addr_format, FI_ADDR_STR);
+    // Unlike socket addresses, they tell apart the endpoints on one port.
+    let neighbour = Node::open_in(&b.domain, &with_strings());
+    let (address, _) = a.meet(&neighbour);
+    a.assert_works_with(&b);
+    a.deliver_at(address, &neighbour, 100);
+
+    let name = b.name();
+    let (text, len) = a.av.printable(&name, 128);
+    assert!(text.starts_with("fi_addr_uet://"), "{text}");
+    assert_eq!(name.0, format!("{text}\0").as_bytes());
+    assert_eq!(a.av.lookup(a.peer(), 128), Ok((name, len)));
+    assert_eq!(b.name_in(len - 1), (Err(FI_ETOOSMALL), len));
+}
+
+fn strings_are_inserted_by_pointer_or_end_to_end() {
+    let [a, b, c] = [(); 3].map(|()| Node::open(&with_strings()));
+    let strings = [
+        b.name(),
+        Address(b"fi_addr_uet://nowhere\0".into()),
+        c.name(),
+    ];
+    let pointers =
+        (strings.each_ref()).map(|name| Address(name.0.as_ptr().addr().to_ne_bytes().into()));
+    for names in [&strings, &pointers] {
+        let mut slots = [0; 3];
+        assert_eq!(a.av.insert_into(names, &mut slots, 0), Ok(2));
+        assert_eq!(slots[1], FI_ADDR_NOTAVAIL);
+        a.deliver_at(slots[0], &b, 100);
+        a.deliver_at(slots[2], &c, 100);
+    }
+    assert_eq!(a.av.insert_into(&[Address(vec![0; 8])], &mut [0], 0), Ok(0));
+}
+
+fn a_string_names_a_service_and_an_unknown_source() {
+    let mut setup = with_strings();
+    (setup.caps, setup.service) = (setup.caps | FI_SOURCE_ERR, Some("4800".into()));
+    let (server, client) = (Node::open(&setup), Node::open(&with_strings()));
+    let (text, _) = client.av.printable(&server.name(), 128);
+    let hints = with_strings().hints();
+    let mut found = Info::query(api(1, 17), Some(&text), None, 0, Some(&hints)).unwrap();
+    client.learn(&found[0].destination().unwrap());
+    client.send(&number(1)).done();
+    let entry = server.recv(&number(0)).fails(FI_EADDRNOTAVAIL);
+    assert_eq!(entry.err_data, client.name().0);
 }
