@@ -7,6 +7,7 @@ mod subregion;
 pub mod token;
 
 use std::ffi::c_void;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use libfabric_sys::*;
@@ -53,19 +54,36 @@ enum Stage {
 struct Bindings {
     stage: Stage,
     endpoint: Option<RegionHold>,
+    extras: Option<Box<Extras>>,
+}
+
+/// What few regions have. It is kept apart so that a million others stay small.
+#[derive(Default)]
+struct Extras {
     counter: Option<Arc<Counter>>,
     /// Only on a NIC that has tokens.
-    sharing: Option<Box<token::Sharing>>,
+    sharing: Option<token::Sharing>,
     /// Only once it is or has had a sub-region.
     lineage: Option<Arc<subregion::Lineage>>,
+    /// The addresses of its iovecs after the first.
+    later_runs: Box<[Range<u64>]>,
+}
+
+impl Bindings {
+    fn counter(&self) -> Option<&Arc<Counter>> {
+        self.extras.as_ref()?.counter.as_ref()
+    }
+
+    fn sharing(&mut self) -> Option<&mut token::Sharing> {
+        self.extras.as_mut()?.sharing.as_mut()
+    }
 }
 
 pub struct Mr {
     bindings: Mutex<Bindings>,
     key: MemoryKey,
-    /// The remote address of the first byte.
-    base: u64,
-    bounds: subregion::Bounds,
+    /// The addresses of its first iovec, as the application knows them.
+    first_run: Range<u64>,
     memory: Memory,
     domain: Arc<Domain>,
 }
@@ -78,6 +96,14 @@ pub fn remote_access(flags: u64) -> Access {
 }
 
 impl Mr {
+    /// The remote address of the first byte.
+    fn base(&self) -> u64 {
+        match self.domain.regions.virtual_addresses {
+            true => self.first_run.start,
+            false => 0,
+        }
+    }
+
     fn bind_endpoint(&self, endpoint: &Arc<Endpoint>, flags: u64) -> Result<()> {
         self.domain.owns(&endpoint.domain)?;
         ensure!(
@@ -122,7 +148,7 @@ impl Mr {
         );
         let mut bindings = lock(&self.bindings);
         ensure!(
-            bindings.counter.is_none(),
+            bindings.counter().is_none(),
             FI_EINVAL,
             "the region has a counter already"
         );
@@ -138,7 +164,7 @@ impl Mr {
                 region.bind_counter(counter.device.id(), counted)?;
             }
         }
-        bindings.counter = Some(Arc::clone(counter));
+        bindings.extras.get_or_insert_default().counter = Some(Arc::clone(counter));
         Ok(())
     }
 
@@ -157,13 +183,12 @@ impl Mr {
         let _hold = job.map(|job| crate::job::hold(context, job)).transpose()?;
         let spec = RegionSpec {
             key: self.key,
-            base: self.base,
+            base: self.base(),
             endpoint: endpoint.map(RegionHold::id).unwrap_or_default(),
             scope,
             job: job.unwrap_or_default(),
             access: plan.access,
-            counter: (bindings.counter.as_ref().map(|counter| counter.device.id()))
-                .unwrap_or_default(),
+            counter: (bindings.counter().map(|counter| counter.device.id())).unwrap_or_default(),
             counted: plan.counted,
         };
         // SAFETY: the application registered this memory for peers to use until it closes the region.
@@ -211,10 +236,10 @@ impl Class for Mr {
 
     fn release(&self) -> Result<()> {
         let mut bindings = lock(&self.bindings);
-        if let Some(lineage) = &bindings.lineage {
+        if let Some(lineage) = bindings.extras.as_ref().and_then(|it| it.lineage.as_ref()) {
             lineage.check_last()?;
         }
-        if let Some(sharing) = &bindings.sharing {
+        if let Some(sharing) = bindings.sharing() {
             sharing.close(&self.domain)?;
         }
         if let Stage::Open(region) = &mut bindings.stage {
@@ -241,7 +266,7 @@ impl Class for Mr {
             FI_ENABLE => self.enable(),
             // SAFETY: the caller's promise.
             FI_GET_RAW_MR => unsafe {
-                keys::raw_key(self.key, self.base, abi::input(argument.cast())?)
+                keys::raw_key(self.key, self.base(), abi::input(argument.cast())?)
             },
             // The whole region, whatever ranges are named.
             FI_REFRESH => match &mut lock(&self.bindings).stage {

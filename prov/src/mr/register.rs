@@ -11,7 +11,7 @@ use uet_regmap::ids::MemoryKey;
 
 use super::subregion::Lineage;
 use super::token::Sharing;
-use super::{Admitted, Bindings, Mr, Plan, Stage, remote_access};
+use super::{Admitted, Bindings, Extras, Mr, Plan, Stage, remote_access};
 use crate::abi::{self, guard};
 use crate::av::Av;
 use crate::domain::Domain;
@@ -73,11 +73,23 @@ impl Mr {
         domain: &Arc<Domain>,
         buffers: Buffers,
         (access, key, admitted): (u64, MemoryKey, Admitted),
-        sharing: Option<Box<Sharing>>,
+        sharing: Option<Sharing>,
     ) -> Result<Self> {
         let remote = remote_access(access);
-        let bounds = (buffers.segments.iter()).map(|run| run.address..run.address + run.length);
-        let bounds = bounds.collect();
+        let first_length = buffers.segments.first().map_or(0, |run| run.length);
+        let later = buffers.segments.get(1..).unwrap_or_default();
+        let has_extras = sharing.is_some() || buffers.lineage.is_some() || !later.is_empty();
+        let extras = has_extras.then(|| {
+            let later_runs = later
+                .iter()
+                .map(|run| run.address..run.address + run.length);
+            Box::new(Extras {
+                counter: None,
+                sharing,
+                lineage: buffers.lineage,
+                later_runs: later_runs.collect(),
+            })
+        });
         let stage = match remote.is_empty() {
             true => Stage::Closed(None),
             false => Stage::Closed(Some(Box::new(Plan {
@@ -91,17 +103,10 @@ impl Mr {
             bindings: Mutex::new(Bindings {
                 stage,
                 endpoint: None,
-                counter: None,
-                sharing,
-                lineage: buffers.lineage,
+                extras,
             }),
             key,
-            bounds,
-            base: if domain.regions.virtual_addresses {
-                buffers.start
-            } else {
-                0
-            },
+            first_run: buffers.start..buffers.start.saturating_add(first_length),
             memory: buffers.memory,
             domain: Arc::clone(domain),
         };

@@ -4,16 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use libfabric_sys::*;
-use smallvec::SmallVec;
 
 use super::Mr;
 use super::register::Buffers;
 use crate::abi::lock;
 use crate::error::Result;
 use crate::hmem::Memory;
-
-/// The addresses of a region's iovecs. Most have one, which then takes no allocation.
-pub(super) type Bounds = SmallVec<[Range<u64>; 1]>;
 
 /// A region's place among sub-regions. Each of its own holds a reference to this.
 #[derive(Default)]
@@ -43,15 +39,17 @@ impl Mr {
             "base_mr is a mapped descriptor or an import, which can have no sub-region"
         );
         let buffers = Buffers::of_list(list, self.memory)?;
+        let mut bindings = lock(&self.bindings);
+        let extras = bindings.extras.get_or_insert_default();
         for run in buffers.segments.iter().filter(|run| run.length > 0) {
             let (address, length) = (run.address, run.length);
             ensure!(
-                self.covers(address..address + length),
+                self.covers(&extras.later_runs, address..address + length),
                 FI_EINVAL,
                 "the {length} bytes at {address:#x} do not lie within base_mr"
             );
         }
-        let own = Arc::clone(lock(&self.bindings).lineage.get_or_insert_default());
+        let own = Arc::clone(extras.lineage.get_or_insert_default());
         Ok(Buffers {
             lineage: Some(Arc::new(Lineage { _base: Some(own) })),
             ..buffers
@@ -59,8 +57,9 @@ impl Mr {
     }
 
     /// A range may run from one iovec into its neighbour.
-    fn covers(&self, mut range: Range<u64>) -> bool {
-        while let Some(run) = self.bounds.iter().find(|run| run.contains(&range.start)) {
+    fn covers(&self, later_runs: &[Range<u64>], mut range: Range<u64>) -> bool {
+        let runs = || later_runs.iter().chain([&self.first_run]);
+        while let Some(run) = runs().find(|run| run.contains(&range.start)) {
             range.start = run.end;
         }
         range.is_empty()

@@ -61,14 +61,12 @@ pub(super) enum Sharing {
 }
 
 impl Sharing {
-    pub fn of_own(domain: &Domain, buffers: &Buffers, access: u64) -> Option<Box<Self>> {
+    pub fn of_own(domain: &Domain, buffers: &Buffers, access: u64) -> Option<Self> {
         let in_host = (buffers.segments.iter()).all(|run| run.memory == MemoryType::HOST);
-        (domain.has_tokens && in_host).then(|| {
-            Box::new(Self::Own {
-                segments: buffers.segments[..].into(),
-                access,
-                exports: Vec::new(),
-            })
+        (domain.has_tokens && in_host).then(|| Self::Own {
+            segments: buffers.segments[..].into(),
+            access,
+            exports: Vec::new(),
         })
     }
 
@@ -92,7 +90,7 @@ impl Mr {
             segments,
             access,
             exports,
-        }) = bindings.sharing.as_deref_mut()
+        }) = bindings.sharing()
         else {
             return Err(errno!(
                 FI_EINVAL,
@@ -115,7 +113,7 @@ impl Mr {
     fn revoke(&self, token: Token) -> Result<()> {
         require_tokens(&self.domain)?;
         let token: uet_driver::Token = transmute!(token);
-        if let Some(Sharing::Own { exports, .. }) = lock(&self.bindings).sharing.as_deref_mut()
+        if let Some(Sharing::Own { exports, .. }) = lock(&self.bindings).sharing()
             && let Some(position) = exports.iter().position(|export| export.token() == token)
         {
             exports[position].close()?;
@@ -138,7 +136,7 @@ impl Mr {
             start: 0,
             lineage: None,
         };
-        let sharing = Some(Box::new(Sharing::Imported(import)));
+        let sharing = Some(Sharing::Imported(import));
         let mr = Self::new(domain, buffers, (access, key, Admitted::ByDefault), sharing)?;
         domain.memories.imports.open(id, length);
         Ok((mr, length))
