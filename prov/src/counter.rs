@@ -12,7 +12,8 @@ use crate::abi::{self, guard, guard_or, lock};
 use crate::domain::Domain;
 use crate::error::{Errno, Result};
 use crate::object::{self, Class};
-use crate::wait::{self, Deadline, Wait};
+use crate::table::Table;
+use crate::wait::{self, Deadline, OnSignal, Wait};
 
 pub struct Counter {
     pub device: uet_driver::Counter,
@@ -67,9 +68,9 @@ impl Counter {
                 _ => Ok(None),
             }
         };
-        let reached = self
-            .wait
-            .until(deadline, attempt, || self.device.arm(seen.get()));
+        let reached = self.wait.until((deadline, OnSignal::GoOn), attempt, || {
+            self.device.arm(seen.get())
+        });
         *lock(&self.reported) = seen.get();
         let reached = reached.inspect_err(|_| self.domain.finish_accelerator_copies());
         reached?.ok_or(Errno(FI_ETIMEDOUT))
@@ -87,8 +88,8 @@ impl Counter {
     }
 }
 
-static FID_OPS: fi_ops = object::ops::<Arc<Counter>>();
-static OPS: fi_ops_cntr = fi_ops_cntr {
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Counter>>());
+static OPS: Table<fi_ops_cntr> = Table::new(fi_ops_cntr {
     size: size_of::<fi_ops_cntr>(),
     read: Some(read),
     readerr: Some(readerr),
@@ -97,14 +98,14 @@ static OPS: fi_ops_cntr = fi_ops_cntr {
     wait: Some(wait),
     adderr: Some(update::<{ CounterOp::ADD_ERRORS.0 }>),
     seterr: Some(update::<{ CounterOp::SET_ERRORS.0 }>),
-};
+});
 
 impl Class for Arc<Counter> {
     type Header = fid_cntr;
     const CLASS: u32 = FI_CLASS_CNTR;
     const NAME: &str = "a counter";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -149,7 +150,7 @@ pub unsafe extern "C" fn open(
         });
         object::publish(counter, context, out, |fid| fid_cntr {
             fid,
-            ops: object::table(&OPS),
+            ops: OPS.pointer(),
         })
     })
 }

@@ -33,6 +33,16 @@ impl DeviceChoice {
         self.0 == DeviceName::Embedded
     }
 
+    /// The DSCP that packets leave with, if that is this process's to say.
+    pub fn code_point(&self, wire: &embedded::WireOptions) -> Option<u8> {
+        (self.0 == DeviceName::Embedded).then_some(wire.dscp.data)
+    }
+
+    /// Whether a region keeps the pages that it had when it was enabled.
+    pub fn pins_regions(&self) -> bool {
+        matches!(self.0, DeviceName::Pci(_))
+    }
+
     /// Whether the NIC is one fabric endpoint, whose processes are told apart by PIDonFEP.
     pub fn is_shared(&self) -> bool {
         matches!(self.0, DeviceName::Shared(_))
@@ -50,8 +60,8 @@ impl DeviceChoice {
     /// How an endpoint that asked for the address `wanted` is placed.
     pub fn placement(&self, wanted: Option<&Address>, format: Format) -> Placement {
         // A socket address has no room for a PIDonFEP or an index, so it needs a whole port.
-        match wanted.is_some_and(|address| address.endpoint.port != 0) || format != Format::Native {
-            true if self.is_shared() && format == Format::Native => Placement::NAMED,
+        match wanted.is_some_and(|address| address.endpoint.port != 0) || format.is_socket() {
+            true if self.is_shared() && !format.is_socket() => Placement::NAMED,
             true => Placement::OWN_PORT,
             false => Placement::ANY,
         }

@@ -5,16 +5,18 @@ use std::collections::VecDeque;
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use libfabric_sys::*;
+use uet_bus::signals;
 use zerocopy::IntoBytes;
 
 use crate::abi::{self, guard, guard_count, lock};
 use crate::error::{Errno, Result};
 use crate::fabric::Fabric;
 use crate::object::{self, Class};
-use crate::wait::{self, Deadline};
+use crate::table::Table;
+use crate::wait::{self, Deadline, OnSignal};
 
 /// The least number of events that `fi_eq_write` may queue.
 const MIN_CAPACITY: usize = 1024;
@@ -35,7 +37,6 @@ enum Event {
 
 pub struct Eq {
     events: Mutex<VecDeque<Event>>,
-    arrived: Condvar,
     capacity: usize,
     wait_kind: fi_wait_obj,
     /// Readable while there are events.
@@ -61,12 +62,25 @@ impl Eq {
         }
     }
 
+    /// The events, once there is one.
+    fn await_event(&self, deadline: Deadline) -> Result<MutexGuard<'_, VecDeque<Event>>> {
+        let attempt = || Ok(Some(lock(&self.events)).filter(|events| !events.is_empty()));
+        let events = wait::repeat(
+            (deadline, OnSignal::Return),
+            attempt,
+            |left, mask| match &self.descriptor {
+                Some(descriptor) => signals::sleep_on(Some(descriptor.as_fd()), Some(left), mask),
+                None => wait::yield_core(),
+            },
+        );
+        events?.ok_or(Errno(FI_EAGAIN))
+    }
+
     fn push(&self, events: &mut VecDeque<Event>, event: Event) {
         events.push_back(event);
         if let Some(descriptor) = &self.descriptor {
             uet_bus::cancel::signal(descriptor.as_fd());
         }
-        self.arrived.notify_all();
     }
 
     fn pop(&self, events: &mut VecDeque<Event>) {
@@ -77,22 +91,22 @@ impl Eq {
     }
 }
 
-static FID_OPS: fi_ops = object::ops::<Arc<Eq>>();
-static OPS: fi_ops_eq = fi_ops_eq {
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Eq>>());
+static OPS: Table<fi_ops_eq> = Table::new(fi_ops_eq {
     size: size_of::<fi_ops_eq>(),
     read: Some(read),
     readerr: Some(readerr),
     write: Some(write),
     sread: Some(sread),
     strerror: Some(abi::strerror),
-};
+});
 
 impl Class for Arc<Eq> {
     type Header = fid_eq;
     const CLASS: u32 = FI_CLASS_EQ;
     const NAME: &str = "an event queue";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -136,7 +150,6 @@ pub unsafe extern "C" fn open(
         );
         let eq = Arc::new(Eq {
             events: Mutex::default(),
-            arrived: Condvar::new(),
             capacity: attr.size.max(MIN_CAPACITY),
             wait_kind: attr.wait_obj,
             descriptor: wait::has_descriptor(attr.wait_obj)?
@@ -146,7 +159,7 @@ pub unsafe extern "C" fn open(
         });
         object::publish(eq, context, out, |fid| fid_eq {
             fid,
-            ops: object::table(&OPS),
+            ops: OPS.pointer(),
         })
     })
 }
@@ -173,13 +186,7 @@ unsafe extern "C" fn sread(
     guard_count(|| {
         // SAFETY: the queue is the caller's.
         let eq = unsafe { object::get::<Arc<Eq>>(eq) }?;
-        let mut events = lock(&eq.events);
-        if let Some(left) = Deadline::after_ms(timeout).left() {
-            let waited = eq
-                .arrived
-                .wait_timeout_while(events, left, |events| events.is_empty());
-            events = waited.unwrap_or_else(|poisoned| poisoned.into_inner()).0;
-        }
+        let mut events = eq.await_event(Deadline::after_ms(timeout))?;
         let (kind, bytes) = match events.front() {
             Some(Event::Plain { kind, bytes }) => (*kind, bytes),
             Some(Event::Failure { .. }) => return Err(Errno(FI_EAVAIL)),

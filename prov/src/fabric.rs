@@ -12,15 +12,25 @@ use crate::eq::Eq;
 use crate::error::Result;
 use crate::info::FABRIC_NAME;
 use crate::object::{self, Class};
+use crate::table::Table;
 use crate::{domain, eq};
 
 pub struct Fabric {
     /// The API version that the application asked for, which sets the size of its structures.
     pub api: u32,
+    /// `FI_HOOK` has put a hook between the application and the provider.
+    is_hooked: bool,
 }
 
-static FID_OPS: fi_ops = object::ops::<Arc<Fabric>>();
-static OPS: fi_ops_fabric = fi_ops_fabric {
+impl Fabric {
+    /// A hook leaves that member of `fi_mr_attr` uninitialised, or passes an object of its own.
+    pub fn passes_base_mr(&self) -> bool {
+        self.api >= version(2, 0) && !self.is_hooked
+    }
+}
+
+static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Fabric>>());
+static OPS: Table<fi_ops_fabric> = Table::new(fi_ops_fabric {
     size: size_of::<fi_ops_fabric>(),
     domain: Some(domain::open),
     passive_ep: Slot::ENOSYS,
@@ -28,14 +38,14 @@ static OPS: fi_ops_fabric = fi_ops_fabric {
     wait_open: Slot::ENOSYS,
     trywait: Some(trywait),
     domain2: Some(domain::open_with_flags),
-};
+});
 
 impl Class for Arc<Fabric> {
     type Header = fid_fabric;
     const CLASS: u32 = FI_CLASS_FABRIC;
     const NAME: &str = "a fabric";
 
-    fn ops() -> &'static fi_ops {
+    fn ops() -> &'static Table<fi_ops> {
         &FID_OPS
     }
 
@@ -59,8 +69,11 @@ pub unsafe extern "C" fn open(
             "the fabric is {FABRIC_NAME}, not {name}"
         );
         let api_version = attr.api_version;
-        let fabric = Arc::new(Fabric { api: api_version });
-        let ops = object::table(&OPS);
+        let fabric = Arc::new(Fabric {
+            api: api_version,
+            is_hooked: std::env::var_os("FI_HOOK").is_some_and(|hooks| !hooks.is_empty()),
+        });
+        let ops = OPS.pointer();
         object::publish(fabric, context, out, |fid| fid_fabric {
             fid,
             ops,

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use uet_regmap::ids::{Doorbell, Vector};
 
-use crate::barrier;
 use crate::bus::Interrupt;
 use crate::context::Context;
 use crate::device::lock;
@@ -77,17 +76,16 @@ impl Waiter {
         unsafe { libc::syscall(libc::SYS_read, fd, &mut count, size_of::<u64>()) };
         let mut armed = lock(&self.armed);
         *armed = armed.wrapping_add(1);
-        self.context.ring(doorbell, *armed);
-        barrier::full();
+        self.context.ring_and_flush(doorbell, *armed);
     }
 
     /// Sleeps until the interrupt or the timeout. It may return early, so call it in a loop.
-    /// Fails if the context has stopped.
-    pub fn wait(&self, timeout: Option<Duration>) -> Result<()> {
+    /// Returns as [`Bus::wait`](crate::Bus::wait) does, unless the context has stopped.
+    pub fn wait(&self, timeout: Option<Duration>, mask: Option<&libc::sigset_t>) -> Result<bool> {
         let timeout = timeout.map_or(LONGEST_SLEEP, |timeout| timeout.min(LONGEST_SLEEP));
         self.context.check_cached()?;
-        self.context.bus().wait(self.as_fd(), Some(timeout));
-        self.context.check()
+        let signalled = self.context.bus().wait(self.as_fd(), Some(timeout), mask);
+        self.context.check().map(|()| signalled)
     }
 
     /// Wakes sleepers as the interrupt would. Arming undoes it, so sleepers check the reason for

@@ -293,7 +293,8 @@ struct uet_tx_descriptor {
 	struct uet_segment result; /* Where a fetching atomic puts the old value. */
 	uint8_t atomic_op;
 	uint8_t datatype;
-	uint16_t reserved[19];
+	uint16_t reserved[15];
+	uint64_t name; /* With a trigger: a name for DROP_TRIGGERED, chosen by the driver. From ABI 1.1. */
 };
 static_assert(sizeof(struct uet_tx_descriptor) == 128, "size");
 static_assert(offsetof(struct uet_tx_descriptor, segments) == 1, "offset");
@@ -309,6 +310,7 @@ static_assert(offsetof(struct uet_tx_descriptor, result) == 64, "offset");
 static_assert(offsetof(struct uet_tx_descriptor, atomic_op) == 88, "offset");
 static_assert(offsetof(struct uet_tx_descriptor, datatype) == 89, "offset");
 static_assert(offsetof(struct uet_tx_descriptor, reserved) == 90, "offset");
+static_assert(offsetof(struct uet_tx_descriptor, name) == 120, "offset");
 
 /* One receive-side command. Its segments follow at once. */
 struct uet_rx_descriptor {
@@ -320,7 +322,7 @@ struct uet_rx_descriptor {
 	struct uet_av_ref peer;
 	uint64_t tag;
 	uint64_t ignore; /* Tag bits that need not match. */
-	uint64_t claim; /* The name of a reserved message, chosen by the driver. */
+	uint64_t claim; /* The name of a reserved message, chosen by the driver. From ABI 1.1, a RECEIVE with a trigger has its own name here, for DROP_TRIGGERED. */
 	struct uet_trigger trigger;
 };
 static_assert(sizeof(struct uet_rx_descriptor) == 64, "size");
@@ -414,7 +416,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_DESTROY_AV 0x10u /* Destroys an address vector that no endpoint uses. */
 #define UET_ADMIN_OPCODE_CREATE_ENDPOINT 0x11u /* Makes an endpoint and gives it an address. Peers cannot reach it until it is enabled. */
 #define UET_ADMIN_OPCODE_ADD_ENDPOINT_JOB 0x12u /* Gives an endpoint, before it is enabled, a job that the context holds. The first is the job of transfers that name none. */
-#define UET_ADMIN_OPCODE_ENABLE_ENDPOINT 0x13u /* Binds an endpoint that has at least one job, and starts it. */
+#define UET_ADMIN_OPCODE_ENABLE_ENDPOINT 0x13u /* Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given again with counters in places that had none, and nothing else changed. */
 #define UET_ADMIN_OPCODE_SET_MULTI_RECV_MINIMUM 0x14u /* Sets the free space below which a multi-receive buffer is released. */
 #define UET_ADMIN_OPCODE_DESTROY_ENDPOINT 0x15u /* Destroys an endpoint that has no region. Its operations end with no completion and no longer touch host memory; inline payloads are still delivered. */
 #define UET_ADMIN_OPCODE_CREATE_REGION 0x16u /* Opens memory to peers. */
@@ -604,10 +606,12 @@ struct uet_drop_triggered {
 	uint32_t counter; /* The counter that they watch, or 0 for every counter. */
 	uint32_t all; /* If not 0, drop them whatever their cookie. */
 	uint64_t cookie;
+	uint64_t name; /* If not 0, of the transfers with that cookie only those with this name. From ABI 1.1. */
 };
-static_assert(sizeof(struct uet_drop_triggered) == 16, "size");
+static_assert(sizeof(struct uet_drop_triggered) == 24, "size");
 static_assert(offsetof(struct uet_drop_triggered, all) == 4, "offset");
 static_assert(offsetof(struct uet_drop_triggered, cookie) == 8, "offset");
+static_assert(offsetof(struct uet_drop_triggered, name) == 16, "offset");
 
 /* Makes an address vector with no blocks. */
 struct uet_create_av {
@@ -657,7 +661,7 @@ struct uet_add_endpoint_job {
 static_assert(sizeof(struct uet_add_endpoint_job) == 8, "size");
 static_assert(offsetof(struct uet_add_endpoint_job, job) == 4, "offset");
 
-/* Binds an endpoint that has at least one job, and starts it. */
+/* Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given again with counters in places that had none, and nothing else changed. */
 struct uet_enable_endpoint {
 	uint32_t endpoint;
 	uint32_t av;

@@ -238,12 +238,14 @@ commands! {
     }
     /// Drops operations that wait for a trigger, with no completion. NO_MESSAGE if the cookie
     /// names none.
-    DROP_TRIGGERED = 13, DropTriggered[16] {
+    DROP_TRIGGERED = 13, DropTriggered[24] {
         /// The counter that they watch, or 0 for every counter.
         pub counter: CounterId,
         /// If not 0, drop them whatever their cookie.
         pub all: u32,
         pub cookie: u64,
+        /// If not 0, of the transfers with that cookie only those with this name. From ABI 1.1.
+        pub name: u64,
     }
     /// Makes an address vector with no blocks.
     CREATE_AV = 14, CreateAv[4] {
@@ -276,7 +278,8 @@ commands! {
         pub endpoint: EndpointId,
         pub job: JobId,
     }
-    /// Binds an endpoint that has at least one job, and starts it.
+    /// Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given
+    /// again with counters in places that had none, and nothing else changed.
     ENABLE_ENDPOINT = 19, EnableEndpoint[48] {
         pub endpoint: EndpointId,
         pub av: AvId,

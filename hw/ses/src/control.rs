@@ -1,5 +1,7 @@
 //! Making and destroying objects. Every handle is checked against the context that names it.
 
+use std::sync::{Arc, Mutex};
+
 use uet_pds::{Instant, PortId};
 use uet_regmap::address::MAX_PID_OR_INDEX;
 use uet_regmap::admin::{
@@ -30,6 +32,14 @@ fn counters_of(bindings: &EnableEndpoint) -> [CounterId; 6] {
     transmute!(bindings.counters)
 }
 
+fn only_adds_counters(old: &EnableEndpoint, new: &EnableEndpoint) -> bool {
+    let counters = old.counters;
+    let mut places = counters_of(old).into_iter().zip(counters_of(new));
+    new != old
+        && EnableEndpoint { counters, ..*new } == *old
+        && places.all(|(old, new)| old.is_none() || old == new)
+}
+
 impl Ses {
     /// The most jobs of one endpoint.
     pub const MAX_JOBS: u32 = MAX_JOBS as u32;
@@ -37,6 +47,12 @@ impl Ses {
     /// Gives the UDP port number of a home port, before an endpoint is made on it.
     pub fn set_port_number(&mut self, port: PortId, number: u16) {
         self.pds.set_port_number(port, number);
+    }
+
+    /// Runs each packet of an atomic under `lock`, which other NICs that reach the same memory
+    /// take too. Only the first call has an effect.
+    pub fn share_atomics(&self, lock: Arc<Mutex<()>>) {
+        self.responder.atomics_lock.get_or_init(|| lock);
     }
 
     pub fn create_context(&mut self, limits: Limits) -> ContextKey {
@@ -189,6 +205,7 @@ impl Ses {
                 context,
                 endpoint: EndpointId::NONE,
                 cookie: command.cookie,
+                name: None,
                 action,
             };
             self.objects.counters.wait(&command.trigger, work);
@@ -204,10 +221,14 @@ impl Ses {
     ) -> Result<(), Status> {
         self.check_optional_counter(context, command.counter)?;
         let all = command.all != 0;
+        let is_named = |work: &Triggered| {
+            work.cookie == command.cookie
+                && (command.name == 0 || work.name.is_none_or(|name| name == command.name))
+        };
         let dropped = self.withdraw(usize::MAX, false, |watched, work| {
             work.context == context
                 && (command.counter.is_none() || command.counter == watched)
-                && (all || work.cookie == command.cookie)
+                && (all || is_named(work))
         });
         require(all || dropped > 0, Status::NO_MESSAGE)
     }
@@ -278,10 +299,12 @@ impl Ses {
         bindings: &EnableEndpoint,
     ) -> Result<(), Status> {
         let endpoint = self.endpoint_mut(context, bindings.endpoint)?;
-        require(
-            !endpoint.enabled && !endpoint.jobs.is_empty(),
-            Status::BAD_STATE,
-        )?;
+        let is_running = endpoint.enabled;
+        let is_allowed = match is_running {
+            true => only_adds_counters(&endpoint.bindings, bindings),
+            false => !endpoint.jobs.is_empty(),
+        };
+        require(is_allowed, Status::BAD_STATE)?;
         for cq in [bindings.tx_cq, bindings.rx_cq]
             .into_iter()
             .filter(|cq| !cq.is_none())
@@ -290,6 +313,10 @@ impl Ses {
         }
         for counter in counters_of(bindings) {
             self.check_optional_counter(context, counter)?;
+        }
+        if is_running {
+            self.objects.endpoints.table[bindings.endpoint].bindings = *bindings;
+            return Ok(());
         }
         self.objects.endpoints.enable(bindings)
     }

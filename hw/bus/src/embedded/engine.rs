@@ -3,8 +3,8 @@
 use std::io;
 use std::os::fd::AsRawFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::time::Duration;
 
 use uet_link::Instant;
@@ -17,13 +17,11 @@ use super::handover::{Doorbells, Handover};
 use super::standby::StandbyTimer;
 use crate::float;
 
-/// How long an exiting thread tries for the lock, which it may hold itself if a signal handler exits.
-const LOCK_TIMEOUT_AT_EXIT: Duration = Duration::from_secs(2);
 /// After this many empty polls, or on a crowded core, every few polls yield.
 const POLLS_BEFORE_YIELD: u32 = 128;
 const POLLS_PER_YIELD: u32 = 4;
 
-fn now() -> Instant {
+pub(super) fn now() -> Instant {
     Instant(uet_sys::monotonic_nanos())
 }
 
@@ -144,13 +142,14 @@ pub(super) struct ProgressEngine {
     state: Handover<State>,
     hints: Arc<Hints>,
     timers: Arc<[TimerFd; 2]>,
+    atomics_lock: Arc<Mutex<()>>,
     stopping: AtomicBool,
     /// The process is exiting, and the lock will never be free.
     abandoned: AtomicBool,
 }
 
 impl ProgressEngine {
-    pub fn new(nic: Nic, registers: Window) -> io::Result<Self> {
+    pub fn new(nic: Nic, registers: Window, atomics_lock: Arc<Mutex<()>>) -> io::Result<Self> {
         let timers = Arc::new([TimerFd::new()?, TimerFd::new()?]);
         let hints = Arc::<Hints>::default();
         Ok(Self {
@@ -165,6 +164,7 @@ impl ProgressEngine {
             }),
             hints,
             timers,
+            atomics_lock,
             stopping: AtomicBool::new(false),
             abandoned: AtomicBool::new(false),
         })
@@ -230,7 +230,12 @@ impl ProgressEngine {
     }
 
     /// Sleeps on the NIC's link and deadline as well as on `event`.
-    pub fn wait(&self, event: impl AsRawFd, timeout: Option<Duration>) {
+    pub fn wait(
+        &self,
+        event: impl AsRawFd,
+        timeout: Option<Duration>,
+        mask: Option<&libc::sigset_t>,
+    ) -> bool {
         let mut watch = Watch::default();
         watch.add(event.as_raw_fd());
         timeout.inspect(|&timeout| watch.limit(timeout));
@@ -239,7 +244,7 @@ impl ProgressEngine {
             state.with_nic(|nic, _| nic.prepare_to_sleep(&mut watch));
             (state.waiters, state.waiter_has_link) = (state.waiters + 1, true);
         });
-        watch.sleep();
+        let signalled = watch.sleep_with_mask(mask);
         self.state.call(|state| {
             state.waiters -= 1;
             state.standby.on_wake(now());
@@ -248,6 +253,7 @@ impl ProgressEngine {
             state.waiter_has_link = false;
             state.standby.ensure_set(now());
         });
+        signalled
     }
 
     /// The standby thread.
@@ -286,11 +292,22 @@ impl ProgressEngine {
         }
     }
 
-    pub fn close_at_exit(&self) {
-        let deadline = now() + LOCK_TIMEOUT_AT_EXIT;
-        while self.state.try_call(State::close).is_none() {
+    /// Starts closing the NIC, and leaves the rest to the caller. None if it has closed already,
+    /// or if the lock is not free before `deadline`.
+    pub fn take_at_exit(&self, deadline: Instant) -> Option<Nic> {
+        let take = |state: &mut State| {
+            state.with_nic(|nic, _| nic.start_closing());
+            state.nic.take()
+        };
+        loop {
+            // A signal handler may be exiting from the middle of another NIC's atomic.
+            let is_held = matches!(self.atomics_lock.try_lock(), Err(TryLockError::WouldBlock));
+            if !is_held && let Some(nic) = self.state.try_call(take) {
+                return nic;
+            }
             if now() >= deadline {
-                return self.abandoned.store(true, Ordering::Relaxed);
+                self.abandoned.store(true, Ordering::Relaxed);
+                return None;
             }
             std::thread::yield_now();
         }

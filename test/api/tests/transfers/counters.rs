@@ -6,6 +6,7 @@ use crate::cases::*;
 
 tests! {
     each_counter_counts_its_own_kind.everywhere(),
+    counters_can_be_bound_to_a_running_endpoint,
     failures_count_as_errors,
     a_counter_can_be_changed,
     a_counter_can_count_bytes.libfabric2(),
@@ -15,6 +16,8 @@ tests! {
     a_waiting_trigger_can_be_cancelled,
     deferred_work_runs_in_a_chain.both_orders_and_loss(),
     deferred_work_can_be_cancelled,
+    cancelling_work_spares_other_work_with_its_context,
+    work_that_has_started_is_not_taken_for_its_twin,
 }
 
 const EVENTS: [u64; 6] = [
@@ -70,6 +73,23 @@ fn each_counter_counts_its_own_kind() {
         .done();
     reach(&of_a, [13, 0, 4, 5, 0, 0], [0; 6]);
     reach(&of_b, [0, 13, 0, 0, 4, 5], [0; 6]);
+}
+
+fn counters_can_be_bound_to_a_running_endpoint() {
+    let (a, b) = pair_with(&Setup::with_caps(FI_RMA_EVENT));
+    let _region = b.expose(&number(0), KEY);
+    a.write(&number(1), KEY).done();
+    let earlier = a.send(&number(1)).tag(1).flags(FI_MORE).post();
+    let [of_a, of_b] = [&a, &b].map(|node| EVENTS.map(|event| node.count(event)));
+    earlier.done();
+    b.recv(&number(0)).tag(1).done();
+    a.deliver(&b, 8);
+    a.write(&number(2), KEY).done();
+    a.read(&number(0), KEY).done();
+    reach(&of_a, [1, 0, 1, 1, 0, 0], [0; 6]);
+    reach(&of_b, [0, 2, 0, 0, 1, 1], [0; 6]);
+    assert_eq!(a.bind(&Counter::new(&a.domain), FI_SEND), Err(FI_EINVAL));
+    assert_eq!(of_a[0].close(), Err(FI_EBUSY));
 }
 
 fn failures_count_as_errors() {
@@ -257,4 +277,40 @@ fn deferred_work_can_be_cancelled() {
     assert_eq!(sink.word(), 2);
     b.recv(&sink).post().assert_pending();
     ended.reaches(1, 0);
+}
+
+fn cancelling_work_spares_other_work_with_its_context() {
+    let (a, b) = pair_with(&Setup::with_caps(FI_TRIGGER));
+    let [gate, ended] = [(); 2].map(|()| Counter::new(&a.domain));
+    let (target, sinks) = (number(0), [(); 2].map(|()| number(0)));
+    let (_region, operands) = (b.expose(&target, KEY), [1, 2, 4].map(number));
+    let defer = |request: Request| request.defer_without_context((&gate, 1), &ended);
+    let add = |operand| a.atomic(FI_SUM, FI_UINT64, operand, KEY);
+    let receives = sinks.each_ref().map(|sink| defer(a.recv(sink)));
+    // FI_MORE must not keep the last ones out of reach.
+    let sums = (operands.each_ref()).map(|operand| defer(add(operand).flags(FI_MORE)));
+    for doomed in [&sums[1], &receives[0]] {
+        assert_eq!((doomed.cancel(), doomed.cancel()), (Ok(()), Err(FI_ENOENT)));
+    }
+    gate.add(1).unwrap();
+    b.send(&number(7)).done();
+    ended.reaches(3, 0);
+    assert_eq!(
+        (target.word(), sinks.each_ref().map(Buffer::word)),
+        (5, [0, 7])
+    );
+}
+
+fn work_that_has_started_is_not_taken_for_its_twin() {
+    let (a, b) = pair_with(&Setup::with_caps(FI_TRIGGER));
+    let [gate, ended] = [(); 2].map(|()| Counter::new(&a.domain));
+    let (target, source) = (number(0), number(9));
+    let _region = b.expose(&target, KEY);
+    let [first, _] = [1, 2]
+        .map(|threshold| (a.write(&source, KEY)).defer_without_context((&gate, threshold), &ended));
+    gate.add(1).unwrap();
+    assert_eq!(first.cancel(), Err(FI_ENOENT));
+    gate.add(1).unwrap();
+    ended.reaches(2, 0);
+    assert_eq!(target.word(), 9);
 }
