@@ -9,6 +9,7 @@ SIM=$TARGET/debug/uet-sim
 faults() {
     within 600 "$SIM" faults --runs 2000 | tee totals
     expect '[(][1-9][0-9]* deferred' totals
+    expect ' [1-9][0-9]{3,} by rendezvous' totals
 }
 
 check "2,000 runs under random faults keep every promise" faults

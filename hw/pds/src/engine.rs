@@ -170,6 +170,16 @@ impl Pds {
         self.table[pdc].sender.mtu.route
     }
 
+    /// The bytes that a PDC may have in flight.
+    pub fn window(&self, pdc: PdcHandle) -> u32 {
+        self.table[pdc].sender.congestion.window()
+    }
+
+    /// None until one has been measured.
+    pub fn shortest_round_trip(&self, pdc: PdcHandle) -> Option<Duration> {
+        self.table[pdc].sender.rtt.shortest
+    }
+
     /// The congestion windows of the PDCs that have something to send.
     pub fn windows(&self) -> impl Iterator<Item = u32> {
         let senders = self.table.iter().map(|(_, pdc)| &pdc.sender);

@@ -41,12 +41,15 @@ impl Pds {
     fn retry(&mut self, now: Instant, handle: PdcHandle, upper: &mut impl Upper) {
         let pdc = &mut self.table[handle];
         pdc.liveness.checked_at = now;
+        // A close acknowledges read data too, and a rendezvous send fails if it never hears that.
+        let may_owe_ack = pdc.receiver.end() != pdc.start
+            && now - pdc.liveness.silent_since < self.config.timeout;
         match (pdc.phase, pdc.role) {
-            (Phase::Closing, _) if pdc.liveness.attempts >= CLOSE_COMMANDS => {
+            (Phase::Closing, _) if pdc.liveness.attempts >= CLOSE_COMMANDS && !may_owe_ack => {
                 self.remove(now, handle)
             }
             (Phase::Closing, _) => {
-                pdc.liveness.attempts += 1;
+                pdc.liveness.attempts = pdc.liveness.attempts.saturating_add(1);
                 pdc.due.close = true;
             }
             _ if pdc.sender.awaits_peer() || upper.expects(handle) => {

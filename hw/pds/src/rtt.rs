@@ -16,6 +16,8 @@ pub(crate) struct Rtt {
     smoothed: u64,
     variation: u64,
     measured: bool,
+    /// The smallest sample.
+    pub shortest: Option<Duration>,
 }
 
 impl Rtt {
@@ -25,10 +27,12 @@ impl Rtt {
             smoothed,
             variation: smoothed / 2,
             measured: false,
+            shortest: None,
         }
     }
 
     pub fn sample(&mut self, rtt: Duration, network: &NetworkProfile) {
+        self.shortest = Some(self.shortest.map_or(rtt, |shortest| shortest.min(rtt)));
         let (rtt, host_delay) = (nanos(rtt), nanos(network.host_delay));
         if self.measured {
             let rtt = rtt.min(OUTLIER * (self.smoothed + host_delay));
@@ -40,6 +44,7 @@ impl Rtt {
                 smoothed: rtt,
                 variation: rtt / 2,
                 measured: true,
+                ..*self
             };
         }
     }

@@ -104,6 +104,10 @@ flags! {
         ORDER_ALL = 1 << 3,
         /// Under absolute addressing, take messages only from the endpoint's own jobs.
         OWN_JOBS_ONLY = 1 << 4,
+        /// ORDER_RMA need not cover reads and writes. A device before ABI 1.1 ignores this.
+        UNORDERED_READ_WRITE = 1 << 5,
+        /// ORDER_RMA need not cover atomics. A device before ABI 1.1 ignores this.
+        UNORDERED_ATOMICS = 1 << 6,
     }
 }
 

@@ -5,7 +5,7 @@ pub const BASE: usize = 0x400;
 
 layout! {
     /// Totals since the device started.
-    pub struct Statistics[240] {
+    pub struct Statistics[248] {
         /// Packets sent, of every kind.
         pub tx_packets: u64,
         /// Bytes sent on all links, without IP and UDP headers.
@@ -66,5 +66,7 @@ layout! {
         pub shm_rx_bytes: u64,
         /// Channels to peers through shared memory that are open now.
         pub shm_channels: u64,
+        /// Sends that left the rest of their bytes for the target to read.
+        pub rendezvous: u64,
     }
 }

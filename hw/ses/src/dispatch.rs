@@ -7,7 +7,7 @@ use uet_pds::{
 use uet_regmap::status::Status;
 
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{Opcode, RequestStart, ReturnCode, Tokens};
+use uet_wire::ses::{Opcode, RENDEZVOUS_QUERY, RequestStart, ResponseStart, ReturnCode, Tokens};
 use uet_wire::split;
 
 use crate::initiator::{Initiator, OpKey};
@@ -93,6 +93,9 @@ impl<H: HostAccess> Dispatch<'_, H> {
                 self.initiator
                     .on_ready_to_restart(self.cx.objects, delivery.path, request.header)
             }
+            Opcode::NO_OP if tokens.to_bits() == RENDEZVOUS_QUERY.into() => {
+                return request.answered(RENDEZVOUS_QUERY);
+            }
             Opcode::NO_OP
                 if tokens.initiator == 0
                     || self.responder.holds_deferred(delivery.path, tokens) =>
@@ -100,7 +103,10 @@ impl<H: HostAccess> Dispatch<'_, H> {
                 Ok(())
             }
             Opcode::NO_OP => Err(ReturnCode::NO_MATCH),
-            _ => return (self.responder).on_request(&mut self.cx, state, &request, later),
+            _ => {
+                let (cx, sends) = (&mut self.cx, &mut *self.initiator);
+                return self.responder.on_request(cx, sends, state, &request, later);
+            }
         };
         result.map_or_else(|code| request.refused(code), |()| request.accepted())
     }
@@ -141,9 +147,18 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
     }
 
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]) {
-        if let Owner::Op(key) = chunk.handle.into() {
-            self.initiator
-                .on_response(self.cx.host, key, chunk, next_header, body);
+        match chunk.handle.into() {
+            Owner::Op(key) => {
+                (self.initiator).on_response(self.cx.host, key, chunk, next_header, body)
+            }
+            Owner::Reply(key) => {
+                let code = split::<ResponseStart>(body).map(|(start, _)| start.return_code());
+                if let Some(send) = self.responder.replies.send_of(key)
+                    && let Some(code) = code.ok().filter(|code| !code.is_success())
+                {
+                    self.initiator.on_read_refused(send, code);
+                }
+            }
         }
     }
 
@@ -152,9 +167,8 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
         match chunk.handle.into() {
             Owner::Op(key) => self.initiator.on_acknowledged(self.cx.objects, key, chunk),
             Owner::Reply(key) => {
-                self.responder
-                    .replies
-                    .on_acknowledged(self.cx.objects, key, chunk.length)
+                let replies = &mut self.responder.replies;
+                replies.on_acknowledged(self.cx.objects, self.initiator, key, chunk.length)
             }
         }
     }
@@ -176,6 +190,8 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
             pdc,
             cause.map_or(Status::SENDER_ABORTED, status_of),
         );
+        let status = status_of(cause.unwrap_or(Cause::Reset));
+        (self.responder.replies).on_closed(self.cx.objects, self.initiator, pdc, status);
     }
 }
 
@@ -191,7 +207,7 @@ impl<S: BurstSink> PacketSource<S> for Contents<'_> {
     fn is_abandoned(&self, handle: Handle) -> bool {
         match handle.into() {
             Owner::Op(key) => self.initiator.is_abandoned(key),
-            Owner::Reply(key) => self.responder.replies.is_refused(key),
+            Owner::Reply(key) => self.responder.replies.is_refused(self.initiator, key),
         }
     }
 
@@ -199,7 +215,9 @@ impl<S: BurstSink> PacketSource<S> for Contents<'_> {
     fn fill(&mut self, burst: &OutgoingPackets<'_, impl DeliveryHeader>, sink: &mut S) {
         match burst.chunk.handle.into() {
             Owner::Op(key) => self.initiator.fill(key, burst, sink),
-            Owner::Reply(key) => self.responder.replies.fill(self.objects, key, burst, sink),
+            Owner::Reply(key) => {
+                (self.responder.replies).fill(self.objects, self.initiator, key, burst, sink)
+            }
         }
     }
 }

@@ -93,6 +93,7 @@ impl Ses {
             refusals: target.refusals,
             unexpected: target.unexpected,
             deferred: target.deferred,
+            rendezvous: self.initiator.rendezvous_sends,
             pdc_failures: pds.pdc_failures,
             pdcs_open: self.pds.open_pdcs() as u64,
             unexpected_bytes: contexts
@@ -187,18 +188,12 @@ impl Ses {
                         cx.objects.counters.update(counter, op, value);
                     }
                 }
-            } else if !responder.restart_requests.is_empty() {
-                responder
-                    .restart_requests
-                    .drain(..)
-                    .for_each(|r| initiator.request_restart(cx.objects, &r));
+            } else if !responder.requests.is_empty() {
+                (responder.requests.drain(..)).for_each(|r| initiator.request(cx.objects, r));
             } else if initiator.has_launches() {
                 initiator.launch(cx, pds);
-            } else if !initiator.restart_outcomes.is_empty() {
-                initiator
-                    .restart_outcomes
-                    .drain(..)
-                    .for_each(|o| responder.on_restart_outcome(cx, &o));
+            } else if !initiator.outcomes.is_empty() {
+                (initiator.outcomes.drain(..)).for_each(|o| responder.on_outcome(cx, o));
             } else if responder.replies.has_queued() {
                 responder.replies.submit(cx, pds);
             } else {
@@ -357,8 +352,8 @@ impl Ses {
         match transfer.0.into() {
             Owner::Op(key) => self.initiator.on_memory_fault(key),
             Owner::Reply(key) => {
-                self.responder.counts.refusals +=
-                    u64::from(self.responder.replies.on_memory_fault(key))
+                let is_refused = (self.responder.replies).on_memory_fault(&mut self.initiator, key);
+                self.responder.counts.refusals += u64::from(is_refused);
             }
         }
     }
@@ -402,8 +397,8 @@ impl Ses {
     fn has_queued_work(&self) -> bool {
         self.initiator.has_launches()
             || !self.objects.counters.fired.is_empty()
-            || !self.responder.restart_requests.is_empty()
-            || !self.initiator.restart_outcomes.is_empty()
+            || !self.responder.requests.is_empty()
+            || !self.initiator.outcomes.is_empty()
             || self.responder.replies.has_queued()
     }
 

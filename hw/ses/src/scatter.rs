@@ -90,6 +90,13 @@ impl<const INLINE: usize> Scatter<INLINE> {
         segments
     }
 
+    /// The `length` bytes from `offset`, as a list of their own.
+    pub(crate) fn part(&self, offset: u64, length: usize) -> Scatter {
+        let segments = self.slice(offset, length);
+        let length = segments.iter().map(|segment| segment.length).sum();
+        Scatter { segments, length }
+    }
+
     pub fn read(
         &self,
         host: &mut impl HostAccess,

@@ -24,6 +24,16 @@ codes! {
     }
 }
 
+impl Opcode {
+    #[inline]
+    pub fn is_tagged_send(self) -> bool {
+        matches!(
+            self,
+            Self::TAGGED_SEND | Self::RENDEZVOUS_TSEND | Self::DEFERRABLE_TSEND
+        )
+    }
+}
+
 codes! {
     /// What kind of answer a response is.
     ResponseOpcode { DEFAULT = 0, RESPONSE = 1, WITH_DATA = 2, NO_RESPONSE = 3, }
@@ -271,6 +281,28 @@ impl RendezvousExtension {
 
     pub fn index(&self) -> u16 {
         self.resource.get() as u16 & TWELVE_BITS
+    }
+}
+
+/// Our own: a NO_OP with this as its `match_bits` asks whether its target takes rendezvous sends.
+/// One that does answers with the same `modified_length`.
+pub const RENDEZVOUS_QUERY: u32 = u32::from_be_bytes(*b"RDV1");
+
+/// The `read_key` of a rendezvous send. Our own have vendor bits, which no region's key may have,
+/// and the send's initiator token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SendKey(pub u64);
+
+impl SendKey {
+    const UPPER_HALF: u64 = 0x0052_0000;
+
+    pub const fn of_token(token: u32) -> Self {
+        Self(Self::UPPER_HALF << 32 | token as u64)
+    }
+
+    /// None if the key is not one of our own.
+    pub fn token(self) -> Option<u32> {
+        (self.0 >> 32 == Self::UPPER_HALF).then_some(self.0 as u32)
     }
 }
 

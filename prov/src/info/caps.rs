@@ -90,18 +90,12 @@ pub fn names(caps: u64) -> String {
     bits.map(name).collect::<Vec<_>>().join(" | ")
 }
 
-const ORDER_MEMORY: u64 = FI_ORDER_RAR
-    | FI_ORDER_RAW
-    | FI_ORDER_WAR
-    | FI_ORDER_WAW
-    | FI_ORDER_RMA_RAR
-    | FI_ORDER_RMA_RAW
-    | FI_ORDER_RMA_WAR
-    | FI_ORDER_RMA_WAW
-    | FI_ORDER_ATOMIC_RAR
-    | FI_ORDER_ATOMIC_RAW
-    | FI_ORDER_ATOMIC_WAR
-    | FI_ORDER_ATOMIC_WAW;
+const ORDER_READ_WRITE: u64 =
+    FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW;
+const ORDER_ATOMICS: u64 =
+    FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+const ORDER_MEMORY: u64 =
+    FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | ORDER_READ_WRITE | ORDER_ATOMICS;
 /// With these, a send that the target holds back also holds back RMA.
 const ORDER_MIXED: u64 = FI_ORDER_SAR | FI_ORDER_SAW | FI_ORDER_RAS | FI_ORDER_WAS;
 pub const ORDER_UNMIXED: u64 = FI_ORDER_SAS | ORDER_MEMORY;
@@ -117,7 +111,18 @@ const ORDER_CLASSES: [(u64, u64, EndpointFlags); 3] = [
 /// The orders that an endpoint gets by asking for `asked`, and the device's flags for them.
 pub fn grant_order(asked: u64) -> (u64, EndpointFlags) {
     let classes = ORDER_CLASSES.iter().filter(|class| asked & class.0 != 0);
-    classes.fold(Default::default(), |(order, flags), class| {
-        (order | class.1, flags | class.2)
-    })
+    let (order, flags): (u64, EndpointFlags) = classes
+        .fold(Default::default(), |(order, flags), class| {
+            (order | class.1, flags | class.2)
+        });
+    // Order among atomics alone, or among reads and writes alone, leaves the others every route.
+    let (kept, exemption) = match asked & (ORDER_MEMORY | ORDER_MIXED) {
+        0 => return (order, flags),
+        bits if bits & !ORDER_ATOMICS == 0 => (ORDER_ATOMICS, EndpointFlags::UNORDERED_READ_WRITE),
+        bits if bits & !ORDER_READ_WRITE == 0 => {
+            (ORDER_READ_WRITE, EndpointFlags::UNORDERED_ATOMICS)
+        }
+        _ => return (order, flags),
+    };
+    (order & !ORDER_MEMORY | kept, flags | exemption)
 }

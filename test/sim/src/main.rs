@@ -127,6 +127,7 @@ fn faults(seeds: &Seeds) -> bool {
         packets,
         resends,
         deferred,
+        rendezvous,
         held_posts,
         held_acks,
         damaged,
@@ -135,7 +136,7 @@ fn faults(seeds: &Seeds) -> bool {
         exits,
     } = totals;
     println!(
-        "{failures} runs failed; {transfers} transfers ({deferred} deferred, {failed} with an explained error), {packets} packets ({resends} resent)"
+        "{failures} runs failed; {transfers} transfers ({deferred} deferred, {rendezvous} by rendezvous, {failed} with an explained error), {packets} packets ({resends} resent)"
     );
     println!(
         "{held_posts} holds of posts, {held_acks} holds of ACKs, {damaged} damaged packets, {unreadable} unreadable packets, {reports} undeliverable reports, {exits} exits"

@@ -5,16 +5,12 @@
 
 use uet_pds::Path;
 use uet_regmap::address::EndpointAddress;
-use uet_regmap::descriptor::TxFlags;
-use uet_regmap::ids::{CounterId, EndpointId, JobId};
+use uet_regmap::ids::{EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, StandardRequest, Tokens};
+use uet_wire::ses::{Opcode, ReturnCode, StandardRequest, Tokens};
 
-use super::flow::FlowKey;
-use super::op::{Op, Purpose, Report, Stage};
-use super::post::header_to;
+use super::op::{Op, Purpose, Stage};
 use super::{Initiator, OpKey};
-use crate::ContextKey;
 use crate::objects::Objects;
 
 /// The age of a deferred send whose inquiry is under way.
@@ -30,21 +26,14 @@ pub(crate) struct RestartRequest {
     pub wanted: u32,
 }
 
-/// How an RTR ended.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct RestartOutcome {
-    pub path: Path,
-    pub tokens: Tokens,
-    pub status: Status,
-}
-
 impl Initiator {
     /// The send's first, abandoned attempt has been acknowledged to its end.
     pub(super) fn on_deferred(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &mut self.ops[key];
         op.shed_weight(objects, &mut self.flows[op.flow], &mut self.pauses);
-        op.stage = Stage::AwaitingRestart;
-        if op.status != Status::OK || op.report.endpoint.is_none() {
+        op.end_push(&mut self.flows[op.flow]);
+        op.stage = Stage::AwaitingTarget;
+        if op.status != Status::OK || op.report.endpoint.is_none() || op.is_rendezvous() {
             self.finish(objects, key);
         } else {
             self.restart_if_ready(objects, key);
@@ -56,7 +45,7 @@ impl Initiator {
         match op
             .deferral
             .ready
-            .filter(|_| op.stage == Stage::AwaitingRestart)
+            .filter(|_| op.stage == Stage::AwaitingTarget)
         {
             Some((_, 0)) => self.finish(objects, key),
             Some((target, wanted)) => {
@@ -87,6 +76,7 @@ impl Initiator {
         if self.flows[op.flow].path != *path
             || op.header.start.job_id != request.start.job_id
             || op.stage == Stage::Held
+            || op.is_rendezvous()
         {
             return Err(ReturnCode::NO_MATCH);
         }
@@ -101,21 +91,13 @@ impl Initiator {
         Ok(())
     }
 
-    pub fn request_restart(&mut self, objects: &Objects, request: &RestartRequest) {
-        let endpoint = &objects.endpoints[request.endpoint];
-        let mut flags = RequestFlags::empty();
-        flags.set(RequestFlags::RELATIVE, endpoint.is_relative());
-        let mut header = header_to(
-            Opcode::DEFERRABLE_RTR,
-            endpoint,
-            &request.sender,
-            request.job,
-            flags,
-        );
-        header.match_bits.set(request.tokens.to_bits());
-        header.request_length.set(request.wanted);
-        let flow = self.join_flow(request.endpoint, endpoint, &request.sender);
-        self.send_control(Purpose::ReadyToRestart, endpoint.context, flow, header);
+    pub(super) fn request_restart(&mut self, objects: &Objects, request: &RestartRequest) {
+        let (purpose, opcode) = (Purpose::ReadyToRestart, Opcode::DEFERRABLE_RTR);
+        let (id, sender) = (request.endpoint, &request.sender);
+        let mut op = self.control_to(objects, purpose, opcode, id, sender, request.job);
+        op.header.match_bits.set(request.tokens.to_bits());
+        op.header.request_length.set(request.wanted);
+        self.launching.push_back(self.ops.insert(op));
     }
 
     pub fn deferrable_sends(&self) -> usize {
@@ -127,7 +109,7 @@ impl Initiator {
         let mut due = Vec::new();
         for &key in self.tokens.values() {
             let op = &mut self.ops[key];
-            if op.stage == Stage::AwaitingRestart && op.deferral.age != INQUIRING {
+            if op.stage == Stage::AwaitingTarget && op.deferral.age != INQUIRING {
                 op.deferral.age = if op.deferral.age == 0 { 1 } else { INQUIRING };
                 due.extend((op.deferral.age == INQUIRING).then_some((op.deferral.token, key)));
             }
@@ -135,64 +117,17 @@ impl Initiator {
         // The order of a hash map differs from run to run, and a simulation must not.
         due.sort_unstable_by_key(|&(token, _)| token);
         for (initiator, key) in due {
-            let op = &self.ops[key];
-            let mut header = StandardRequest {
-                start: op.header.start,
-                initiator: op.header.initiator,
-                ..Default::default()
-            };
-            header.start.opcode = Opcode::NO_OP.0;
-            header.start.flags &= RequestFlags::RELATIVE.bits();
-            header
-                .match_bits
-                .set(Tokens::unmatched(initiator).to_bits());
-            self.flows[op.flow].users += 1;
-            self.send_control(Purpose::Inquiry, op.report.context, op.flow, header);
+            self.ask_target(Purpose::Inquiry, key, Tokens::unmatched(initiator));
         }
     }
 
-    fn send_control(
-        &mut self,
-        purpose: Purpose,
-        context: ContextKey,
-        flow: FlowKey,
-        header: StandardRequest,
-    ) {
-        let report = Report {
-            context,
-            endpoint: EndpointId::NONE,
-            cookie: 0,
-            flags: TxFlags::empty(),
-            counter: CounterId::NONE,
-            length: 0,
-        };
-        let key = self.ops.insert(Op::new(purpose, report, flow, header));
-        self.ops[key].stage = Stage::Sending;
-        self.launching.push_back(key);
-    }
-
-    /// An RTR or an inquiry has ended.
-    pub(super) fn on_rendezvous_end(&mut self, objects: &mut Objects, control: &Op) {
-        let tokens = Tokens::from_bits(control.header.match_bits.get());
-        if control.purpose == Purpose::ReadyToRestart {
-            let status = if control.status == Status::REFUSED {
-                Status::SENDER_ABORTED
-            } else {
-                control.status
-            };
-            let path = self.flows[control.flow].path;
-            return self.restart_outcomes.push(RestartOutcome {
-                path,
-                tokens,
-                status,
-            });
-        }
-        let Some(&key) = self.tokens.get(&tokens.initiator) else {
+    pub(super) fn on_inquiry_end(&mut self, objects: &mut Objects, token: u32, control: &Op) {
+        let Some(&key) = self.tokens.get(&token) else {
             return;
         };
         let op = &mut self.ops[key];
         op.deferral.age = 1;
-        if op.stage == Stage::AwaitingRestart && control.status != Status::OK {
+        if op.stage == Stage::AwaitingTarget && control.status != Status::OK {
             (op.status, op.return_code) = (control.status, control.return_code);
             self.finish(objects, key);
         }

@@ -8,12 +8,21 @@ use uet_wire::ses::{DataResponse, Header, Opcode, ReturnCode};
 use uet_wire::{MessageId, split};
 
 use super::flow::Lane;
-use super::op::{LocalData, Op, Stage};
+use super::op::{Extension, LocalData, Op, Purpose, Stage};
 use super::{Initiator, OpKey};
 use crate::HostAccess;
 use crate::atomic::swap_wire_order;
 use crate::dispatch::{EventContext, status_of};
 use crate::objects::Objects;
+
+/// A packet of a read's data.
+#[derive(Clone, Copy)]
+pub(super) struct ReadData<'a> {
+    pub header: &'a DataResponse,
+    data: &'a [u8],
+    /// The bytes of the read that it stands for. A refusal has no data.
+    pub span: u32,
+}
 
 impl Op {
     pub(super) fn refuse(&mut self, code: ReturnCode) {
@@ -22,9 +31,17 @@ impl Op {
         }
     }
 
-    /// A packet's header, its data and the bytes that it stands for, if it can be one of this read.
+    /// The bytes of this read that the request packets in `chunk` ask for.
+    fn asked_by(&self, chunk: Chunk) -> u32 {
+        match self.asks_at_once() {
+            true => self.length(),
+            false => chunk.length,
+        }
+    }
+
+    /// None unless the packet can be one of this read.
     #[inline(always)]
-    fn parse_read_data<'a>(&self, body: &'a [u8]) -> Option<(&'a DataResponse, &'a [u8], u32)> {
+    fn parse_read_data<'a>(&self, body: &'a [u8]) -> Option<ReadData<'a>> {
         let (response, data) = split::<DataResponse>(body).ok()?;
         let span = match response.start.return_code().is_success() {
             true => data.len() as u32,
@@ -33,7 +50,35 @@ impl Op {
         let fits = response.read_request_message_id == self.header.start.message_id
             && span <= self.unread
             && response.message_offset.get() <= self.length() - span;
-        (fits && data.len() == response.payload_length().into()).then_some((response, data, span))
+        (fits && data.len() == response.payload_length().into()).then_some(ReadData {
+            header: response,
+            data,
+            span,
+        })
+    }
+
+    /// Takes `first`, and the packets of `later` that are for the same read.
+    #[inline(always)]
+    pub(super) fn take_read_data<'a>(
+        &mut self,
+        host: &mut impl HostAccess,
+        first: ReadData<'a>,
+        later: &mut Followers<impl Iterator<Item = &'a [u8]> + Clone>,
+    ) {
+        let mut next = Some(first);
+        while let Some(ReadData { header, data, span }) = next {
+            match header.start.return_code() {
+                code if code.is_success() => {
+                    self.place_read_data(host, header.message_offset.get(), data)
+                }
+                code => self.refuse(code),
+            }
+            self.unread -= span;
+            next = later.next_if(
+                #[inline(always)]
+                |body| self.parse_read_data(body).filter(|_| self.unread > 0),
+            );
+        }
     }
 
     #[inline(always)]
@@ -50,9 +95,8 @@ impl Op {
     }
 
     fn place_fetched(&mut self, host: &mut impl HostAccess, data: &[u8]) {
-        let Some((_, datatype)) = self
-            .atomic
-            .filter(|_| data.len() as u64 == self.result.length)
+        let (Extension::Atomic(_, datatype), true) =
+            (self.extension, data.len() as u64 == self.result.length)
         else {
             return self.refuse(ReturnCode::AMO_UNSUPPORTED_SIZE);
         };
@@ -81,11 +125,15 @@ impl Initiator {
         body: &[u8],
     ) {
         let op = &mut self.ops[key];
+        let asked = op.asked_by(chunk);
         let (start, data) = match Header::parse(next, body) {
             Ok((Header::Response(response), _)) => {
                 let kept_nothing =
                     response.start.list() == 1 && response.modified_length.get() == 0;
                 op.deferral.deferred |= kept_nothing && op.deferral.token != 0;
+                if op.purpose == Purpose::Query {
+                    op.report.length = response.modified_length.get();
+                }
                 (response.start, None)
             }
             Ok((Header::Data(response), data)) => (response.start, Some(data)),
@@ -98,14 +146,14 @@ impl Initiator {
             _ if chunk.abandoned => return,
             _ if !start.return_code().is_success() => op.refuse(start.return_code()),
             (Opcode::FETCHING_ATOMIC, Some(data)) => op.place_fetched(host, data),
-            (Opcode::READ, Some(data)) if data.len() == chunk.length as usize => {
+            (Opcode::READ, Some(data)) if data.len() == asked as usize => {
                 op.place_read_data(host, chunk.offset, data);
             }
             (Opcode::READ, Some(_)) => op.refuse(ReturnCode::UNSUPPORTED_SIZE),
             _ => return,
         }
         if op.is_read() {
-            op.unread = op.unread.saturating_sub(chunk.length);
+            op.unread = op.unread.saturating_sub(asked);
         }
     }
 
@@ -117,9 +165,9 @@ impl Initiator {
         let op = &mut self.ops[key];
         match op.opcode() {
             Opcode::READ => {
-                op.unread =
-                    op.unread
-                        .saturating_sub(if chunk.abandoned { chunk.length } else { 0 });
+                if chunk.abandoned {
+                    op.unread = op.unread.saturating_sub(op.asked_by(chunk));
+                }
                 op.stage = Stage::AwaitingData;
                 self.finish_if_read(objects, key);
             }
@@ -147,30 +195,20 @@ impl Initiator {
             return Verdict::Malformed;
         };
         let op = &mut self.ops[key];
-        let mut next = op.parse_read_data(body);
-        if next.is_none() {
+        let Some(first) = op.parse_read_data(body) else {
             return Verdict::Malformed;
+        };
+        if op.purpose == Purpose::RendezvousRead {
+            return self.on_rendezvous_data(cx, key, first, later);
         }
-        while let Some((response, data, span)) = next {
-            match response.start.return_code() {
-                code if code.is_success() => {
-                    op.place_read_data(cx.host, response.message_offset.get(), data)
-                }
-                code => op.refuse(code),
-            }
-            op.unread -= span;
-            next = later.next_if(
-                #[inline(always)]
-                |body| op.parse_read_data(body).filter(|_| op.unread > 0),
-            );
-        }
+        op.take_read_data(cx.host, first, later);
         self.finish_if_read(cx.objects, key);
         Verdict::Default(None)
     }
 
     /// A read keeps its message id until every byte is accounted for, even after an error, so
     /// that late data can never land in a later read's buffer.
-    fn finish_if_read(&mut self, objects: &mut Objects, key: OpKey) {
+    pub(super) fn finish_if_read(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &self.ops[key];
         if op.stage == Stage::AwaitingData && op.unread == 0 {
             self.forget_read(key);
@@ -229,7 +267,7 @@ impl Initiator {
                 .for_each(|&held| self.ops[held].fail(status));
         }
         let waits =
-            |op: &Op| op.stage == Stage::AwaitingRestart && self.flows[op.flow].path == *path;
+            |op: &Op| op.stage == Stage::AwaitingTarget && self.flows[op.flow].path == *path;
         for key in self.ops.select(waits) {
             self.ops[key].fail(status);
             self.finish(objects, key);
@@ -259,7 +297,7 @@ impl Initiator {
                 self.give_up(objects, key, cause.unwrap_or(Cause::Reset));
             }
         }
-        self.flows[used.flow].pdcs[used.lane as usize] = None;
+        self.flows[used.flow].on_closed(used.lane);
         if let Some(context) = objects.context_of(self.flows[used.flow].name.endpoint) {
             context.usage.pdcs -= 1;
         }

@@ -1,6 +1,7 @@
 //! What one endpoint sends to one peer: its PDCs, its order and its back-pressure.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 use uet_pds::{Instant, Mode, Path, PdcHandle};
@@ -56,8 +57,49 @@ impl Class {
 pub(crate) enum Lane {
     Sends,
     Rma,
-    /// RTRs, restarts and inquiries.
+    /// Shares the PDC of [`Lane::Rma`], unless only one of the two is ordered.
+    Atomics,
+    /// The NIC's own operations, and restarts.
     Rendezvous,
+}
+
+const LANES: usize = 4;
+
+/// For each lane, the one that in fact carries its traffic, and that one's mode.
+fn routes(order: EndpointFlags) -> [(Lane, Mode); LANES] {
+    let mode = |flag, exemption| match order.contains(flag) && !order.intersects(exemption) {
+        true => Mode::Rod,
+        false => Mode::Rud,
+    };
+    let (sends, rma, atomics) = (
+        mode(EndpointFlags::ORDER_SENDS, EndpointFlags::empty()),
+        mode(
+            EndpointFlags::ORDER_RMA,
+            EndpointFlags::UNORDERED_READ_WRITE,
+        ),
+        mode(EndpointFlags::ORDER_RMA, EndpointFlags::UNORDERED_ATOMICS),
+    );
+    let mut routes = [
+        (Lane::Sends, sends),
+        (Lane::Rma, rma),
+        (Lane::Atomics, atomics),
+        (Lane::Rendezvous, Mode::Rud),
+    ];
+    if order.contains(EndpointFlags::ORDER_ALL) {
+        routes[..Lane::Rendezvous as usize].fill((Lane::Sends, Mode::Rod));
+    } else if atomics == rma {
+        routes[Lane::Atomics as usize].0 = Lane::Rma;
+    }
+    routes
+}
+
+/// Whether to use rendezvous toward a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Support {
+    Unknown,
+    Asked,
+    Yes,
+    No,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -81,15 +123,23 @@ pub(crate) struct Flow {
     /// The endpoint is none once it has been destroyed.
     pub name: FlowName,
     pub path: Path,
-    order: EndpointFlags,
-    pub pdcs: [Option<PdcHandle>; 3],
+    routes: [(Lane, Mode); LANES],
+    pub pdcs: [Option<PdcHandle>; LANES],
     /// Operations that refer to the flow.
     pub users: u32,
     /// The application's operations that have started and not ended, and the reads among them.
+    /// A query about rendezvous counts as a read, so that one test finds both.
     pub started: u32,
     pub reads: u32,
     /// Operations behind a fence, in order.
     pub held: VecDeque<OpKey>,
+    pub rendezvous: Support,
+    /// For sizing eager parts: the shortest round trip seen, and the bytes that deferrable and
+    /// rendezvous sends have on the PDC for sends.
+    pub round_trip: Option<Duration>,
+    pub pushed: u64,
+    /// Its reads of the peer's rendezvous sends.
+    pub rendezvous_reads: u32,
     /// The bytes that it has on RUDI.
     pub rudi_load: u32,
     /// RUDI has failed it. That is forgotten with the flow, once its PDCs have closed.
@@ -106,12 +156,16 @@ impl Flow {
         Self {
             name,
             path,
-            order,
-            pdcs: [None; 3],
+            routes: routes(order),
+            pdcs: [None; LANES],
             users: 0,
             started: 0,
             reads: 0,
             held: VecDeque::new(),
+            rendezvous: Support::Unknown,
+            round_trip: None,
+            pushed: 0,
+            rendezvous_reads: 0,
             rudi_load: 0,
             avoids_rudi: false,
             expires: Instant::NEVER,
@@ -120,26 +174,35 @@ impl Flow {
         }
     }
 
+    pub fn has_pdcs(&self) -> bool {
+        self.pdcs != [None; LANES]
+    }
+
     pub fn is_unused(&self) -> bool {
-        self.users == 0 && self.pdcs == [None; 3]
-    }
-
-    pub fn orders_rma(&self) -> bool {
-        self.order
-            .intersects(EndpointFlags::ORDER_RMA | EndpointFlags::ORDER_ALL)
-    }
-
-    pub fn orders_all(&self) -> bool {
-        self.order.contains(EndpointFlags::ORDER_ALL)
+        self.users == 0 && !self.has_pdcs()
     }
 
     /// The lane that in fact carries `lane`'s traffic, and its mode.
+    #[inline]
     pub fn route(&self, lane: Lane) -> (Lane, Mode) {
-        match lane {
-            Lane::Sends | Lane::Rma if self.orders_all() => (Lane::Sends, Mode::Rod),
-            Lane::Sends if self.order.contains(EndpointFlags::ORDER_SENDS) => (lane, Mode::Rod),
-            Lane::Rma if self.orders_rma() => (lane, Mode::Rod),
-            _ => (lane, Mode::Rud),
+        self.routes[lane as usize]
+    }
+
+    /// Whether `lane`'s operations keep their order with reads.
+    pub fn orders_with_reads(&self, lane: Lane) -> bool {
+        self.route(lane) == (self.route(Lane::Rma).0, Mode::Rod)
+    }
+
+    /// Whether sends are ordered among themselves, and with nothing else.
+    pub fn orders_sends_alone(&self) -> bool {
+        self.route(Lane::Sends).1 == Mode::Rod && !self.orders_with_reads(Lane::Sends)
+    }
+
+    pub fn on_closed(&mut self, lane: Lane) {
+        self.pdcs[lane as usize] = None;
+        // The next PDC may reach another process.
+        if lane == Lane::Sends && self.rendezvous != Support::Asked {
+            (self.rendezvous, self.round_trip) = (Support::Unknown, None);
         }
     }
 

@@ -2,8 +2,9 @@
 //!
 //! An operation is posted (`post`), waits for any trigger or fence, is launched on a PDC (or
 //! on none: `rudi`), hears from its target (`feedback`), may be deferred and restarted
-//! (`deferral`), and is finished.
+//! (`deferral`) or be read by its target (`rendezvous`), and is finished.
 
+mod control;
 mod deferral;
 mod feedback;
 mod flow;
@@ -11,18 +12,23 @@ mod flow;
 mod op;
 mod orphans;
 mod post;
+mod rendezvous;
+mod rendezvous_read;
 mod rudi;
 
 use std::collections::VecDeque;
 
-pub(crate) use deferral::{RestartOutcome, RestartRequest};
-use flow::{Class, Flow, FlowKey, FlowName, Lane};
+pub(crate) use control::{ControlOutcome, ControlRequest};
+pub(crate) use deferral::RestartRequest;
+use flow::{Flow, FlowKey, FlowName, Lane, Support};
 pub use flow::{PauseChange, Peer};
 use hashbrown::HashMap;
 
 pub(crate) use op::OpKey;
-use op::{LocalData, Op, Purpose, Stage};
+use op::{Extension, LocalData, Op, Purpose, Stage};
 use orphans::Orphans;
+pub(crate) use rendezvous::SendGrant;
+pub(crate) use rendezvous_read::ReadRequest;
 use rudi::RudiTransfers;
 use uet_pds::{DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds};
 use uet_regmap::address::EndpointAddress;
@@ -36,6 +42,7 @@ use uet_wire::ses::Opcode;
 
 use crate::buffers::Buffers;
 use crate::dispatch::{EventContext, Owner};
+use crate::gather::Gather;
 use crate::objects::Objects;
 use crate::objects::endpoint::Endpoint;
 use crate::table::Table;
@@ -66,7 +73,7 @@ pub(crate) struct Initiator {
     /// By PDC slot.
     pdcs: Vec<Option<PdcUse>>,
     reads: HashMap<(PdcHandle, MessageId), OpKey>,
-    /// Deferrable sends.
+    /// Deferrable and rendezvous sends.
     tokens: HashMap<u32, OpKey>,
     last_token: u32,
     /// Operations to hand to a PDC, in order.
@@ -78,7 +85,12 @@ pub(crate) struct Initiator {
     buffers: Buffers,
     orphans: Orphans,
     pub pauses: Vec<PauseChange>,
-    pub restart_outcomes: Vec<RestartOutcome>,
+    pub outcomes: Vec<ControlOutcome>,
+    /// Rendezvous reads that wait for others of their flow to end.
+    queued_reads: HashMap<FlowKey, VecDeque<OpKey>>,
+    /// For the data of rendezvous reads.
+    gather: Gather<OpKey>,
+    pub rendezvous_sends: u64,
 }
 
 impl Initiator {
@@ -208,7 +220,7 @@ impl Initiator {
     ) -> Result<(), Status> {
         let op = &self.ops[key];
         let (flow, lane) = (op.flow, op.lane());
-        if op.atomic.is_some() {
+        if let Extension::Atomic(..) = op.extension {
             self.load_payload(cx, key)?;
         }
         let pdc = match self.flows[flow].pdc(lane) {
@@ -226,15 +238,22 @@ impl Initiator {
             used.next_message = used.next_message.next();
         }
         op.header.start.message_id.set(used.next_message.0);
+        let id = used.next_message;
+        used.next_message = id.next();
+        let mut message = op.message(Owner::Op(key).into());
         if op.opcode() == Opcode::FETCHING_ATOMIC {
             op.unread = op.report.length;
         } else if op.is_read() {
             op.unread = op.length();
             used.reads += 1;
-            self.reads.insert((pdc, used.next_message), key);
+            self.reads.insert((pdc, id), key);
+            if op.asks_at_once() {
+                message.length = 0;
+            }
+        } else if op.deferral.token != 0 {
+            message = self.plan_push(cx.objects, pds, pdc, key);
         }
-        used.next_message = used.next_message.next();
-        pds.submit(cx.now, pdc, op.message(Owner::Op(key).into()));
+        pds.submit(cx.now, pdc, message);
         Ok(())
     }
 
@@ -325,14 +344,17 @@ impl Initiator {
         }
     }
 
-    /// Ends an operation that no PDC refers to any more.
+    /// Ends an operation that no PDC refers to any more, unless its target's read must end first.
     fn finish(&mut self, objects: &mut Objects, key: OpKey) {
         let op = &mut self.ops[key];
         let (flow_key, flow) = (op.flow, &mut self.flows[op.flow]);
-        op.shed_weight(objects, flow, &mut self.pauses);
         if op.deferral.token != 0 {
+            if op.awaits_read(flow) {
+                return;
+            }
             self.tokens.remove(&op.deferral.token);
         }
+        op.shed_weight(objects, flow, &mut self.pauses);
         if let Purpose::Application(_) = op.purpose {
             op.report(objects);
             op.uncharge(objects);
@@ -345,8 +367,7 @@ impl Initiator {
             }
             self.ops.delete(key);
         } else {
-            let control = self.ops.remove(key);
-            self.on_rendezvous_end(objects, &control);
+            self.finish_control(objects, key);
         }
         let flow = &mut self.flows[flow_key];
         while let Some(&next) = flow.held.front()
@@ -391,6 +412,7 @@ impl Initiator {
         id: EndpointId,
         deadline: Instant,
     ) -> Vec<PdcHandle> {
+        self.detach_rendezvous_reads(id);
         let (mut pdcs, flows) = (
             Vec::new(),
             self.flows.select(|flow| flow.name.endpoint == id),
@@ -409,7 +431,7 @@ impl Initiator {
         self.adopt(&flows, &ops, deadline);
         ops.iter().for_each(|&key| self.detach(objects, key));
         for key in ops {
-            if self.ops[key].stage == Stage::AwaitingRestart {
+            if self.ops[key].stage == Stage::AwaitingTarget {
                 self.finish(objects, key);
             }
         }
@@ -462,13 +484,10 @@ impl Op {
     fn try_start(&mut self, objects: &mut Objects, flow: &mut Flow) -> bool {
         // A target reads its memory again for each resend, so an ordered write waits for reads,
         // and so does a send that is ordered with them.
-        let overtakes_read = flow.reads > 0
-            && !self.is_read()
-            && match self.class() {
-                Class::Sends => flow.orders_all(),
-                Class::Rma => flow.orders_rma(),
-            };
-        if overtakes_read || (self.report.flags.contains(TxFlags::FENCE) && flow.started > 0) {
+        let must_wait = flow.reads > 0
+            && (flow.rendezvous == Support::Asked
+                || (!self.is_read() && flow.orders_with_reads(self.lane())));
+        if must_wait || (self.report.flags.contains(TxFlags::FENCE) && flow.started > 0) {
             return false;
         }
         flow.started += 1;

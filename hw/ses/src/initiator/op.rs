@@ -7,7 +7,9 @@ use uet_regmap::descriptor::{Segment, TxFlags};
 use uet_regmap::ids::{CounterId, EndpointId};
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{AtomicExtension, Opcode, RequestFlags, ReturnCode, StandardRequest, Tokens};
+use uet_wire::ses::{
+    AtomicExtension, Opcode, RendezvousExtension, RequestFlags, ReturnCode, StandardRequest, Tokens,
+};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::flow::{Class, FlowKey, Lane};
@@ -47,6 +49,19 @@ pub(crate) enum Purpose {
     ReadyToRestart,
     /// Asks a target whether it still holds a deferred message.
     Inquiry,
+    /// Asks a target whether it takes rendezvous sends. The answer goes in `Report::length`.
+    Query,
+    /// Reads the rest of a rendezvous send. `Report::cookie` names the message.
+    RendezvousRead,
+}
+
+/// What follows the request header in each packet.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Extension {
+    None,
+    Atomic(AtomicOp, Datatype),
+    /// With the length of the eager part.
+    Rendezvous(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,11 +72,22 @@ pub(crate) enum Stage {
     Sending,
     /// A read whose requests have all been acknowledged.
     AwaitingData,
-    /// A deferred send.
-    AwaitingRestart,
+    /// A send that waits, on no PDC, for an RTR or a read.
+    AwaitingTarget,
+    /// A rendezvous send of which only the read is left.
+    BeingRead,
 }
 
-/// The progress of a deferrable send.
+/// The target's read of a rendezvous send.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum TargetRead {
+    #[default]
+    None,
+    Open,
+    Ended,
+}
+
+/// The progress of a deferrable or rendezvous send.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Deferral {
     /// 0 if the send is not deferrable.
@@ -73,6 +99,9 @@ pub(crate) struct Deferral {
     pub restarted: bool,
     /// Sweeps since it was deferred or last confirmed.
     pub age: u8,
+    pub read: TargetRead,
+    /// Its share of `Flow::pushed`.
+    pub pushed: u32,
 }
 
 /// Where the result of an operation goes.
@@ -94,7 +123,7 @@ pub(crate) struct Op {
     pub stage: Stage,
     /// The header of the first packet, less som and eom.
     pub header: StandardRequest,
-    pub atomic: Option<(AtomicOp, Datatype)>,
+    pub extension: Extension,
     pub payload: LocalData,
     /// Where a fetched value goes.
     pub result: Segment,
@@ -118,7 +147,7 @@ impl Op {
             flow,
             stage: Stage::Held,
             header,
-            atomic: None,
+            extension: Extension::None,
             payload: LocalData::Inline(Vec::new()),
             result: Segment::default(),
             weight: 0,
@@ -153,7 +182,8 @@ impl Op {
         match self.purpose {
             _ if self.deferral.restarted => Lane::Rendezvous,
             Purpose::Application(CompletionKind::SEND) => Lane::Sends,
-            Purpose::Application(_) => Lane::Rma,
+            Purpose::Application(CompletionKind::READ | CompletionKind::WRITE) => Lane::Rma,
+            Purpose::Application(_) => Lane::Atomics,
             _ => Lane::Rendezvous,
         }
     }
@@ -180,7 +210,12 @@ impl Op {
     }
 
     fn header_size(&self) -> usize {
-        size_of::<StandardRequest>() + self.atomic.map_or(0, |_| size_of::<AtomicExtension>())
+        size_of::<StandardRequest>()
+            + match self.extension {
+                Extension::None => 0,
+                Extension::Atomic(..) => size_of::<AtomicExtension>(),
+                Extension::Rendezvous(_) => size_of::<RendezvousExtension>(),
+            }
     }
 
     #[inline(always)]
@@ -252,6 +287,10 @@ impl Op {
         if is_void {
             let length = if chunk.abandoned { 0 } else { chunk.length };
             header.set_position(chunk.offset, length as u16);
+            // Without the extension, only this tells where the eager part ends.
+            if let Extension::Rendezvous(eager_length) = self.extension {
+                header.request_length.set(eager_length);
+            }
             return header.start.opcode = Opcode::MSG_ERROR.0;
         }
         if chunk.offset > 0 {
@@ -263,22 +302,26 @@ impl Op {
                 header.header_data.set(u64::from(chunk.length) << 32);
             }
         }
-        if let Some((AtomicOp(opcode), Datatype(datatype))) = self.atomic {
-            let atomic = AtomicExtension {
-                opcode,
-                datatype,
-                ..Default::default()
-            };
-            extension.copy_from_slice(atomic.as_bytes());
+        match self.extension {
+            Extension::None => {}
+            Extension::Atomic(AtomicOp(opcode), Datatype(datatype)) => {
+                let atomic = AtomicExtension {
+                    opcode,
+                    datatype,
+                    ..Default::default()
+                };
+                extension.copy_from_slice(atomic.as_bytes());
+            }
+            Extension::Rendezvous(eager_length) => {
+                extension.copy_from_slice(self.rendezvous_extension(eager_length).as_bytes())
+            }
         }
     }
 
     pub fn completion(&self, kind: CompletionKind) -> Completion {
-        let (tag, flags) = match self.opcode() {
-            Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND => {
-                (self.header.match_bits.get(), CompletionFlags::TAGGED)
-            }
-            _ => (0, CompletionFlags::empty()),
+        let (tag, flags) = match self.opcode().is_tagged_send() {
+            true => (self.header.match_bits.get(), CompletionFlags::TAGGED),
+            false => (0, CompletionFlags::empty()),
         };
         Completion {
             cookie: self.report.cookie,

@@ -102,7 +102,7 @@ impl Initiator {
                         self.finish(objects, op);
                     }
                 }
-                Some(flow) if flow.pdcs != [None; 3] => {
+                Some(flow) if flow.has_pdcs() => {
                     return flow.pdcs.into_iter().flatten().next();
                 }
                 _ => _ = closed.flows.pop(),

@@ -13,7 +13,7 @@ use uet_wire::ses::{CompareSwap, Opcode, RequestFlags, RequestStart, StandardReq
 use zerocopy::IntoBytes;
 
 use super::flow::PAUSE_LOAD;
-use super::op::{LocalData, Op, Purpose, Report};
+use super::op::{Extension, LocalData, Op, Purpose, Report};
 use super::{Initiator, MAX_LOAD, OpKey, Peer};
 use crate::atomic::swap_wire_order;
 use crate::dispatch::EventContext;
@@ -99,8 +99,8 @@ impl Op {
     /// Puts inline operands in wire order, and those of a compare-and-swap in their header.
     #[inline(never)]
     fn make_atomic(&mut self, descriptor: &TxDescriptor) {
-        (self.atomic, self.result) = (
-            Some((descriptor.atomic_op, descriptor.datatype)),
+        (self.extension, self.result) = (
+            Extension::Atomic(descriptor.atomic_op, descriptor.datatype),
             descriptor.result,
         );
         if descriptor.opcode == TxOpcode::FETCH_ATOMIC {
@@ -256,7 +256,7 @@ impl Initiator {
             }
         };
         let flow_key = self.join_flow(id, endpoint, &peer.entry.address);
-        let (key, op) = self.ops.insert_with(
+        let (key, mut op) = self.ops.insert_with(
             #[inline(always)]
             || {
                 let report = Report {
@@ -295,6 +295,8 @@ impl Initiator {
                 op.deferral.token = self.last_token;
                 (op.header.buffer_offset).set(Tokens::unmatched(self.last_token).to_bits());
                 self.last_token = self.last_token.wrapping_add(1);
+                self.query_support(cx, key);
+                op = &mut self.ops[key];
             }
             _ => {}
         }
@@ -348,7 +350,7 @@ impl Initiator {
             self.buffers.give(bytes);
             return Err(Status::LOCAL_FAULT);
         }
-        if let Some((_, datatype)) = op.atomic {
+        if let Extension::Atomic(_, datatype) = op.extension {
             swap_wire_order(datatype, &mut bytes);
         }
         cx.objects.contexts[op.report.context].usage.inline_bytes += length;

@@ -12,6 +12,7 @@ use uet_regmap::status::Status;
 use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Rudi};
 use uet_wire::ses::{Opcode, RequestFlags, ResponseStart, ReturnCode};
 
+use super::flow::Lane;
 use super::op::Op;
 use super::{Initiator, OpKey};
 use crate::dispatch::{EventContext, status_of};
@@ -104,7 +105,10 @@ impl Initiator {
     pub(super) fn suits_rudi(&self, op: &Op) -> bool {
         op.is_repeatable() && {
             let flow = &self.flows[op.flow];
-            !flow.orders_rma() && !flow.avoids_rudi && op.rudi_load() <= ALLOWANCE - flow.rudi_load
+            op.lane() == Lane::Rma
+                && !flow.orders_with_reads(Lane::Rma)
+                && !flow.avoids_rudi
+                && op.rudi_load() <= ALLOWANCE - flow.rudi_load
         }
     }
 

@@ -23,7 +23,8 @@ pub struct Limits {
     pub regions: u32,
     /// Bytes held for unexpected messages.
     pub unexpected_bytes: usize,
-    /// The longest deferrable send that is buffered when it is unexpected.
+    /// The longest deferrable send that is buffered when it is unexpected, and the shortest eager
+    /// part of a rendezvous send.
     pub eager_size: u32,
     /// Posted receives, and separately transmit operations, whatever they wait for.
     pub operations: u32,

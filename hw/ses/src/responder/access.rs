@@ -41,7 +41,7 @@ pub(crate) struct Grant {
 
 fn atomic_of(request: &Request<'_>) -> Option<(AtomicOp, Datatype)> {
     request
-        .atomic
+        .atomic()
         .map(|extension| (AtomicOp(extension.opcode), Datatype(extension.datatype)))
 }
 

@@ -3,7 +3,6 @@
 use uet_regmap::completion::{Completion, CompletionFlags};
 use uet_regmap::ids::EndpointId;
 use uet_regmap::status::Status;
-use uet_wire::ses::Opcode;
 
 use super::Request;
 use super::matching::Envelope;
@@ -22,7 +21,7 @@ impl MessageInfo {
     #[inline(always)]
     pub fn of(request: &Request<'_>) -> Self {
         let (mut tag, mut flags) = (0, request.source_flags());
-        if let Opcode::TAGGED_SEND | Opcode::DEFERRABLE_TSEND = request.opcode() {
+        if request.opcode().is_tagged_send() {
             tag = request.header.match_bits.get();
             flags |= CompletionFlags::TAGGED;
         }

@@ -12,12 +12,13 @@ use uet_wire::ses::{Opcode, RequestFlags, ReturnCode, Tokens};
 use super::chains::Links;
 use super::info::MessageInfo;
 use super::receive::{Receive, Slot};
+use super::rendezvous::Rendezvous;
 use super::request::Request;
 use super::{Placement, Rejection, Responder};
 use crate::HostAccess;
 use crate::buffers::Buffers;
 use crate::dispatch::EventContext;
-use crate::initiator::{RestartOutcome, RestartRequest};
+use crate::initiator::{ControlOutcome, ControlRequest, RestartRequest};
 use crate::objects::Objects;
 use crate::table::key;
 
@@ -44,7 +45,7 @@ pub(crate) enum MatchState {
 
 /// The header of a deferred message, and the progress of its RTR.
 #[derive(Clone, Copy, Debug)]
-struct Deferred {
+pub(super) struct Deferred {
     path: Path,
     tokens: Tokens,
     asking: bool,
@@ -54,7 +55,7 @@ struct Deferred {
 
 /// Where a message's bytes are.
 #[derive(Debug)]
-enum Body {
+pub(super) enum Body {
     /// They go straight into the matched slot.
     Placed,
     Buffered {
@@ -67,6 +68,8 @@ enum Body {
     Deferred(Deferred),
     /// The sender has begun again, and they go straight into the matched slot.
     Restarted(Deferred),
+    /// They are read from the sender, but for an eager part that goes straight into the matched slot.
+    Rendezvous(Rendezvous),
 }
 
 pub(crate) struct Message {
@@ -75,13 +78,53 @@ pub(crate) struct Message {
     pub state: MatchState,
     pub by_tag: Links,
     pub by_age: Links,
-    body: Body,
+    pub(super) body: Body,
     /// Its share of the room for unexpected messages.
     cost: u32,
     status: Status,
 }
 
 impl Message {
+    #[inline(always)]
+    pub(super) fn new(
+        endpoint: EndpointId,
+        info: MessageInfo,
+        slot: Option<Slot>,
+        body: Body,
+    ) -> Self {
+        Self {
+            endpoint,
+            info,
+            state: slot.map_or(MatchState::Unexpected, MatchState::Matched),
+            by_tag: Links::default(),
+            by_age: Links::default(),
+            body,
+            cost: 0,
+            status: Status::OK,
+        }
+    }
+
+    /// Takes room for an unexpected message, of which `kept` bytes will be buffered.
+    #[inline(always)]
+    pub(super) fn charge(
+        &mut self,
+        objects: &mut Objects,
+        request: &Request<'_>,
+        kept: usize,
+        overtaken: bool,
+    ) -> Result<(), Rejection> {
+        // A peek must see the header data, which only the first packet has.
+        let lacks_data =
+            request.header.start.has(RequestFlags::HEADER_DATA) && self.info.data.is_none();
+        let context = &mut objects.contexts[objects.endpoints[self.endpoint].context];
+        let (limit, cost) = (context.limits.unexpected_bytes, cost_of(kept));
+        if lacks_data || !(context.unexpected).admit(limit, self.sender_hash(), cost, overtaken) {
+            return Err(Rejection::Busy);
+        }
+        self.cost = cost as u32;
+        Ok(())
+    }
+
     #[inline]
     pub fn completion(&self) -> Completion {
         self.info.completion(self.endpoint, self.status)
@@ -137,7 +180,7 @@ fn cost_of(kept: usize) -> usize {
 
 /// The endpoint that takes a send.
 #[inline(always)]
-fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
+pub(super) fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
     let (id, endpoint) = (objects.endpoints).resolve(request.target(), request.credentials())?;
     if (endpoint.kind == EndpointKind::DATAGRAM) != (request.opcode() == Opcode::DATAGRAM_SEND) {
         Err(ReturnCode::UNSUPPORTED_OP.into())
@@ -179,16 +222,7 @@ impl Responder {
             self.close_slot(objects, slot, info.completion(id, status));
             return Ok(Placement::Void);
         }
-        let message = Message {
-            endpoint: id,
-            info,
-            state: slot.map_or(MatchState::Unexpected, MatchState::Matched),
-            by_tag: Links::default(),
-            by_age: Links::default(),
-            body: Body::Placed,
-            cost: 0,
-            status: Status::OK,
-        };
+        let message = Message::new(id, info, slot, Body::Placed);
         if slot.is_some() {
             return Ok(Placement::Message(self.messages.insert(message)));
         }
@@ -205,9 +239,6 @@ impl Responder {
         tokens: Option<Tokens>,
         overtaken: bool,
     ) -> Result<Placement, Rejection> {
-        // A peek must see the header data, which only the first packet has.
-        let lacks_data =
-            request.header.start.has(RequestFlags::HEADER_DATA) && message.info.data.is_none();
         let context = &objects.contexts[objects.endpoints[message.endpoint].context];
         let may_buffer = message.info.length <= context.limits.eager_size
             && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
@@ -225,21 +256,10 @@ impl Responder {
         } else {
             message.info.length as usize
         };
-        let cost = cost_of(kept);
-        let endpoint = &mut objects.endpoints[message.endpoint];
-        let context = &mut objects.contexts[endpoint.context];
-        if lacks_data
-            || clashes
-            || !context.unexpected.admit(
-                context.limits.unexpected_bytes,
-                message.sender_hash(),
-                cost,
-                overtaken,
-            )
-        {
+        if clashes {
             return Err(Rejection::Busy);
         }
-        message.cost = cost as u32;
+        message.charge(objects, request, kept, overtaken)?;
         message.body = match tokens {
             Some(Tokens { initiator, .. }) => {
                 self.last_token = self.last_token.wrapping_add(1).max(1);
@@ -260,16 +280,24 @@ impl Responder {
                 disordered: false,
             },
         };
-        let queue = usize::from(message.info.is_tagged());
-        let key = self.messages.insert(message);
-        endpoint.queues[queue].list(key, &mut self.messages);
-        self.counts.unexpected += 1;
+        let key = self.list(objects, message);
         let Some(tokens) = tokens else {
             return Ok(Placement::Message(key));
         };
         self.counts.deferred += 1;
         self.deferred.insert((*request.path, tokens.initiator), key);
         Ok(Placement::Deferring)
+    }
+
+    /// Puts an unexpected message in its queue.
+    #[inline(always)]
+    pub(super) fn list(&mut self, objects: &mut Objects, message: Message) -> MessageKey {
+        let queues = &mut objects.endpoints[message.endpoint].queues;
+        let queue = &mut queues[usize::from(message.info.is_tagged())];
+        let key = self.messages.insert(message);
+        queue.list(key, &mut self.messages);
+        self.counts.unexpected += 1;
+        key
     }
 
     #[inline(never)]
@@ -296,7 +324,8 @@ impl Responder {
         }
     }
 
-    /// No more of a message will come: all of it has, or `status` says why not.
+    /// No more of a message will come, or of one part of a rendezvous: all of it has, or `status`
+    /// says why not.
     #[inline]
     pub(super) fn end_message(
         &mut self,
@@ -308,8 +337,12 @@ impl Responder {
         if message.status == Status::OK {
             message.status = status;
         }
-        if let Body::Buffered { complete, .. } = &mut message.body {
-            *complete = true;
+        match &mut message.body {
+            Body::Buffered { complete, .. } => *complete = true,
+            Body::Rendezvous(Rendezvous { open_parts, .. }) if *open_parts > 1 => {
+                return *open_parts -= 1;
+            }
+            _ => {}
         }
         match message.state {
             MatchState::Matched(slot) => self.deliver(cx, key, slot),
@@ -343,6 +376,7 @@ impl Responder {
                 self.discard(cx.objects, key);
             }
             Body::Deferred(_) => self.ask_for_restart(key),
+            Body::Rendezvous(_) => self.read_from(key, 0),
             _ => {}
         }
     }
@@ -362,6 +396,7 @@ impl Responder {
         match self.messages[key].body {
             Body::Buffered { complete: true, .. } => self.drop_message(objects, key),
             Body::Deferred(_) => self.ask_for_restart(key),
+            Body::Rendezvous(_) => self.read_from(key, 0),
             _ => {}
         }
     }
@@ -372,7 +407,7 @@ impl Responder {
             return;
         };
         (deferred.asking, deferred.overdue) = (true, false);
-        self.restart_requests.push(RestartRequest {
+        self.requests.push(ControlRequest::Restart(RestartRequest {
             endpoint: message.endpoint,
             sender: message.info.envelope.source,
             job: message.info.envelope.job,
@@ -382,24 +417,34 @@ impl Responder {
             } else {
                 0
             },
-        });
+        }));
     }
 
-    pub fn on_restart_outcome(
+    pub fn on_outcome(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
-        outcome: &RestartOutcome,
+        outcome: ControlOutcome,
     ) {
-        let Some(&key) = self.deferred.get(&(outcome.path, outcome.tokens.initiator)) else {
+        let (path, tokens, status) = match outcome {
+            ControlOutcome::Restart {
+                path,
+                tokens,
+                status,
+            } => (path, tokens, status),
+            ControlOutcome::Read { message, status } => {
+                return self.end_message(cx, message, status);
+            }
+        };
+        let Some(&key) = self.deferred.get(&(path, tokens.initiator)) else {
             return;
         };
         let message = &mut self.messages[key];
         if let Body::Deferred(deferred) = &mut message.body
-            && deferred.tokens == outcome.tokens
+            && deferred.tokens == tokens
         {
             deferred.asking = false;
-            if outcome.status != Status::OK || matches!(message.state, MatchState::Discarded) {
-                self.end_message(cx, key, outcome.status);
+            if status != Status::OK || matches!(message.state, MatchState::Discarded) {
+                self.end_message(cx, key, status);
             }
         }
     }
@@ -473,6 +518,11 @@ impl Responder {
             Body::Deferred(deferred) | Body::Restarted(deferred) => {
                 self.deferred
                     .remove(&(deferred.path, deferred.tokens.initiator));
+            }
+            Body::Rendezvous(rendezvous) => {
+                if let Some(name) = rendezvous.name() {
+                    self.deferred.remove(&name);
+                }
             }
         }
     }

@@ -12,6 +12,7 @@ mod info;
 mod matching;
 mod message;
 mod receive;
+mod rendezvous;
 mod reply;
 mod request;
 mod rudi;
@@ -21,7 +22,8 @@ use access::Grant;
 use cookies::Cookies;
 use hashbrown::HashMap;
 pub(crate) use matching::Queues;
-use message::{Message, MessageKey};
+use message::Message;
+pub(crate) use message::MessageKey;
 use receive::Receive;
 pub(crate) use receive::ReceiveKey;
 use reply::Replies;
@@ -38,7 +40,7 @@ use uet_wire::{MessageId, Psn};
 use crate::buffers::Buffers;
 use crate::dispatch::EventContext;
 use crate::gather::Gather;
-use crate::initiator::RestartRequest;
+use crate::initiator::{ControlRequest, Initiator};
 use crate::objects::Objects;
 use crate::table::Table;
 use crate::{Fault, HostAccess};
@@ -134,7 +136,7 @@ pub(crate) struct Responder {
     cookies: Cookies,
     messages: Table<MessageKey, Message>,
     claims: HashMap<(EndpointId, u64), MessageKey>,
-    /// By the sender's token.
+    /// Deferred and rendezvous messages, by the sender's token.
     deferred: HashMap<(Path, u32), MessageKey>,
     last_token: u32,
     buffers: Buffers,
@@ -143,7 +145,7 @@ pub(crate) struct Responder {
     failed_writes: Vec<FailedWrite>,
     pub replies: Replies,
     pub rudi: RudiReplies,
-    pub restart_requests: Vec<RestartRequest>,
+    pub requests: Vec<ControlRequest>,
     pub counts: ResponderCounters,
 }
 
@@ -174,11 +176,13 @@ impl Responder {
     }
 
     /// Takes the next packet of a burst of sends, RMA and atomics, and those of `later` that lie
-    /// behind it in the middle of its message. [`Self::end_burst`] follows the last.
+    /// behind it in the middle of its message. [`Self::end_burst`] follows the last. A read may
+    /// name one of the rendezvous sends of `sends`.
     #[inline(always)]
     pub fn on_request<'a, 'p: 'a>(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
+        sends: &mut Initiator,
         burst: &mut BurstState<'a>,
         request: &Request<'a>,
         later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
@@ -197,7 +201,7 @@ impl Responder {
         let inbound = match &mut burst.message {
             Some(inbound) if !inbound.continues_with(request) => return Verdict::Malformed,
             Some(inbound) => inbound,
-            none => match self.begin(cx, &mut burst.staging, burst.pdc, psn, request) {
+            none => match self.begin(cx, sends, &mut burst.staging, burst.pdc, psn, request) {
                 Err(Rejection::Busy) => return Verdict::Busy,
                 Ok(Placement::Void) if is_whole => return request.accepted(),
                 Ok(placement) => none.insert(Inbound::new(placement, request)),
@@ -208,7 +212,7 @@ impl Responder {
         };
         let verdict = self.take(cx, &mut burst.staging, inbound, request, later);
         if inbound.remaining == 0 {
-            self.end(cx, burst.pdc, inbound);
+            self.end(cx, sends, burst.pdc, inbound);
             burst.message = None;
         }
         verdict
@@ -237,6 +241,7 @@ impl Responder {
     fn begin(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
+        sends: &mut Initiator,
         staging: &mut Staging<'_>,
         pdc: PdcHandle,
         psn: Psn,
@@ -259,8 +264,12 @@ impl Responder {
             Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
                 Grant::check(cx.objects, request).map(Placement::Access)
             }
-            Opcode::READ => Grant::check(cx.objects, request)
-                .map(|grant| Placement::Read(self.replies.open(grant, pdc, request.header.start))),
+            Opcode::READ => {
+                (self.replies.open(cx.objects, sends, pdc, request)).map(Placement::Read)
+            }
+            Opcode::RENDEZVOUS_SEND | Opcode::RENDEZVOUS_TSEND => {
+                self.begin_rendezvous(cx.objects, request, self.is_overtaken(pdc, psn))
+            }
             _ => Err(ReturnCode::UNSUPPORTED_OP.into()),
         };
         let needs_more = match placement {
@@ -397,6 +406,7 @@ impl Responder {
     fn end(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
+        sends: &mut Initiator,
         pdc: PdcHandle,
         inbound: &Inbound,
     ) {
@@ -410,7 +420,7 @@ impl Responder {
             }
             Placement::Message(key) => self.flush_message(cx, *key, Status::OK),
             Placement::Access(grant) if !inbound.aborted => grant.announce(cx.objects),
-            Placement::Read(key) => self.replies.close(cx.objects, *key),
+            Placement::Read(key) => self.replies.close(cx.objects, sends, *key),
             _ => {}
         }
     }
@@ -450,7 +460,6 @@ impl Responder {
                 }
             }
         }
-        self.replies.on_closed(pdc);
     }
 
     fn revoke(&mut self, select: impl Fn(&Grant) -> bool, code: ReturnCode) {

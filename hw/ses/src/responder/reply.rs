@@ -1,15 +1,22 @@
-//! Read data on its way back. It is not copied: each packet, resent or not, reads the region.
+//! Read data on its way back. It is not copied: each packet, resent or not, reads the region or
+//! the send.
 
 use uet_pds::{Chunk, DeliveryHeader, Message, OutgoingPackets, PathLimits, PdcHandle, Pds};
 
+use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{DataResponse, RequestStart, ResponseOpcode, ResponseStart, ReturnCode};
+use uet_wire::ses::{
+    DataResponse, RequestStart, ResponseOpcode, ResponseStart, ReturnCode, SendKey,
+};
 
 use zerocopy::IntoBytes;
 
+use super::Rejection;
 use super::access::Grant;
+use super::request::Request;
 use crate::dispatch::{EventContext, Owner};
 use crate::host::fill;
+use crate::initiator::{Initiator, OpKey, SendGrant};
 use crate::objects::Objects;
 use crate::table::{Table, key};
 use crate::{BurstSink, HostAccess, MIN_PAYLOAD, Payload, TransferId};
@@ -24,9 +31,18 @@ key! {
     pub(crate) struct ReplyKey;
 }
 
+/// Where the data of a read comes from.
+#[derive(Clone, Copy)]
+enum Source {
+    Region(Grant),
+    Send(SendGrant),
+    /// The rest of the read is refused.
+    Revoked(ReturnCode),
+}
+
 struct Reply {
-    /// Or why the rest of the read is refused.
-    grant: Result<Grant, ReturnCode>,
+    source: Source,
+    length: u32,
     pdc: PdcHandle,
     request: RequestStart,
     /// Bytes that the initiator has neither acknowledged nor given up.
@@ -38,16 +54,16 @@ struct Reply {
 
 impl Reply {
     #[inline]
-    fn header(&self, chunk: Chunk) -> DataResponse {
-        match &self.grant {
-            Ok(grant) => DataResponse::new(
+    fn header(&self, chunk: Chunk, refusal: Option<ReturnCode>) -> DataResponse {
+        match refusal {
+            None => DataResponse::new(
                 &self.request,
                 chunk.offset,
                 chunk.length as u16,
-                grant.length,
+                self.length,
             ),
-            Err(code) => DataResponse {
-                start: ResponseStart::new(ResponseOpcode::WITH_DATA, *code),
+            Some(code) => DataResponse {
+                start: ResponseStart::new(ResponseOpcode::WITH_DATA, code),
                 ..DataResponse::new(&self.request, chunk.offset, 0, chunk.length)
             },
         }
@@ -70,15 +86,35 @@ impl Replies {
         backlog < MAX_BACKLOG && (backlog == 0 || self.table.len() < MAX_REPLIES)
     }
 
-    pub fn open(&mut self, grant: Grant, pdc: PdcHandle, request: RequestStart) -> ReplyKey {
-        self.table.insert(Reply {
-            grant: Ok(grant),
+    /// Checks a read, which names a region or one of the rendezvous sends of `sends`.
+    pub fn open(
+        &mut self,
+        objects: &Objects,
+        sends: &mut Initiator,
+        pdc: PdcHandle,
+        request: &Request<'_>,
+    ) -> Result<ReplyKey, Rejection> {
+        let source = match SendKey(request.header.match_bits.get()).token() {
+            Some(token) => Source::Send(sends.open_read(token, request)?),
+            None => Source::Region(Grant::check(objects, request)?),
+        };
+        Ok(self.table.insert(Reply {
+            source,
+            length: request.length,
             pdc,
-            request,
-            outstanding: grant.length,
+            request: request.header.start,
+            outstanding: request.length,
             open: true,
             abandoned: false,
-        })
+        }))
+    }
+
+    /// The rendezvous send that is being read, if it is one.
+    pub fn send_of(&self, key: ReplyKey) -> Option<OpKey> {
+        match self.table.get(key)?.source {
+            Source::Send(grant) => Some(grant.op),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -96,9 +132,11 @@ impl Replies {
             next_header: NextHeader::RESPONSE_DATA,
             header_size: size_of::<DataResponse>() as u8,
             has_payload: true,
-            awaited: self.table[key]
-                .grant
-                .is_ok_and(|grant| grant.has_events(objects)),
+            awaited: match &self.table[key].source {
+                Source::Region(grant) => grant.has_events(objects),
+                Source::Send(_) => true,
+                Source::Revoked(_) => false,
+            },
         };
         if length > 0 {
             self.queued.push((self.table[key].pdc, message));
@@ -113,24 +151,34 @@ impl Replies {
     }
 
     /// Every request has come.
-    pub fn close(&mut self, objects: &mut Objects, key: ReplyKey) {
+    pub fn close(&mut self, objects: &mut Objects, sends: &mut Initiator, key: ReplyKey) {
         self.table[key].open = false;
-        self.on_acknowledged(objects, key, 0);
+        self.on_acknowledged(objects, sends, key, 0);
     }
 
     /// A read counts only once its data is acknowledged: until then it may be read again.
-    pub fn on_acknowledged(&mut self, objects: &mut Objects, key: ReplyKey, length: u32) {
+    pub fn on_acknowledged(
+        &mut self,
+        objects: &mut Objects,
+        sends: &mut Initiator,
+        key: ReplyKey,
+        length: u32,
+    ) {
         let reply = &mut self.table[key];
         reply.outstanding -= length;
-        if reply.outstanding == 0
-            && !reply.open
-            && let Reply {
-                grant: Ok(grant),
-                abandoned: false,
-                ..
-            } = self.table.remove(key)
-        {
-            grant.announce(objects);
+        if reply.outstanding > 0 || reply.open {
+            return;
+        }
+        let reply = self.table.remove(key);
+        match reply.source {
+            Source::Region(grant) if !reply.abandoned => grant.announce(objects),
+            Source::Send(grant) => {
+                if reply.abandoned {
+                    sends.on_read_refused(grant.op, ReturnCode::CANCELLED);
+                }
+                sends.on_read_end(objects, grant.op, Status::OK);
+            }
+            _ => {}
         }
     }
 
@@ -148,72 +196,96 @@ impl Replies {
         }
     }
 
-    pub fn is_refused(&self, key: ReplyKey) -> bool {
-        self.table[key].grant.is_err()
+    pub fn is_refused(&self, sends: &Initiator, key: ReplyKey) -> bool {
+        match &self.table[key].source {
+            Source::Region(_) => false,
+            Source::Send(grant) => sends.readable(grant.op).is_err(),
+            Source::Revoked(_) => true,
+        }
     }
 
     /// Adds the SES headers and the data to some of a reply's packets, and sends them.
     pub fn fill(
         &self,
         objects: &Objects,
+        sends: &Initiator,
         key: ReplyKey,
         burst: &OutgoingPackets<'_, impl DeliveryHeader>,
         sink: &mut impl BurstSink,
     ) {
         let (reply, range) = (&self.table[key], burst.payload_range());
-        let data = reply.grant.as_ref().map(|grant| {
-            let (region, offset) = (
-                &objects.regions.table[grant.region],
-                grant.offset + range.start as u64,
-            );
-            (region.context, region.memory.slice(offset, range.len()))
-        });
+        let (start, length) = (range.start as u64, range.len());
+        let data = match &reply.source {
+            Source::Region(grant) => {
+                let region = &objects.regions.table[grant.region];
+                Ok((
+                    region.context,
+                    region.memory.slice(grant.offset + start, length),
+                ))
+            }
+            Source::Send(grant) => (sends.readable(grant.op))
+                .map(|(owner, memory)| (owner, memory.slice(grant.offset + start, length))),
+            Source::Revoked(code) => Err(*code),
+        };
         let payload = match &data {
             Ok((owner, memory)) => Payload::Memory {
                 owner: *owner,
                 memory,
                 transfer: TransferId(burst.chunk.handle),
-                is_posted: false,
+                is_posted: matches!(reply.source, Source::Send(_)),
             },
             Err(_) => Payload::Bytes(&[]),
         };
+        let refusal = data.as_ref().err().copied();
         fill(
             burst,
             payload,
             size_of::<DataResponse>(),
             sink,
-            |chunk, into| into.copy_from_slice(reply.header(chunk).as_bytes()),
+            |chunk, into| into.copy_from_slice(reply.header(chunk, refusal).as_bytes()),
         );
     }
 
-    /// Returns whether the read had not been refused before.
-    pub fn on_memory_fault(&mut self, key: ReplyKey) -> bool {
-        let reply = self.table.get_mut(key).filter(|reply| reply.grant.is_ok());
-        reply
-            .map(|reply| reply.grant = Err(ReturnCode::AT_INVALID))
-            .is_some()
+    /// Returns whether a region's read is now refused that was not before.
+    pub fn on_memory_fault(&mut self, sends: &mut Initiator, key: ReplyKey) -> bool {
+        match self.table.get_mut(key).map(|reply| &mut reply.source) {
+            Some(source @ Source::Region(_)) => {
+                *source = Source::Revoked(ReturnCode::AT_INVALID);
+                return true;
+            }
+            Some(Source::Send(grant)) => sends.on_memory_fault(grant.op),
+            _ => {}
+        }
+        false
     }
 
     pub fn revoke(&mut self, select: impl Fn(&Grant) -> bool, code: ReturnCode) {
         if self.table.is_empty() {
             return;
         }
-        for reply in self
-            .table
-            .values_mut()
-            .filter(|reply| reply.grant.as_ref().is_ok_and(&select))
-        {
-            reply.grant = Err(code);
+        for reply in self.table.values_mut() {
+            if matches!(&reply.source, Source::Region(grant) if select(grant)) {
+                reply.source = Source::Revoked(code);
+            }
         }
     }
 
-    pub fn on_closed(&mut self, pdc: PdcHandle) {
+    /// Drops the reads of a PDC. The sends that they were reading end with `status`.
+    pub fn on_closed(
+        &mut self,
+        objects: &mut Objects,
+        sends: &mut Initiator,
+        pdc: PdcHandle,
+        status: Status,
+    ) {
         if self.table.is_empty() {
             return;
         }
         self.queued.retain(|(on, _)| *on != pdc);
         for key in self.table.select(|reply| reply.pdc == pdc) {
-            self.table.remove(key);
+            if let Source::Send(grant) = self.table.remove(key).source {
+                sends.on_read_end(objects, grant.op, status);
+            }
         }
     }
 }

@@ -6,11 +6,11 @@ use uet_regmap::completion::CompletionFlags;
 use uet_regmap::ids::JobId;
 use uet_wire::pds::NextHeader;
 use uet_wire::ses::{
-    AtomicExtension, Opcode, RequestFlags, RequestStart, Response, ResponseOpcode, ResponseStart,
-    ReturnCode, StandardRequest,
+    AtomicExtension, Opcode, RendezvousExtension, RequestFlags, RequestStart, Response,
+    ResponseOpcode, ResponseStart, ReturnCode, StandardRequest,
 };
 use uet_wire::{MessageId, Psn, split};
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::Name;
 use crate::objects::endpoint::Credentials;
@@ -18,13 +18,14 @@ use crate::objects::endpoint::Credentials;
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub header: &'a StandardRequest,
-    pub atomic: Option<&'a AtomicExtension>,
+    /// What lies between the header and the payload.
+    extension: &'a [u8],
     pub payload: &'a [u8],
     pub path: &'a Path,
     /// The bytes of the message that the packet stands for: `span` from `offset`.
     pub offset: u32,
     pub span: u32,
-    /// The whole message's.
+    /// The whole message's, or the eager part's of a rendezvous send.
     pub length: u32,
 }
 
@@ -35,14 +36,18 @@ impl<'a> Request<'a> {
     pub fn parse(body: &'a [u8], path: &'a Path, read_size: impl FnOnce() -> u16) -> Option<Self> {
         let (header, rest) = split::<StandardRequest>(body).ok()?;
         let (opcode, last) = (header.start.opcode(), header.start.has(RequestFlags::EOM));
-        let (atomic, payload) = match opcode {
+        let (offset, mut length) = (header.message_offset(), header.message_length());
+        let (extension, payload) = match opcode {
             Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
-                split(rest).map(|(a, rest)| (Some(a), rest)).ok()?
+                rest.split_at_checked(size_of::<AtomicExtension>())?
             }
-            _ => (None, rest),
+            Opcode::RENDEZVOUS_SEND | Opcode::RENDEZVOUS_TSEND => {
+                let (extension, payload) = split::<RendezvousExtension>(rest).ok()?;
+                length = Some(extension.eager_length.get()).filter(|&eager| eager <= length)?;
+                (extension.as_bytes(), payload)
+            }
+            _ => rest.split_at(0),
         };
-        let offset = header.message_offset();
-        let length = header.message_length();
         let left = length.checked_sub(offset)?;
         let span = match (opcode, header.payload_length()) {
             (Opcode::READ | Opcode::MSG_ERROR, _) if last => left,
@@ -57,7 +62,7 @@ impl<'a> Request<'a> {
         let consistent = span <= left && last == (span == left) && (span > 0 || length == 0);
         (consistent && header.start.version() == 0).then_some(Self {
             header,
-            atomic,
+            extension,
             payload,
             path,
             offset,
@@ -91,6 +96,7 @@ impl<'a> Request<'a> {
                 #[inline(always)]
                 |body| {
                     let (header, next) = split::<StandardRequest>(body).ok()?;
+                    let next = next.get(self.extension.len()..)?;
                     (header.is_moved(self.header, offset + self.span)
                         && next.len() == self.payload.len())
                     .then_some(next)
@@ -106,6 +112,14 @@ impl<'a> Request<'a> {
 
     pub fn opcode(&self) -> Opcode {
         self.header.start.opcode()
+    }
+
+    pub fn atomic(&self) -> Option<&'a AtomicExtension> {
+        AtomicExtension::ref_from_bytes(self.extension).ok()
+    }
+
+    pub fn rendezvous(&self) -> Option<&'a RendezvousExtension> {
+        RendezvousExtension::ref_from_bytes(self.extension).ok()
     }
 
     /// Whether the message has no other packet.
@@ -164,6 +178,16 @@ impl<'a> Request<'a> {
     pub fn deferred(&self) -> Verdict {
         let start = ResponseStart::new(ResponseOpcode::RESPONSE, ReturnCode::OK).on_overflow_list();
         Verdict::Guaranteed(guaranteed(&response(&self.header.start, start, 0)))
+    }
+
+    /// Success, with a `modified_length` that the sender must see.
+    pub fn answered(&self, modified_length: u32) -> Verdict {
+        let start = ResponseStart::new(ResponseOpcode::RESPONSE, ReturnCode::OK);
+        Verdict::Guaranteed(guaranteed(&response(
+            &self.header.start,
+            start,
+            modified_length,
+        )))
     }
 
     pub fn refused(&self, code: ReturnCode) -> Verdict {

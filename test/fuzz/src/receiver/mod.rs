@@ -40,7 +40,9 @@ fn draw_setup(input: &mut Input) -> Setup {
         payload_sizes: (0..3).map(|_| input.pick(&[1024, 4096])).collect(),
         ..Setup::new(0)
     };
-    (setup.limits.unexpected_bytes, setup.limits.eager_size) = (20_000, 32_768);
+    setup.limits.unexpected_bytes = 20_000;
+    // With the smaller, the two longest sends of an ordered endpoint use rendezvous.
+    setup.limits.eager_size = input.pick(&[2000, 32_768]);
     let config = &mut setup.transport;
     config.timeout = Duration::from_secs(2);
     config.idle_close = Duration::from_millis(input.pick(&[1000, 1]));

@@ -120,6 +120,12 @@ impl Ledger {
     fn audit_order(&self, number: usize, memory: &Memory, order: EndpointFlags) {
         let later = &self.transfers[number];
         let orders = |flag| order.intersects(flag | EndpointFlags::ORDER_ALL);
+        let is_exempt = |transfer: &Transfer| {
+            order.contains(match transfer.opcode {
+                TxOpcode::READ | TxOpcode::WRITE => EndpointFlags::UNORDERED_READ_WRITE,
+                _ => EndpointFlags::UNORDERED_ATOMICS,
+            })
+        };
         let mut fenced = later.has(TxFlags::FENCE);
         for (before, earlier) in self.transfers[..number].iter().enumerate().rev() {
             if (earlier.from, earlier.to.host) != (later.from, later.to.host)
@@ -134,6 +140,8 @@ impl Ledger {
                 }
                 (false, false) if earlier.changes_region() || later.changes_region() => {
                     !orders(EndpointFlags::ORDER_RMA)
+                        || is_exempt(earlier)
+                        || is_exempt(later)
                         || in_order(landed_at(earlier, memory), started_at(later, memory))
                 }
                 (false, true)

@@ -38,6 +38,7 @@ pub struct Totals {
     pub packets: u64,
     pub resends: u64,
     pub deferred: u64,
+    pub rendezvous: u64,
     /// The steps after which a NIC held posts, or ACKs, for company.
     pub held_posts: u64,
     pub held_acks: u64,
@@ -57,6 +58,7 @@ impl std::ops::AddAssign for Totals {
         self.packets += other.packets;
         self.resends += other.resends;
         self.deferred += other.deferred;
+        self.rendezvous += other.rendezvous;
         self.held_posts += other.held_posts;
         self.held_acks += other.held_acks;
         self.damaged += other.damaged;
@@ -293,6 +295,7 @@ impl World {
             packets: self.network.sent,
             resends: statistics().map(|s| s.resends).sum(),
             deferred: statistics().map(|s| s.deferred).sum(),
+            rendezvous: statistics().map(|s| s.rendezvous).sum(),
             damaged: statistics().map(|s| s.drop_crc).sum(),
             unreadable: statistics().map(|s| s.drop_tx).sum(),
             ..self.totals

@@ -9,8 +9,8 @@ use uet_pds::{Instant, Trim};
 use super::plan::{Weather, pick, up_to};
 use crate::packet::Packet;
 
-/// The largest UDP payload on a narrow path.
-const NARROW_SIZE: usize = 1100;
+/// The largest UDP payload on a narrow path: the smallest UET payload, behind the longest headers.
+const NARROW_SIZE: usize = 1124;
 /// What a switch leaves of a packet, and what an ICMP message quotes.
 const HEADER_SIZE: usize = 32;
 

@@ -76,6 +76,8 @@ impl Plan {
             EndpointFlags::empty(),
             sends,
             sends | rma,
+            sends | rma | EndpointFlags::UNORDERED_READ_WRITE,
+            rma | EndpointFlags::UNORDERED_ATOMICS,
             EndpointFlags::ORDER_ALL,
         ];
         Self {
@@ -107,7 +109,7 @@ impl Plan {
                 transport: config,
                 limits: Limits {
                     unexpected_bytes: pick(rng, &[2048, 100_000, 64 << 20]),
-                    eager_size: pick(rng, &[32_768, 32_768, Limits::default().eager_size]),
+                    eager_size: pick(rng, &[2000, 8192, 32_768, Limits::default().eager_size]),
                     ..Limits::default()
                 },
                 protection: if has_crc {

@@ -1,0 +1,135 @@
+//! The read with which a target fetches the rest of a rendezvous send.
+
+use uet_pds::{Followers, GuaranteedResponse, Verdict};
+use uet_regmap::address::EndpointAddress;
+use uet_regmap::ids::{EndpointId, JobId};
+use uet_regmap::status::Status;
+use uet_wire::pds::NextHeader;
+use uet_wire::ses::{
+    Opcode, RendezvousExtension, Response, ResponseOpcode, ResponseStart, ReturnCode, SendKey,
+};
+use zerocopy::IntoBytes;
+
+use super::control::{ControlOutcome, status_for_receive};
+use super::feedback::ReadData;
+use super::op::{LocalData, Op, Purpose};
+use super::{Initiator, OpKey};
+use crate::HostAccess;
+use crate::dispatch::EventContext;
+use crate::objects::Objects;
+use crate::responder::MessageKey;
+use crate::scatter::Scatter;
+use crate::table::Key;
+
+/// Each takes one of a PDC's message ids, so a flow's further reads wait their turn.
+const MAX_OPEN_READS: u32 = 1 << 15;
+
+/// The responder's wish to have the rest of a message.
+#[derive(Clone, Debug)]
+pub(crate) struct ReadRequest {
+    pub message: MessageKey,
+    pub endpoint: EndpointId,
+    pub sender: EndpointAddress,
+    pub job: JobId,
+    pub source: RendezvousExtension,
+    /// Where in the message to start, and the memory to fill. An empty read still ends the send.
+    pub offset: u32,
+    pub into: Scatter,
+}
+
+impl Op {
+    /// Whether one packet asks for all of this read, which a sender with our own keys allows.
+    pub(super) fn asks_at_once(&self) -> bool {
+        self.purpose == Purpose::RendezvousRead
+            && SendKey(self.header.match_bits.get()).token().is_some()
+    }
+
+    /// The message that the read is for, unless its endpoint has closed.
+    fn message_key(&self) -> Option<MessageKey> {
+        (self.report.cookie != 0).then(|| MessageKey::from_number(self.report.cookie as u32))
+    }
+}
+
+impl Initiator {
+    pub(super) fn request_read(&mut self, objects: &Objects, request: ReadRequest) {
+        let ReadRequest { source, .. } = request;
+        let (id, sender) = (request.endpoint, &request.sender);
+        let purpose = Purpose::RendezvousRead;
+        let mut op = self.control_to(objects, purpose, Opcode::READ, id, sender, request.job);
+        op.header.start.ri_generation = source.ri_generation;
+        op.header.start.pid_on_fep.set(source.pid());
+        op.header.start.resource_index.set(source.index());
+        op.header.match_bits = source.read_key;
+        let address = source.read_offset.get().wrapping_add(request.offset.into());
+        op.header.buffer_offset.set(address);
+        op.header.request_length.set(request.into.length() as u32);
+        op.payload = LocalData::Memory(request.into);
+        op.report.cookie = request.message.number().into();
+
+        let (flow, key) = (op.flow, self.ops.insert(op));
+        self.flows[flow].rendezvous_reads += 1;
+        match self.flows[flow].rendezvous_reads <= MAX_OPEN_READS {
+            true => self.launching.push_back(key),
+            false => self.queued_reads.entry(flow).or_default().push_back(key),
+        }
+    }
+
+    /// Takes a packet of a rendezvous read, and those of `later` that are for the same read.
+    #[inline(never)]
+    pub(super) fn on_rendezvous_data<'a>(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: OpKey,
+        first: ReadData<'a>,
+        later: &mut Followers<impl Iterator<Item = &'a [u8]> + Clone>,
+    ) -> Verdict {
+        let (op, mut verdict) = (&mut self.ops[key], Verdict::Default(None));
+        if op.message_key().is_some() {
+            op.take_read_data(&mut self.gather.before(cx.host, key), first, later);
+            if op.unread == 0 && self.gather.flush(cx.host, key).is_err() {
+                op.fail(Status::LOCAL_FAULT);
+            }
+        } else {
+            // Otherwise the sender would send it all, and report a message that nobody got.
+            let refusal = Response {
+                start: ResponseStart::new(ResponseOpcode::RESPONSE, ReturnCode::CANCELLED),
+                message_id: first.header.response_message_id,
+                job_id: first.header.job_id,
+                ..Response::default()
+            };
+            let refusal = GuaranteedResponse::new(NextHeader::RESPONSE, refusal.as_bytes(), &[]);
+            verdict = Verdict::Guaranteed(refusal);
+            op.unread -= first.span;
+        }
+        self.finish_if_read(cx.objects, key);
+        verdict
+    }
+
+    pub(super) fn on_rendezvous_read_end(&mut self, key: OpKey, read: &Op) {
+        self.gather.forget(key);
+        self.flows[read.flow].rendezvous_reads -= 1;
+        if let Some(queue) = self.queued_reads.get_mut(&read.flow) {
+            self.launching.extend(queue.pop_front());
+            if queue.is_empty() {
+                self.queued_reads.remove(&read.flow);
+            }
+        }
+        let status = status_for_receive(read);
+        let outcome = |message| ControlOutcome::Read { message, status };
+        self.outcomes.extend(read.message_key().map(outcome));
+    }
+
+    /// Cuts an endpoint's reads off from their messages and their memory. One that wants no byte
+    /// still goes, since its sender waits to hear that.
+    pub(super) fn detach_rendezvous_reads(&mut self, id: EndpointId) {
+        let belongs = |op: &Op| {
+            op.purpose == Purpose::RendezvousRead && self.flows[op.flow].name.endpoint == id
+        };
+        for key in self.ops.select(belongs) {
+            let op = &mut self.ops[key];
+            op.report.cookie = 0;
+            op.voided |= op.length() > 0;
+            self.gather.forget(key);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Rendezvous at the target.
+//!
+//! An expected message has its eager part placed, and the rest read meanwhile. Of an unexpected one
+//! only the header is kept, and all of it is read once a receive has matched.
+
+use uet_pds::Path;
+use uet_wire::ses::{RendezvousExtension, ReturnCode, SendKey};
+
+use super::info::MessageInfo;
+use super::message::{Body, MatchState, Message, MessageKey, admit};
+use super::request::Request;
+use super::{Placement, Rejection, Responder};
+use crate::MIN_PAYLOAD;
+use crate::initiator::{ControlRequest, ReadRequest};
+use crate::objects::Objects;
+use crate::scatter::Scatter;
+
+/// Where the bytes of a message are, and how far they have come.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rendezvous {
+    path: Path,
+    source: RendezvousExtension,
+    /// The read, and any eager part that is being placed. Both write the receive's buffer, so the
+    /// message outlasts both even if one fails.
+    pub open_parts: u8,
+}
+
+impl Rendezvous {
+    /// The name under which its sender asks after it, if it is a sender that does.
+    pub fn name(&self) -> Option<(Path, u32)> {
+        let token = SendKey(self.source.read_key.get()).token();
+        token.map(|token| (self.path, token))
+    }
+}
+
+impl Responder {
+    /// As [`Self::begin_send`], for a rendezvous send.
+    #[inline(never)]
+    pub(super) fn begin_rendezvous(
+        &mut self,
+        objects: &mut Objects,
+        request: &Request<'_>,
+        is_overtaken: bool,
+    ) -> Result<Placement, Rejection> {
+        let (id, length) = (admit(objects, request)?, request.header.message_length());
+        // Without a least size, one multi-receive buffer could keep any number of reads open.
+        let source = (request.rendezvous())
+            .filter(|_| length > MIN_PAYLOAD.into())
+            .ok_or(ReturnCode::UNSUPPORTED_SIZE)?;
+        let mut rendezvous = Rendezvous {
+            path: *request.path,
+            source: *source,
+            open_parts: 1,
+        };
+        let name = rendezvous.name();
+        if name.is_some_and(|name| self.deferred.contains_key(&name)) {
+            return Err(Rejection::Busy);
+        }
+        let mut info = MessageInfo::of(request);
+        info.length = length;
+        let slot = self.find_slot(objects, id, &info);
+        rendezvous.open_parts += u8::from(slot.is_some());
+        let mut message = Message::new(id, info, slot, Body::Rendezvous(rendezvous));
+        let (key, placement) = if slot.is_some() {
+            let key = self.messages.insert(message);
+            self.read_from(key, request.length);
+            (key, Placement::Message(key))
+        } else {
+            message.charge(objects, request, 0, is_overtaken)?;
+            self.counts.deferred += 1;
+            (self.list(objects, message), Placement::Deferring)
+        };
+        self.deferred.extend(name.map(|name| (name, key)));
+        Ok(placement)
+    }
+
+    /// Reads what a message's slot takes after the first `kept` bytes, or nothing if it has no slot.
+    pub(super) fn read_from(&mut self, key: MessageKey, kept: u32) {
+        let message = &mut self.messages[key];
+        let Body::Rendezvous(Rendezvous { source, .. }) = message.body else {
+            return;
+        };
+        let into = match message.state {
+            MatchState::Matched(slot) if slot.length > kept => {
+                let memory = &self.receives[slot.receive].memory;
+                memory.part(slot.offset + u64::from(kept), (slot.length - kept) as usize)
+            }
+            _ => Scatter::default(),
+        };
+        self.requests.push(ControlRequest::Read(ReadRequest {
+            message: key,
+            endpoint: message.endpoint,
+            sender: message.info.envelope.source,
+            job: message.info.envelope.job,
+            source,
+            offset: kept,
+            into,
+        }));
+    }
+}
