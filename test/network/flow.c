@@ -4,6 +4,7 @@
  *   flow sink BYTES               opens a region of that size, and serves until standard input ends
  *   flow once BYTES               writes that much in one operation, then checks it at the sink
  *   flow mixed BYTES              also reads it back, and sends it as a message
+ *   flow ordered BYTES            sends that much as one message, from an endpoint with FI_ORDER_SAS
  *   flow steady BYTES FROM UNTIL  repeats writes, and prints the bytes that completed between two Unix times
  */
 #include <stdbool.h>
@@ -25,7 +26,7 @@ struct node {
 	struct fid_ep *ep;
 };
 
-static struct node open_node(void)
+static struct node open_node(uint64_t order)
 {
 	struct fi_info *hints = fi_allocinfo();
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
@@ -35,6 +36,7 @@ static struct node open_node(void)
 	REQUIRE(hints, "no memory");
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->caps = FI_MSG | FI_RMA;
+	hints->tx_attr->msg_order = order;
 	TRY(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &node.info));
 	fi_freeinfo(hints);
 	REQUIRE(!(node.info->tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)), "writes are ordered");
@@ -94,6 +96,11 @@ static fi_addr_t find_sink(struct node *node)
 	return insert_address(node->av, name);
 }
 
+static bool is_blank(const uint8_t *bytes, size_t size)
+{
+	return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
+}
+
 /* The application makes no call while it waits, so the NIC's own thread does the work. */
 static void sink(struct node *node, size_t size)
 {
@@ -106,11 +113,15 @@ static void sink(struct node *node, size_t size)
 	publish_address(node);
 	while (getchar() != EOF)
 		;
-	pattern_require(region, size, SEED, "the region");
-	puts("the region is intact");
-	if (completes_within(node, 0)) {
+	bool has_message = completes_within(node, 0);
+
+	if (has_message) {
 		pattern_require(message, size, SEED, "the message");
 		puts("the message is intact");
+	}
+	if (!has_message || !is_blank(region, size)) {
+		pattern_require(region, size, SEED, "the region");
+		puts("the region is intact");
 	}
 	TRY(fi_close(&mr->fid));
 }
@@ -168,6 +179,11 @@ static void source(struct node *node, size_t size, int argc, char **argv)
 		steady(node, peer, data, size, atof(argv[3]), atof(argv[4]));
 		return;
 	}
+	if (!strcmp(argv[1], "ordered")) {
+		TRY(fi_send(node->ep, data, size, NULL, peer, NULL));
+		complete(node);
+		return;
+	}
 	REQUIRE(!strcmp(argv[1], "once") || !strcmp(argv[1], "mixed"), "'%s' is no role", argv[1]);
 	double start = unix_time();
 
@@ -180,10 +196,10 @@ static void source(struct node *node, size_t size, int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc >= 3, "usage: flow sink|once|mixed|steady BYTES [FROM UNTIL]");
+	REQUIRE(argc >= 3, "usage: flow sink|once|mixed|ordered|steady BYTES [FROM UNTIL]");
 	alarm(DEADLINE_SECONDS);
 	size_t size = strtoull(argv[2], NULL, 0);
-	struct node node = open_node();
+	struct node node = open_node(strcmp(argv[1], "ordered") ? 0 : FI_ORDER_SAS);
 
 	if (!strcmp(argv[1], "sink"))
 		sink(&node, size);

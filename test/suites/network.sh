@@ -67,11 +67,12 @@ start_sink() {
     await 20 test -e address
 }
 
+# stop_sink [region|message]: that one must have arrived intact; by default the region.
 stop_sink() {
     exec 3>&-
     wait "$SINK_PID"
     cat sink.out "$FI_UET_STATS"
-    expect 'the region is intact' sink.out
+    expect "the ${1:-region} is intact" sink.out
 }
 
 from_source() {
@@ -128,7 +129,7 @@ silence_after() {
     }"
 }
 
-# two_links SIZE [LINK]: prepares for a write over two links, of which one goes silent on the way.
+# two_links SIZE [LINK]: prepares for a transfer over two links, of which one goes silent on the way.
 two_links() {
     add_hosts source sink
     join 1 source sink 9000
@@ -144,13 +145,15 @@ two_links() {
     start_sink "$1"
 }
 
-# ecmp [LINK]
+# ecmp region|message [LINK]: one write, or one ordered send.
 ecmp() {
-    local size=$((24 * MIB)) attempt
+    local size=$((24 * MIB)) into=$1 attempt
+    local -A role=([region]=once [message]=ordered)
+    shift
     for attempt in 1 2 3; do
         two_links $size "$@"
         # The hash may give a link only one of the eight source ports.
-        if from_source once $size && both_links_carried $((size / 32)); then
+        if from_source "${role[$into]}" $size && both_links_carried $((size / 32)); then
             break
         fi
         echo "attempt $attempt: eth1 carried $(carried eth1) bytes, and eth2 $(carried eth2)"
@@ -159,7 +162,7 @@ ecmp() {
         exec 3>&-
         wait "$SINK_PID" || true
     done
-    stop_sink
+    stop_sink "$into"
     if (($# > 0)); then
         on sink nft list table ip silence | tee silence
         expect 'counter packets [1-9]' silence
@@ -227,9 +230,10 @@ too_narrow() {
     wait "$SINK_PID" || true
 }
 
-check_hosts "one write uses two ECMP links" ecmp
-check_hosts "and survives the first going silent" ecmp eth1
-check_hosts "and survives the second going silent" ecmp eth2
+check_hosts "one write uses two ECMP links" ecmp region
+check_hosts "and survives the first going silent" ecmp region eth1
+check_hosts "and survives the second going silent" ecmp region eth2
+check_hosts "one ordered send uses two ECMP links" ecmp message
 check_hosts "eight senders fill a bottleneck and share it fairly" incast
 for mtu in 1280 1500 9000; do
     check_hosts "MTU $mtu" path $mtu

@@ -7,7 +7,7 @@ use uet_pds::{
 use uet_regmap::status::Status;
 
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{Opcode, RENDEZVOUS_QUERY, RequestStart, ResponseStart, ReturnCode, Tokens};
+use uet_wire::ses::{Opcode, RENDEZVOUS_QUERY, RequestStart, ReturnCode, SendKey, Tokens};
 use uet_wire::split;
 
 use crate::initiator::{Initiator, OpKey};
@@ -87,28 +87,33 @@ impl<H: HostAccess> Dispatch<'_, H> {
         let Some(request) = Request::parse(body, delivery.path, read_size) else {
             return Verdict::Malformed;
         };
-        let tokens = Tokens::from_bits(request.header.match_bits.get());
         let result = match request.opcode() {
             Opcode::DEFERRABLE_RTR => {
                 self.initiator
                     .on_ready_to_restart(self.cx.objects, delivery.path, request.header)
             }
-            Opcode::NO_OP if tokens.to_bits() == RENDEZVOUS_QUERY.into() => {
-                return request.answered(RENDEZVOUS_QUERY);
-            }
-            Opcode::NO_OP
-                if tokens.initiator == 0
-                    || self.responder.holds_deferred(delivery.path, tokens) =>
-            {
-                Ok(())
-            }
-            Opcode::NO_OP => Err(ReturnCode::NO_MATCH),
+            Opcode::NO_OP => return self.on_no_op(&request),
             _ => {
                 let (cx, sends) = (&mut self.cx, &mut *self.initiator);
                 return self.responder.on_request(cx, sends, state, &request, later);
             }
         };
         result.map_or_else(|code| request.refused(code), |()| request.accepted())
+    }
+
+    /// Its `match_bits` may make it a query, the cancel of a rendezvous, or an inquiry.
+    #[inline(never)]
+    fn on_no_op(&mut self, request: &Request<'_>) -> Verdict {
+        let bits = request.header.match_bits.get();
+        let tokens = Tokens::from_bits(bits);
+        match SendKey(bits).token() {
+            _ if bits == RENDEZVOUS_QUERY.into() => return request.answered(RENDEZVOUS_QUERY),
+            // No send has token 0, and every inquiry has it in that half.
+            Some(token @ 1..) => self.initiator.on_cancel(self.cx.objects, token, request),
+            _ if tokens.initiator == 0 || self.responder.holds_deferred(request.path, tokens) => {}
+            _ => return request.refused(ReturnCode::NO_MATCH),
+        }
+        request.accepted()
     }
 }
 
@@ -147,18 +152,9 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
     }
 
     fn response(&mut self, chunk: Chunk, next_header: NextHeader, body: &[u8]) {
-        match chunk.handle.into() {
-            Owner::Op(key) => {
-                (self.initiator).on_response(self.cx.host, key, chunk, next_header, body)
-            }
-            Owner::Reply(key) => {
-                let code = split::<ResponseStart>(body).map(|(start, _)| start.return_code());
-                if let Some(send) = self.responder.replies.send_of(key)
-                    && let Some(code) = code.ok().filter(|code| !code.is_success())
-                {
-                    self.initiator.on_read_refused(send, code);
-                }
-            }
+        if let Owner::Op(key) = chunk.handle.into() {
+            self.initiator
+                .on_response(self.cx.host, key, chunk, next_header, body);
         }
     }
 

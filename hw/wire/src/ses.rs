@@ -289,7 +289,7 @@ impl RendezvousExtension {
 pub const RENDEZVOUS_QUERY: u32 = u32::from_be_bytes(*b"RDV1");
 
 /// The `read_key` of a rendezvous send. Our own have vendor bits, which no region's key may have,
-/// and the send's initiator token.
+/// and the send's initiator token. A NO_OP with such a key as its `match_bits` cancels the send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SendKey(pub u64);
 

@@ -53,14 +53,11 @@ impl Op {
         flow: FlowKey,
         header: StandardRequest,
     ) -> Self {
-        let mut flags = TxFlags::empty();
-        // No completion is written, but the acknowledgement is waited for as if one were.
-        flags.set(TxFlags::COMPLETION, purpose == Purpose::RendezvousRead);
         let report = Report {
             context,
             endpoint: EndpointId::NONE,
             cookie: 0,
-            flags,
+            flags: TxFlags::empty(),
             counter: CounterId::NONE,
             length: 0,
         };
@@ -97,9 +94,9 @@ impl Initiator {
         Op::control(purpose, endpoint.context, flow, header)
     }
 
-    /// Sends a NO_OP with `tokens` to the target of a send.
-    pub(super) fn ask_target(&mut self, purpose: Purpose, send: OpKey, tokens: Tokens) {
-        let op = &self.ops[send];
+    /// Sends a NO_OP with `tokens` to the target of an operation.
+    pub(super) fn send_no_op(&mut self, purpose: Purpose, about: OpKey, tokens: Tokens) {
+        let op = &self.ops[about];
         let mut header = StandardRequest {
             start: op.header.start,
             initiator: op.header.initiator,
@@ -115,7 +112,7 @@ impl Initiator {
 
     #[inline(never)]
     pub(super) fn finish_control(&mut self, objects: &mut Objects, key: OpKey) {
-        let control = self.ops.remove(key);
+        let mut control = self.ops.remove(key);
         let tokens = Tokens::from_bits(control.header.match_bits.get());
         match control.purpose {
             Purpose::ReadyToRestart => self.outcomes.push(ControlOutcome::Restart {
@@ -125,8 +122,8 @@ impl Initiator {
             }),
             Purpose::Inquiry => self.on_inquiry_end(objects, tokens.initiator, &control),
             Purpose::Query => self.on_query_end(&control),
-            Purpose::RendezvousRead => self.on_rendezvous_read_end(key, &control),
-            Purpose::Application(_) => {}
+            Purpose::RendezvousRead => self.on_rendezvous_read_end(key, &mut control),
+            Purpose::Cancel | Purpose::Application(_) => {}
         }
     }
 }

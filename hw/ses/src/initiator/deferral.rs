@@ -117,7 +117,7 @@ impl Initiator {
         // The order of a hash map differs from run to run, and a simulation must not.
         due.sort_unstable_by_key(|&(token, _)| token);
         for (initiator, key) in due {
-            self.ask_target(Purpose::Inquiry, key, Tokens::unmatched(initiator));
+            self.send_no_op(Purpose::Inquiry, key, Tokens::unmatched(initiator));
         }
     }
 

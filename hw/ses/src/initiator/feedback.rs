@@ -18,10 +18,10 @@ use crate::objects::Objects;
 /// A packet of a read's data.
 #[derive(Clone, Copy)]
 pub(super) struct ReadData<'a> {
-    pub header: &'a DataResponse,
-    data: &'a [u8],
+    header: &'a DataResponse,
+    pub data: &'a [u8],
     /// The bytes of the read that it stands for. A refusal has no data.
-    pub span: u32,
+    span: u32,
 }
 
 impl Op {

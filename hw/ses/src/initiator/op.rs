@@ -51,8 +51,11 @@ pub(crate) enum Purpose {
     Inquiry,
     /// Asks a target whether it takes rendezvous sends. The answer goes in `Report::length`.
     Query,
-    /// Reads the rest of a rendezvous send. `Report::cookie` names the message.
+    /// Reads the rest of a rendezvous send. `Report::cookie` names the message, or is 0 once that
+    /// has ended.
     RendezvousRead,
+    /// Tells a sender that such a read is given up.
+    Cancel,
 }
 
 /// What follows the request header in each packet.

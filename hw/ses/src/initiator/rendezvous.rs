@@ -128,7 +128,7 @@ impl Initiator {
             initiator: 0,
             target: RENDEZVOUS_QUERY,
         };
-        self.ask_target(Purpose::Query, key, tokens);
+        self.send_no_op(Purpose::Query, key, tokens);
     }
 
     pub(super) fn on_query_end(&mut self, query: &Op) {
@@ -136,7 +136,8 @@ impl Initiator {
         flow.reads -= 1;
         flow.rendezvous = match (query.status, query.report.length) {
             (Status::OK, RENDEZVOUS_QUERY) => Support::Yes,
-            _ => Support::No,
+            (Status::OK | Status::REFUSED, _) => Support::No,
+            _ => Support::Unknown,
         };
     }
 
@@ -172,23 +173,27 @@ impl Initiator {
         message
     }
 
-    /// Checks a read that names a send. Only that send's own target may read it, and only once.
-    /// As with regions, a key that is another's is not told from one that is unknown.
-    pub fn open_read(&mut self, token: u32, read: &Request<'_>) -> Result<SendGrant, ReturnCode> {
-        let &key = self.tokens.get(&token).ok_or(ReturnCode::BAD_MKEY)?;
-        let op = &mut self.ops[key];
-        let (flow, named) = (&self.flows[op.flow], read.target());
+    /// The rendezvous send that a request names, if the request comes from that send's own target.
+    fn named_by(&self, token: u32, request: &Request<'_>) -> Option<OpKey> {
+        let &key = self.tokens.get(&token)?;
+        let (op, named) = (&self.ops[key], request.target());
+        let flow = &self.flows[op.flow];
         let own = EndpointAddress::of_initiator(flow.path.remote, op.header.initiator.get());
-        let is_open = op.is_rendezvous()
-            && op.deferral.read == TargetRead::None
-            && op.status == Status::OK
-            && !op.voided;
-        let is_target = flow.path == *read.path
-            && flow.name.peer == read.source()
-            && op.header.start.job_id == read.header.start.job_id;
-        if !is_open || !is_target || (named.pid, named.index) != (own.pid, own.index) {
-            return Err(ReturnCode::BAD_MKEY);
-        }
+        let is_target = flow.path == *request.path
+            && flow.name.peer == request.source()
+            && op.header.start.job_id == request.header.start.job_id;
+        (op.is_rendezvous() && is_target && (named.pid, named.index) == (own.pid, own.index))
+            .then_some(key)
+    }
+
+    /// Checks a read of a send, which may be read once. As with regions, a key that is another's
+    /// is not told from one that is unknown.
+    pub fn open_read(&mut self, token: u32, read: &Request<'_>) -> Result<SendGrant, ReturnCode> {
+        let is_unread = |&key: &OpKey| {
+            self.ops[key].deferral.read == TargetRead::None && self.readable(key).is_ok()
+        };
+        let key = (self.named_by(token, read).filter(is_unread)).ok_or(ReturnCode::BAD_MKEY)?;
+        let op = &mut self.ops[key];
         let offset = read.header.buffer_offset.get();
         if offset.saturating_add(read.length.into()) > op.report.length.into() {
             return Err(ReturnCode::BAD_ADDR);
@@ -212,8 +217,17 @@ impl Initiator {
     }
 
     /// The target wants no more of a send's bytes.
-    pub fn on_read_refused(&mut self, key: OpKey, code: ReturnCode) {
-        self.ops[key].refuse(code);
+    pub fn on_cancel(&mut self, objects: &mut Objects, token: u32, cancel: &Request<'_>) {
+        if let Some(key) = self.named_by(token, cancel) {
+            self.on_read_abandoned(key);
+            if self.ops[key].stage == Stage::AwaitingTarget {
+                self.finish(objects, key);
+            }
+        }
+    }
+
+    pub fn on_read_abandoned(&mut self, key: OpKey) {
+        self.ops[key].refuse(ReturnCode::CANCELLED);
     }
 
     /// The target has acknowledged all that it read, or `status` says why not.

@@ -1,14 +1,10 @@
 //! The read with which a target fetches the rest of a rendezvous send.
 
-use uet_pds::{Followers, GuaranteedResponse, Verdict};
+use uet_pds::{Followers, Verdict};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::ids::{EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_wire::pds::NextHeader;
-use uet_wire::ses::{
-    Opcode, RendezvousExtension, Response, ResponseOpcode, ResponseStart, ReturnCode, SendKey,
-};
-use zerocopy::IntoBytes;
+use uet_wire::ses::{Opcode, RendezvousExtension, SendKey, Tokens};
 
 use super::control::{ControlOutcome, status_for_receive};
 use super::feedback::ReadData;
@@ -44,9 +40,15 @@ impl Op {
             && SendKey(self.header.match_bits.get()).token().is_some()
     }
 
-    /// The message that the read is for, unless its endpoint has closed.
-    fn message_key(&self) -> Option<MessageKey> {
-        (self.report.cookie != 0).then(|| MessageKey::from_number(self.report.cookie as u32))
+    /// Cuts a read off from its message and its memory, and returns what to tell the responder,
+    /// unless that has been done. A read of no bytes still goes, since its sender waits for it.
+    fn leave_message(&mut self) -> Option<ControlOutcome> {
+        self.voided |= self.length() > 0;
+        let number = std::mem::take(&mut self.report.cookie) as u32;
+        (number != 0).then(|| ControlOutcome::Read {
+            message: MessageKey::from_number(number),
+            status: status_for_receive(self),
+        })
     }
 }
 
@@ -83,29 +85,24 @@ impl Initiator {
         first: ReadData<'a>,
         later: &mut Followers<impl Iterator<Item = &'a [u8]> + Clone>,
     ) -> Verdict {
-        let (op, mut verdict) = (&mut self.ops[key], Verdict::Default(None));
-        if op.message_key().is_some() {
-            op.take_read_data(&mut self.gather.before(cx.host, key), first, later);
-            if op.unread == 0 && self.gather.flush(cx.host, key).is_err() {
+        let op = &mut self.ops[key];
+        // An ACK for bytes that nobody took could overtake the cancel, and pass for success.
+        if op.report.cookie == 0 && op.asks_at_once() && !first.data.is_empty() {
+            return Verdict::Busy;
+        }
+        op.take_read_data(&mut self.gather.before(cx.host, key), first, later);
+        // The request's own ACK is not waited for: the sender may be gone once it has the data's.
+        if op.unread == 0 {
+            if self.gather.flush(cx.host, key).is_err() {
                 op.fail(Status::LOCAL_FAULT);
             }
-        } else {
-            // Otherwise the sender would send it all, and report a message that nobody got.
-            let refusal = Response {
-                start: ResponseStart::new(ResponseOpcode::RESPONSE, ReturnCode::CANCELLED),
-                message_id: first.header.response_message_id,
-                job_id: first.header.job_id,
-                ..Response::default()
-            };
-            let refusal = GuaranteedResponse::new(NextHeader::RESPONSE, refusal.as_bytes(), &[]);
-            verdict = Verdict::Guaranteed(refusal);
-            op.unread -= first.span;
+            self.outcomes.extend(op.leave_message());
         }
         self.finish_if_read(cx.objects, key);
-        verdict
+        Verdict::Default(None)
     }
 
-    pub(super) fn on_rendezvous_read_end(&mut self, key: OpKey, read: &Op) {
+    pub(super) fn on_rendezvous_read_end(&mut self, key: OpKey, read: &mut Op) {
         self.gather.forget(key);
         self.flows[read.flow].rendezvous_reads -= 1;
         if let Some(queue) = self.queued_reads.get_mut(&read.flow) {
@@ -114,22 +111,21 @@ impl Initiator {
                 self.queued_reads.remove(&read.flow);
             }
         }
-        let status = status_for_receive(read);
-        let outcome = |message| ControlOutcome::Read { message, status };
-        self.outcomes.extend(read.message_key().map(outcome));
+        self.outcomes.extend(read.leave_message());
     }
 
-    /// Cuts an endpoint's reads off from their messages and their memory. One that wants no byte
-    /// still goes, since its sender waits to hear that.
+    /// The endpoint is closing, and is about to drop its messages. Their senders are told.
     pub(super) fn detach_rendezvous_reads(&mut self, id: EndpointId) {
         let belongs = |op: &Op| {
             op.purpose == Purpose::RendezvousRead && self.flows[op.flow].name.endpoint == id
         };
         for key in self.ops.select(belongs) {
-            let op = &mut self.ops[key];
-            op.report.cookie = 0;
-            op.voided |= op.length() > 0;
             self.gather.forget(key);
+            let op = &mut self.ops[key];
+            if op.leave_message().is_some() && op.asks_at_once() && op.length() > 0 {
+                let send = Tokens::from_bits(op.header.match_bits.get());
+                self.send_no_op(Purpose::Cancel, key, send);
+            }
         }
     }
 }

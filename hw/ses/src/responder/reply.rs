@@ -16,7 +16,7 @@ use super::access::Grant;
 use super::request::Request;
 use crate::dispatch::{EventContext, Owner};
 use crate::host::fill;
-use crate::initiator::{Initiator, OpKey, SendGrant};
+use crate::initiator::{Initiator, SendGrant};
 use crate::objects::Objects;
 use crate::table::{Table, key};
 use crate::{BurstSink, HostAccess, MIN_PAYLOAD, Payload, TransferId};
@@ -109,14 +109,6 @@ impl Replies {
         }))
     }
 
-    /// The rendezvous send that is being read, if it is one.
-    pub fn send_of(&self, key: ReplyKey) -> Option<OpKey> {
-        match self.table.get(key)?.source {
-            Source::Send(grant) => Some(grant.op),
-            _ => None,
-        }
-    }
-
     #[inline]
     pub fn request(&mut self, objects: &Objects, key: ReplyKey, offset: u32, length: u32) {
         let handle = Owner::Reply(key).into();
@@ -174,7 +166,7 @@ impl Replies {
             Source::Region(grant) if !reply.abandoned => grant.announce(objects),
             Source::Send(grant) => {
                 if reply.abandoned {
-                    sends.on_read_refused(grant.op, ReturnCode::CANCELLED);
+                    sends.on_read_abandoned(grant.op);
                 }
                 sends.on_read_end(objects, grant.op, Status::OK);
             }

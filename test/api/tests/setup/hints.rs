@@ -82,6 +82,14 @@ fn an_answer_has_what_was_asked_and_no_more() {
         );
         assert_eq!(info.tx().msg_order == 0, order == 0);
     }
+    for (asked, spared) in [
+        (FI_ORDER_ATOMIC_WAW, FI_ORDER_RMA_WAW),
+        (FI_ORDER_RMA_RAW, FI_ORDER_ATOMIC_RAW),
+    ] {
+        let mut info = Setup::with(|setup| setup.order = asked).info().unwrap();
+        let others = spared | FI_ORDER_WAW | FI_ORDER_RAW | FI_ORDER_SAS;
+        assert_eq!(info.tx().msg_order & (asked | others), asked);
+    }
     let mut info = Setup::default().info().unwrap();
     assert_eq!(
         (info.tx().inject_size, info.domain().cq_data_size),

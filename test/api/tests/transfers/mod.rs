@@ -10,6 +10,7 @@ mod injects;
 mod matching;
 mod messages;
 mod multi_recv;
+mod rendezvous;
 mod rma;
 mod rudi;
 
@@ -21,6 +22,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         away::tests(),
         matching::tests(),
         multi_recv::tests(),
+        rendezvous::tests(),
         rma::tests(),
         rudi::tests(),
         atomics::tests(),

@@ -28,7 +28,10 @@ impl World {
         let longest = self.plan.longest_message as usize;
         let eager = self.plan.setup.limits.eager_size as usize;
         match self.rng.u8(..8) {
-            0 => pick(&mut self.rng, &[0, 1, 1024, 1025, 8192, eager, eager + 1]).min(longest),
+            0 => {
+                let edges = [0, 1, 1024, 1025, 8192, eager, eager + 1, 4 * eager];
+                pick(&mut self.rng, &edges).min(longest)
+            }
             1 | 2 => self.rng.usize(..=longest),
             3 | 4 => self.rng.usize(..=longest / 10),
             _ => self.rng.usize(..200),
