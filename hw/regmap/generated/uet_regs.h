@@ -96,8 +96,9 @@ struct uet_statistics {
 	uint64_t shm_tx_bytes; /* The share of `tx_bytes` that went through shared memory. */
 	uint64_t shm_rx_bytes; /* The share of `rx_bytes` that came through shared memory. */
 	uint64_t shm_channels; /* Channels to peers through shared memory that are open now. */
+	uint64_t rendezvous; /* Sends that left the rest of their bytes for the target to read. */
 };
-static_assert(sizeof(struct uet_statistics) == 240, "size");
+static_assert(sizeof(struct uet_statistics) == 248, "size");
 static_assert(offsetof(struct uet_statistics, tx_bytes) == 8, "offset");
 static_assert(offsetof(struct uet_statistics, rx_packets) == 16, "offset");
 static_assert(offsetof(struct uet_statistics, rx_bytes) == 24, "offset");
@@ -127,6 +128,7 @@ static_assert(offsetof(struct uet_statistics, udp_rx_bytes) == 208, "offset");
 static_assert(offsetof(struct uet_statistics, shm_tx_bytes) == 216, "offset");
 static_assert(offsetof(struct uet_statistics, shm_rx_bytes) == 224, "offset");
 static_assert(offsetof(struct uet_statistics, shm_channels) == 232, "offset");
+static_assert(offsetof(struct uet_statistics, rendezvous) == 240, "offset");
 
 /* ---- Addresses ---- */
 
@@ -441,6 +443,8 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ENDPOINT_FLAGS_ORDER_RMA 0x4u /* RMA and atomics to one peer take effect in the order posted. */
 #define UET_ENDPOINT_FLAGS_ORDER_ALL 0x8u /* Sends are ordered with RMA and atomics too. Implies the other two. */
 #define UET_ENDPOINT_FLAGS_OWN_JOBS_ONLY 0x10u /* Under absolute addressing, take messages only from the endpoint's own jobs. */
+#define UET_ENDPOINT_FLAGS_UNORDERED_READ_WRITE 0x20u /* ORDER_RMA need not cover reads and writes. A device before ABI 1.1 ignores this. */
+#define UET_ENDPOINT_FLAGS_UNORDERED_ATOMICS 0x40u /* ORDER_RMA need not cover atomics. A device before ABI 1.1 ignores this. */
 
 /* What peers may do. */
 #define UET_ACCESS_REMOTE_READ 0x1u /* RMA reads, and atomics that fetch. */

@@ -17,6 +17,7 @@ fn a_seed_repeats_its_run_and_the_first_hundred_reach_every_mechanism() {
         sum.unreadable,
         sum.reports,
         sum.exits,
+        sum.rendezvous,
     ];
     assert!(!counts.contains(&0), "{sum:?}");
 }
