@@ -59,11 +59,12 @@ start_sink() {
     await 20 test -e address
 }
 
+# stop_sink [region|message]: that one must have arrived intact; by default the region.
 stop_sink() {
     exec 3>&-
     wait "$SINK_PID"
     cat sink.out "$FI_UET_STATS"
-    expect 'the region is intact' sink.out
+    expect "the ${1:-region} is intact" sink.out
 }
 
 from_source() {

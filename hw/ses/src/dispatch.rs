@@ -7,7 +7,7 @@ use uet_pds::{
 use uet_regmap::status::Status;
 
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{Opcode, RequestStart, ReturnCode, Tokens};
+use uet_wire::ses::{Opcode, RENDEZVOUS_QUERY, RequestStart, ReturnCode, SendKey, Tokens};
 use uet_wire::split;
 
 use crate::initiator::{Initiator, OpKey};
@@ -87,22 +87,33 @@ impl<H: HostAccess> Dispatch<'_, H> {
         let Some(request) = Request::parse(body, delivery.path, read_size) else {
             return Verdict::Malformed;
         };
-        let tokens = Tokens::from_bits(request.header.match_bits.get());
         let result = match request.opcode() {
             Opcode::DEFERRABLE_RTR => {
                 self.initiator
                     .on_ready_to_restart(self.cx.objects, delivery.path, request.header)
             }
-            Opcode::NO_OP
-                if tokens.initiator == 0
-                    || self.responder.holds_deferred(delivery.path, tokens) =>
-            {
-                Ok(())
+            Opcode::NO_OP => return self.on_no_op(&request),
+            _ => {
+                let (cx, sends) = (&mut self.cx, &mut *self.initiator);
+                return self.responder.on_request(cx, sends, state, &request, later);
             }
-            Opcode::NO_OP => Err(ReturnCode::NO_MATCH),
-            _ => return (self.responder).on_request(&mut self.cx, state, &request, later),
         };
         result.map_or_else(|code| request.refused(code), |()| request.accepted())
+    }
+
+    /// Its `match_bits` may make it a query, the cancel of a rendezvous, or an inquiry.
+    #[inline(never)]
+    fn on_no_op(&mut self, request: &Request<'_>) -> Verdict {
+        let bits = request.header.match_bits.get();
+        let tokens = Tokens::from_bits(bits);
+        match SendKey(bits).token() {
+            _ if bits == RENDEZVOUS_QUERY.into() => return request.answered(RENDEZVOUS_QUERY),
+            // No send has token 0, and every inquiry has it in that half.
+            Some(token @ 1..) => self.initiator.on_cancel(self.cx.objects, token, request),
+            _ if tokens.initiator == 0 || self.responder.holds_deferred(request.path, tokens) => {}
+            _ => return request.refused(ReturnCode::NO_MATCH),
+        }
+        request.accepted()
     }
 }
 
@@ -152,9 +163,8 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
         match chunk.handle.into() {
             Owner::Op(key) => self.initiator.on_acknowledged(self.cx.objects, key, chunk),
             Owner::Reply(key) => {
-                self.responder
-                    .replies
-                    .on_acknowledged(self.cx.objects, key, chunk.length)
+                let replies = &mut self.responder.replies;
+                replies.on_acknowledged(self.cx.objects, self.initiator, key, chunk.length)
             }
         }
     }
@@ -176,6 +186,8 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
             pdc,
             cause.map_or(Status::SENDER_ABORTED, status_of),
         );
+        let status = status_of(cause.unwrap_or(Cause::Reset));
+        (self.responder.replies).on_closed(self.cx.objects, self.initiator, pdc, status);
     }
 }
 
@@ -191,7 +203,7 @@ impl<S: BurstSink> PacketSource<S> for Contents<'_> {
     fn is_abandoned(&self, handle: Handle) -> bool {
         match handle.into() {
             Owner::Op(key) => self.initiator.is_abandoned(key),
-            Owner::Reply(key) => self.responder.replies.is_refused(key),
+            Owner::Reply(key) => self.responder.replies.is_refused(self.initiator, key),
         }
     }
 
@@ -199,7 +211,9 @@ impl<S: BurstSink> PacketSource<S> for Contents<'_> {
     fn fill(&mut self, burst: &OutgoingPackets<'_, impl DeliveryHeader>, sink: &mut S) {
         match burst.chunk.handle.into() {
             Owner::Op(key) => self.initiator.fill(key, burst, sink),
-            Owner::Reply(key) => self.responder.replies.fill(self.objects, key, burst, sink),
+            Owner::Reply(key) => {
+                (self.responder.replies).fill(self.objects, self.initiator, key, burst, sink)
+            }
         }
     }
 }

@@ -61,8 +61,6 @@ const DEFAULTS: &[Setting] = &[
     set("OMPI_MCA_osc_rdma_mtls", "ofi"),
     // The other protocol refuses an interface that has no PCI address.
     set("OFI_NCCL_PROTOCOL", "SENDRECV"),
-    // With a single endpoint, Sandia OpenSHMEM binds counters after fi_enable.
-    set("SHMEM_OFI_DISABLE_SINGLE_EP", "1"),
 ];
 
 /// A variable's value, unless it is unset or empty.
