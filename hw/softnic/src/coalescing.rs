@@ -4,7 +4,8 @@
 //!
 //! - The first post after a poll leaves at once. Those that follow wait for each other, and leave
 //!   as one burst. In a stream, where many posts came between the last two polls, the first waits too.
-//! - An ACK waits for the application's next call. If that is a reply, they leave together.
+//! - An ACK waits for the application's next call. If that is a reply, they leave together, unless
+//!   the reply itself waits.
 //!
 //! Both count on the application calling again at once. If it goes off to compute, the bus runs the
 //! NIC in its place, which sends everything. Such a hold has cost more than it could gain, so that
@@ -149,8 +150,13 @@ impl Coalescer {
         self.held = Fetched::default();
         self.posts.end(now);
         if acks != AckPolicy::Hold {
-            self.acks.end(now);
+            self.on_acks_sent(now);
         }
+    }
+
+    #[inline]
+    pub fn on_acks_sent(&mut self, now: Instant) {
+        self.acks.end(now);
     }
 }
 

@@ -82,6 +82,11 @@ impl Nic {
             Receive => self.coalescer.is_holding_posts() || !self.ses.has_output(),
             _ => false,
         };
+        // The peer may wait for an ACK before it posts the receives for what is held.
+        if is_held && reason == Transmit && self.ses.pds().holds_acks() {
+            self.coalescer.on_acks_sent(self.now);
+            self.send_round(AckPolicy::Send, 0);
+        }
         let acks = match receives {
             false => (!is_held).then_some(AckPolicy::Send),
             true => {
@@ -238,15 +243,16 @@ impl Nic {
         self.coalescer.on_transmit(self.now, acks);
         let has_acks = acks == AckPolicy::Send && self.ses.pds().holds_acks();
         let has_output = has_acks || self.ses.has_output();
-        let had_room = (has_output || acks == AckPolicy::Flush) && self.send_round(acks);
+        let had_room = (has_output || acks == AckPolicy::Flush) && self.send_round(acks, usize::MAX);
         has_output && had_room
     }
 
-    fn send_round(&mut self, acks: AckPolicy) -> bool {
-        let (now, bursts) = (self.now, self.link.tx_budget());
-        if bursts == 0 {
+    fn send_round(&mut self, acks: AckPolicy, most_bursts: usize) -> bool {
+        let (now, budget) = (self.now, self.link.tx_budget());
+        if budget == 0 {
             return false;
         }
+        let bursts = budget.min(most_bursts);
         let (ses, link) = (&mut self.ses, &mut *self.link);
         (self.tx).transmit(link, &self.hosts, |sink| {
             ses.transmit(now, bursts, acks, sink)
