@@ -8,19 +8,18 @@
 //! Delay alone never shrinks the window, since it may be a descheduled peer's. A loss counts as a
 //! mark, for networks that set none. Times are in nanoseconds and sizes in bytes.
 //!
-//! Those steps are scaled to a short path. One that [proves slow](rounds) takes the steps of
-//! [`slow_path`] instead, and is paced.
+//! Those steps are scaled to a short path. [`measured`] takes over where a path proves to be otherwise.
 
+mod measured;
 mod rounds;
 mod slow_path;
 
 use std::time::Duration;
 
-use rounds::{Round, Rounds, SLOW_RTT};
-use slow_path::SlowPath;
+use measured::MeasuredPath;
 
 use crate::network::STANDARD_PACKET;
-use crate::{Config, Instant, WINDOW};
+use crate::{Config, Instant};
 
 /// The largest window, in bandwidth-delay products.
 const MAX_WINDOW: f32 = 1.5;
@@ -46,22 +45,6 @@ const ADJUST_BYTES: f32 = 8.0 * STANDARD_PACKET as f32;
 /// Quick adapt needs this many targets of delay, and less than this share of the largest window.
 const QUICK_ADAPT_DELAY: f32 = 4.0;
 const QUICK_ADAPT_GATE: f32 = 0.125;
-/// What all PSNs carry with the largest payload.
-const LARGEST_WINDOW: f32 = WINDOW as f32 * 2.0 * STANDARD_PACKET as f32;
-/// What is left of the window after a round trip with a backlog in this host, and of the part
-/// above the peer's queue after one with no sign that the network holds it.
-const YIELD: f32 = 0.875;
-/// On a slow path a burst takes this long at most. Bursts are cut so that the window has this many,
-/// and that many where they are spread over several paths.
-const BURST_TIME: f32 = 1_000_000.0;
-const BURSTS_PER_WINDOW: f32 = 4.0;
-const SPRAYED_BURSTS_PER_WINDOW: f32 = 12.0;
-/// Overtaking shows that there are several paths, for this many round trips.
-const MULTIPATH_ROUNDS: u8 = 16;
-/// The paced rate is a window in each round trip, times the first figure. A window that doubles
-/// needs the second on top.
-const PACING_GAIN: f32 = 1.1;
-const DOUBLING_PACING_GAIN: f32 = 0.4;
 
 fn nanos(span: Duration) -> f32 {
     uet_link::nanos(span) as f32
@@ -166,17 +149,7 @@ pub(crate) struct Congestion {
     saved: Option<f32>,
     /// The path has a window of its own, and has shown no congestion.
     is_fixed: bool,
-    rounds: Rounds,
-    /// The round trip, while the path is slow.
-    slow_rtt: Option<f32>,
-    slow_path: SlowPath,
-    /// Rounds for which the routes still count as taking several paths.
-    multipath_rounds: u8,
-    /// How far the window may go above the scale's largest.
-    ceiling: f32,
-    /// The window at the last decrease for a loss, less what else has been lost of it.
-    survivors: f32,
-    burst: u32,
+    measured: MeasuredPath,
 }
 
 impl Congestion {
@@ -200,34 +173,8 @@ impl Congestion {
             quick: QuickAdapt::default(),
             saved: None,
             is_fixed: false,
-            rounds: Rounds::new(),
-            slow_rtt: None,
-            slow_path: SlowPath::default(),
-            multipath_rounds: 0,
-            ceiling: 0.0,
-            survivors: f32::MAX,
-            burst: network.burst,
+            measured: MeasuredPath::new(network.burst),
         }
-    }
-
-    /// Whether the routes have lately proved to take several paths.
-    pub fn is_multipath(&self) -> bool {
-        self.multipath_rounds > 0
-    }
-
-    /// The most bytes to send in one burst.
-    pub fn burst(&self) -> u32 {
-        self.burst
-    }
-
-    /// How long `bytes` take at the paced rate, if there is one.
-    #[inline]
-    pub fn time_to_send(&self, bytes: u32) -> Option<Duration> {
-        let rtt = self.slow_rtt?;
-        let per_round = self.window * (PACING_GAIN + DOUBLING_PACING_GAIN * self.slow_path.gain());
-        Some(Duration::from_nanos(
-            (rtt * bytes as f32 / per_round) as u64,
-        ))
     }
 
     pub fn window(&self) -> u32 {
@@ -245,7 +192,7 @@ impl Congestion {
 
     fn set_window(&mut self, window: f32) {
         self.is_fixed = false;
-        let largest = self.scale.max_window.max(self.ceiling);
+        let largest = self.scale.max_window.max(self.measured.ceiling);
         self.window = window.min(largest).max(STANDARD_PACKET as f32);
         self.whole_window = self.window as u32;
     }
@@ -261,21 +208,8 @@ impl Congestion {
         if let Some(rtt) = report.rtt {
             self.sample(config, rtt, report.marked);
         }
-        if !config.network.is_known()
-            && let Some(round) = self.rounds.on_ack(now, report)
-        {
-            self.on_round(config, &round, report);
-        }
         self.starting &= !report.marked;
-        if let Some(rtt) = self.slow_rtt {
-            if self.rounds.has_queue() {
-                self.slow_path.on_queue();
-            }
-            if report.marked && nanos(now - self.decreased_at) > rtt {
-                self.back_off(now);
-            } else if !report.marked && !held_back {
-                self.set_window(self.window + bytes * self.slow_path.gain());
-            }
+        if !config.network.is_known() && self.on_measured_ack(now, config, report, held_back) {
             return;
         }
         self.quick.triggered |= report.marked && self.delay > QUICK_ADAPT_DELAY * self.scale.target;
@@ -290,48 +224,6 @@ impl Congestion {
                 self.decrease(now, self.average_delay);
             }
         }
-    }
-
-    fn on_round(&mut self, config: &Config, round: &Round, report: Report) {
-        self.slow_rtt = round.is_slow.then_some(round.rtt);
-        self.multipath_rounds = match round.has_overtaking {
-            true => MULTIPATH_ROUNDS,
-            false => self.multipath_rounds.saturating_sub(1),
-        };
-        let is_multipath = self.is_multipath();
-        if !round.is_slow && !is_multipath {
-            self.ceiling = YIELD * self.ceiling.min(self.window);
-            self.burst = config.network.burst;
-            return;
-        }
-        // A window that the application does not fill says nothing about a larger one.
-        let is_used = 4.0 * round.bytes >= self.window;
-        self.ceiling = match (report.is_backlogged, is_used, round.is_slow) {
-            (true, ..) => YIELD * self.window,
-            (false, false, _) => self.window,
-            (false, true, true) => LARGEST_WINDOW,
-            (false, true, false) => self.window + MEASURED_FAIR_STEP,
-        };
-        if report.is_backlogged {
-            self.set_window(self.ceiling.max(self.scale.min_window.min(self.window)));
-        }
-        self.starting &= !round.has_queue && !report.is_backlogged;
-        (self.slow_path).on_round(round, self.window, report.payload_size.into());
-        let bursts = match is_multipath {
-            true => SPRAYED_BURSTS_PER_WINDOW,
-            false => BURSTS_PER_WINDOW,
-        };
-        let burst = self.window / bursts.max(round.rtt / BURST_TIME);
-        self.burst = (burst as u32).min(config.network.burst);
-    }
-
-    /// The answer to congestion on a slow path, and to a loss behind a queue on any measured one.
-    fn back_off(&mut self, now: Instant) {
-        self.slow_path
-            .on_congestion(self.window, self.rounds.has_queue());
-        (self.survivors, self.decreased_at) = (self.window, now);
-        self.uncongested_bytes = 0.0;
-        self.set_window(slow_path::DECREASE * self.window);
     }
 
     /// Returns whether the receiver is pushing back.
@@ -355,8 +247,6 @@ impl Congestion {
             self.scale = Scale::new(config, rtt);
             self.set_window(self.window);
         }
-        // One quick answer shows that the peer was slow, and not the path.
-        self.slow_rtt.take_if(|_| nanos(rtt) < SLOW_RTT);
         self.delay = (nanos(rtt) - self.scale.base_rtt).max(0.0);
         let unexplained = !marked && self.delay > self.scale.target;
         self.average(if unexplained {
@@ -476,15 +366,8 @@ impl Congestion {
         self.quick.ignoring -= bytes as f32;
         let delay = (nanos(smoothed_rtt) - self.scale.base_rtt).min(self.delay);
         let (is_new, has_queue) = (sent_at >= self.decreased_at, delay > self.scale.target);
-        // A first flight of which nothing came through may have met any queue.
-        let is_congestion = has_queue || self.slow_rtt.is_some() || !self.rounds.has_sample();
-        if is_congestion && !config.network.is_known() {
-            if is_new {
-                self.back_off(now);
-            } else {
-                self.survivors -= bytes as f32;
-                self.set_window(self.window.min(self.survivors));
-            }
+        if !config.network.is_known() && (has_queue || self.measured.counts_every_loss()) {
+            self.on_congestion_loss(now, bytes, is_new);
         } else if is_new {
             let least = self.scale.min_window.min(self.window);
             if has_queue {

@@ -40,7 +40,7 @@ pub(super) struct Rounds {
     current: Round,
 }
 
-const FRESH: Round = Round {
+const EMPTY_ROUND: Round = Round {
     bytes: 0.0,
     rtt: f32::MAX,
     is_slow: false,
@@ -56,7 +56,7 @@ impl Rounds {
             last_ack: Instant::default(),
             longest_gap: 0.0,
             queued_samples: 0,
-            current: FRESH,
+            current: EMPTY_ROUND,
         }
     }
 
@@ -88,7 +88,7 @@ impl Rounds {
         if now - self.began < rtt {
             return None;
         }
-        let round = std::mem::replace(&mut self.current, FRESH);
+        let round = std::mem::replace(&mut self.current, EMPTY_ROUND);
         let is_steady = std::mem::take(&mut self.longest_gap) < STALL_SHARE * round.rtt;
         self.began = now;
         Some(Round {

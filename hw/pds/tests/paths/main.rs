@@ -82,7 +82,6 @@ fn a_large_incast_loses_little_and_starves_nobody() {
         }
         .run(millis(12_000));
         let mean = outcome.acknowledged.iter().sum::<u64>() / senders as u64;
-        println!("{:?}", outcome.acknowledged);
         assert!(outcome.goodput > 0.95 && outcome.resends < 0.1);
         assert!(outcome.acknowledged.iter().all(|&bytes| bytes > mean / 3));
     }

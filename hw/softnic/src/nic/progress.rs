@@ -243,7 +243,8 @@ impl Nic {
         self.coalescer.on_transmit(self.now, acks);
         let has_acks = acks == AckPolicy::Send && self.ses.pds().holds_acks();
         let has_output = has_acks || self.ses.has_output();
-        let had_room = (has_output || acks == AckPolicy::Flush) && self.send_round(acks, usize::MAX);
+        let had_room =
+            (has_output || acks == AckPolicy::Flush) && self.send_round(acks, usize::MAX);
         has_output && had_room
     }
 
