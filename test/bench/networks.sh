@@ -43,7 +43,7 @@ uet_flows() {
         senders+=($!)
     done
     for sender in "${senders[@]}"; do wait "$sender"; done
-    stop_sink >/dev/null
+    stop_sink region >/dev/null
     awk -v seconds="$MEASURED" -v resends="$(counter resends)" -v packets="$(counter tx_packets)" \
         -v acks="$(counter tx_acks)" '{ sum += $1 }
         END { printf "%.1f %.1f\n", sum / seconds / 1e6, 100 * resends / (packets - acks) }' bytes.*

@@ -8,6 +8,7 @@ SINK=10.78.0.2
 # add_hosts NAME...: each forwards, and hashes UDP ports where it has a choice of routes.
 add_hosts() {
     local host
+    # shellcheck disable=SC2034 # The suite reads it.
     HOSTS=("$@")
     for host; do
         [[ ! -e /run/netns/$host ]] || ip netns delete "$host"
