@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Streams of RMA writes over several paths, long paths and shared bottlenecks, beside TCP. Prints a table.
+# RMA writes and MPI messages over several paths, long paths and shared bottlenecks, beside TCP. Prints a table.
 # usage: test/bench/networks.sh [paths|long|sharing|incast]...
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
@@ -9,6 +9,8 @@ source "$ROOT/test/lib/networks.sh"
 need_build_tools
 need_apt iperf3
 [[ -f $FI_PROVIDER_PATH/libuet_fi.so ]] || build_uet
+mpi=yes
+{ need_conda mpich && need_conda intelmpi; } || mpi=
 isolate "$@"
 isolated || die "the benchmark needs network namespaces; run it as root"
 compile flow network/flow.c -lfabric
@@ -59,9 +61,19 @@ tcp_flow() {
     wait $!
 }
 
+# mpi_pingpong PROVIDER: prints the MB/s of 4 MiB messages. IMB comes with Intel MPI, whose binary interface MPICH shares.
+mpi_pingpong() {
+    local rank=(env LD_PRELOAD="$MPICH/lib/libmpi.so.12:$PROGRAMS/default-buffers.so" FI_PROVIDER="$1")
+    local imb=("$INTELMPI/bin/IMB-MPI1" PingPong -msglog 22:22 -iter "40,200")
+    MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 within 120 "$MPICH/bin/mpiexec" \
+        -n 1 ip netns exec source "${rank[@]}" FI_{UET,TCP}_IFACE=eth0 "${imb[@]}" : \
+        -n 1 ip netns exec sink "${rank[@]}" FI_{UET,TCP}_IFACE=eth9 "${imb[@]}" |
+        awk '$1 == 4194304 { printf "%.1f\n", $4 }'
+}
+
 # row TITLE UET RESENDS TCP
 row() {
-    printf '| %s | %s | %s%% | %s |\n' "$1" "$2" "$3" "${4:-}"
+    printf '| %s | %s | %s | %s |\n' "$1" "$2" "${3:+$3%}" "${4:-}"
 }
 
 in_turn() {
@@ -71,29 +83,40 @@ in_turn() {
     row "$1" "$uet" "$resends" "$(tcp_flow)"
 }
 
-# equal_cost MBIT...: a router with a path of each rate to the sink.
+# equal_cost MBIT...: each end has a router, and those are joined by a path of each rate.
 equal_cost() {
-    local n=1 rate there=() back=()
-    add_hosts source router sink
-    join 0 source router 9000
-    ip -n source route add $SINK via 10.79.0.2
-    ip -n router route add $SOURCE via 10.79.0.1
+    local n=1 rate router there=() back=()
+    add_hosts source near far sink
+    join 0 source near 9000
+    join 9 far sink 9000
+    ip -n source route add default via 10.79.0.2
+    ip -n sink route add default via 10.79.9.1
+    ip -n near route add $SOURCE via 10.79.0.1
+    ip -n far route add $SINK via 10.79.9.2
     for rate; do
-        join $n router sink 9000
-        shape router eth$n "$rate" 1m
+        join $n near far 9000
+        shape near eth$n "$rate" 1m
+        shape far eth$n "$rate" 1m
         there+=(nexthop via "10.79.$n.2") back+=(nexthop via "10.79.$((n++)).1")
     done
-    ip -n router route add $SINK "${there[@]}"
-    ip -n sink route add $SOURCE "${back[@]}"
+    ip -n near route add default "${there[@]}"
+    ip -n far route add default "${back[@]}"
     # A router would otherwise reuse the hash that the sending socket left on the packet.
-    on router sh -c 'cd /proc/sys/net/ipv4 && echo 3 >fib_multipath_hash_policy && echo 55 >fib_multipath_hash_fields'
+    for router in near far; do
+        on $router sh -c 'cd /proc/sys/net/ipv4 && echo 3 >fib_multipath_hash_policy && echo 55 >fib_multipath_hash_fields'
+    done
+}
+
+# over_paths TITLE MBIT...
+over_paths() {
+    equal_cost "${@:2}"
+    in_turn "$1"
+    [[ ! $mpi ]] || row "The same, MPI ping-pong of 4 MiB" "$(mpi_pingpong uet)" "" "$(mpi_pingpong tcp)"
 }
 
 paths() {
-    equal_cost 1000 1000
-    in_turn "Two paths of 1 Gb/s"
-    equal_cost 1000 1000 1000 250
-    in_turn "Three paths of 1 Gb/s and one of 250 Mb/s"
+    over_paths "Two paths of 1 Gb/s" 1000 1000
+    over_paths "Three paths of 1 Gb/s and one of 250 Mb/s" 1000 1000 1000 250
 }
 
 long() {
@@ -139,7 +162,7 @@ incast() {
 }
 
 (($# > 0)) || set -- paths long sharing incast
-echo "| Network | uet (MB/s) | Resends | TCP with CUBIC (MB/s) |"
+echo "| Network | uet (MB/s) | Resends | TCP (MB/s) |"
 echo "|---|--:|--:|--:|"
 for network; do
     case $network in
