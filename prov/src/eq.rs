@@ -70,7 +70,7 @@ impl Eq {
             attempt,
             |left, mask| match &self.descriptor {
                 Some(descriptor) => signals::sleep_on(Some(descriptor.as_fd()), Some(left), mask),
-                None => wait::yield_core(),
+                None => signals::sleep_on(None, Some(left.min(wait::NAP)), mask),
             },
         );
         events?.ok_or(Errno(FI_EAGAIN))

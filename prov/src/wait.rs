@@ -17,7 +17,7 @@ use crate::error::{Errno, Result};
 use crate::object;
 
 /// How often a thread looks for itself when there is no descriptor left to wake it by.
-const NAP: Duration = Duration::from_millis(1);
+pub const NAP: Duration = Duration::from_millis(1);
 
 /// Whether an object with this `wait_obj` has a descriptor to sleep on.
 pub fn has_descriptor(kind: fi_wait_obj) -> Result<bool> {
@@ -117,7 +117,7 @@ pub fn repeat<T>(
 }
 
 /// Stands in for the sleep of an object that has no descriptor.
-pub fn yield_core() -> bool {
+fn yield_core() -> bool {
     thread::yield_now();
     false
 }

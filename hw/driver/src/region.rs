@@ -6,7 +6,7 @@ use uet_regmap::admin::{Access, BindRegionCounter, CreateRegion, JobScope};
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey, RegionId};
 
-use crate::context::Context;
+use crate::context::{Context, JobHold};
 use crate::error::{Error, Result};
 use crate::mapped::Mapped;
 use crate::object::Object;
@@ -113,6 +113,10 @@ impl Region {
         };
         let context = Arc::clone(&self.object.context);
         let (fresh, command) = Pinned::new(&context, pinned.command)?;
+        // The old region may be all that holds its job.
+        let _hold = (command.scope == JobScope::ONE)
+            .then(|| JobHold::take(&context, command.job))
+            .transpose()?;
         self.object.close()?;
         **pinned = fresh;
         self.object = Object::create(&context, &command, (), RegionId)?.0;

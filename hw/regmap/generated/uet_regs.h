@@ -446,7 +446,6 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ENDPOINT_FLAGS_ORDER_ALL 0x8u /* Sends are ordered with RMA and atomics too. Implies the other two. */
 #define UET_ENDPOINT_FLAGS_OWN_JOBS_ONLY 0x10u /* Under absolute addressing, take messages only from the endpoint's own jobs. */
 #define UET_ENDPOINT_FLAGS_UNORDERED_READ_WRITE 0x20u /* ORDER_RMA need not cover reads and writes. A device before ABI 1.1 ignores this. */
-#define UET_ENDPOINT_FLAGS_UNORDERED_ATOMICS 0x40u /* ORDER_RMA need not cover atomics. A device before ABI 1.1 ignores this. */
 
 /* What peers may do. */
 #define UET_ACCESS_REMOTE_READ 0x1u /* RMA reads, and atomics that fetch. */

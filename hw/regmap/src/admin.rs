@@ -106,8 +106,6 @@ flags! {
         OWN_JOBS_ONLY = 1 << 4,
         /// ORDER_RMA need not cover reads and writes. A device before ABI 1.1 ignores this.
         UNORDERED_READ_WRITE = 1 << 5,
-        /// ORDER_RMA need not cover atomics. A device before ABI 1.1 ignores this.
-        UNORDERED_ATOMICS = 1 << 6,
     }
 }
 

@@ -145,13 +145,21 @@ pub unsafe fn decode(domain: &Domain, next: &mut *const u8) -> Result<Address> {
 }
 
 /// The manual has `FI_ADDR_STR` inserted as an array of pointers, but fabtests and the `shm`
-/// provider lay the strings end to end. No pointer is eight printable bytes.
-///
-/// # Safety
-/// `addresses` is a string or a pointer.
-unsafe fn are_pointers(addresses: *const u8) -> bool {
-    // SAFETY: the caller's promise, since the search ends at a string's NUL.
-    (0..size_of::<usize>()).any(|at| !unsafe { *addresses.add(at) }.is_ascii_graphic())
+/// provider lay the strings end to end. They are pointers if the first leads to memory.
+fn are_pointers(addresses: *const u8) -> bool {
+    // A string may be shorter than a pointer, so only the kernel can try either step safely.
+    let read = |address: usize, into: &mut [u8]| {
+        let (iov_base, iov_len) = (into.as_mut_ptr().cast(), into.len());
+        let local = libc::iovec { iov_base, iov_len };
+        let iov_base = address as *mut c_void;
+        let remote = libc::iovec { iov_base, iov_len };
+        // SAFETY: `local` is a live buffer, and the kernel checks `remote`.
+        unsafe {
+            libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) == iov_len as isize
+        }
+    };
+    let mut pointer = [0; size_of::<usize>()];
+    read(addresses.addr(), &mut pointer) && read(usize::from_ne_bytes(pointer), &mut [0])
 }
 
 fn resolve(domain: &Domain, node: Option<&str>, service: Option<&str>) -> Result<Address> {
@@ -209,8 +217,11 @@ pub unsafe extern "C" fn addresses(
     guard_slow(|| unsafe {
         abi::array(addresses.cast::<u8>(), count)?;
         let (first, mut next) = (addresses.cast::<u8>(), addresses.cast::<u8>());
+        let mut by_pointer = None;
         batch.run(|domain, position| {
-            if domain.format == Format::Text && are_pointers(first) {
+            if domain.format == Format::Text
+                && *by_pointer.get_or_insert_with(|| are_pointers(first))
+            {
                 next = first.cast::<*const u8>().add(position).read_unaligned();
             }
             decode(domain, &mut next)

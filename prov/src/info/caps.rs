@@ -115,14 +115,13 @@ pub fn grant_order(asked: u64) -> (u64, EndpointFlags) {
         .fold(Default::default(), |(order, flags), class| {
             (order | class.1, flags | class.2)
         });
-    // Order among atomics alone, or among reads and writes alone, leaves the others every route.
-    let (kept, exemption) = match asked & (ORDER_MEMORY | ORDER_MIXED) {
-        0 => return (order, flags),
-        bits if bits & !ORDER_ATOMICS == 0 => (ORDER_ATOMICS, EndpointFlags::UNORDERED_READ_WRITE),
-        bits if bits & !ORDER_READ_WRITE == 0 => {
-            (ORDER_READ_WRITE, EndpointFlags::UNORDERED_ATOMICS)
-        }
-        _ => return (order, flags),
-    };
-    (order & !ORDER_MEMORY | kept, flags | exemption)
+    // Order among atomics alone leaves reads and writes every route. The reverse is not done: an
+    // atomic often flags the write before it.
+    match asked & (ORDER_MEMORY | ORDER_MIXED) {
+        bits if bits != 0 && bits & !ORDER_ATOMICS == 0 => (
+            order & !ORDER_MEMORY | ORDER_ATOMICS,
+            flags | EndpointFlags::UNORDERED_READ_WRITE,
+        ),
+        _ => (order, flags),
+    }
 }

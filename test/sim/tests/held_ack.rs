@@ -25,6 +25,7 @@ fn settle(first: &mut Host, second: &mut Host) {
         second.receive(NOW, &first.flush(NOW));
         first.receive(NOW, &second.flush(NOW));
     }
+    first.set_tx_budget(usize::MAX);
 }
 
 #[test]

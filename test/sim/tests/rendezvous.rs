@@ -385,7 +385,6 @@ fn an_order_puts_only_its_own_class_on_rod() {
         (EndpointFlags::ORDER_SENDS, [RUD, RUD]),
         (rma, [ROD, ROD]),
         (rma | EndpointFlags::UNORDERED_READ_WRITE, [RUD, ROD]),
-        (rma | EndpointFlags::UNORDERED_ATOMICS, [ROD, RUD]),
     ] {
         let mut sender = Pair::new(order).sender;
         let modes = [TxOpcode::WRITE, TxOpcode::ATOMIC].map(|opcode| {

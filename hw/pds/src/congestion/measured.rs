@@ -14,9 +14,11 @@ use crate::{Config, Instant, WINDOW};
 
 /// What all PSNs carry with the largest payload.
 const LARGEST_WINDOW: f32 = WINDOW as f32 * 2.0 * STANDARD_PACKET as f32;
-/// What is left of the window after a round trip with a backlog in this host, and of the part
-/// above the peer's queue after one with no sign that the network holds it.
+/// What is left of the window after a backlog in this host, and of the part
+/// above the peer's queue after a round trip with no sign that the network holds it.
 const YIELD: f32 = 0.875;
+/// The backlog is looked at no more often.
+const YIELD_INTERVAL: Duration = Duration::from_millis(4);
 /// A burst holds no more than is sent in this time.
 const BURST_TIME: f32 = 1_000_000.0;
 /// A window has at least this many bursts: on one path, and over several.
@@ -39,8 +41,10 @@ pub(super) struct MeasuredPath {
     multipath_rounds: u8,
     /// How far the window may go above the scale's largest.
     pub ceiling: f32,
-    /// The window at the last decrease for a loss, less what else has been lost of it.
-    survivors: f32,
+    /// The window at the last decrease, less what else has been lost of it.
+    pub survivors: f32,
+    /// When the window last shrank for a backlog in this host.
+    yielded_at: Instant,
     burst: u32,
 }
 
@@ -53,6 +57,7 @@ impl MeasuredPath {
             multipath_rounds: 0,
             ceiling: 0.0,
             survivors: f32::MAX,
+            yielded_at: Instant::default(),
             burst,
         }
     }
@@ -100,7 +105,7 @@ impl Congestion {
             self.measured.slow_rtt = None;
         }
         if let Some(round) = self.measured.rounds.on_ack(now, report) {
-            self.on_round(config, &round, report);
+            self.on_round(now, config, &round, report);
         }
         let Some(rtt) = self.measured.slow_rtt else {
             return false;
@@ -125,7 +130,7 @@ impl Congestion {
         self.set_window(self.window.min(self.measured.survivors));
     }
 
-    fn on_round(&mut self, config: &Config, round: &Round, report: Report) {
+    fn on_round(&mut self, now: Instant, config: &Config, round: &Round, report: Report) {
         self.measured.slow_rtt = round.is_slow.then_some(round.rtt);
         self.measured.multipath_rounds = match round.has_overtaking {
             true => MULTIPATH_ROUNDS,
@@ -140,12 +145,12 @@ impl Congestion {
         // A window that the application does not fill says nothing about a larger one.
         let is_used = 4.0 * round.bytes >= self.window;
         self.measured.ceiling = match (report.is_backlogged, is_used, round.is_slow) {
-            (true, ..) => YIELD * self.window,
-            (false, false, _) => self.window,
+            (true, ..) | (_, false, _) => self.window,
             (false, true, true) => LARGEST_WINDOW,
             (false, true, false) => self.window + MEASURED_FAIR_STEP,
         };
-        if report.is_backlogged {
+        if report.is_backlogged && now - self.measured.yielded_at >= YIELD_INTERVAL {
+            (self.measured.ceiling, self.measured.yielded_at) = (YIELD * self.window, now);
             self.set_window(
                 self.measured
                     .ceiling

@@ -337,7 +337,7 @@ impl Congestion {
         if delay > self.scale.target {
             let factor = 1.0 - DECREASE_GAIN * (1.0 - self.scale.target / delay);
             self.set_window(self.window * factor.max(LARGEST_DECREASE));
-            self.decreased_at = now;
+            (self.measured.survivors, self.decreased_at) = (self.window, now);
         }
     }
 

@@ -77,7 +77,7 @@ fn routes(order: EndpointFlags) -> [(Lane, Mode); LANES] {
             EndpointFlags::ORDER_RMA,
             EndpointFlags::UNORDERED_READ_WRITE,
         ),
-        mode(EndpointFlags::ORDER_RMA, EndpointFlags::UNORDERED_ATOMICS),
+        mode(EndpointFlags::ORDER_RMA, EndpointFlags::empty()),
     );
     let mut routes = [
         (Lane::Sends, sends),

@@ -295,7 +295,15 @@ fn strings_are_inserted_by_pointer_or_end_to_end() {
         a.deliver_at(slots[0], &b, 100);
         a.deliver_at(slots[2], &c, 100);
     }
-    assert_eq!(a.av.insert_into(&[Address(vec![0; 8])], &mut [0], 0), Ok(0));
+    for bad in [
+        &[0; 8][..],
+        b"\0",
+        b"bad\0",
+        b"n1:4793\0",
+        b"not an address\0",
+    ] {
+        assert_eq!(a.av.insert_into(&[Address(bad.into())], &mut [0], 0), Ok(0));
+    }
 }
 
 fn a_string_names_a_service_and_an_unknown_source() {

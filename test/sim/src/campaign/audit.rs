@@ -121,10 +121,8 @@ impl Ledger {
         let later = &self.transfers[number];
         let orders = |flag| order.intersects(flag | EndpointFlags::ORDER_ALL);
         let is_exempt = |transfer: &Transfer| {
-            order.contains(match transfer.opcode {
-                TxOpcode::READ | TxOpcode::WRITE => EndpointFlags::UNORDERED_READ_WRITE,
-                _ => EndpointFlags::UNORDERED_ATOMICS,
-            })
+            matches!(transfer.opcode, TxOpcode::READ | TxOpcode::WRITE)
+                && order.contains(EndpointFlags::UNORDERED_READ_WRITE)
         };
         let mut fenced = later.has(TxFlags::FENCE);
         for (before, earlier) in self.transfers[..number].iter().enumerate().rev() {

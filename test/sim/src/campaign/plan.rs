@@ -77,7 +77,7 @@ impl Plan {
             sends,
             sends | rma,
             sends | rma | EndpointFlags::UNORDERED_READ_WRITE,
-            rma | EndpointFlags::UNORDERED_ATOMICS,
+            rma,
             EndpointFlags::ORDER_ALL,
         ];
         Self {
