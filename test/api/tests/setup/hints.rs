@@ -119,7 +119,6 @@ fn an_ordered_size_brings_its_order() {
 }
 
 fn the_one_traffic_class_goes_by_several_names() {
-    let domain = Domain::open(&Setup::default());
     let code_point = is_embedded().then_some(FI_TC_DSCP | 10);
     let labels = [FI_TC_BEST_EFFORT, FI_TC_LOW_LATENCY, FI_TC_BULK_DATA];
     for class in labels.into_iter().chain(code_point) {
@@ -128,8 +127,10 @@ fn the_one_traffic_class_goes_by_several_names() {
         let mut answer = hints.matches().unwrap().remove(0);
         assert_eq!((answer.tx().tclass, answer.domain().tclass), (class, class));
         // As NCCL's plugin does, on a domain that was opened with none.
+        let domain = Domain::open(&Setup::default());
         Node::bare_endpoint(&domain, &answer).unwrap();
     }
+    let domain = Domain::open(&Setup::default());
     let mut info = domain.info();
     info.tx().tclass = FI_TC_DSCP | 11;
     assert_eq!(Node::bare_endpoint(&domain, &info).err(), Some(FI_EINVAL));
