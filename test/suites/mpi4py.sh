@@ -67,7 +67,8 @@ else
     check "the system's Open MPI" on_openmpi5 system_openmpi "$UET_TEST_CACHE/mpi4py"
 fi
 if [[ $conda ]]; then
-    check "MPICH" run_tests mpich "$MPICH" 2000
+    # MPICH now and then counts an edge of the next graph in this one, over libfabric's own providers too.
+    check "MPICH" run_tests mpich "$MPICH" 2000 -x '*.testDistgraphcomm'
     check "Open MPI 5, with native RMA and atomics" on_openmpi5 openmpi5 "$OPENMPI5"
 else
     skip "MPICH and Open MPI 5" "micromamba is missing"
