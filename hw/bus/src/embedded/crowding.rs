@@ -17,10 +17,28 @@ const LONGEST_TURN_MICROS: i64 = 5000;
 const GAPS: u8 = 2;
 const LIFETIME: Duration = Duration::from_millis(20);
 
+/// The calling thread's processor time, and its context switches of either kind.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    micros: i64,
+    sleeps: i64,
+    preemptions: i64,
+}
+
+impl Usage {
+    fn shows_waiting(self, before: Self, elapsed: Duration) -> bool {
+        let most = (elapsed.as_micros() as i64 / RUNNING_SHARE).min(LONGEST_TURN_MICROS);
+        // Linux adds up the time only at a tick or a switch, so with no switch it says nothing.
+        self.preemptions > before.preemptions
+            && self.sleeps == before.sleeps
+            && (0..=most).contains(&(self.micros - before.micros))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Crowding {
-    /// The calling thread's processor time in microseconds, and its sleeps, at the last gap.
-    usage: (i64, i64),
+    /// At the last gap.
+    usage: Usage,
     last_gap: Instant,
     gaps: u8,
     until: Instant,
@@ -38,12 +56,13 @@ impl Crowding {
         let Ok(usage) = getrusage(UsageWho::RUSAGE_THREAD) else {
             return false;
         };
-        let time = (usage.user_time() + usage.system_time()).num_microseconds();
-        let sleeps = usage.voluntary_context_switches();
-        let (time_before, sleeps_before) = std::mem::replace(&mut self.usage, (time, sleeps));
-        let elapsed = (now - std::mem::replace(&mut self.last_gap, now)).as_micros() as i64;
-        let most = (elapsed / RUNNING_SHARE).min(LONGEST_TURN_MICROS);
-        let was_waiting = sleeps == sleeps_before && (0..=most).contains(&(time - time_before));
+        let usage = Usage {
+            micros: (usage.user_time() + usage.system_time()).num_microseconds(),
+            sleeps: usage.voluntary_context_switches(),
+            preemptions: usage.involuntary_context_switches(),
+        };
+        let elapsed = now - std::mem::replace(&mut self.last_gap, now);
+        let was_waiting = usage.shows_waiting(std::mem::replace(&mut self.usage, usage), elapsed);
         self.gaps = if was_waiting {
             self.gaps.saturating_add(1)
         } else {
@@ -53,5 +72,26 @@ impl Crowding {
             self.until = now + LIFETIME;
         }
         was_waiting
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_thread_that_lost_its_core_was_waiting() {
+        let waited = |micros, sleeps, preemptions| {
+            let usage = Usage {
+                micros,
+                sleeps,
+                preemptions,
+            };
+            usage.shows_waiting(Usage::default(), Duration::from_micros(400))
+        };
+        assert!(waited(20, 0, 1));
+        assert!(!waited(300, 0, 1), "it computed");
+        assert!(!waited(20, 1, 1), "it slept");
+        assert!(!waited(0, 0, 0), "it computed between two ticks");
     }
 }
