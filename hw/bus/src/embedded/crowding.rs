@@ -50,6 +50,11 @@ impl Crowding {
         now < self.until
     }
 
+    /// The standby thread has run for `span`. Waiting for that is no sign of a crowd.
+    pub fn on_standby_ran(&mut self, span: Duration) {
+        self.last_gap = self.last_gap + span;
+    }
+
     /// Follows a gap between two calls. Says whether the thread spent it waiting for its core.
     #[cold]
     pub fn explains_gap(&mut self, now: Instant) -> bool {

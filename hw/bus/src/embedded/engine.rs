@@ -96,9 +96,12 @@ impl State {
         self.waiter_has_link &=
             self.with_nic(|nic, _| nic.progress(ProgressReason::Idle)) == Some(false);
         let waiter_has_link = self.waiter_has_link;
-        self.with_nic(|nic, _| match waiter_has_link {
-            true => nic.watch_deadline(watch),
-            false => nic.prepare_to_sleep(watch),
+        self.with_nic(|nic, standby| {
+            match waiter_has_link {
+                true => nic.watch_deadline(watch),
+                false => nic.prepare_to_sleep(watch),
+            }
+            standby.on_standby_ran(now() - nic.last_step().start);
         });
     }
 

@@ -117,6 +117,11 @@ impl StandbyTimer {
         self.set(now, Duration::ZERO);
     }
 
+    /// Follows each step of the standby thread.
+    pub fn on_standby_ran(&mut self, span: Duration) {
+        self.crowding.on_standby_ran(span);
+    }
+
     /// The standby thread is taking over.
     pub fn clear(&mut self) {
         if self.due.take().is_some() {
