@@ -401,3 +401,21 @@ fn an_order_puts_only_its_own_class_on_rod() {
         assert_eq!(modes, expected, "{order:?}");
     }
 }
+
+#[test]
+fn a_receive_that_has_its_bytes_does_not_wait_for_an_empty_read() {
+    for (room, is_expected) in [(EAGER, true), (0, true), (0, false)] {
+        let (mut pair, eager) = Pair::with_send();
+        if is_expected {
+            pair.post_receive(room);
+        }
+        let mut answers = pair.give_target(&eager);
+        if !is_expected {
+            answers.extend(pair.post_receive(room));
+        }
+        pair.give_sender(&answers);
+        pair.run(40, false);
+        assert_eq!(pair.ends(), [[Status::OK], [Status::TRUNCATED]]);
+        pair.assert_placed(room);
+    }
+}

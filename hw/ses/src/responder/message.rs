@@ -339,8 +339,15 @@ impl Responder {
         }
         match &mut message.body {
             Body::Buffered { complete, .. } => *complete = true,
-            Body::Rendezvous(Rendezvous { open_parts, .. }) if *open_parts > 1 => {
-                return *open_parts -= 1;
+            Body::Rendezvous(rendezvous) if rendezvous.open_parts > 1 => {
+                rendezvous.open_parts -= 1;
+                if let (true, MatchState::Matched(slot)) = (rendezvous.is_read_empty, message.state)
+                {
+                    let about = message.completion();
+                    message.state = MatchState::Discarded;
+                    self.close_slot(cx.objects, slot, about);
+                }
+                return;
             }
             _ => {}
         }
@@ -370,7 +377,7 @@ impl Responder {
             Body::Buffered {
                 disordered: false, ..
             } => self.stop_buffering(cx.host, key, slot),
-            Body::Deferred(_) if slot.length == 0 => {
+            Body::Deferred(_) | Body::Rendezvous(_) if slot.length == 0 => {
                 let about = message.completion();
                 self.close_slot(cx.objects, slot, about);
                 self.discard(cx.objects, key);
@@ -431,7 +438,15 @@ impl Responder {
                 tokens,
                 status,
             } => (path, tokens, status),
-            ControlOutcome::Read { message, status } => {
+            ControlOutcome::Read {
+                message,
+                mut status,
+            } => {
+                if let Body::Rendezvous(rendezvous) = &mut self.messages[message].body
+                    && std::mem::take(&mut rendezvous.is_read_empty)
+                {
+                    status = Status::OK;
+                }
                 return self.end_message(cx, message, status);
             }
         };

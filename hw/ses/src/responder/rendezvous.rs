@@ -23,6 +23,9 @@ pub(super) struct Rendezvous {
     /// The read, and any eager part that is being placed. Both write the receive's buffer, so the
     /// message outlasts both even if one fails.
     pub open_parts: u8,
+    /// The open read fetches nothing. It only ends the send, after which the sender may be gone, so
+    /// the receive neither waits for its answer nor fails with it.
+    pub is_read_empty: bool,
 }
 
 impl Rendezvous {
@@ -51,6 +54,7 @@ impl Responder {
             path: *request.path,
             source: *source,
             open_parts: 1,
+            is_read_empty: false,
         };
         let name = rendezvous.name();
         if name.is_some_and(|name| self.deferred.contains_key(&name)) {
@@ -60,6 +64,7 @@ impl Responder {
         info.length = length;
         let slot = self.find_slot(objects, id, &info);
         rendezvous.open_parts += u8::from(slot.is_some());
+        rendezvous.is_read_empty = slot.is_some_and(|slot| slot.length <= request.length);
         let mut message = Message::new(id, info, slot, Body::Rendezvous(rendezvous));
         let (key, placement) = if slot.is_some() {
             let key = self.messages.insert(message);
