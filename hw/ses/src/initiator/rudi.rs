@@ -200,6 +200,11 @@ impl Initiator {
             return false;
         };
         let (key, index) = (transfer.op, packet_id - serial.0);
+        // The second copy of a write is still to land, and would undo what follows the completion.
+        let is_repeated = transfer.resent && transfer.deadline != Instant::NEVER;
+        if is_repeated && !header.prologue.has(Flags::RETX) && !self.ops[key].is_read() {
+            return false;
+        }
         transfer.unanswered &= !(1 << index);
         let (chunk, answered) = (
             transfer.chunk(&self.ops[key], index),

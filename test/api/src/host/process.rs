@@ -196,9 +196,14 @@ impl Deref for Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if self.pid.is_some() {
-            self.signal(libc::SIGKILL);
-            self.reap(0);
+        if self.pid.is_none() {
+            return;
+        }
+        self.signal(libc::SIGKILL);
+        let status = self.reap(0).filter(|status| status.signal() != Some(libc::SIGKILL));
+        // A child that a signal ends prints nothing, and its parent's failure would be a riddle.
+        if let Some(status) = status.filter(|_| std::thread::panicking()) {
+            eprintln!("child {} had ended with {status}", self.pid());
         }
     }
 }

@@ -14,6 +14,7 @@ tests! {
     every_size_arrives.everywhere(),
     only_what_may_be_repeated_uses_rudi.one_host().both_orders(),
     only_the_lost_packet_is_resent.nic_each(),
+    a_resent_write_ends_only_when_its_last_copy_has_landed.one_host(),
     a_peer_without_rudi_is_reached_on_a_pdc.one_host(),
     injected_writes_outlive_their_endpoint.one_host(),
     errors_name_their_cause,
@@ -136,6 +137,31 @@ fn only_the_lost_packet_is_resent() {
     let seen = seen.lock().unwrap();
     assert!(seen.sent.len() == 4 && seen.resent.contains(&seen.sent[1]));
     assert!(seen.resent.is_disjoint(&seen.answered_in_time));
+}
+
+fn a_resent_write_ends_only_when_its_last_copy_has_landed() {
+    let (relay, held) = (Relay::jumbo(), Mutex::new(Vec::<Packet>::new()));
+    let ((a, b), target) = (pair(), number(0));
+    let _region = b.expose(&target, SAFE);
+    // Only the first copy gets through, and only once the second has left.
+    relay.drop_if(move |packet| {
+        let mut held = held.lock().unwrap();
+        match Header::parse(packet.payload()) {
+            Ok((Header::Rudi(rudi), _)) if rudi.prologue.kind() == PacketType::RUDI_RESP => {
+                return false;
+            }
+            _ if held.len() == 1 => relay.deliver(&held[0]),
+            _ => {}
+        }
+        held.push(packet.clone());
+        true
+    });
+    let write = a.write(&number(7), SAFE).post();
+    wait::until("the first copy", || target.word() == 7);
+    wait::settle();
+    assert!(write.poll().is_none());
+    relay.set(|_| Action::Deliver);
+    write.done();
 }
 
 fn a_peer_without_rudi_is_reached_on_a_pdc() {
