@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use uet_bus::interface::HostInterface;
-use uet_bus::{DeviceName, embedded, shared, vfio};
+use uet_bus::{DeviceName, embedded, rails, shared, vfio};
 use uet_driver::{Bus, Device};
 use uet_regmap::address::STANDARD_PORT;
 use uet_regmap::admin::Placement;
@@ -78,13 +78,38 @@ pub fn interfaces(settings: &Settings) -> Result<Vec<HostInterface>> {
         daemon.close();
         return Ok(vec![interface]);
     }
-    let all =
-        uet_bus::interface::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))?;
+    let all = host_interfaces()?;
     match &settings.iface {
         Some(choice) => uet_bus::interface::choose(&all, choice)
             .map_err(|accepted| settings::invalid("IFACE", choice, &accepted.to_string())),
         None => Ok(all),
     }
+}
+
+fn host_interfaces() -> Result<Vec<HostInterface>> {
+    uet_bus::interface::list().map_err(|cause| Errno::of_io("list the interfaces", &cause))
+}
+
+fn choose_rails(settings: &Settings, home: &HostInterface) -> Result<Vec<embedded::Interface>> {
+    let choice = settings.rails.as_deref();
+    let chosen = rails::choose(&host_interfaces()?, home, choice, settings.iface.is_some());
+    let chosen = chosen.map_err(|known| {
+        settings::invalid(
+            "RAILS",
+            choice.unwrap_or_default(),
+            &format!("auto, off, or {known}"),
+        )
+    })?;
+    for rail in &chosen {
+        log!(
+            FI_LOG_INFO,
+            "{} has a rail on {} ({})",
+            home.name,
+            rail.name,
+            rail.ip
+        );
+    }
+    Ok(rails::interfaces(&chosen))
 }
 
 /// The largest datagram that a device opened on `interface` will send.
@@ -98,6 +123,7 @@ pub fn open(settings: &Settings, interface: &HostInterface) -> Result<Arc<Device
         DeviceName::Shared(socket) => Ok(attach(socket, settings.job)?),
         DeviceName::Embedded => embedded::open(embedded::Config {
             default_job: settings.job.unwrap_or(JobId::FALLBACK),
+            rails: choose_rails(settings, interface)?,
             timeout: settings.timeout,
             capture: settings.capture.clone(),
             wire: settings.wire,

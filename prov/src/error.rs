@@ -108,7 +108,7 @@ fn status_errno(status: Status) -> c_int {
         Status::JOB_DENIED | Status::TOKEN_RIGHTS => FI_EACCES,
         Status::KEY_IN_USE | Status::BAD_TOKEN => FI_ENOKEY,
         Status::KEY_REJECTED => FI_EKEYREJECTED,
-        Status::ADDRESS_IN_USE => FI_EADDRINUSE,
+        Status::ADDRESS_IN_USE | Status::NO_FREE_PORT => FI_EADDRINUSE,
         Status::ADDRESS_UNAVAILABLE => FI_EADDRNOTAVAIL,
         Status::CANCELLED => FI_ECANCELED,
         Status::TRUNCATED => FI_ETRUNC,

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use libfabric_sys::*;
 use uet_bus::embedded::{
-    ACCEPTED_FAULTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode, WireOptions,
-    parse_faults, parse_timeout,
+    ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
+    WireOptions, parse_faults, parse_ports, parse_timeout,
 };
 use uet_regmap::ids::JobId;
 
@@ -23,6 +23,15 @@ pub const HELP: &[(&CStr, &CStr)] = &[
         c"iface",
         c"Interface names or IP addresses to use, separated by commas, best first \
           (default: any, routed interfaces first)",
+    ),
+    (
+        c"rails",
+        c"The other interfaces to spread traffic over: auto, off, or names and addresses separated \
+          by commas (default: auto, or off if FI_UET_IFACE is set)",
+    ),
+    (
+        c"ports",
+        c"LOW-HIGH: the range of the ports that the NIC chooses (default: any that the kernel gives)",
     ),
     (
         c"job_id",
@@ -41,7 +50,8 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     ),
     (
         c"timeout",
-        c"Seconds of silence after which operations to a peer fail (default: 30)",
+        c"Seconds of silence after which operations to a peer fail (default: 30, and an hour more \
+          for a process that is stopped)",
     ),
     (
         c"links",
@@ -76,18 +86,26 @@ pub const HELP: &[(&CStr, &CStr)] = &[
 ];
 
 /// The settings that apply to a whole NIC, and so to `uet-nicd` and not to its clients.
-pub const OF_THE_NIC: [&str; 6] = ["TIMEOUT", "LINKS", "PROTECTION", "DSCP", "FAULTS", "PCAP"];
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+pub const OF_THE_NIC: [&str; 8] = [
+    "RAILS",
+    "PORTS",
+    "TIMEOUT",
+    "LINKS",
+    "PROTECTION",
+    "DSCP",
+    "FAULTS",
+    "PCAP",
+];
 
 #[derive(Debug)]
 pub struct Settings {
     pub device: DeviceChoice,
     pub iface: Option<String>,
+    pub rails: Option<String>,
     pub job: Option<JobId>,
     pub absolute: bool,
     pub domain_wide_regions: bool,
-    pub timeout: Duration,
+    pub timeout: Option<Duration>,
     pub wire: WireOptions,
     pub stats: Option<Destination>,
     pub capture: Option<PathBuf>,
@@ -101,15 +119,17 @@ impl Settings {
             iface: read("IFACE", "interface names or addresses", |text| {
                 Some(text.into())
             })?,
+            rails: read("RAILS", uet_bus::rails::ACCEPTED, |text| Some(text.into()))?,
             job: read("JOB_ID", "0 to 16777215 (0xFFFFFF)", JobId::parse)?,
             absolute: either("ADDRESSING", "relative", "absolute")?,
             domain_wide_regions: either("MR_SCOPE", "endpoint", "domain")?,
-            timeout: read("TIMEOUT", ACCEPTED_TIMEOUTS, parse_timeout)?.unwrap_or(DEFAULT_TIMEOUT),
+            timeout: read("TIMEOUT", ACCEPTED_TIMEOUTS, parse_timeout)?,
             wire: WireOptions {
                 links: wire_option("LINKS", Links::ACCEPTED, str::parse)?,
                 protection: wire_option("PROTECTION", ProtectionMode::ACCEPTED, str::parse)?,
                 faults: wire_option("FAULTS", ACCEPTED_FAULTS, parse_faults)?,
                 dscp: wire_option("DSCP", Dscp::ACCEPTED, str::parse)?,
+                ports: wire_option("PORTS", ACCEPTED_PORTS, |text| parse_ports(text).map(Some))?,
             },
             stats: read("STATS", Destination::ACCEPTED, Destination::parse)?.flatten(),
             capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,

@@ -51,10 +51,23 @@ shape() {
     on "$1" tc qdisc add dev "$2" root tbf rate "$3mbit" burst 32k limit "${4:-512k}"
 }
 
+# two_nics MBIT: two links between the ends, and from now on no setting that names an interface.
+two_nics() {
+    local n
+    add_hosts source sink
+    for n in 1 2; do
+        join $n source sink 9000
+        shape source eth$n "$1" 1m
+        shape sink eth$n "$1" 1m
+    done
+    SOURCE='' SINK=''
+}
+
+# start_sink BYTES [drain]
 start_sink() {
     keep_counters
     mkfifo stop
-    FI_UET_IFACE=$SINK on sink "$PROGRAMS/flow" sink "$1" <stop >sink.out &
+    FI_UET_IFACE=$SINK ip netns exec sink "$PROGRAMS/flow" "${2:-sink}" "$1" <stop >sink.out &
     SINK_PID=$!
     exec 3>stop
     await 20 test -e address
@@ -75,4 +88,30 @@ from_source() {
 # carried LINK: prints the bytes that the sink has received on it.
 carried() {
     on sink cat "/sys/class/net/$1/statistics/rx_bytes"
+}
+
+# has_carried LINK BYTES
+has_carried() {
+    (($(carried "$1") >= $2))
+}
+
+# await_traffic LINK...: waits until each has carried two more megabytes.
+await_traffic() {
+    local link
+    for link; do
+        await 25 has_carried "$link" $(($(carried "$link") + 2000000))
+    done
+}
+
+# start_checked BYTES: writes and reads back, with every byte checked, until stop_checked.
+start_checked() {
+    start_sink "$1"
+    FI_UET_IFACE=$SOURCE ip netns exec source "$PROGRAMS/flow" checked "$1" 3>&- &
+    SOURCE_PID=$!
+}
+
+stop_checked() {
+    touch enough
+    wait "$SOURCE_PID"
+    stop_sink region
 }

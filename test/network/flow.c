@@ -6,16 +6,22 @@
  *   flow mixed BYTES              also reads it back, and sends it as a message
  *   flow ordered BYTES            sends that much as one message, from an endpoint with FI_ORDER_SAS
  *   flow steady BYTES FROM UNTIL  repeats writes, and prints the bytes that completed between two Unix times
+ *   flow reads|sends ...          the same with reads, or with messages to a "flow drain"
+ *   flow burst BYTES              posts writes with FI_MORE, more at a time than one send can carry
+ *   flow drain BYTES              a sink that keeps posting receives
+ *   flow checked BYTES [ROUNDS]   writes new bytes and reads them back, by default until a file "enough" exists
  */
+#include <poll.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "../common/fabric.h"
 #include "../common/pattern.h"
 
-enum { KEY = 1, SEED = 7, DEADLINE_SECONDS = 40, STEADY_DEPTH = 32, ADDRESS_ROOM = 64 };
+enum { KEY = 1, SEED = 7, DEADLINE_SECONDS = 60, STEADY_DEPTH = 32, BURST_WRITES = 200, ADDRESS_ROOM = 64 };
 
 struct node {
 	struct fi_info *info;
@@ -101,8 +107,17 @@ static bool is_blank(const uint8_t *bytes, size_t size)
 	return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
 }
 
-/* The application makes no call while it waits, so the NIC's own thread does the work. */
-static void sink(struct node *node, size_t size)
+static void drain(struct node *node, uint8_t *message, size_t size)
+{
+	for (int posted = 1; !poll(&(struct pollfd){ STDIN_FILENO, POLLIN, 0 }, 1, 0);) {
+		for (; posted < STEADY_DEPTH; posted++)
+			TRY(fi_recv(node->ep, message, size, NULL, FI_ADDR_UNSPEC, NULL));
+		posted -= completes_within(node, 100);
+	}
+}
+
+/* Unless it drains, the application makes no call while it waits, so the NIC's own thread does the work. */
+static void sink(struct node *node, size_t size, bool drains)
 {
 	uint8_t *region = allocate(size), *message = allocate(size);
 	struct fid_mr *mr;
@@ -111,9 +126,11 @@ static void sink(struct node *node, size_t size)
 	attach_region(node->info, mr, node->ep);
 	TRY(fi_recv(node->ep, message, size, NULL, FI_ADDR_UNSPEC, NULL));
 	publish_address(node);
+	if (drains)
+		drain(node, message, size);
 	while (getchar() != EOF)
 		;
-	bool has_message = completes_within(node, 0);
+	bool has_message = drains || completes_within(node, 0);
 
 	if (has_message) {
 		pattern_require(message, size, SEED, "the message");
@@ -134,14 +151,63 @@ static double unix_time(void)
 	return now.tv_sec + now.tv_nsec * 1e-9;
 }
 
-static void steady(struct node *node, fi_addr_t peer, const uint8_t *data, size_t size, double from, double until)
+static ssize_t post(struct node *node, const char *role, fi_addr_t peer, uint8_t *data, size_t size)
+{
+	if (!strcmp(role, "reads"))
+		return fi_read(node->ep, data, size, NULL, peer, 0, KEY, NULL);
+	if (!strcmp(role, "sends"))
+		return fi_send(node->ep, data, size, NULL, peer, NULL);
+	return fi_write(node->ep, data, size, NULL, peer, 0, KEY, NULL);
+}
+
+static void transfer(struct node *node, const char *role, fi_addr_t peer, uint8_t *data, size_t size)
+{
+	TRY(post(node, role, peer, data, size));
+	complete(node);
+}
+
+static void burst(struct node *node, fi_addr_t peer, uint8_t *data, size_t size)
+{
+	struct iovec part = { data, size };
+	struct fi_rma_iov target = { 0, size, KEY };
+	struct fi_msg_rma write = { .msg_iov = &part, .iov_count = 1, .addr = peer, .rma_iov = &target, .rma_iov_count = 1 };
+
+	for (int round = 0; round < 20; round++) {
+		for (int i = 1; i <= BURST_WRITES; i++)
+			TRY(fi_writemsg(node->ep, &write, FI_COMPLETION | (i < BURST_WRITES ? FI_MORE : 0)));
+		for (int i = 0; i < BURST_WRITES; i++)
+			complete(node);
+	}
+}
+
+static void checked(struct node *node, fi_addr_t peer, uint8_t *data, size_t size, long rounds)
+{
+	uint8_t *copy = allocate(size);
+	double longest = 0;
+
+	for (long round = 0; rounds ? round < rounds : access("enough", F_OK) != 0; round++) {
+		double start = unix_time();
+
+		pattern_fill(data, size, round);
+		transfer(node, "writes", peer, data, size);
+		transfer(node, "reads", peer, copy, size);
+		pattern_require(copy, size, round, "what was read");
+		longest = MAX(longest, unix_time() - start);
+	}
+	printf("the longest round took %.3f s\n", longest);
+	pattern_fill(data, size, SEED);
+	transfer(node, "writes", peer, data, size);
+}
+
+static void steady(struct node *node, const char *role, fi_addr_t peer, uint8_t *data, size_t size, double from,
+		   double until)
 {
 	size_t counted = 0;
 	int open = 0;
 
 	for (double now = unix_time(); now < until || open > 0;) {
 		while (now < until && open < STEADY_DEPTH) {
-			ssize_t posted = fi_write(node->ep, data, size, NULL, peer, 0, KEY, NULL);
+			ssize_t posted = post(node, role, peer, data, size);
 
 			if (posted == -FI_EAGAIN)
 				break;
@@ -161,11 +227,9 @@ static void read_and_send(struct node *node, fi_addr_t peer, size_t size)
 {
 	uint8_t *copy = allocate(size);
 
-	TRY(fi_read(node->ep, copy, size, NULL, peer, 0, KEY, NULL));
-	complete(node);
+	transfer(node, "reads", peer, copy, size);
 	pattern_require(copy, size, SEED, "what was read");
-	TRY(fi_send(node->ep, copy, size, NULL, peer, NULL));
-	complete(node);
+	transfer(node, "sends", peer, copy, size);
 }
 
 static void source(struct node *node, size_t size, int argc, char **argv)
@@ -174,21 +238,29 @@ static void source(struct node *node, size_t size, int argc, char **argv)
 	uint8_t *data = allocate(size);
 
 	pattern_fill(data, size, SEED);
-	if (!strcmp(argv[1], "steady")) {
-		REQUIRE(argc == 5, "steady takes two times");
-		steady(node, peer, data, size, atof(argv[3]), atof(argv[4]));
+	if (!strcmp(argv[1], "steady") || !strcmp(argv[1], "reads") || !strcmp(argv[1], "sends")) {
+		REQUIRE(argc == 5, "%s takes two times", argv[1]);
+		if (!strcmp(argv[1], "reads"))
+			transfer(node, "writes", peer, data, size);
+		steady(node, argv[1], peer, data, size, atof(argv[3]), atof(argv[4]));
+		return;
+	}
+	if (!strcmp(argv[1], "checked")) {
+		checked(node, peer, data, size, argc > 3 ? atol(argv[3]) : 0);
+		return;
+	}
+	if (!strcmp(argv[1], "burst")) {
+		burst(node, peer, data, size);
 		return;
 	}
 	if (!strcmp(argv[1], "ordered")) {
-		TRY(fi_send(node->ep, data, size, NULL, peer, NULL));
-		complete(node);
+		transfer(node, "sends", peer, data, size);
 		return;
 	}
 	REQUIRE(!strcmp(argv[1], "once") || !strcmp(argv[1], "mixed"), "'%s' is no role", argv[1]);
 	double start = unix_time();
 
-	TRY(fi_write(node->ep, data, size, NULL, peer, 0, KEY, NULL));
-	complete(node);
+	transfer(node, "writes", peer, data, size);
 	printf("the write took %.3f s\n", unix_time() - start);
 	if (!strcmp(argv[1], "mixed"))
 		read_and_send(node, peer, size);
@@ -196,13 +268,15 @@ static void source(struct node *node, size_t size, int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	REQUIRE(argc >= 3, "usage: flow sink|once|mixed|ordered|steady BYTES [FROM UNTIL]");
-	alarm(DEADLINE_SECONDS);
+	REQUIRE(argc >= 3, "usage: flow ROLE BYTES [ARGUMENT...]");
+	const char *stop = getenv("UET_TEST_STOP_SECONDS");
+
+	alarm(DEADLINE_SECONDS + (stop ? atoi(stop) : 0));
 	size_t size = strtoull(argv[2], NULL, 0);
 	struct node node = open_node(strcmp(argv[1], "ordered") ? 0 : FI_ORDER_SAS);
 
-	if (!strcmp(argv[1], "sink"))
-		sink(&node, size);
+	if (!strcmp(argv[1], "sink") || !strcmp(argv[1], "drain"))
+		sink(&node, size, !strcmp(argv[1], "drain"));
 	else
 		source(&node, size, argc, argv);
 	close_node(&node);

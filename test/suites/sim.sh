@@ -10,6 +10,7 @@ faults() {
     within 600 "$SIM" faults --runs 2000 | tee totals
     expect '[(][1-9][0-9]* deferred' totals
     expect ' [1-9][0-9]{3,} by rendezvous' totals
+    expect ' [1-9][0-9]{7,} bytes on rails' totals
 }
 
 check "2,000 runs under random faults keep every promise" faults

@@ -16,7 +16,7 @@ use if_addrs::{IfAddr, Interface};
 pub enum Reach {
     /// Some route leaves through a gateway on it.
     Routed,
-    /// It reaches its own subnet.
+    /// It reaches its own subnet, or others may have a route to it.
     Subnet,
     /// A bridge with no gateway, as container runtimes make.
     Bridge,
@@ -164,14 +164,16 @@ fn describe(
     }
     let (driver, pci) = probe.driver().unwrap_or_default();
     let link_local = matches!(&interface.addr, IfAddr::V6(v6) if v6.is_link_local());
+    // Routed fabrics give a host its one address on the loopback interface.
+    let is_host_only = interface.ip().is_loopback();
     // IFF_RUNNING lags behind the carrier by up to a second.
     let reach = if !probe.carrier().unwrap_or(flags & libc::IFF_RUNNING != 0) {
         Reach::Down
     } else if link_local {
         Reach::LinkLocal
-    } else if flags & libc::IFF_LOOPBACK != 0 {
+    } else if is_host_only {
         Reach::Loopback
-    } else if routed.contains(&interface.name) {
+    } else if routed.contains(&interface.name) && flags & libc::IFF_LOOPBACK == 0 {
         Reach::Routed
     } else if driver == "bridge" {
         Reach::Bridge

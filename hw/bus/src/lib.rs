@@ -5,6 +5,7 @@ pub mod float;
 pub mod inspect;
 pub mod interface;
 mod name;
+pub mod rails;
 pub mod shared;
 mod threads;
 pub mod vfio;

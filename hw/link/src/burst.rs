@@ -96,8 +96,8 @@ impl<'a> TxBurst<'a> {
 pub struct RxBurst {
     pub port: PortId,
     pub source: SocketAddr,
-    /// The UDP port that they came to, which may be the source port of some entropy value.
-    pub destination_port: u16,
+    /// Its UDP port may be the source port of some entropy value.
+    pub destination: SocketAddr,
     /// The IP header's DSCP and ECN bits.
     pub traffic_class: u8,
     pub len: usize,

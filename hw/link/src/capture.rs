@@ -94,7 +94,7 @@ impl Wrapper for Capture {
             let flow = Flow {
                 direction: INCOMING,
                 source: burst.source,
-                destination: (inner.properties().interface.ip, burst.destination_port).into(),
+                destination: burst.destination,
                 is_marked: burst.is_marked(),
             };
             self.record(&flow, &buffer[..burst.len], burst.segment_size);

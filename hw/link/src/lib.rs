@@ -25,6 +25,7 @@ mod burst;
 mod capture;
 mod faults;
 pub mod memory;
+mod quota;
 pub mod shm;
 mod time;
 pub mod udp;
@@ -55,6 +56,9 @@ pub struct Path {
     /// The peer's IP address and home port.
     pub remote: SocketAddr,
 }
+
+/// The source ports of one home port on sockets, its own included.
+pub const ENTROPIES: u16 = 16;
 
 /// Selects the UDP source port, and with it the route through the network.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -132,6 +136,9 @@ pub trait Link: Send {
     /// descriptors or memory is [`io::ErrorKind::QuotaExceeded`].
     fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)>;
 
+    /// As [`Self::open_port`], for a port on another interface of the host, which serves rails.
+    fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)>;
+
     /// Nothing more is received for the port.
     fn close_port(&mut self, port: PortId);
 
@@ -148,6 +155,15 @@ pub trait Link: Send {
 
     /// The address that the next burst with this entropy leaves from, unless the port is closed.
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr>;
+
+    /// Whether a peer that is silent has a live process, which is not running. Finding out takes
+    /// seconds, so ask again every second or so.
+    fn is_stopped(&mut self, _path: &Path) -> bool {
+        false
+    }
+
+    /// Sends to `peer` without ECN for a while, since some networks drop what has it.
+    fn stop_using_ecn(&mut self, _peer: IpAddr) {}
 
     /// How many bursts to transmit before receiving again. It is 0 while the link is busy.
     fn tx_budget(&self) -> usize;

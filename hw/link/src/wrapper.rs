@@ -1,12 +1,13 @@
 //! Links that stand in front of another.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use uet_sys::Watch;
 
 use crate::{
-    Counters, Entropy, Instant, Link, Path, PortId, Properties, Received, TxBurst, Unmapped,
+    Counters, Entropy, Instant, Interface, Link, Path, PortId, Properties, Received, TxBurst,
+    Unmapped,
 };
 
 /// Sees or changes what crosses the `inner` link.
@@ -69,6 +70,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.open_port(number)
     }
 
+    fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)> {
+        self.inner.open_rail_port(interface, number)
+    }
+
     fn close_port(&mut self, port: PortId) {
         self.wrapper.close_port(port);
         self.inner.close_port(port);
@@ -88,6 +93,14 @@ impl<W: Wrapper> Link for Wrapped<W> {
 
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
         self.inner.source(path, entropy)
+    }
+
+    fn is_stopped(&mut self, path: &Path) -> bool {
+        self.inner.is_stopped(path)
+    }
+
+    fn stop_using_ecn(&mut self, peer: IpAddr) {
+        self.inner.stop_using_ecn(peer);
     }
 
     fn tx_budget(&self) -> usize {

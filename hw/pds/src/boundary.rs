@@ -207,6 +207,14 @@ pub trait Upper {
     /// Whether more packets must still come on this PDC. It then stays open and watches its peer.
     fn expects(&self, pdc: PdcHandle) -> bool;
 
+    /// Whether a silent peer is known to be alive, and not running. It is asked again and again.
+    fn is_stopped(&mut self, _path: &Path) -> bool {
+        false
+    }
+
+    /// No route seems to carry this side's packets to the peer.
+    fn unheard(&mut self, _path: &Path) {}
+
     /// The PDC takes and delivers no more. Follows any [`Self::failed`].
     fn closed(&mut self, pdc: PdcHandle, cause: Option<Cause>);
 }

@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use hashbrown::HashMap;
-use uet_wire::Psn;
+use uet_wire::pds::{Destination, Header};
+use uet_wire::{PdcId, Psn};
 
 use crate::acks::Outbox;
 use crate::fragments::Reassembly;
@@ -23,6 +24,8 @@ use uet_link::nanos;
 pub struct Config {
     /// How long a peer may be silent while it owes an answer.
     pub timeout: Duration,
+    /// How long it may be stopped beyond that, as in a debugger.
+    pub longest_stop: Duration,
     /// How long an unused PDC stays open.
     pub idle_close: Duration,
     /// The most bytes in flight on one PDC, while all of them may be waiting at its peer.
@@ -42,10 +45,11 @@ impl Config {
     pub fn new(seed: u64) -> Self {
         Self {
             timeout: Duration::from_secs(30),
+            longest_stop: Duration::from_secs(3600),
             idle_close: Duration::from_secs(10),
             max_window: 2 << 20,
             max_held: 32 << 20,
-            entropies: 16,
+            entropies: uet_link::ENTROPIES,
             network: NetworkProfile::SOCKETS,
             seed,
             start_psns: 0..=u32::MAX,
@@ -179,6 +183,22 @@ impl Pds {
 
     pub fn path(&self, pdc: PdcHandle) -> Path {
         self.table[pdc].path
+    }
+
+    /// The path of the open PDC that a packet names as its destination.
+    #[inline]
+    pub fn path_of(&self, packet: &[u8]) -> Option<Path> {
+        let destination = match Header::parse(packet).ok()?.0 {
+            Header::Request(request, _) => request.destination(),
+            Header::Control(control) => control.request.destination(),
+            Header::Ack(ack, ..) => Destination::Open(PdcId(ack.dpdcid.get())),
+            Header::Nack(nack) => Destination::Open(PdcId(nack.dpdcid.get())),
+            Header::Rudi(_) | Header::Uud(_) => return None,
+        };
+        match destination {
+            Destination::Open(id) => self.table.by_id(id).map(|pdc| self.path(pdc)),
+            Destination::Syn { .. } => None,
+        }
     }
 
     /// The payload bytes in each packet, or 0 if that has not been set.

@@ -18,6 +18,9 @@ use crate::{
     PdcHandle, Pds, Trim, Upper, WINDOW,
 };
 
+/// A probe that is repeated this often shows that no answer reaches the peer.
+const UNHEARD_PROBES: u8 = 4;
+
 /// A packet's PDC, or the NACK for it if it deserves one.
 type Lookup = Result<PdcHandle, Option<NackCode>>;
 
@@ -399,18 +402,31 @@ impl Pds {
                 self.schedule(handle);
             }
             ControlType::CLOSE_COMMAND => self.on_close_command(now, handle, request.psn(), upper),
-            ControlType::PROBE => self.on_probe(now, handle, control),
+            ControlType::PROBE => self.on_probe(now, handle, control, upper),
             _ => {}
         }
     }
 
-    fn on_probe(&mut self, now: Instant, handle: PdcHandle, probe: &Control) {
+    fn on_probe(
+        &mut self,
+        now: Instant,
+        handle: PdcHandle,
+        probe: &Control,
+        upper: &mut impl Upper,
+    ) {
         let (pdc, opaque) = (&mut self.table[handle], probe.probe_opaque());
         let route = &mut pdc.reply_route;
-        if route.last_probe.replace(opaque) == Some(opaque)
-            || probe.request.prologue.has(Flags::SYN)
-        {
+        let heard_at = std::mem::replace(&mut route.probed_at, now);
+        let is_repeated = route.last_probe.replace(opaque) == Some(opaque)
+            || probe.request.prologue.has(Flags::SYN);
+        if is_repeated {
             route.entropy = Entropy((route.entropy.0 + 1) % self.config.first_entropies());
+        }
+        // Probes that waited while this process was not running come all at once, and show nothing.
+        let is_spaced = now - heard_at >= self.config.network.resend_timeout;
+        route.repeats = u8::from(is_repeated) * route.repeats.saturating_add(is_spaced.into());
+        if route.repeats == UNHEARD_PROBES {
+            upper.unheard(&pdc.path);
         }
         pdc.receiver.answer_probe(opaque);
         self.want_ack(now, handle, Urgency::Now);

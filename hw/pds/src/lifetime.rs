@@ -1,25 +1,64 @@
 //! Timers, and how a PDC ends: by a close, by silence, or on proof that the peer is gone.
 
+use std::time::Duration;
+
 use uet_wire::pds::{Flags, Header, NextHeader};
 use uet_wire::{PdcId, Psn};
 
-use crate::pdc::{Phase, Role};
+use crate::pdc::{Pdc, Phase, Role};
 use crate::receiver::Urgency;
-use crate::{Cause, Instant, Path, PdcHandle, Pds, PortId, Upper};
+use crate::{Cause, Config, Instant, Path, PdcHandle, Pds, PortId, Upper};
 
-/// Silence counts only once this many attempts have gone unanswered, since it may be this
-/// process that was stopped.
+/// Silence counts only once this many attempts have gone unanswered.
 const MIN_UNANSWERED: u8 = 6;
+/// By then every route has been tried, if so many attempts were made.
+const UNHEARD_TIME: Duration = Duration::from_millis(500);
 /// A close command is repeated this often. If all are lost, the target times out.
 const CLOSE_COMMANDS: u8 = 4;
 /// A target that is going away repeats its last ACK this often.
 const CLOSE_REQUESTS: u8 = 10;
+
+impl Pdc {
+    /// Takes the time in which either process was stopped off the peer's silence.
+    fn excuse_stops(
+        &mut self,
+        now: Instant,
+        handle: PdcHandle,
+        config: &Config,
+        upper: &mut impl Upper,
+    ) {
+        let (due, silence) = (
+            self.retry_deadline(config),
+            now - self.liveness.silent_since,
+        );
+        let is_unused =
+            || self.role == Role::Initiator && self.sender.is_idle() && !upper.expects(handle);
+        if due > now || is_unused() {
+            return;
+        }
+        let liveness = &mut self.liveness;
+        if now - due > config.watch_interval() {
+            // The target of a syn may have run it, and forgotten it meanwhile.
+            if self.peer_id.is_some() {
+                liveness.silent_since = now.min(liveness.silent_since + (now - due));
+            }
+        } else if silence >= config.timeout / 2
+            && liveness.stopped_for < config.longest_stop
+            && upper.is_stopped(&self.path)
+        {
+            let stop = (now - liveness.checked_at).min(silence);
+            liveness.silent_since = liveness.silent_since + stop;
+            liveness.stopped_for += stop;
+        }
+    }
+}
 
 impl Pds {
     /// Runs the timers that are due. Packets that have arrived should be taken first.
     pub fn on_timeout(&mut self, now: Instant, upper: &mut impl Upper) {
         while let Some(handle) = self.timers.pop_due(now) {
             let pdc = &mut self.table[handle];
+            pdc.excuse_stops(now, handle, &self.config, upper);
             if pdc.is_stale_syn(now, &self.config) {
                 self.fail(now, handle, Cause::Silence, None, upper);
                 continue;
@@ -72,6 +111,9 @@ impl Pds {
         let tried = liveness.unanswered >= MIN_UNANSWERED;
         if tried && now - liveness.silent_since >= self.config.timeout {
             return self.fail(now, handle, Cause::Silence, None, upper);
+        }
+        if tried && now - liveness.silent_since >= UNHEARD_TIME {
+            upper.unheard(&pdc.path);
         }
         if pdc.sender.mtu.has_timed_out(now, self.config.timeout) {
             return self.fail(now, handle, Cause::PathMtu, None, upper);

@@ -46,6 +46,8 @@ pub(crate) struct Due {
 pub(crate) struct Liveness {
     /// The peer's last packet or, if later, the moment when it began to owe one.
     pub silent_since: Instant,
+    /// The time that has been taken off this silence, because the peer was stopped.
+    pub stopped_for: Duration,
     /// The last progress of the sending direction, or the last probe.
     pub checked_at: Instant,
     /// Probes and blind resends since that progress.
@@ -63,6 +65,9 @@ pub(crate) struct ReplyRoute {
     pub entropy: Entropy,
     /// The last probe received, to recognise one that is repeated because its answer was lost.
     pub last_probe: Option<u16>,
+    /// When that came, and how often it has been repeated.
+    pub probed_at: Instant,
+    pub repeats: u8,
 }
 
 pub(crate) struct Pdc {
@@ -110,6 +115,8 @@ impl Pdc {
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,
                 last_probe: None,
+                probed_at: now,
+                repeats: 0,
             },
             due: Due::default(),
             scheduled: false,
@@ -127,6 +134,7 @@ impl Pdc {
     pub fn heard(&mut self, now: Instant) {
         self.liveness.silent_since = now;
         self.liveness.unanswered = 0;
+        self.liveness.stopped_for = Duration::ZERO;
     }
 
     pub fn answered(&mut self, now: Instant) {

@@ -5,7 +5,7 @@ pub const BASE: usize = 0x400;
 
 layout! {
     /// Totals since the device started.
-    pub struct Statistics[248] {
+    pub struct Statistics[264] {
         /// Packets sent, of every kind.
         pub tx_packets: u64,
         /// Bytes sent on all links, without IP and UDP headers.
@@ -68,5 +68,9 @@ layout! {
         pub shm_channels: u64,
         /// Sends that left the rest of their bytes for the target to read.
         pub rendezvous: u64,
+        /// The share of `tx_bytes` that went over rails, and not between the home addresses.
+        pub rail_tx_bytes: u64,
+        /// The rails that carry data, over all peers, as lately sampled.
+        pub rails_up: u64,
     }
 }

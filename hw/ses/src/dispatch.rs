@@ -2,7 +2,7 @@
 
 use uet_pds::{
     Cause, Chunk, Delivery, DeliveryHeader, Followers, Handle, IncomingPackets, Instant,
-    OutgoingPackets, PacketSource, PdcHandle, RetrySafety, Upper, Verdict,
+    OutgoingPackets, PacketSource, Path, PdcHandle, RetrySafety, Upper, Verdict,
 };
 use uet_regmap::status::Status;
 
@@ -177,6 +177,14 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
 
     fn expects(&self, pdc: PdcHandle) -> bool {
         self.initiator.expects(pdc) || self.responder.expects(pdc)
+    }
+
+    fn is_stopped(&mut self, path: &Path) -> bool {
+        self.cx.host.is_stopped(path)
+    }
+
+    fn unheard(&mut self, path: &Path) {
+        self.cx.host.unheard(path);
     }
 
     fn closed(&mut self, pdc: PdcHandle, cause: Option<Cause>) {

@@ -152,4 +152,12 @@ impl<K: Copy + PartialEq, H: HostAccess> HostAccess for Gathering<'_, K, H> {
     fn lossless_window(&mut self, path: &Path) -> Option<u32> {
         self.host.lossless_window(path)
     }
+
+    fn is_stopped(&mut self, path: &Path) -> bool {
+        self.host.is_stopped(path)
+    }
+
+    fn unheard(&mut self, path: &Path) {
+        self.host.unheard(path);
+    }
 }

@@ -33,6 +33,12 @@ pub trait HostAccess {
     /// See [`uet_pds::PathLimits::lossless_window`].
     fn lossless_window(&mut self, path: &Path) -> Option<u32>;
 
+    /// See [`uet_pds::Upper::is_stopped`].
+    fn is_stopped(&mut self, path: &Path) -> bool;
+
+    /// See [`uet_pds::Upper::unheard`].
+    fn unheard(&mut self, path: &Path);
+
     /// None if there is no route.
     fn path_limits(&mut self, path: &Path) -> Option<PathLimits> {
         Some(PathLimits {

@@ -31,6 +31,8 @@ impl<H: HostAccess> Dispatch<'_, H> {
                 self.stateless.no_resource +=
                     u64::from(!self.responder.on_datagram(&mut self.cx, &request));
             }
+            // The NIC has seen to it, if it has rails.
+            _ if uud.prologue.next_header() == NextHeader::RAIL_PROBE => {}
             _ => self.stateless.malformed += 1,
         }
     }

@@ -25,11 +25,13 @@ pub fn payload_for(mtu: u32) -> u16 {
 #[derive(Clone, Debug)]
 pub struct Config {
     pub interface: Interface,
+    /// The host's other interfaces that it uses.
+    pub rails: Vec<Interface>,
     /// The NIC's own UDP port, which is opened at once. With 0, any free one is opened when an
     /// endpoint first needs it.
     pub port: u16,
-    /// How long a peer may be silent.
-    pub timeout: Duration,
+    /// How long a peer may be silent for any reason. With None, one that is stopped may take longer.
+    pub timeout: Option<Duration>,
     /// A pcap file to append every packet to.
     pub capture: Option<PathBuf>,
     pub wire: WireOptions,
@@ -40,8 +42,9 @@ impl Config {
     pub fn new(interface: Interface) -> Self {
         Self {
             interface,
+            rails: Vec::new(),
             port: 0,
-            timeout: Duration::from_secs(30),
+            timeout: None,
             capture: None,
             wire: WireOptions::default(),
             shm_reach: Reach::OwnPort,

@@ -13,6 +13,7 @@ mod nic;
 mod options;
 mod ports;
 mod protection;
+mod rails;
 mod rx;
 mod tx;
 
@@ -22,7 +23,7 @@ pub use function::FunctionId;
 pub use host::Host;
 pub use nic::{Nic, ProgressReason};
 pub use options::{
-    ACCEPTED_FAULTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode, WireOptions,
-    parse_faults, parse_timeout,
+    ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
+    WireOptions, parse_faults, parse_ports, parse_timeout,
 };
 pub use uet_ses::{Fault, Limits, adjoin};

@@ -4,7 +4,6 @@
 //! user memory.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 
 use uet_link::{
@@ -17,6 +16,7 @@ use zerocopy::IntoBytes;
 
 use crate::function::SesHost;
 use crate::protection::{self, Flow, Overhead, Protection, mismatch};
+use crate::rails::Rails;
 use crate::{Dscp, ProtectionMode, WireOptions};
 
 /// A second copy of fewer bytes costs no more than a second poll.
@@ -42,7 +42,6 @@ pub(crate) struct RxPath {
     buffer: PacketBuffer,
     /// The rest of a burst, which waits for the next step.
     pending: Option<Opened>,
-    ip: IpAddr,
     dscp: Dscp,
     mode: ProtectionMode,
     protection: Option<Box<dyn Protection>>,
@@ -57,7 +56,6 @@ impl RxPath {
         Ok(Self {
             buffer: PacketBuffer::new(PacketBuffer::RX_SIZE, link.properties().gathers)?,
             pending: None,
-            ip: link.properties().interface.ip,
             dscp: options.dscp,
             mode: options.protection,
             protection: protection::new(options.protection),
@@ -72,14 +70,20 @@ impl RxPath {
 
     /// Takes one burst or report, or returns None if the link has none.
     #[inline]
-    pub fn step(&mut self, now: Instant, ses: &mut Ses, host: &mut SesHost<'_>) -> Option<Taken> {
+    pub fn step(
+        &mut self,
+        now: Instant,
+        ses: &mut Ses,
+        rails: &mut Rails,
+        host: &mut SesHost<'_>,
+    ) -> Option<Taken> {
         if let Some(opened) = self.pending.take() {
-            self.deliver(now, &opened, ses, host);
+            self.deliver(now, &opened, ses, rails, host);
             return Some(Taken::default());
         }
         match host.link.receive(now, &mut self.buffer)? {
             Received::Burst(burst) => {
-                self.take_burst(now, &burst, ses, host);
+                self.take_burst(now, &burst, ses, rails, host);
                 return Some(Taken {
                     bytes: burst.len,
                     may_overtake: burst.may_overtake,
@@ -106,10 +110,17 @@ impl RxPath {
     }
 
     #[inline]
-    fn take_burst(&mut self, now: Instant, burst: &RxBurst, ses: &mut Ses, host: &mut SesHost<'_>) {
+    fn take_burst(
+        &mut self,
+        now: Instant,
+        burst: &RxBurst,
+        ses: &mut Ses,
+        rails: &mut Rails,
+        host: &mut SesHost<'_>,
+    ) {
         let flow = Flow {
             source: burst.source,
-            destination: SocketAddr::new(self.ip, burst.destination_port),
+            destination: burst.destination,
         };
         let mut opened = Opened {
             arrival: Arrival {
@@ -132,13 +143,13 @@ impl RxPath {
                 continue;
             }
             if let Some(ack) = self.split_off_ack(&mut opened, burst.len) {
-                self.deliver(now, &ack, ses, host);
+                self.deliver(now, &ack, ses, rails, host);
                 if ses.has_events() {
                     return self.pending = Some(opened);
                 }
-                return self.deliver(now, &opened, ses, host);
+                return self.deliver(now, &opened, ses, rails, host);
             }
-            self.deliver(now, &opened, ses, host);
+            self.deliver(now, &opened, ses, rails, host);
         }
     }
 
@@ -181,11 +192,25 @@ impl RxPath {
         })
     }
 
-    fn deliver(&self, now: Instant, opened: &Opened, ses: &mut Ses, host: &mut SesHost<'_>) {
+    fn deliver(
+        &self,
+        now: Instant,
+        opened: &Opened,
+        ses: &mut Ses,
+        rails: &mut Rails,
+        host: &mut SesHost<'_>,
+    ) {
         let mut host = host.receiving_from(&self.buffer);
         let (bytes, overhead) = (&self.buffer[opened.bytes.clone()], opened.overhead);
         let packets = (bytes.chunks(opened.segment_size)).map(move |packet| overhead.strip(packet));
-        ses.receive(now, &mut host, &opened.arrival, packets);
+        let mut arrival = opened.arrival;
+        if rails.has_interfaces() {
+            match rails.admit(&arrival, packets.clone(), ses.pds()) {
+                Some(at_home) => arrival = at_home,
+                None => return,
+            }
+        }
+        ses.receive(now, &mut host, &arrival, packets);
     }
 
     /// Deals with the one packet in `refused`, which did not pass. A burst gets one notice at most.

@@ -51,6 +51,7 @@ macro_rules! header {
 }
 
 pub mod pds;
+pub mod rails;
 mod sequence;
 pub mod ses;
 

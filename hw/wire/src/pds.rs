@@ -22,7 +22,7 @@ codes! {
     /// The SES header that follows.
     NextHeader {
         NONE = 0, SMALL_REQUEST = 1, MEDIUM_REQUEST = 2, STANDARD_REQUEST = 3, RESPONSE = 4,
-        RESPONSE_DATA = 5, SMALL_RESPONSE_DATA = 6, FRAGMENT = 15,
+        RESPONSE_DATA = 5, SMALL_RESPONSE_DATA = 6, RAIL_PROBE = 14, FRAGMENT = 15,
     }
 }
 

@@ -23,7 +23,7 @@ use zerocopy::IntoBytes;
 
 use crate::driver::{Context, Dma, Driver, Endpoint};
 use crate::memory::{BufferId, SharedMemory, Tick};
-use crate::packet::{DSCP, Packet, address_of};
+use crate::packet::{DSCP, Packet, address_of, address_on};
 
 /// What an MTU has beyond the payload that it allows.
 const HEADROOM: u32 = 128;
@@ -36,6 +36,8 @@ pub struct Setup {
     /// The packet payload on the route to each host. The first also serves those not listed.
     pub payload_sizes: Vec<u16>,
     pub receive_offload: bool,
+    /// Each host has a second interface.
+    pub has_rail: bool,
     /// The entries of the completion ring.
     pub completions: u32,
 }
@@ -48,6 +50,7 @@ impl Setup {
             protection: ProtectionMode::None,
             payload_sizes: vec![payload_size],
             receive_offload: true,
+            has_rail: false,
             completions: 32,
         }
     }
@@ -112,6 +115,10 @@ impl Host {
         });
         let mut config = Config::new(interface);
         (config.port, config.wire.dscp) = (home.port(), DSCP);
+        config.rails.extend(setup.has_rail.then(|| Interface {
+            ip: address_on(true, index, Entropy::HOME).ip(),
+            ..interface
+        }));
         config.wire.protection = setup.protection;
         let transport = uet_pds::Config {
             seed,

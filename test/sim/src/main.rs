@@ -128,6 +128,7 @@ fn faults(seeds: &Seeds) -> bool {
         resends,
         deferred,
         rendezvous,
+        rail_bytes,
         held_posts,
         held_acks,
         damaged,
@@ -136,7 +137,7 @@ fn faults(seeds: &Seeds) -> bool {
         exits,
     } = totals;
     println!(
-        "{failures} runs failed; {transfers} transfers ({deferred} deferred, {rendezvous} by rendezvous, {failed} with an explained error), {packets} packets ({resends} resent)"
+        "{failures} runs failed; {transfers} transfers ({deferred} deferred, {rendezvous} by rendezvous, {failed} with an explained error), {packets} packets ({resends} resent), {rail_bytes} bytes on rails"
     );
     println!(
         "{held_posts} holds of posts, {held_acks} holds of ACKs, {damaged} damaged packets, {unreadable} unreadable packets, {reports} undeliverable reports, {exits} exits"

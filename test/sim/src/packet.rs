@@ -9,6 +9,8 @@ use uet_regmap::address::STANDARD_PORT;
 use uet_softnic::Dscp;
 
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 0).to_bits();
+/// How far the address of a host's second interface is from its first.
+const RAIL_OFFSET: u32 = 1 << 16;
 /// The code points of the simulated switches.
 pub const DSCP: Dscp = Dscp {
     data: 0,
@@ -18,14 +20,23 @@ pub const DSCP: Dscp = Dscp {
 
 /// The source address of a host's packets with one entropy value.
 pub fn address_of(host: usize, entropy: Entropy) -> SocketAddr {
-    let ip = Ipv4Addr::from_bits(FIRST_ADDRESS + host as u32);
+    address_on(false, host, entropy)
+}
+
+/// The same, on its first interface or on that of its rail.
+pub fn address_on(is_rail: bool, host: usize, entropy: Entropy) -> SocketAddr {
+    let ip = Ipv4Addr::from_bits(FIRST_ADDRESS + u32::from(is_rail) * RAIL_OFFSET + host as u32);
     SocketAddr::new(ip.into(), STANDARD_PORT.wrapping_add(entropy.0))
 }
 
 pub fn host_of(address: SocketAddr) -> usize {
+    (offset_of(address) & !RAIL_OFFSET) as usize
+}
+
+fn offset_of(address: SocketAddr) -> u32 {
     match address.ip() {
-        IpAddr::V4(ip) => ip.to_bits().wrapping_sub(FIRST_ADDRESS) as usize,
-        IpAddr::V6(_) => usize::MAX,
+        IpAddr::V4(ip) => ip.to_bits().wrapping_sub(FIRST_ADDRESS),
+        IpAddr::V6(_) => u32::MAX,
     }
 }
 
@@ -37,6 +48,8 @@ pub struct Packet {
     pub entropy: Entropy,
     /// Selects the destination port, which is the home port but for some replies.
     pub to_entropy: Entropy,
+    /// It goes between the hosts' second interfaces.
+    pub is_on_rail: bool,
     pub marked: bool,
     pub trim: Option<Trim>,
     pub bytes: Vec<u8>,
@@ -50,6 +63,7 @@ impl Packet {
             to: host_of(burst.destination),
             entropy: Entropy(burst.source.port().wrapping_sub(STANDARD_PORT)),
             to_entropy: Entropy(burst.destination.port().wrapping_sub(STANDARD_PORT)),
+            is_on_rail: offset_of(burst.source) & RAIL_OFFSET != 0,
             marked: false,
             trim: None,
             bytes,
@@ -66,11 +80,11 @@ impl Packet {
     }
 
     pub fn source(&self) -> SocketAddr {
-        address_of(self.from, self.entropy)
+        address_on(self.is_on_rail, self.from, self.entropy)
     }
 
     pub fn destination(&self) -> SocketAddr {
-        address_of(self.to, self.to_entropy)
+        address_on(self.is_on_rail, self.to, self.to_entropy)
     }
 }
 
@@ -96,8 +110,9 @@ impl std::fmt::Display for Packet {
         use uet_wire::pds::Header;
         write!(
             f,
-            "{}>{} ev {} {:>5} B ",
+            "{}{}{} ev {} {:>5} B ",
             self.from,
+            if self.is_on_rail { '}' } else { '>' },
             self.to,
             self.entropy.0,
             self.size()

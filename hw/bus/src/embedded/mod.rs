@@ -33,13 +33,14 @@ use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
 use uet_link::Properties;
 use uet_link::memory::MemoryNetwork;
 use uet_link::shm::Reach;
+pub use uet_link::udp::PortRange;
 pub use uet_link::{Faults, Interface};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::doorbell_page;
 pub use uet_softnic::{
-    ACCEPTED_FAULTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode, WireOptions,
-    parse_faults, parse_timeout,
+    ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
+    WireOptions, parse_faults, parse_ports, parse_timeout,
 };
 use uet_softnic::{FunctionConfig, Nic};
 use uet_sys::EventFd;
@@ -59,9 +60,11 @@ const BAR_SIZE: usize = (1 + MAX_CONTEXTS as usize) * PAGE_SIZE;
 #[derive(Clone, Debug)]
 pub struct Config {
     pub interface: Interface,
+    /// The host's other interfaces that the NIC uses.
+    pub rails: Vec<Interface>,
     pub default_job: JobId,
-    /// How long a peer may be silent.
-    pub timeout: Duration,
+    /// See [`uet_softnic::Config::timeout`].
+    pub timeout: Option<Duration>,
     /// A pcap file to append every packet to.
     pub capture: Option<PathBuf>,
     pub wire: WireOptions,
@@ -71,8 +74,9 @@ impl Config {
     pub fn new(interface: Interface) -> Self {
         Self {
             interface,
+            rails: Vec::new(),
             default_job: JobId::FALLBACK,
-            timeout: uet_softnic::Config::new(interface).timeout,
+            timeout: None,
             capture: None,
             wire: WireOptions::default(),
         }
@@ -113,6 +117,7 @@ struct Embedded {
 /// Starts a NIC.
 pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     let nic_config = uet_softnic::Config {
+        rails: config.rails,
         timeout: config.timeout,
         capture: config.capture,
         wire: config.wire,

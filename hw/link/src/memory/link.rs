@@ -9,8 +9,8 @@ use uet_sys::Watch;
 
 use super::{Datagram, MemoryNetwork, Station};
 use crate::{
-    Counters, Entropy, Instant, Link, Obstacle, Path, PortId, Properties, Received, TxBurst,
-    Unmapped,
+    Counters, Entropy, Instant, Interface, Link, Obstacle, Path, PortId, Properties, Received,
+    TxBurst, Unmapped,
 };
 
 const FIRST_FREE_PORT: u16 = 32_768;
@@ -63,12 +63,16 @@ impl Link for MemoryLink {
     }
 
     fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
+        self.open_rail_port(self.properties.interface, number)
+    }
+
+    fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)> {
         let (mut state, span) = (self.network.state(), self.properties.entropies);
         let candidates = match number {
             0 => FIRST_FREE_PORT..=u16::MAX,
             _ => number..=number,
         };
-        let address = |number| SocketAddr::new(self.properties.interface.ip, number);
+        let address = |number| SocketAddr::new(interface.ip, number);
         let home = candidates.step_by(span.into()).find(|&first| {
             let ends = [Some(first), first.checked_add(span - 1)];
             (ends.iter()).all(|end| end.is_some_and(|end| state.find(address(end)).is_none()))

@@ -40,7 +40,7 @@ struct Station {
 
 /// Whether the packets of `next` can follow those of `last` in one burst.
 fn can_join(last: &RxBurst, next: &RxBurst) -> bool {
-    let flow = |burst: &RxBurst| (burst.source, burst.destination_port, burst.traffic_class);
+    let flow = |burst: &RxBurst| (burst.source, burst.destination, burst.traffic_class);
     let size = last.segment_size;
     flow(last) == flow(next)
         && last.len > 0
@@ -78,7 +78,7 @@ impl State {
         let burst = RxBurst {
             port,
             source: datagram.source,
-            destination_port: datagram.destination.port(),
+            destination: datagram.destination,
             traffic_class: datagram.traffic_class,
             len: datagram.bytes.len(),
             segment_size: datagram.segment_size.max(1),

@@ -1,6 +1,7 @@
 //! What joins a home port to one local peer: a ring each way, and a socket.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 
 use super::copier::Copier;
 use super::ring::{Corrupt, Record, WriteError, Writer};
@@ -54,8 +55,8 @@ impl Waiting {
 
 pub(super) struct Channel {
     pub path: Path,
-    /// The number of the home port.
-    pub port_number: u16,
+    /// That of the home port.
+    pub address: SocketAddr,
     pub connection: Connection,
     writer: Writer,
     waiting: Waiting,
@@ -69,10 +70,10 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub fn new(path: Path, port_number: u16, connection: Connection, writer: Writer) -> Self {
+    pub fn new(path: Path, address: SocketAddr, connection: Connection, writer: Writer) -> Self {
         Self {
             path,
-            port_number,
+            address,
             connection,
             writer,
             waiting: Waiting::default(),

@@ -8,13 +8,12 @@ mod copier;
 mod doorbell;
 mod host;
 mod pairing;
-mod quota;
 mod receive;
 mod ring;
 mod socket;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
@@ -24,7 +23,6 @@ use doorbell::Doorbells;
 use hashbrown::{HashMap, HashSet};
 use host::HostAddresses;
 use pairing::{Caller, Home};
-pub use quota::MAX_CHANNELS;
 use receive::Schedule;
 pub use ring::RING_BYTES;
 use slab::Slab;
@@ -32,10 +30,15 @@ use socket::Directory;
 use uet_sys::{Epoll, EventFd, Watch};
 
 use crate::burst::packets;
+use crate::quota::Quota;
 use crate::{
-    Counters, Entropy, Instant, Link, Path, PortId, Properties, Received, TxBurst, Unmapped,
+    Counters, Entropy, Instant, Interface, Link, Path, PortId, Properties, Received, TxBurst,
+    Unmapped,
 };
 
+/// For all NICs of a process. With two rings each, they map 128 MiB.
+pub const MAX_CHANNELS: usize = 256;
+static CHANNELS: Quota = Quota::new(MAX_CHANNELS);
 /// What a ring is sure to hold, since its end may be too short for a record.
 const WINDOW_BYTES: u32 = 216 * 1024;
 /// After this many bursts in a row to rings, the next is expected to go to one too.
@@ -179,6 +182,10 @@ impl<N: Link> Link for ShmLink<N> {
         Ok((port, number))
     }
 
+    fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)> {
+        self.network.open_rail_port(interface, number)
+    }
+
     fn close_port(&mut self, port: PortId) {
         self.leave_port(port);
         self.network.close_port(port);
@@ -202,6 +209,15 @@ impl<N: Link> Link for ShmLink<N> {
             Some(_) => self.homes.get(&path.local).map(|home| home.address),
             None => self.network.source(path, entropy),
         }
+    }
+
+    /// A channel ends with its peer, and no network can cut it.
+    fn is_stopped(&mut self, path: &Path) -> bool {
+        self.by_path.contains_key(path) || self.network.is_stopped(path)
+    }
+
+    fn stop_using_ecn(&mut self, peer: IpAddr) {
+        self.network.stop_using_ecn(peer);
     }
 
     fn tx_budget(&self) -> usize {

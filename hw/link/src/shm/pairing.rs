@@ -180,7 +180,7 @@ impl<N: Link> ShmLink<N> {
             result => result?,
         }
         self.watch(&connection, Token::Channel(index))?;
-        let channel = Channel::new(path, address.port(), connection, writer);
+        let channel = Channel::new(path, address, connection, writer);
         Ok(self.channels.insert(channel))
     }
 

@@ -183,7 +183,7 @@ impl<N: Link> ShmLink<N> {
         let burst = RxBurst {
             port: channel.path.local,
             source: channel.path.remote,
-            destination_port: channel.port_number,
+            destination: channel.address,
             traffic_class: 0,
             len: record.len,
             segment_size: record.segment_size,

@@ -15,9 +15,9 @@ use uet_sys::{cancel, socket};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::doorbell::Doorbell;
-use super::quota::Permit;
 use super::ring::Reader;
 use crate::Interface;
+use crate::quota::Permit;
 
 /// A NIC with another format of ring or message has another version, and so is not found.
 const VERSION: u32 = 1;
@@ -120,7 +120,7 @@ pub(super) struct Connection {
 
 impl Connection {
     fn new(socket: PrivateFd) -> io::Result<Self> {
-        let _permit = Permit::take().ok_or(ErrorKind::QuotaExceeded)?;
+        let _permit = super::CHANNELS.take().ok_or(ErrorKind::QuotaExceeded)?;
         Ok(Self { socket, _permit })
     }
 

@@ -18,10 +18,8 @@ pub(super) struct LinkState {
 
 impl LinkState {
     pub fn new(ip: IpAddr) -> Self {
-        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        let owner = interfaces.iter().find(|interface| interface.ip() == ip);
         Self {
-            index: owner.and_then(|interface| interface.index),
+            index: index_of(ip),
             up: true,
             expires: Instant::default(),
         }
@@ -31,10 +29,20 @@ impl LinkState {
     pub fn is_up(&mut self, now: Instant, socket: &impl AsRawFd) -> bool {
         if self.expires <= now {
             self.expires = now + LIFETIME;
-            self.up = self.index.is_none_or(|index| is_running(socket, index));
+            self.up = self.is_up_now(socket);
         }
         self.up
     }
+
+    pub fn is_up_now(&self, socket: &impl AsRawFd) -> bool {
+        self.index.is_none_or(|index| is_running(socket, index))
+    }
+}
+
+/// The index of the interface that has an address.
+pub(super) fn index_of(ip: IpAddr) -> Option<u32> {
+    let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
+    interfaces.find(|interface| interface.ip() == ip)?.index
 }
 
 fn is_running(socket: &impl AsRawFd, index: u32) -> bool {

@@ -3,9 +3,13 @@
 mod address;
 mod host_queue;
 mod link_state;
+mod numbers;
+mod opener;
+mod peer_set;
 mod port;
 mod receive;
 mod socket;
+mod stopped;
 mod transmit;
 
 use std::collections::VecDeque;
@@ -17,16 +21,20 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use host_queue::HostQueue;
 use link_state::LinkState;
-use port::{ENTROPIES, Port};
+pub use numbers::PortRange;
+use opener::SocketOpener;
+use peer_set::PeerSet;
+use port::Port;
 use receive::Backlog;
 use slab::Slab;
 pub use socket::BUFFER_SIZE;
 use socket::Socket;
+use stopped::Checks;
 use uet_sys::Watch;
 
 use crate::{
-    Counters, Entropy, Instant, Interface, Link, Path, PortId, Properties, Received, TxBurst,
-    Unmapped,
+    Counters, ENTROPIES, Entropy, Instant, Interface, Link, MAX_BURST_PACKETS, Path, PortId,
+    Properties, Received, TxBurst, Unmapped,
 };
 
 /// Enough for 256 KiB. An ACK that waits meanwhile may say that a message should stop.
@@ -39,8 +47,14 @@ const QUOTE: usize = 32;
 
 pub struct UdpLink {
     properties: Properties,
-    dscp: u8,
+    opener: SocketOpener,
     ports: Slab<Port>,
+    /// How many of them serve no rail.
+    home_ports: usize,
+    /// The most packets that the kernel takes in one send.
+    most_segments: usize,
+    without_ecn: PeerSet<IpAddr>,
+    checks: Checks,
     backlog: Backlog,
     too_big: VecDeque<(Path, [u8; QUOTE])>,
     /// Connected to each peer in turn, to ask for its route. It sends nothing.
@@ -53,9 +67,11 @@ pub struct UdpLink {
 }
 
 impl UdpLink {
-    /// Its packets carry the code point `dscp`.
-    pub fn new(interface: Interface, dscp: u8) -> io::Result<Self> {
-        let sample = Socket::new(interface, dscp)?;
+    /// Its packets carry the code point `dscp`, and the ports that it chooses lie in `range`.
+    pub fn new(interface: Interface, dscp: u8, range: Option<PortRange>) -> io::Result<Self> {
+        let (sample, probe_socket) = (Socket::new(interface, dscp)?, Socket::plain(interface)?);
+        probe_socket.try_bind(0)?;
+        probe_socket.disconnect();
         Ok(Self {
             properties: Properties {
                 interface,
@@ -67,17 +83,35 @@ impl UdpLink {
                 receive_offload: sample.has_receive_offload(),
                 shares_memory: false,
             },
-            dscp,
+            opener: SocketOpener::new(interface, dscp, range),
             ports: Slab::new(),
+            home_ports: 0,
+            most_segments: MAX_BURST_PACKETS,
+            without_ecn: PeerSet::new(),
+            checks: Checks::default(),
             backlog: Backlog::default(),
             too_big: VecDeque::new(),
-            probe_socket: Socket::plain(interface)?.bind(0)?,
+            probe_socket,
             mtus: HashMap::new(),
             mtus_expire: Instant::default(),
             link_state: LinkState::new(interface.ip),
             host_queue: HostQueue::default(),
             counters: Counters::default(),
         })
+    }
+}
+
+#[inline]
+fn now() -> Instant {
+    Instant(uet_sys::monotonic_nanos())
+}
+
+fn name_shortage(error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
+            io::Error::new(io::ErrorKind::QuotaExceeded, error)
+        }
+        _ => error,
     }
 }
 
@@ -91,7 +125,7 @@ impl Link for UdpLink {
     }
 
     fn now(&self) -> Instant {
-        Instant(uet_sys::monotonic_nanos())
+        now()
     }
 
     fn has_carrier(&mut self) -> bool {
@@ -99,18 +133,23 @@ impl Link for UdpLink {
     }
 
     fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
-        let opened = Port::open(self.properties.interface, self.dscp, number);
-        let (port, number) = opened.map_err(|error| match error.raw_os_error() {
-            Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
-                io::Error::new(io::ErrorKind::QuotaExceeded, error)
-            }
-            _ => error,
-        })?;
+        let (home, listener) = self.opener.for_home(number).map_err(name_shortage)?;
+        self.home_ports += 1;
+        let (number, port) = (home.port, Port::new(self.opener, home, listener));
+        Ok((PortId(self.ports.insert(port) as u16), number))
+    }
+
+    fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)> {
+        let opener = self.opener.on(interface);
+        let socket = opener.for_rail(number).map_err(name_shortage)?;
+        let (number, port) = (socket.port, Port::for_rail(opener, socket));
         Ok((PortId(self.ports.insert(port) as u16), number))
     }
 
     fn close_port(&mut self, port: PortId) {
-        self.ports.remove(port.0.into()).close();
+        let closed = self.ports.remove(port.0.into());
+        self.home_ports -= usize::from(!closed.is_for_rail());
+        closed.close();
         self.too_big.retain(|(path, _)| path.local != port);
     }
 
@@ -129,7 +168,11 @@ impl Link for UdpLink {
         if let Some(&mtu) = self.mtus.get(&peer.ip()) {
             return Some(mtu);
         }
-        let mtu = self.probe_socket.route_mtu(peer).ok()?;
+        let Ok(mtu) = self.probe_socket.route_mtu(peer) else {
+            // An interface that is down has no routes. That may pass, and a rail may serve meanwhile.
+            let is_down = !self.link_state.is_up_now(&self.probe_socket);
+            return is_down.then_some(self.properties.interface.mtu);
+        };
         self.mtus.insert(peer.ip(), mtu);
         Some(mtu)
     }
@@ -137,6 +180,15 @@ impl Link for UdpLink {
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
         let port = self.ports.get_mut(path.local.0.into())?;
         Some(port.route(path.remote, entropy)?.0.address())
+    }
+
+    fn is_stopped(&mut self, path: &Path) -> bool {
+        let (now, opener) = (self.now(), &self.opener);
+        (self.checks).is_stopped(now, opener.interface, opener.range, path.remote)
+    }
+
+    fn stop_using_ecn(&mut self, peer: IpAddr) {
+        self.without_ecn.insert(self.now(), peer);
     }
 
     fn tx_budget(&self) -> usize {
@@ -158,6 +210,9 @@ impl Link for UdpLink {
 
     fn scan(&mut self) {
         self.backlog.needs_scan = true;
+        self.checks.expire(now);
+        self.without_ecn.expire(now);
+        (self.ports.iter_mut()).for_each(|(_, port)| port.firewalled.expire(now));
     }
 
     fn prepare_to_sleep(&mut self, watch: &mut Watch) {
@@ -165,6 +220,9 @@ impl Link for UdpLink {
             port.before_sleep();
             for socket in port.sockets.iter().flatten() {
                 watch.add(socket.as_raw_fd());
+            }
+            if let Some(listener) = &port.listener {
+                watch.add(listener.as_raw_fd());
             }
         }
         if !self.too_big.is_empty() {

@@ -13,10 +13,12 @@ use std::time::Duration;
 
 use uet_sys::Watch;
 
+use super::opener::SocketOpener;
+use super::peer_set::PeerSet;
 use super::socket::Socket;
-use crate::{Entropy, Instant, Interface};
+use super::stopped::Listener;
+use crate::{ENTROPIES, Entropy, Instant};
 
-pub(super) const ENTROPIES: u16 = 16;
 /// Where a port keeps the two sockets that requests arrive at.
 pub(super) const HOME: usize = 0;
 pub(super) const CONNECTED: usize = ENTROPIES as usize;
@@ -31,6 +33,14 @@ const INTERRUPTION: u32 = 16;
 const MAX_INTERRUPTIONS: u32 = 8 * INTERRUPTION;
 /// While only the connected socket is in use, other sources wait this long for the home socket to be read.
 const HOME_INTERVAL: Duration = Duration::from_micros(20);
+
+/// A rail port is read at every call for the first time after a burst, and then once in the second.
+const RAIL_BUSY: Duration = Duration::from_millis(1);
+const RAIL_INTERVAL: Duration = Duration::from_micros(50);
+/// The bursts that leave from the home socket before an entropy value's is tried again.
+const BURSTS_PER_RETRY: u32 = 4096;
+/// Nothing is ever sent from this port.
+const DISCARD_PORT: u16 = 9;
 
 /// How often, and how many times, a closed port is tried until it is free.
 const RELEASE_INTERVAL: Duration = Duration::from_micros(100);
@@ -72,8 +82,14 @@ impl Streak {
 pub(super) struct Port {
     /// By entropy value, and then the connected socket.
     pub sockets: [Option<Socket>; CONNECTED + 1],
-    interface: Interface,
-    dscp: u8,
+    pub listener: Option<Listener>,
+    /// Peers whose firewall has turned back what did not come from the home socket.
+    pub firewalled: PeerSet<SocketAddr>,
+    opener: SocketOpener,
+    /// The bursts until a socket is tried again, after one could not be opened.
+    retry_in: u32,
+    /// For a rail port, until when it counts as busy.
+    busy_until: Option<Instant>,
     /// At the home socket, with no sleep between them, and from the entropy values' sockets.
     received: Streak,
     sent: Streak,
@@ -83,35 +99,50 @@ pub(super) struct Port {
     connected_to: Option<SocketAddr>,
     interruptions: u32,
     home_due: Instant,
+    rail_due: Instant,
 }
 
 impl Port {
-    pub fn open(interface: Interface, dscp: u8, number: u16) -> io::Result<(Self, u16)> {
-        let home = Socket::new(interface, dscp)?.bind(number)?;
-        let (number, mut sockets) = (home.port, <[_; _]>::default());
+    pub fn new(opener: SocketOpener, home: Socket, listener: Option<Listener>) -> Self {
+        let mut sockets = <[_; _]>::default();
         sockets[HOME] = Some(home);
-        let port = Self {
+        Self {
             sockets,
-            interface,
-            dscp,
+            listener,
+            firewalled: PeerSet::new(),
+            opener,
+            retry_in: 0,
+            busy_until: None,
             received: Streak::NEW,
             sent: Streak::NEW,
             entropies_to: None,
             connected_to: None,
             interruptions: 0,
             home_due: Instant::default(),
-        };
-        Ok((port, number))
+            rail_due: Instant::default(),
+        }
+    }
+
+    pub fn for_rail(opener: SocketOpener, socket: Socket) -> Self {
+        Self {
+            busy_until: Some(Instant::default()),
+            ..Self::new(opener, socket, None)
+        }
+    }
+
+    pub fn is_for_rail(&self) -> bool {
+        self.busy_until.is_some()
     }
 
     /// Frees the port's number for others. A thread that sleeps on a socket keeps it bound even
     /// after `close`, so that is woken and waited for.
     pub fn close(self) {
-        let (interface, home) = (self.interface, self.sockets[HOME].as_ref());
+        let (interface, home) = (self.opener.interface, self.sockets[HOME].as_ref());
         let number = home.map_or(0, |home| home.port);
         // Opened later, it would get a number that such a thread watches, and be kept bound itself.
         let trial = Socket::plain(interface);
         (self.sockets.into_iter().flatten()).for_each(Socket::shut_down);
+        self.listener.into_iter().for_each(Listener::shut_down);
         for _ in 0..RELEASE_CHECKS {
             match trial.as_ref().map(|socket| socket.try_bind(number)) {
                 Ok(Err(error)) if error.kind() == io::ErrorKind::AddrInUse => {}
@@ -132,9 +163,9 @@ impl Port {
         entropy: Entropy,
     ) -> Option<(&Socket, Option<SocketAddr>)> {
         let index = match usize::from(entropy.0 % ENTROPIES) {
-            HOME if self.connected_to == Some(peer) => CONNECTED,
-            HOME => HOME,
-            index => self.prepare(index, peer).map_or(HOME, |()| index),
+            index if index != HOME && self.prepare(index, peer) => index,
+            _ if self.connected_to == Some(peer) => CONNECTED,
+            _ => HOME,
         };
         let is_connected = index == CONNECTED || (index != HOME && self.entropies_to.is_some());
         Some((
@@ -143,26 +174,30 @@ impl Port {
         ))
     }
 
-    /// Makes an entropy value's socket fit to send to `peer`.
+    /// Makes an entropy value's socket fit to send to `peer`, if that can be done.
     #[inline]
-    fn prepare(&mut self, index: usize, peer: SocketAddr) -> Option<()> {
+    fn prepare(&mut self, index: usize, peer: SocketAddr) -> bool {
+        if self.firewalled.contains(&peer) {
+            return false;
+        }
         // A connected socket would miss the replies and error reports that concern other peers.
         if self.entropies_to.take_if(|to| *to != peer).is_some() {
             self.sockets[HOME + 1..CONNECTED].fill_with(|| None);
         }
-        if self.sockets[index].is_none() {
-            let socket = Socket::new(self.interface, self.dscp).ok()?.bind(0).ok()?;
-            self.entropies_to
-                .map_or(Ok(()), |to| socket.connect(to))
-                .ok()?;
-            self.sockets[index] = Some(socket);
+        if self.sockets[index].is_none() && self.retry_in == 0 {
+            let socket = self.opener.for_entropy();
+            let connects =
+                |socket: &Socket| (self.entropies_to).is_none_or(|to| socket.connect(to).is_ok());
+            self.sockets[index] = socket.filter(connects);
+            self.retry_in = u32::from(self.sockets[index].is_none()) * BURSTS_PER_RETRY;
         }
-        Some(())
+        self.sockets[index].is_some()
     }
 
     /// Counts a burst that has left.
     #[inline]
     pub fn on_sent(&mut self, peer: SocketAddr, entropy: Entropy) {
+        self.retry_in = self.retry_in.saturating_sub(1);
         if entropy == Entropy::HOME || self.entropies_to.is_some() {
             return;
         }
@@ -185,6 +220,24 @@ impl Port {
         self.connected_to.is_some()
     }
 
+    /// Whether to read the port now. An idle rail must not slow the messages that do not use it.
+    #[inline]
+    pub fn take_turn(&mut self, now: Instant) -> bool {
+        let is_idle = self.busy_until.is_some_and(|until| until <= now);
+        let is_due = !is_idle || self.rail_due <= now;
+        if is_idle && is_due {
+            self.rail_due = now + RAIL_INTERVAL;
+        }
+        is_due
+    }
+
+    #[inline]
+    pub fn note_busy(&mut self, now: Instant) {
+        if let Some(until) = &mut self.busy_until {
+            *until = now + RAIL_BUSY;
+        }
+    }
+
     /// Whether to read the home socket now. If so, it is next due after an interval.
     #[inline]
     pub fn take_home_turn(&mut self, now: Instant) -> bool {
@@ -196,16 +249,15 @@ impl Port {
     }
 
     /// Counts a burst that came to a socket. Says whether both the home socket and the connected
-    /// one must now be emptied, since either may hold what was sent before the other's. Nothing is
-    /// ever sent from `silent`.
+    /// one must now be emptied, since either may hold what was sent before the other's.
     #[inline]
-    pub fn on_received(&mut self, index: usize, source: SocketAddr, silent: &Socket) -> bool {
+    pub fn on_received(&mut self, index: usize, source: SocketAddr) -> bool {
         match (index, self.is_connected()) {
             (HOME, false) => self.received.count(source),
             (HOME, true) => {
                 self.interruptions += INTERRUPTION;
                 if self.interruptions >= MAX_INTERRUPTIONS {
-                    self.disconnect(silent.address());
+                    self.disconnect();
                 }
                 return true;
             }
@@ -216,7 +268,7 @@ impl Port {
 
     /// A second socket only slows a thread that sleeps between bursts.
     pub fn before_sleep(&mut self) {
-        (self.received.bursts, self.home_due) = Default::default();
+        (self.received.bursts, self.home_due, self.rail_due) = Default::default();
     }
 
     /// Opens the connected socket if it has been earned. The home socket must just have been found
@@ -234,7 +286,7 @@ impl Port {
     #[cold]
     fn connect(&self, source: SocketAddr) -> Option<Socket> {
         let home = self.sockets[HOME].as_ref()?;
-        let socket = Socket::new(self.interface, self.dscp).ok()?;
+        let socket = self.opener.optional()?;
         // A process that has dropped its privileges gets less than peers count on.
         let is_as_large = socket.buffer_size().ok()? >= home.buffer_size().ok()?;
         let socket = is_as_large.then(|| socket.bind_beside(home))?.ok()?;
@@ -242,9 +294,10 @@ impl Port {
     }
 
     /// Sends all traffic to the home socket again, by connecting the other to an address that is
-    /// `silent`. What that one has queued stays there.
+    /// silent. What that one has queued stays there.
     #[cold]
-    fn disconnect(&mut self, silent: SocketAddr) {
+    fn disconnect(&mut self) {
+        let silent = SocketAddr::new(self.opener.interface.ip, DISCARD_PORT);
         self.interruptions = 0;
         if let (Some(_), Some(socket)) = (self.connected_to.take(), &self.sockets[CONNECTED]) {
             let _ = socket.connect(silent);

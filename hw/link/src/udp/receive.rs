@@ -12,9 +12,9 @@ use uet_sys::Watch;
 
 use super::UdpLink;
 use super::port::{CONNECTED, HOME};
-use crate::{Instant, Obstacle, Path, PortId, Received, RxBurst, Undeliverable};
+use crate::{Instant, Link, Obstacle, Path, PortId, Received, RxBurst, Undeliverable};
 
-/// With more ports than this, one `poll` is cheaper than a read of each.
+/// With more home ports than this, one `poll` is cheaper than a read of each.
 const MAX_UNPOLLED_PORTS: usize = 2;
 /// The reads that a busy socket gets before the next one has its turn.
 const READS_PER_TURN: u16 = 8;
@@ -66,7 +66,7 @@ impl UdpLink {
         let Backlog {
             queues, needs_scan, ..
         } = &self.backlog;
-        let is_polled = self.ports.len() > MAX_UNPOLLED_PORTS;
+        let is_polled = self.home_ports > MAX_UNPOLLED_PORTS;
         if (is_polled || *needs_scan || !(queues.is_empty() && self.too_big.is_empty()))
             && let received @ Some(_) = self.read_backlog(is_polled, buffer)
         {
@@ -88,10 +88,16 @@ impl UdpLink {
     #[inline(always)]
     fn read_port(&mut self, now: Instant, slot: usize, buffer: &mut [u8]) -> Option<Received> {
         let port = self.ports.get_mut(slot)?;
+        if !port.take_turn(now) {
+            return None;
+        }
         let (is_connected, reads_home) = (port.is_connected(), port.take_home_turn(now));
         for (socket, is_read) in [(HOME, reads_home), (CONNECTED, is_connected)] {
             match is_read.then(|| self.read_bursts(Queue::bursts(slot, socket), buffer)) {
-                Some(Some(received)) => return Some(received),
+                Some(Some(received)) => {
+                    self.ports[slot].note_busy(now);
+                    return Some(received);
+                }
                 _ => self.ports[slot].connect_if_earned(),
             }
         }
@@ -142,8 +148,17 @@ impl UdpLink {
                 }
             }
         }
+        let listeners = self.ports.iter().filter(|_| is_scan);
+        for listener in listeners.filter_map(|(_, port)| port.listener.as_ref()) {
+            backlog.watch.add(listener.as_raw_fd());
+        }
         backlog.watch.limit(Duration::ZERO);
         backlog.watch.sleep();
+        let listening = (self.ports.iter_mut()).filter(|(_, p)| is_scan && p.listener.is_some());
+        for ((_, port), position) in listening.zip(backlog.watched.len()..) {
+            let is_called = backlog.watch.is_ready(position);
+            (port.listener).take_if(|listener| is_called && listener.reset_connections().is_err());
+        }
         for position in 0..backlog.watched.len() {
             let mut queue = backlog.watched[position];
             if backlog.watch.is_ready(position) {
@@ -162,8 +177,8 @@ impl UdpLink {
     fn read_bursts(&mut self, queue: Queue, buffer: &mut [u8]) -> Option<Received> {
         let port = self.ports.get_mut(queue.port)?;
         let socket = port.sockets[queue.socket].as_ref()?;
-        let (destination_port, read) = match socket.receive(buffer) {
-            Ok(read) => (socket.port, read),
+        let (destination, read) = match socket.receive(buffer) {
+            Ok(read) => (socket.address(), read),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 port.on_emptied(queue.socket);
                 return None;
@@ -173,7 +188,7 @@ impl UdpLink {
                 return Some(Received::Dropped);
             }
         };
-        if port.on_received(queue.socket, read.peer, &self.probe_socket)
+        if port.on_received(queue.socket, read.peer)
             && (self.backlog.out_of_order == 0 || !port.is_connected())
         {
             self.backlog.empty_port(queue.port);
@@ -182,7 +197,7 @@ impl UdpLink {
         let burst = RxBurst {
             port: PortId(queue.port as u16),
             source: read.peer,
-            destination_port,
+            destination,
             traffic_class: read.traffic_class,
             len: read.len,
             segment_size: match read.segment_size {
@@ -196,14 +211,23 @@ impl UdpLink {
     }
 
     fn read_error(&mut self, queue: Queue, buffer: &mut [u8]) -> Option<Received> {
-        let socket = self.ports.get(queue.port)?.sockets[queue.socket].as_ref()?;
+        let (now, port) = (self.now(), self.ports.get_mut(queue.port)?);
+        let socket = port.sockets[queue.socket].as_ref()?;
         let read = socket.receive_error(buffer).ok()?;
         let path = Path {
             local: PortId(queue.port as u16),
             remote: read.peer,
         };
         Some(match read.errno {
-            libc::ECONNREFUSED => self.report(path, Obstacle::PortClosed, read.len),
+            libc::ECONNREFUSED if matches!(queue.socket, HOME | CONNECTED) => {
+                port.firewalled.remove(&read.peer);
+                self.report(path, Obstacle::PortClosed, read.len)
+            }
+            // A firewall may know only the flow between the home ports. The next packet takes that.
+            libc::ECONNREFUSED => {
+                port.firewalled.insert(now, read.peer);
+                Received::Dropped
+            }
             libc::EMSGSIZE => self.report(path, Obstacle::TooBig, read.len),
             // Any other error may pass, as when a link flaps, and is left to the timeout.
             _ => Received::Dropped,

@@ -1,17 +1,19 @@
-//! A UDP socket, with the offloads and error reports that the link uses.
+//! A socket, with the offloads and error reports that the link uses.
 
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use libc::{c_int, c_long, cmsghdr, iovec, msghdr};
 use nix::sys::socket::{
     Shutdown, SockaddrIn, SockaddrIn6, getsockname, getsockopt, setsockopt, shutdown, sockopt,
 };
+use smallvec::SmallVec;
 use uet_sys::fork::PrivateFd;
 
 use super::address::RawAddress;
 use crate::Interface;
+use crate::quota::Permit;
 
 /// Asked of the kernel, which doubles it. It grants `net.core.wmem_max` and `rmem_max` at most,
 /// unless the process may administer the network.
@@ -23,18 +25,25 @@ const ERROR_CONTROLS: usize = 32;
 
 /// The options that `nix` lacks.
 mod extra {
-    use libc::{IP_MTU_DISCOVER, IPV6_MTU, IPV6_MTU_DISCOVER, SOL_IP, SOL_IPV6, c_int};
+    use libc::{
+        IP_MTU_DISCOVER, IP_UNICAST_IF, IPV6_MTU, IPV6_MTU_DISCOVER, IPV6_UNICAST_IF, SOL_IP,
+        SOL_IPV6, c_int,
+    };
     use nix::{getsockopt_impl, setsockopt_impl, sockopt_impl};
 
     sockopt_impl!(IpMtuDiscover, SetOnly, SOL_IP, IP_MTU_DISCOVER, c_int);
     sockopt_impl!(Ipv6MtuDiscover, SetOnly, SOL_IPV6, IPV6_MTU_DISCOVER, c_int);
     sockopt_impl!(Ipv6Mtu, GetOnly, SOL_IPV6, IPV6_MTU, c_int);
+    sockopt_impl!(IpUnicastIf, SetOnly, SOL_IP, IP_UNICAST_IF, u32);
+    sockopt_impl!(Ipv6UnicastIf, SetOnly, SOL_IPV6, IPV6_UNICAST_IF, u32);
 }
 
 pub(super) struct Socket {
     fd: PrivateFd,
     interface: Interface,
     pub port: u16,
+    /// Its share of the descriptors, if it is one that the link could do without.
+    pub permit: Option<Permit>,
 }
 
 /// What one read returned.
@@ -46,6 +55,22 @@ pub(super) struct Read {
     pub segment_size: usize,
     pub traffic_class: u8,
     pub errno: c_int,
+}
+
+/// A control message for a send.
+#[repr(C)]
+struct Control(cmsghdr, [u8; size_of::<c_int>()]);
+
+impl Control {
+    #[inline(always)]
+    fn new((level, kind): (c_int, c_int), value: &[u8]) -> Self {
+        // SAFETY: plain integers, for which zero is valid.
+        let mut control: Self = unsafe { std::mem::zeroed() };
+        (control.0.cmsg_level, control.0.cmsg_type) = (level, kind);
+        control.0.cmsg_len = (size_of::<cmsghdr>() + value.len()) as _;
+        control.1[..value.len()].copy_from_slice(value);
+        control
+    }
 }
 
 fn check(result: c_long) -> io::Result<usize> {
@@ -64,25 +89,34 @@ fn message(name: *const libc::sockaddr, parts: &[iovec], controls: &mut [u64]) -
 }
 
 impl Socket {
-    /// An unbound socket with no options.
+    /// An unbound UDP socket with no options.
     pub fn plain(interface: Interface) -> io::Result<Self> {
+        Self::of_kind(interface, libc::SOCK_DGRAM)
+    }
+
+    pub fn tcp(interface: Interface) -> io::Result<Self> {
+        Self::of_kind(interface, libc::SOCK_STREAM)
+    }
+
+    fn of_kind(interface: Interface, kind: c_int) -> io::Result<Self> {
         let is_ipv6 = interface.ip.is_ipv6();
         let family = if is_ipv6 {
             libc::AF_INET6
         } else {
             libc::AF_INET
         };
-        let kind = libc::SOCK_DGRAM | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
+        let kind = kind | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
         // SAFETY: the new descriptor has no other owner.
         let fd = unsafe { PrivateFd::open(|| libc::socket(family, kind, 0)) }?;
         Ok(Self {
             fd,
             interface,
             port: 0,
+            permit: None,
         })
     }
 
-    /// An unbound socket whose packets are never fragmented, and carry ECN.
+    /// An unbound UDP socket whose packets are never fragmented, and carry ECN.
     pub fn new(interface: Interface, dscp: u8) -> io::Result<Self> {
         let socket = Self::plain(interface)?;
         let (fd, class) = (&socket.fd, c_int::from(dscp) << 2 | ECN_CAPABLE);
@@ -106,6 +140,14 @@ impl Socket {
         Ok(socket)
     }
 
+    /// Makes its packets leave by the interface with `index`, though another has a route too.
+    pub fn set_egress(&self, index: u32) -> io::Result<()> {
+        Ok(match self.interface.ip.is_ipv6() {
+            true => setsockopt(&self.fd, extra::Ipv6UnicastIf, &index.to_be()),
+            false => setsockopt(&self.fd, extra::IpUnicastIf, &index.to_be()),
+        }?)
+    }
+
     /// Binds the socket, and leaves [`Self::port`] as it is.
     pub fn try_bind(&self, port: u16) -> io::Result<()> {
         let (fd, ip) = (self.as_raw_fd(), self.interface.ip);
@@ -115,26 +157,26 @@ impl Socket {
     }
 
     /// Any free port will do for 0.
-    pub fn bind(mut self, port: u16) -> io::Result<Self> {
+    pub fn bind(&mut self, port: u16) -> io::Result<()> {
         self.try_bind(port)?;
         let fd = self.as_raw_fd();
         self.port = match self.interface.ip.is_ipv6() {
             true => getsockname::<SockaddrIn6>(fd)?.port(),
             false => getsockname::<SockaddrIn>(fd)?.port(),
         };
-        Ok(self)
+        Ok(())
     }
 
     /// Binds to the port of `other`, which is open to sockets of the same user during the call.
-    pub fn bind_beside(self, other: &Self) -> io::Result<Self> {
+    pub fn bind_beside(mut self, other: &Self) -> io::Result<Self> {
         let share = |socket: &Self, on| setsockopt(&socket.fd, sockopt::ReusePort, &on);
         share(&self, true)?;
         share(other, true)?;
         let bound = self.bind(other.port);
         share(other, false)?;
-        let bound = bound?;
-        share(&bound, false)?;
-        Ok(bound)
+        bound?;
+        share(&self, false)?;
+        Ok(self)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -170,19 +212,27 @@ impl Socket {
         Ok(())
     }
 
+    /// Undoes a connection, and gives back a port that the kernel chose.
+    pub fn disconnect(&self) {
+        let (fd, nobody) = (self.as_raw_fd(), RawAddress::zeroed());
+        // SAFETY: as in `connect`.
+        unsafe { libc::syscall(libc::SYS_connect, fd, nobody.as_ptr(), RawAddress::SIZE) };
+    }
+
     /// Closes the socket, and wakes every thread that sleeps on it.
     pub fn shut_down(self) {
         // It wakes them even when it fails for want of a connection.
         let _ = shutdown(self.as_raw_fd(), Shutdown::Both);
     }
 
-    /// The MTU of the route to `peer`. This connects the socket, and sends nothing.
+    /// The MTU of the route to `peer`, or the interface's if the kernel will not say. It sends nothing.
     pub fn route_mtu(&self, peer: SocketAddr) -> io::Result<u32> {
-        self.connect(peer)?;
-        Ok(match peer.is_ipv6() {
-            true => getsockopt(&self.fd, extra::Ipv6Mtu)?,
-            false => getsockopt(&self.fd, sockopt::IpMtu)?,
-        } as u32)
+        let mtu = self.connect(peer).map(|()| match peer.is_ipv6() {
+            true => getsockopt(&self.fd, extra::Ipv6Mtu),
+            false => getsockopt(&self.fd, sockopt::IpMtu),
+        });
+        self.disconnect();
+        Ok(mtu?.map_or(self.interface.mtu, |mtu| mtu as u32))
     }
 
     /// Sends `parts` as packets of `segment_size` bytes, or as one packet. The kernel reads the
@@ -193,32 +243,35 @@ impl Socket {
         peer: Option<SocketAddr>,
         parts: &[iovec],
         segment_size: Option<u16>,
+        traffic_class: Option<u8>,
     ) -> io::Result<usize> {
-        #[repr(C)]
-        struct SegmentSize(cmsghdr, u16);
-
         let (fd, peer) = (
             self.as_raw_fd(),
             peer.map(|p| RawAddress::new(p, &self.interface)),
         );
         let name = peer.as_ref().map_or(std::ptr::null(), RawAddress::as_ptr);
         let mut message = message(name, parts, &mut []);
-        if let ([part], None) = (parts, segment_size) {
+        if let ([part], None, None) = (parts, segment_size, traffic_class) {
             let (bytes, len, size) = (part.iov_base, part.iov_len, message.msg_namelen);
             // SAFETY: the name is valid for its size, and the kernel only reads the part.
             return check(unsafe {
                 libc::syscall(libc::SYS_sendto, fd, bytes, len, 0, name, size)
             });
         }
-        // SAFETY: plain integers, for which zero is valid.
-        let mut control: SegmentSize = unsafe { std::mem::zeroed() };
+        let mut controls = SmallVec::<[Control; 2]>::new();
         if let Some(size) = segment_size {
-            (control.0.cmsg_level, control.0.cmsg_type) = (libc::SOL_UDP, libc::UDP_SEGMENT);
-            control.0.cmsg_len = (size_of::<cmsghdr>() + size_of::<u16>()) as _;
-            control.1 = size;
-            message.msg_control = (&raw mut control).cast();
-            message.msg_controllen = size_of::<SegmentSize>() as _;
+            let option = (libc::SOL_UDP, libc::UDP_SEGMENT);
+            controls.push(Control::new(option, &size.to_ne_bytes()));
         }
+        if let Some(class) = traffic_class {
+            let option = match self.interface.ip.is_ipv6() {
+                true => (libc::SOL_IPV6, libc::IPV6_TCLASS),
+                false => (libc::SOL_IP, libc::IP_TOS),
+            };
+            controls.push(Control::new(option, &c_int::from(class).to_ne_bytes()));
+        }
+        message.msg_control = controls.as_mut_ptr().cast();
+        message.msg_controllen = size_of_val(&*controls) as _;
         // SAFETY: the header points at live values, and the kernel only reads through it. The raw
         // call is no cancellation point, so a cancelled thread never leaves the NIC locked.
         check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, 0) })
@@ -280,5 +333,11 @@ impl Socket {
 impl AsRawFd for Socket {
     fn as_raw_fd(&self) -> RawFd {
         self.fd.as_raw_fd()
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::{QUOTE, UdpLink};
 use crate::burst::{Parts, packets};
-use crate::{TxBurst, Unmapped};
+use crate::{MAX_BURST_PACKETS, TxBurst, Unmapped};
 
 /// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
 const SEND_ATTEMPTS: usize = 4;
@@ -24,29 +24,50 @@ impl UdpLink {
     pub(super) fn send_burst(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
         let len = burst.bytes.len();
         if len > burst.segment_size && !self.properties.segmentation_offload {
-            return self.send_singly(burst).map(drop);
+            return self.send_singly(burst, 0..len).map(drop);
         }
-        let Err(error) = self.send(burst, 0..len) else {
+        if len > self.most_segments * burst.segment_size {
+            return self.send_in_two(burst);
+        }
+        self.send_together(burst, 0..len)
+    }
+
+    #[cold]
+    fn send_in_two(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {
+        let middle = self.most_segments * burst.segment_size;
+        self.send_together(burst, 0..middle)?;
+        self.send_together(burst, middle..burst.bytes.len())
+    }
+
+    #[inline(always)]
+    fn send_together(&mut self, burst: &TxBurst<'_>, range: Range<usize>) -> Result<(), Unmapped> {
+        let Err(error) = self.send(burst, range.clone()) else {
             return Ok(());
         };
+        let count = packets(range.len(), burst.segment_size);
         match error.raw_os_error() {
-            Some(libc::EFAULT) => return Err(Unmapped { sent: 0 }),
-            Some(libc::EMSGSIZE) => _ = self.send_singly(burst)?,
-            // If the packets can leave one by one, the interface's driver lacks the offload.
-            Some(libc::EIO | libc::EINVAL) if len > burst.segment_size => {
-                self.properties.segmentation_offload = !self.send_singly(burst)?;
+            Some(libc::EFAULT) => return Err(Unmapped { sent: range.start }),
+            Some(libc::EMSGSIZE) => _ = self.send_singly(burst, range)?,
+            // Before Linux 5.16, the headers count toward the limit.
+            Some(libc::EINVAL) if count == MAX_BURST_PACKETS as u64 => {
+                self.most_segments = MAX_BURST_PACKETS - 1;
+                self.send_singly(burst, range)?;
             }
-            _ => self.counters.tx_dropped += packets(len, burst.segment_size),
+            // If the packets can leave one by one, the interface's driver lacks the offload.
+            Some(libc::EIO | libc::EINVAL) if count > 1 => {
+                self.properties.segmentation_offload = !self.send_singly(burst, range)?;
+            }
+            _ => self.counters.tx_dropped += count,
         }
         Ok(())
     }
 
     /// Says whether all packets have left.
     #[cold]
-    fn send_singly(&mut self, burst: &TxBurst<'_>) -> Result<bool, Unmapped> {
+    fn send_singly(&mut self, burst: &TxBurst<'_>, range: Range<usize>) -> Result<bool, Unmapped> {
         let dropped = self.counters.tx_dropped;
-        for (index, packet) in burst.bytes.chunks(burst.segment_size).enumerate() {
-            let start = index * burst.segment_size;
+        let packets = burst.bytes[range.clone()].chunks(burst.segment_size);
+        for (packet, start) in packets.zip(range.step_by(burst.segment_size)) {
             let Err(error) = self.send(burst, start..start + packet.len()) else {
                 continue;
             };
@@ -72,8 +93,10 @@ impl UdpLink {
         let (len, mut parts) = (packets.len(), Parts::new());
         burst.list_parts(packets, &mut parts);
         let segment_size = (len > burst.segment_size).then_some(burst.segment_size as u16);
+        let lacks_ecn = self.without_ecn.contains(&burst.path.remote.ip());
+        let traffic_class = lacks_ecn.then_some(self.opener.dscp << 2);
         let mut attempts = 1;
-        while let Err(error) = socket.send(peer, &parts, segment_size) {
+        while let Err(error) = socket.send(peer, &parts, segment_size, traffic_class) {
             let is_stale = may_be_about_another_packet(&error);
             self.backlog.needs_scan |= is_stale;
             if !is_stale || attempts == SEND_ATTEMPTS {

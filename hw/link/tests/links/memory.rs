@@ -29,7 +29,7 @@ fn a_reply_to_the_port_of_an_entropy_value_reaches_its_home_port() {
         panic!("nothing came back");
     };
     assert_eq!((pong.port, pong.source), (a.port, b.home));
-    assert_eq!(pong.destination_port, ping.source.port());
+    assert_eq!(pong.destination, ping.source);
 }
 
 #[test]

@@ -15,7 +15,9 @@ use crate::End;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
 
 fn end() -> End {
-    End::new(Box::new(UdpLink::new(Interface::LOOPBACK, 0).unwrap()))
+    End::new(Box::new(
+        UdpLink::new(Interface::LOOPBACK, 0, None).unwrap(),
+    ))
 }
 
 /// Polls until `count` packets have come. A sleep would keep the link from connecting a socket.
@@ -112,7 +114,7 @@ fn without_offload_an_unmapped_gather_tells_what_has_left() {
 #[test]
 fn a_port_is_free_once_closed_though_a_thread_sleeps_on_it() {
     let (mut link, mut watch) = (
-        UdpLink::new(Interface::LOOPBACK, 0).unwrap(),
+        UdpLink::new(Interface::LOOPBACK, 0, None).unwrap(),
         Watch::default(),
     );
     let (port, number) = link.open_port(0).unwrap();

@@ -23,7 +23,7 @@ const LOSSES_PER_QUARTER: u8 = 16;
 /// Where routes are known to take several paths, one path's queue may be this much longer than
 /// another's.
 const PATH_SKEW: Duration = Duration::from_millis(20);
-const ROUTES: usize = 16;
+const ROUTES: usize = uet_link::ENTROPIES as usize;
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 const MAX_PAUSE_DOUBLINGS: u8 = 6;
 

@@ -359,6 +359,7 @@ impl ContextCommands<'_, '_> {
         };
         let joined = self.nic.ports.join(self.nic.link, number);
         let (port, number) = joined.map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse if number.unwrap_or(0) == 0 => Status::NO_FREE_PORT,
             io::ErrorKind::AddrInUse => Status::ADDRESS_IN_USE,
             io::ErrorKind::QuotaExceeded => Status::LIMIT,
             _ => Status::ADDRESS_UNAVAILABLE,

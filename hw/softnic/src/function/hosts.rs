@@ -153,4 +153,12 @@ impl uet_ses::HostAccess for SesHost<'_> {
     fn lossless_window(&mut self, path: &Path) -> Option<u32> {
         self.link.lossless_window(path)
     }
+
+    fn is_stopped(&mut self, path: &Path) -> bool {
+        self.link.is_stopped(path)
+    }
+
+    fn unheard(&mut self, path: &Path) {
+        self.link.stop_using_ecn(path.remote.ip());
+    }
 }

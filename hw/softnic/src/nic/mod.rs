@@ -6,6 +6,7 @@ mod tenants;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::time::Duration;
 
 pub use progress::ProgressReason;
 use progress::Schedule;
@@ -21,6 +22,7 @@ use uet_sys::shared_memory::Window;
 use crate::coalescing::Coalescer;
 use crate::function::{AdminContext, Function, Hosts};
 use crate::ports::Ports;
+use crate::rails::Rails;
 use crate::rx::RxPath;
 use crate::tx::TxPath;
 use crate::{Config, DoorbellBudget, FunctionConfig, FunctionId, Host, Links, ProtectionMode};
@@ -36,6 +38,7 @@ pub struct Nic {
     rx: RxPath,
     protection: ProtectionMode,
     ports: Ports,
+    rails: Rails,
     link: Box<dyn Link>,
     schedule: Schedule,
     windows: WindowSample,
@@ -44,7 +47,7 @@ pub struct Nic {
 impl Nic {
     /// A NIC on UDP sockets, and on shared memory if its options allow that.
     pub fn new(config: &Config) -> io::Result<Self> {
-        let udp = UdpLink::new(config.interface, config.wire.dscp.data)?;
+        let udp = UdpLink::new(config.interface, config.wire.dscp.data, config.wire.ports)?;
         let link = match config.wire.links {
             Links::ShmAndUdp => ShmLink::before(udp, config.shm_reach),
             Links::Udp => Box::new(udp),
@@ -55,10 +58,10 @@ impl Nic {
     pub fn on_link(link: Box<dyn Link>, config: &Config) -> io::Result<Self> {
         // The hasher's keys are random, but a forked child has its parent's.
         let seed = RandomState::new().hash_one((std::process::id(), link.now()));
-        let transport = uet_pds::Config {
-            timeout: config.timeout,
-            ..uet_pds::Config::new(seed)
-        };
+        let mut transport = uet_pds::Config::new(seed);
+        if let Some(timeout) = config.timeout {
+            (transport.timeout, transport.longest_stop) = (timeout, Duration::ZERO);
+        }
         Self::with_transport(link, config, transport)
     }
 
@@ -78,6 +81,7 @@ impl Nic {
             now: link.now(),
             functions: Slab::new(),
             hosts: Hosts::default(),
+            rails: Rails::new(&config.rails, config.port, transport.seed),
             ses: Ses::new(transport),
             coalescer: Coalescer::default(),
             tx: TxPath::new(&*link, config.wire.protection)?,
@@ -176,7 +180,7 @@ impl Nic {
         let can_send = self.ses.has_output() && self.link.tx_budget() > 0;
         match can_fetch || can_send || self.rx.has_pending() {
             true => self.now,
-            false => self.ses.deadline().min(self.ports.deadline()),
+            false => (self.ses.deadline().min(self.ports.deadline())).min(self.rails.deadline()),
         }
     }
 

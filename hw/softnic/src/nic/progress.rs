@@ -3,12 +3,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use uet_link::Instant;
-use uet_pds::AckPolicy;
-use uet_ses::Ses;
+use uet_link::{Entropy, Instant};
+use uet_pds::{AckPolicy, PacketSink};
+use uet_ses::{MAX_PAYLOAD, Ses};
+use zerocopy::IntoBytes;
 
 use super::Nic;
 use crate::function::{Fetched, SesHost};
+use crate::rails::OutgoingProbe;
+use crate::tx::TxContext;
 
 /// Rounds of transmitting and receiving in one step, and bursts received in one round.
 const MAX_ROUNDS: usize = 8;
@@ -202,7 +205,7 @@ impl Nic {
         let host = &mut SesHost::new(&self.hosts, &mut *self.link);
         let (mut bursts, mut bytes) = (0, 0);
         let is_empty = loop {
-            let Some(taken) = self.rx.step(self.now, &mut self.ses, host) else {
+            let Some(taken) = self.rx.step(self.now, &mut self.ses, &mut self.rails, host) else {
                 break true;
             };
             (bursts, bytes) = (bursts + 1, bytes + taken.bytes);
@@ -221,7 +224,31 @@ impl Nic {
                 self.ses.on_timeout(self.now, host);
             }
         }
+        if self.rails.deadline() <= self.now {
+            self.serve_rails();
+        }
         bursts > 0
+    }
+
+    #[inline(never)]
+    fn serve_rails(&mut self) {
+        const PADDING: &[u8] = &[0; 2 * MAX_PAYLOAD as usize];
+        let probes = self.rails.serve(self.now, &mut *self.link);
+        let cx = TxContext::new(&mut *self.link, &mut self.rails, &self.hosts);
+        self.tx.transmit(cx, |sink| {
+            for OutgoingProbe {
+                wire,
+                probe,
+                padding,
+            } in probes
+            {
+                sink.send(
+                    &wire,
+                    Entropy::HOME,
+                    &[probe.as_bytes(), &PADDING[..padding]],
+                );
+            }
+        });
     }
 
     /// Transmits until the windows are full, and receives in between, since ACKs may stop a message.
@@ -255,9 +282,8 @@ impl Nic {
         }
         let bursts = budget.min(most_bursts);
         let (ses, link) = (&mut self.ses, &mut *self.link);
-        (self.tx).transmit(link, &self.hosts, |sink| {
-            ses.transmit(now, bursts, acks, sink)
-        });
+        let cx = TxContext::new(link, &mut self.rails, &self.hosts);
+        (self.tx).transmit(cx, |sink| ses.transmit(now, bursts, acks, sink));
         while let Some(transfer) = self.tx.faults.pop() {
             ses.on_memory_fault(transfer);
         }
@@ -277,6 +303,7 @@ impl Nic {
                 .take_closed(self.now, |port| is_drained(ses, port))
         {
             ses.abort_port(self.now, &mut SesHost::new(&self.hosts, link), port);
+            self.rails.close_port(link, port);
             link.close_port(port);
         }
     }

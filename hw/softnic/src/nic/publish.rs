@@ -10,10 +10,11 @@ use super::Nic;
 /// Summing the windows visits every PDC, so it is done this seldom.
 const WINDOW_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The sum of the congestion windows, as last taken.
+/// The sums of the congestion windows and of the rails, as last taken.
 #[derive(Default)]
 pub(super) struct WindowSample {
     bytes: u64,
+    rails_up: u64,
     expires: Instant,
 }
 
@@ -92,6 +93,8 @@ impl Nic {
             shm_tx_bytes: link.shm_tx_bytes,
             shm_rx_bytes: link.shm_rx_bytes,
             shm_channels: link.shm_channels,
+            rail_tx_bytes: self.rails.tx_bytes,
+            rails_up: self.windows.rails_up,
             drop_tx: link.tx_dropped + self.tx.dropped,
             window_bytes: self.windows.bytes,
             drop_crc: self.rx.drop_crc,
@@ -105,6 +108,7 @@ impl Nic {
         if self.now >= self.windows.expires {
             self.windows = WindowSample {
                 bytes: self.ses.pds().windows().map(u64::from).sum(),
+                rails_up: self.rails.rails_up() as u64,
                 expires: self.now + WINDOW_INTERVAL,
             };
         }

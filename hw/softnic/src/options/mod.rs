@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use uet_link::Faults;
+use uet_link::udp::PortRange;
 use uet_pds::Trim;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,6 +17,7 @@ pub struct WireOptions {
     pub protection: ProtectionMode,
     pub faults: Faults,
     pub dscp: Dscp,
+    pub ports: Option<PortRange>,
 }
 
 /// What is wrong with an option's text.
@@ -105,6 +107,22 @@ pub fn parse_timeout(text: &str) -> Option<Duration> {
     (0.01..=1e6)
         .contains(&seconds)
         .then(|| Duration::from_secs_f64(seconds))
+}
+
+pub const ACCEPTED_PORTS: &str = "LOW-HIGH, from 1 to 65535";
+
+/// A firewall's own way to write a range will do too, and so will a single port.
+pub fn parse_ports(text: &str) -> Result<PortRange, BadOption> {
+    let ends = (text.split_once("..")).or(text.split_once(['-', '\u{2013}', ':']));
+    let (low, high) = ends.unwrap_or((text, text));
+    let port = |text: &str| match text.trim().parse() {
+        Ok(port @ 1..) => Ok(port),
+        _ => Err(BadOption(format!("'{}' is not a port", text.trim()))),
+    };
+    match (port(low)?, port(high)?) {
+        (low, high) if low > high => Err(BadOption(format!("{low} is above {high}"))),
+        (low, high) => Ok(PortRange { low, high }),
+    }
 }
 
 pub const ACCEPTED_FAULTS: &str = "drop=P,duplicate=P,reorder=P,corrupt=P,seed=N or some of them, \

@@ -19,6 +19,7 @@ use uet_ses::{Burst, BurstSink, Payload, TransferId};
 use crate::ProtectionMode;
 use crate::function::Hosts;
 use crate::protection::{self, Flow, Overhead, Protection};
+use crate::rails::Rails;
 
 /// Packets in the buffer that can leave together.
 struct Queued {
@@ -38,6 +39,20 @@ impl Queued {
             && self.bytes.len() + size <= MAX_BURST_BYTES
             && self.packets < MAX_BURST_PACKETS
             && (self.entropy, &self.path) == (entropy, path)
+    }
+}
+
+/// Where a transmit finds its payloads, and where its bursts go.
+pub(crate) struct TxContext<'a> {
+    link: &'a mut dyn Link,
+    rails: &'a mut Rails,
+    hosts: &'a Hosts,
+}
+
+impl<'a> TxContext<'a> {
+    #[inline]
+    pub fn new(link: &'a mut dyn Link, rails: &'a mut Rails, hosts: &'a Hosts) -> Self {
+        Self { link, rails, hosts }
     }
 }
 
@@ -86,38 +101,35 @@ impl TxPath {
 
     /// Sends the packets that `write` gives its sink.
     #[inline]
-    pub fn transmit(&mut self, link: &mut dyn Link, hosts: &Hosts, write: impl FnOnce(&mut Sink)) {
-        write(&mut Sink {
-            tx: self,
-            link,
-            hosts,
-        });
-        self.flush(link, hosts);
+    pub fn transmit(&mut self, cx: TxContext<'_>, write: impl FnOnce(&mut Sink)) {
+        let mut sink = Sink { tx: self, cx };
+        write(&mut sink);
+        sink.tx.flush(&mut sink.cx);
     }
 
     /// Sends all that is in the buffer.
     #[inline]
-    fn flush(&mut self, link: &mut dyn Link, hosts: &Hosts) {
+    fn flush(&mut self, cx: &mut TxContext<'_>) {
         let Some(mut burst) = self.open.take() else {
             return;
         };
         let is_whole = self.holes.is_empty() || (self.link_gathers && self.holes.are_gatherable());
         let result = match self.queue.is_empty() && is_whole {
-            true => self.send(link, &burst, burst.bytes.clone()),
+            true => self.send(cx, &burst, burst.bytes.clone()),
             false => Err(Unmapped { sent: 0 }),
         };
         if let Err(Unmapped { sent }) = result {
             burst.bytes.start += sent;
             self.queue.push(burst);
-            self.fill_and_send(link, hosts);
+            self.fill_and_send(cx);
         }
         self.holes.clear();
     }
 
     /// Sends every packet but those whose memory cannot be read.
     #[inline(never)]
-    fn fill_and_send(&mut self, link: &mut dyn Link, hosts: &Hosts) {
-        let unfilled = self.holes.fill(hosts, &mut self.buffer);
+    fn fill_and_send(&mut self, cx: &mut TxContext<'_>) {
+        let unfilled = self.holes.fill(cx.hosts, &mut self.buffer);
         (self.faults).extend(unfilled.iter().map(|hole| hole.transfer));
         let mut queue = std::mem::take(&mut self.queue);
         for burst in queue.drain(..) {
@@ -128,11 +140,11 @@ impl TxPath {
             {
                 let packet = hole.offset - (hole.offset - burst.bytes.start) % size;
                 if packet >= start {
-                    let _ = self.send(link, &burst, start..packet);
+                    let _ = self.send(cx, &burst, start..packet);
                     (start, self.dropped) = (packet + size, self.dropped + 1);
                 }
             }
-            let _ = self.send(link, &burst, start..burst.bytes.end);
+            let _ = self.send(cx, &burst, start..burst.bytes.end);
         }
         self.queue = queue;
     }
@@ -141,7 +153,7 @@ impl TxPath {
     #[inline]
     fn send(
         &mut self,
-        link: &mut dyn Link,
+        cx: &mut TxContext<'_>,
         burst: &Queued,
         packets: Range<usize>,
     ) -> Result<(), Unmapped> {
@@ -149,11 +161,19 @@ impl TxPath {
             return Ok(());
         }
         let bytes = &mut self.buffer[packets];
+        let (mut path, mut entropy) = (&burst.path, burst.entropy);
+        let rail;
+        if cx.rails.has_interfaces() {
+            rail = cx
+                .rails
+                .route(path, entropy, &bytes[self.overhead.header..]);
+            (path, entropy) = (&rail.0, rail.1);
+        }
         if let Some(protection) = &mut self.protection {
-            let Some(source) = link.source(&burst.path, burst.entropy) else {
+            let Some(source) = cx.link.source(path, entropy) else {
                 return Ok(());
             };
-            let destination = burst.path.remote;
+            let destination = path.remote;
             protection.seal(
                 &Flow {
                     source,
@@ -163,18 +183,17 @@ impl TxPath {
                 burst.segment_size,
             );
         }
-        link.transmit(&TxBurst {
+        cx.link.transmit(&TxBurst {
             gathers: self.holes.gathers(),
-            ..TxBurst::new(&burst.path, burst.entropy, bytes, burst.segment_size)
+            ..TxBurst::new(path, entropy, bytes, burst.segment_size)
         })
     }
 }
 
 /// Takes the packets of one transmit.
-pub(crate) struct Sink<'a> {
+pub(crate) struct Sink<'a, 'c> {
     tx: &'a mut TxPath,
-    link: &'a mut dyn Link,
-    hosts: &'a Hosts,
+    cx: TxContext<'c>,
 }
 
 /// Room in the buffer for packets of one size.
@@ -186,7 +205,7 @@ struct Slots {
     count: usize,
 }
 
-impl Sink<'_> {
+impl Sink<'_, '_> {
     /// Adds at least one and at most `wanted` packets of `len` bytes to the open burst, or to a new one.
     #[inline(always)]
     fn reserve(&mut self, path: &Path, entropy: Entropy, len: usize, wanted: usize) -> Slots {
@@ -220,7 +239,7 @@ impl Sink<'_> {
                 start = burst.bytes.end;
                 tx.queue.push(burst);
             }
-            None => tx.flush(self.link, self.hosts),
+            None => tx.flush(&mut self.cx),
         }
         tx.open.insert(Queued {
             path: *path,
@@ -232,7 +251,7 @@ impl Sink<'_> {
     }
 }
 
-impl PacketSink for Sink<'_> {
+impl PacketSink for Sink<'_, '_> {
     #[inline]
     fn send(&mut self, path: &Path, entropy: Entropy, parts: &[&[u8]]) {
         let len = parts.iter().map(|part| part.len()).sum();
@@ -244,7 +263,7 @@ impl PacketSink for Sink<'_> {
     }
 }
 
-impl BurstSink for Sink<'_> {
+impl BurstSink for Sink<'_, '_> {
     #[inline(always)]
     fn send_burst(&mut self, burst: &Burst<'_>, mut write_header: impl FnMut(usize, &mut [u8])) {
         let total = match burst.payload {
@@ -285,7 +304,7 @@ impl BurstSink for Sink<'_> {
                     transfer,
                     is_posted,
                 };
-                self.tx.holes.add(self.hosts, &source, &payloads, len);
+                self.tx.holes.add(self.cx.hosts, &source, &payloads, len);
             }
             index += slots.count;
         }

@@ -10,10 +10,11 @@ use anyhow::{Context, Result, anyhow};
 use clap::builder::BoolishValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
 use uet_bus::embedded::{
-    ACCEPTED_TIMEOUTS, Dscp, Faults, Links, ProtectionMode, WireOptions, parse_faults,
-    parse_timeout,
+    ACCEPTED_TIMEOUTS, Dscp, Faults, Links, PortRange, ProtectionMode, WireOptions, parse_faults,
+    parse_ports, parse_timeout,
 };
 use uet_bus::interface::{self, HostInterface};
+use uet_bus::rails;
 use uet_bus::shared::{DEFAULT_SOCKET, daemon};
 
 /// Runs an Ultra Ethernet (UET) NIC on UDP port 4793, for processes with FI_UET_DEVICE=shared.
@@ -26,9 +27,15 @@ struct Arguments {
     /// The interface or IP address to serve [default: the best one, routed interfaces first]
     #[arg(long, value_name = "NAME", env = "FI_UET_IFACE")]
     iface: Option<String>,
-    /// Silence after which operations to a peer fail
-    #[arg(long, value_name = "SECONDS", env = "FI_UET_TIMEOUT", default_value = "30", value_parser = timeout)]
-    timeout: Duration,
+    /// The other interfaces to spread traffic over: auto, off, or a list [default: auto, or off with --iface]
+    #[arg(long, value_name = "LIST", env = "FI_UET_RAILS")]
+    rails: Option<String>,
+    /// The range of every port but 4793
+    #[arg(long, value_name = "LOW-HIGH", env = "FI_UET_PORTS", value_parser = parse_ports)]
+    ports: Option<PortRange>,
+    /// Silence after which operations to a peer fail [default: 30, and an hour more for a stopped process]
+    #[arg(long, value_name = "SECONDS", env = "FI_UET_TIMEOUT", value_parser = timeout)]
+    timeout: Option<Duration>,
     /// shm,udp: clients reach each other through memory. udp: through the socket
     #[arg(
         long,
@@ -109,7 +116,11 @@ fn choose_interface(choice: Option<&str>) -> Result<HostInterface> {
 
 fn serve(arguments: Arguments) -> Result<()> {
     let interface = choose_interface(arguments.iface.as_deref())?;
+    let (choice, was_named) = (arguments.rails.as_deref(), arguments.iface.is_some());
+    let chosen = rails::choose(&interface::list()?, &interface, choice, was_named)
+        .map_err(|known| anyhow!("--rails takes auto, off, or {known}"))?;
     let nic = daemon::NicConfig {
+        rails: rails::interfaces(&chosen),
         timeout: arguments.timeout,
         capture: arguments.pcap,
         wire: WireOptions {
@@ -117,6 +128,7 @@ fn serve(arguments: Arguments) -> Result<()> {
             protection: arguments.protection,
             faults: arguments.faults.unwrap_or_default(),
             dscp: arguments.dscp.unwrap_or_default(),
+            ports: arguments.ports,
         },
         ..daemon::NicConfig::new((&interface).into())
     };

@@ -200,7 +200,9 @@ impl Drop for Process {
             return;
         }
         self.signal(libc::SIGKILL);
-        let status = self.reap(0).filter(|status| status.signal() != Some(libc::SIGKILL));
+        let status = self
+            .reap(0)
+            .filter(|status| status.signal() != Some(libc::SIGKILL));
         // A child that a signal ends prints nothing, and its parent's failure would be a riddle.
         if let Some(status) = status.filter(|_| std::thread::panicking()) {
             eprintln!("child {} had ended with {status}", self.pid());

@@ -29,6 +29,9 @@ use crate::memory::SharedMemory;
 /// A run that needs more virtual time than this to come to rest has hung.
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
+/// Rails are watched for a while after the last packet.
+const RAIL_TIMERS: Duration = Duration::from_secs(10);
+
 /// How much happened in one run, or in many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -39,6 +42,7 @@ pub struct Totals {
     pub resends: u64,
     pub deferred: u64,
     pub rendezvous: u64,
+    pub rail_bytes: u64,
     /// The steps after which a NIC held posts, or ACKs, for company.
     pub held_posts: u64,
     pub held_acks: u64,
@@ -59,6 +63,7 @@ impl std::ops::AddAssign for Totals {
         self.resends += other.resends;
         self.deferred += other.deferred;
         self.rendezvous += other.rendezvous;
+        self.rail_bytes += other.rail_bytes;
         self.held_posts += other.held_posts;
         self.held_acks += other.held_acks;
         self.damaged += other.damaged;
@@ -230,6 +235,9 @@ impl World {
         }
         (0..self.nodes.len()).for_each(|host| self.poll_soon(host));
         self.settle("close its PDCs", |node| node.ses().pds().open_pdcs() == 0);
+        if self.plan.setup.has_rail {
+            self.run_until(self.now + RAIL_TIMERS);
+        }
         for (host, node) in self.nodes.iter().enumerate() {
             let ses = node.ses();
             assert!(
@@ -296,6 +304,7 @@ impl World {
             resends: statistics().map(|s| s.resends).sum(),
             deferred: statistics().map(|s| s.deferred).sum(),
             rendezvous: statistics().map(|s| s.rendezvous).sum(),
+            rail_bytes: statistics().map(|s| s.rail_tx_bytes).sum(),
             damaged: statistics().map(|s| s.drop_crc).sum(),
             unreadable: statistics().map(|s| s.drop_tx).sum(),
             ..self.totals

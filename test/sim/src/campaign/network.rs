@@ -25,6 +25,8 @@ pub struct Network {
     route_salt: usize,
     /// The directions that are cut, and until when.
     cuts: BTreeMap<(usize, usize), Instant>,
+    /// The same for a host's first interface, or for its rail's.
+    outages: BTreeMap<(usize, bool), Instant>,
 }
 
 impl Network {
@@ -37,6 +39,7 @@ impl Network {
             in_flight: BTreeMap::new(),
             sent: 0,
             cuts: BTreeMap::new(),
+            outages: BTreeMap::new(),
         }
     }
 
@@ -50,11 +53,17 @@ impl Network {
         *end = until.max(*end);
     }
 
+    pub fn take_down(&mut self, host: usize, is_rail: bool, until: Instant) {
+        self.outages.insert((host, is_rail), until);
+    }
+
     pub fn send(&mut self, now: Instant, mut packet: Packet) {
-        let cut = self
-            .cuts
-            .get(&(packet.from, packet.to))
-            .is_some_and(|&until| now < until);
+        let ends =
+            [packet.from, packet.to].map(|host| self.outages.get(&(host, packet.is_on_rail)));
+        let cuts = ends
+            .into_iter()
+            .chain([self.cuts.get(&(packet.from, packet.to))]);
+        let cut = cuts.flatten().any(|&until| now < until);
         // Three of the eight routes are dead.
         let route =
             (3 * usize::from(packet.entropy.0) + packet.from + 2 * packet.to + self.route_salt) % 8;

@@ -121,6 +121,7 @@ impl Plan {
                     .map(|_| pick(rng, &[1024, 1024, 4096, 8192]))
                     .collect(),
                 receive_offload: !one_in(rng, 4),
+                has_rail: one_in(rng, 3),
                 completions: pick(rng, &[1, 32, 32]),
             },
             orders: (0..hosts).map(|_| pick(rng, &orders)).collect(),

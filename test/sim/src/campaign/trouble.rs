@@ -25,8 +25,22 @@ impl World {
             3 if troubles.endpoint_closes => self.close_endpoint(host),
             4..=7 if troubles.region_closes => self.close_region(host),
             8..=13 if troubles.memory_faults => self.unmap(),
+            14 if self.plan.setup.has_rail => self.fail_rail(host),
+            15 if self.plan.setup.has_rail && troubles.outages => self.fail_home_interface(host),
             _ => {}
         }
+    }
+
+    /// However long it lasts, it excuses no error.
+    fn fail_rail(&mut self, host: usize) {
+        let until = self.now + up_to(&mut self.rng, Duration::from_secs(200));
+        self.network.take_down(host, true, until);
+    }
+
+    /// To a peer that has no rail yet, this is a partition.
+    fn fail_home_interface(&mut self, host: usize) {
+        let until = self.now + self.draw_outage();
+        self.network.take_down(host, false, until);
     }
 
     /// The length of an outage. Unless the plan says so, all together stay well below the timeout.

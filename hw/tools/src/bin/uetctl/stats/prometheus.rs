@@ -7,11 +7,12 @@ use uet_regmap::statistics::Statistics;
 use super::{Sample, Source, command_of};
 
 /// The counts that can fall.
-const GAUGES: [&str; 4] = [
+const GAUGES: [&str; 5] = [
     "pdcs_open",
     "unexpected_bytes",
     "window_bytes",
     "shm_channels",
+    "rails_up",
 ];
 
 pub struct Exposition<'a>(pub &'a [Sample]);
