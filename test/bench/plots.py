@@ -50,6 +50,10 @@ def draw(samples: Samples, row: Row, providers: Sequence[str], path: Path) -> No
         axes.grid(alpha=0.3)
         axes.legend()
     relative.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    save(figure, path)
+
+
+def save(figure: Figure, path: Path) -> None:
     # Text stays text, and the same figures give the same file.
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "uet"}):
         figure.savefig(path, metadata={"Date": None})

@@ -8,6 +8,7 @@
  *   flow steady BYTES FROM UNTIL  repeats writes, and prints the bytes that completed between two Unix times
  *   flow reads|sends ...          the same with reads, or with messages to a "flow drain"
  *   flow burst BYTES              posts writes with FI_MORE, more at a time than one send can carry
+ *   flow ping BYTES               times 500 reads, one after the other
  *   flow drain BYTES              a sink that keeps posting receives
  *   flow checked BYTES [ROUNDS]   writes new bytes and reads them back, by default until a file "enough" exists
  */
@@ -21,7 +22,7 @@
 #include "../common/fabric.h"
 #include "../common/pattern.h"
 
-enum { KEY = 1, SEED = 7, DEADLINE_SECONDS = 60, STEADY_DEPTH = 32, BURST_WRITES = 200, ADDRESS_ROOM = 64 };
+enum { KEY = 1, SEED = 7, DEADLINE_SECONDS = 60, STEADY_DEPTH = 32, BURST_WRITES = 200, PINGS = 500, ADDRESS_ROOM = 64 };
 
 struct node {
 	struct fi_info *info;
@@ -166,6 +167,25 @@ static void transfer(struct node *node, const char *role, fi_addr_t peer, uint8_
 	complete(node);
 }
 
+static int compare(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void ping(struct node *node, fi_addr_t peer, uint8_t *data, size_t size)
+{
+	double times[PINGS];
+
+	for (int i = 0; i < PINGS; i++) {
+		double start = unix_time();
+
+		transfer(node, "reads", peer, data, size);
+		times[i] = 1e3 * (unix_time() - start);
+	}
+	qsort(times, PINGS, sizeof(*times), compare);
+	printf("a round trip takes %.2f ms, and one in a hundred %.2f\n", times[PINGS / 2], times[PINGS * 99 / 100]);
+}
+
 static void burst(struct node *node, fi_addr_t peer, uint8_t *data, size_t size)
 {
 	struct iovec part = { data, size };
@@ -247,6 +267,10 @@ static void source(struct node *node, size_t size, int argc, char **argv)
 	}
 	if (!strcmp(argv[1], "checked")) {
 		checked(node, peer, data, size, argc > 3 ? atol(argv[3]) : 0);
+		return;
+	}
+	if (!strcmp(argv[1], "ping")) {
+		ping(node, peer, data, size);
 		return;
 	}
 	if (!strcmp(argv[1], "burst")) {

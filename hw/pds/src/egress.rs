@@ -80,7 +80,7 @@ impl Pdc {
         }
         // With only a probe to send, spraying would skip routes that its search must try.
         if !self.sends_in_order() && self.sender.is_worth_spraying() && self.sender.can_send() {
-            self.sender.routes.spray(now);
+            self.sender.spray(now, config);
         }
         self.sender.routes.current
     }

@@ -62,11 +62,13 @@ impl Routes {
         }
     }
 
+    /// Whether the next burst must stay on the current route.
+    pub fn take_proven(&mut self) -> bool {
+        std::mem::take(&mut self.is_proven)
+    }
+
     /// Chooses the route of a burst that may arrive out of order.
     pub fn spray(&mut self, now: Instant) {
-        if std::mem::take(&mut self.is_proven) {
-            return;
-        }
         self.picks = self.picks.wrapping_add(1);
         while self.len > 0 && !self.picks.is_multiple_of(EXPLORE_EVERY) {
             self.current = self.pop();

@@ -97,8 +97,10 @@ struct uet_statistics {
 	uint64_t shm_rx_bytes; /* The share of `rx_bytes` that came through shared memory. */
 	uint64_t shm_channels; /* Channels to peers through shared memory that are open now. */
 	uint64_t rendezvous; /* Sends that left the rest of their bytes for the target to read. */
+	uint64_t rail_tx_bytes; /* The share of `tx_bytes` that went over rails, and not between the home addresses. */
+	uint64_t rails_up; /* The rails that carry data, over all peers, as lately sampled. */
 };
-static_assert(sizeof(struct uet_statistics) == 248, "size");
+static_assert(sizeof(struct uet_statistics) == 264, "size");
 static_assert(offsetof(struct uet_statistics, tx_bytes) == 8, "offset");
 static_assert(offsetof(struct uet_statistics, rx_packets) == 16, "offset");
 static_assert(offsetof(struct uet_statistics, rx_bytes) == 24, "offset");
@@ -129,6 +131,8 @@ static_assert(offsetof(struct uet_statistics, shm_tx_bytes) == 216, "offset");
 static_assert(offsetof(struct uet_statistics, shm_rx_bytes) == 224, "offset");
 static_assert(offsetof(struct uet_statistics, shm_channels) == 232, "offset");
 static_assert(offsetof(struct uet_statistics, rendezvous) == 240, "offset");
+static_assert(offsetof(struct uet_statistics, rail_tx_bytes) == 248, "offset");
+static_assert(offsetof(struct uet_statistics, rails_up) == 256, "offset");
 
 /* ---- Addresses ---- */
 
@@ -851,6 +855,7 @@ static_assert(sizeof(struct uet_stop_sharing_memory) == 4, "size");
 #define UET_STATUS_DEVICE_FAILED 0xfu /* the device has stopped or gone away */
 #define UET_STATUS_BAD_TOKEN 0x10u /* the token is not one of this NIC's, or has been revoked, or its owner has gone */
 #define UET_STATUS_TOKEN_RIGHTS 0x11u /* the token does not give these rights */
+#define UET_STATUS_NO_FREE_PORT 0x1fu /* every port that the device may choose is in use; FI_UET_PORTS may be too narrow */
 #define UET_STATUS_CANCELLED 0x20u /* the operation was cancelled */
 #define UET_STATUS_TRUNCATED 0x21u /* the message is longer than the receive buffer */
 #define UET_STATUS_NO_MESSAGE 0x22u /* no matching message has arrived */

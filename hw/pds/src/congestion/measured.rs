@@ -17,6 +17,9 @@ const LARGEST_WINDOW: f32 = WINDOW as f32 * 2.0 * STANDARD_PACKET as f32;
 /// What is left of the window after a backlog in this host, and of the part
 /// above the peer's queue after a round trip with no sign that the network holds it.
 const YIELD: f32 = 0.875;
+/// Once every one of several paths has a queue, more than this only makes a message's last bursts
+/// late. A smaller window goes on growing, or TCP would push it out.
+const AMPLE_WINDOW: f32 = 512.0 * 1024.0;
 /// The backlog is looked at no more often.
 const YIELD_INTERVAL: Duration = Duration::from_millis(4);
 /// A burst holds no more than is sent in this time.
@@ -73,6 +76,11 @@ impl Congestion {
     /// Whether the routes have lately proved to take several paths.
     pub fn is_multipath(&self) -> bool {
         self.measured.multipath_rounds > 0
+    }
+
+    /// A burst has been overtaken by one on another route.
+    pub fn on_overtaking(&mut self) {
+        self.measured.multipath_rounds = MULTIPATH_ROUNDS;
     }
 
     /// The most bytes to send in one burst.
@@ -132,10 +140,7 @@ impl Congestion {
 
     fn on_round(&mut self, now: Instant, config: &Config, round: &Round, report: Report) {
         self.measured.slow_rtt = round.is_slow.then_some(round.rtt);
-        self.measured.multipath_rounds = match round.has_overtaking {
-            true => MULTIPATH_ROUNDS,
-            false => self.measured.multipath_rounds.saturating_sub(1),
-        };
+        self.measured.multipath_rounds = self.measured.multipath_rounds.saturating_sub(1);
         let is_multipath = self.is_multipath();
         if !round.is_slow && !is_multipath {
             self.measured.ceiling = YIELD * self.measured.ceiling.min(self.window);
@@ -144,12 +149,14 @@ impl Congestion {
         }
         // A window that the application does not fill says nothing about a larger one.
         let is_used = 4.0 * round.bytes >= self.window;
-        self.measured.ceiling = match (report.is_backlogged, is_used, round.is_slow) {
+        let fills_every_path = is_multipath && round.has_long_queue && self.window > AMPLE_WINDOW;
+        let yields = report.is_backlogged || fills_every_path;
+        self.measured.ceiling = match (yields, is_used, round.is_slow) {
             (true, ..) | (_, false, _) => self.window,
             (false, true, true) => LARGEST_WINDOW,
             (false, true, false) => self.window + MEASURED_FAIR_STEP,
         };
-        if report.is_backlogged && now - self.measured.yielded_at >= YIELD_INTERVAL {
+        if yields && now - self.measured.yielded_at >= YIELD_INTERVAL {
             (self.measured.ceiling, self.measured.yielded_at) = (YIELD * self.window, now);
             self.set_window(
                 self.measured

@@ -114,8 +114,6 @@ pub(crate) struct Report {
     pub marked: bool,
     /// `restore_cwnd:1 rcv_cwnd_pend:7`.
     pub back_pressure: u8,
-    /// It covers a burst that one on another route has overtaken.
-    pub overtaken: bool,
     /// This host's own transmit queue is too long.
     pub is_backlogged: bool,
     pub payload_size: u16,

@@ -15,6 +15,8 @@ const STALL_SHARE: f32 = 0.75;
 /// A queue is a delay above the first figure plus this share of the shortest round trip.
 const JITTER: f32 = 500_000.0;
 const JITTER_SHARE: f32 = 1.0 / 32.0;
+/// A long one makes the round trip this many times as long, too.
+const LONG_QUEUE: f32 = 1.5;
 /// So many samples in a row show a queue before their round has ended.
 const QUEUED_SAMPLES: u8 = 4;
 
@@ -26,7 +28,8 @@ pub(super) struct Round {
     pub rtt: f32,
     pub is_slow: bool,
     pub has_queue: bool,
-    pub has_overtaking: bool,
+    /// Even its quickest packet met a queue, and one that is long for the path.
+    pub has_long_queue: bool,
 }
 
 #[derive(Debug)]
@@ -45,7 +48,7 @@ const EMPTY_ROUND: Round = Round {
     rtt: f32::MAX,
     is_slow: false,
     has_queue: false,
-    has_overtaking: false,
+    has_long_queue: false,
 };
 
 impl Rounds {
@@ -75,7 +78,6 @@ impl Rounds {
         self.longest_gap = self.longest_gap.max(nanos(now - self.last_ack));
         self.last_ack = now;
         self.current.bytes += report.bytes as f32;
-        self.current.has_overtaking |= report.overtaken;
         let rtt = report.rtt?;
         self.current.rtt = self.current.rtt.min(nanos(rtt));
         self.base_rtt = self.base_rtt.min(nanos(rtt));
@@ -92,6 +94,7 @@ impl Rounds {
         let is_steady = std::mem::take(&mut self.longest_gap) < STALL_SHARE * round.rtt;
         self.began = now;
         Some(Round {
+            has_long_queue: is_steady && round.rtt > LONG_QUEUE * self.base_rtt + JITTER,
             is_slow: self.base_rtt > SLOW_RTT || (round.rtt > SLOW_RTT && is_steady),
             has_queue: round.has_queue || round.rtt > queued,
             ..round

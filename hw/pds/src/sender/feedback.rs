@@ -6,6 +6,7 @@ use uet_wire::Psn;
 use uet_wire::pds::{Ack, CcState, Flags, MPR_UNIT, NextHeader, Sack};
 use uet_wire::ses::{ResponseOpcode, ResponseStart};
 
+use super::recovery::Transmission;
 use super::{Sender, State};
 use crate::congestion::Report;
 use crate::network::STANDARD_PACKET;
@@ -57,6 +58,15 @@ impl Feedback<'_> {
     }
 }
 
+/// What the packets that one ACK covers show together.
+struct Arrivals {
+    now: Instant,
+    /// The last transmission that earlier ACKs covered.
+    leader: Transmission,
+    /// That one took another route than a burst that was sent before it, and is covered only now.
+    has_overtaken: bool,
+}
+
 impl Sender {
     /// Whether an ACK's CACK could have come from this PDC's peer.
     pub fn is_plausible(&self, ack: &Ack) -> bool {
@@ -78,24 +88,29 @@ impl Sender {
             payload_size: self.mtu.route,
             ..Report::default()
         };
-        self.overtaking
-            .on_ack(now, config, self.losses.newest_arrival());
+        let mut arrivals = Arrivals {
+            now,
+            leader: self.losses.newest_arrival(),
+            has_overtaken: false,
+        };
         if let Some(position) = feedback
             .ack
             .ack_psn()
             .and_then(|psn| self.in_flight.position(psn))
         {
-            self.on_named(now, config, position, feedback, &mut report);
-            self.take_response(position, feedback, upper);
+            self.on_named(&mut arrivals, config, position, feedback, &mut report);
+            self.take_response(&mut arrivals, position, feedback, upper);
         }
         if let Some(sack) = feedback.sack {
-            self.on_sack(cack, sack);
+            self.on_sack(&mut arrivals, cack, sack);
         }
         self.peer.cack = self.peer.cack.later(cack);
-        self.retire(upper);
+        self.retire(&mut arrivals, upper);
         report.bytes = in_flight - self.in_flight.bytes();
-        report.overtaken = self.overtaking.was_seen();
-        if report.overtaken {
+        // A network that is known has switches that mark.
+        if arrivals.has_overtaken && !config.network.is_known() {
+            self.congestion.on_overtaking();
+            self.route_delays.get_or_insert_default();
             self.routes.widen(config.entropies);
         }
         if self.in_flight.bytes() == 0 {
@@ -117,19 +132,21 @@ impl Sender {
     /// Takes the round-trip sample and the mark of the packet that an ACK names.
     fn on_named(
         &mut self,
-        now: Instant,
+        arrivals: &mut Arrivals,
         config: &Config,
         position: usize,
         feedback: Feedback<'_>,
         report: &mut Report,
     ) {
         let (packet, prologue) = (self.in_flight[position], feedback.ack.prologue);
+        let now = arrivals.now;
         match (
             packet.state,
             packet.is_resent() == prologue.has(Flags::RETX),
         ) {
             (State::InFlight, true) => self.losses.note_arrival(&packet),
             (State::InFlight, false) | (State::Lost, true) => {
+                arrivals.has_overtaken |= packet.entropy != arrivals.leader.entropy;
                 return self.losses.note_false_alarm();
             }
             _ => return,
@@ -150,19 +167,25 @@ impl Sender {
         }
     }
 
-    fn take_response(&mut self, position: usize, feedback: Feedback<'_>, upper: &mut impl Upper) {
+    fn take_response(
+        &mut self,
+        arrivals: &mut Arrivals,
+        position: usize,
+        feedback: Feedback<'_>,
+        upper: &mut impl Upper,
+    ) {
         let (packet, prologue) = (self.in_flight[position], feedback.ack.prologue);
         if let Some(opcode) = feedback.response_opcode()
             && packet.state != State::Answered
         {
-            self.arrive(position, State::Answered);
+            self.arrive(arrivals, position, State::Answered);
             if opcode != ResponseOpcode::DEFAULT {
                 upper.response(packet.chunk, prologue.next_header(), feedback.body);
             }
         }
     }
 
-    fn on_sack(&mut self, cack: Psn, sack: &Sack) {
+    fn on_sack(&mut self, arrivals: &mut Arrivals, cack: Psn, sack: &Sack) {
         if sack.mpr != 0 && self.peer.cack.is_before(cack) {
             self.peer.window = (u32::from(sack.mpr) * MPR_UNIT).min(WINDOW);
         }
@@ -174,14 +197,14 @@ impl Sender {
             if let Some(position) = self.in_flight.position(base + bits.trailing_zeros())
                 && self.in_flight[position].state != State::Answered
             {
-                self.arrive(position, State::Arrived);
+                self.arrive(arrivals, position, State::Arrived);
             }
             bits &= bits - 1;
         }
     }
 
     #[inline(always)]
-    fn arrive(&mut self, position: usize, state: State) {
+    fn arrive(&mut self, arrivals: &mut Arrivals, position: usize, state: State) {
         let packet = &self.in_flight[position];
         if packet.state == state {
             return;
@@ -189,7 +212,13 @@ impl Sender {
         if packet.state == State::InFlight {
             self.pause.end_trial();
             if packet.ends_burst {
-                self.routes.on_good(self.overtaking.route_to_reuse(packet));
+                let leader = arrivals.leader;
+                arrivals.has_overtaken |=
+                    leader.serial > packet.serial && leader.entropy != packet.entropy;
+                self.routes.on_good(packet.entropy);
+                if let Some(delays) = &mut self.route_delays {
+                    delays.on_arrival(arrivals.now, packet);
+                }
             }
             if !packet.is_resent() {
                 self.losses.note_arrival(packet);
@@ -200,7 +229,7 @@ impl Sender {
     }
 
     /// Hands up the packets at the start of the window whose verdict is known.
-    fn retire(&mut self, upper: &mut impl Upper) {
+    fn retire(&mut self, arrivals: &mut Arrivals, upper: &mut impl Upper) {
         while let Some(packet) = self.in_flight.front()
             && (packet.state == State::Answered || !self.peer.cack.is_before(self.in_flight.base()))
         {
@@ -215,7 +244,7 @@ impl Sender {
                     ..last
                 };
             }
-            self.arrive(0, State::Answered);
+            self.arrive(arrivals, 0, State::Answered);
             self.in_flight.pop();
             self.pause.note_progress();
             upper.acknowledged(chunk);

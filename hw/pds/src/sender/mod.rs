@@ -4,10 +4,10 @@
 mod feedback;
 mod in_flight;
 mod mtu;
-mod overtaking;
 mod pacer;
 mod queue;
 mod recovery;
+mod route_delays;
 
 use uet_wire::Psn;
 use uet_wire::pds::{NextHeader, Request};
@@ -16,10 +16,10 @@ pub(crate) use feedback::Feedback;
 pub(crate) use in_flight::Packet;
 use in_flight::{InFlight, Serial, State};
 use mtu::PathMtu;
-use overtaking::Overtaking;
 use pacer::Pacer;
 use queue::MessageQueue;
 use recovery::{LossDetector, Pause};
+use route_delays::RouteDelays;
 
 use crate::congestion::Congestion;
 use crate::network::STANDARD_PACKET;
@@ -83,7 +83,8 @@ pub(crate) struct Sender {
     peer: Acknowledged,
     pacing: Pacing,
     pacer: Pacer,
-    overtaking: Overtaking,
+    /// From when the routes first prove to take several paths.
+    route_delays: Option<Box<RouteDelays>>,
     losses: LossDetector,
     pause: Pause,
     pub mtu: PathMtu,
@@ -108,7 +109,7 @@ impl Sender {
                 ..Pacing::default()
             },
             pacer: Pacer::default(),
-            overtaking: Overtaking::default(),
+            route_delays: None,
             losses: LossDetector::default(),
             pause: Pause::default(),
             mtu: PathMtu::default(),
@@ -175,6 +176,22 @@ impl Sender {
         let has_bulk =
             head.is_some_and(|m| m.length > payload) || self.in_flight.bytes() > 2 * payload;
         has_bulk && !head.is_some_and(|message| self.is_lone(message))
+    }
+
+    /// Chooses the route of a burst that may arrive out of order.
+    #[inline]
+    pub fn spray(&mut self, now: Instant, config: &Config) {
+        match &self.route_delays {
+            _ if self.routes.take_proven() => {}
+            Some(delays) if self.congestion.is_multipath() => {
+                let (routes, bytes) = (
+                    (self.routes.current, config.entropies),
+                    self.congestion.burst(),
+                );
+                self.routes.current = delays.choose(now, &self.in_flight, bytes, routes);
+            }
+            _ => self.routes.spray(now),
+        }
     }
 
     /// Whether all there is to send is this short request, and nobody waits for it. It stays on the

@@ -23,7 +23,7 @@ const LOSSES_PER_QUARTER: u8 = 16;
 /// Where routes are known to take several paths, one path's queue may be this much longer than
 /// another's.
 const PATH_SKEW: Duration = Duration::from_millis(20);
-const ROUTES: usize = uet_link::ENTROPIES as usize;
+pub(super) const ROUTES: usize = uet_link::ENTROPIES as usize;
 const FIRST_PAUSE: Duration = Duration::from_micros(250);
 const MAX_PAUSE_DOUBLINGS: u8 = 6;
 
@@ -32,7 +32,6 @@ const MAX_PAUSE_DOUBLINGS: u8 = 6;
 pub(super) struct Transmission {
     pub serial: Serial,
     pub entropy: Entropy,
-    pub sent_at: Instant,
 }
 
 /// The evidence that arrivals and probes give about the packets before them.
@@ -58,7 +57,6 @@ impl LossDetector {
             self.newest_arrival = Transmission {
                 serial: packet.serial,
                 entropy: packet.entropy,
-                sent_at: packet.sent_at,
             };
         }
     }
@@ -175,6 +173,9 @@ impl Sender {
         );
         let probe_interval = Duration::from_nanos(self.rtt.ack_timeout(&config.network));
         self.routes.on_failed(now, packet.entropy, probe_interval);
+        if let Some(delays) = &mut self.route_delays {
+            delays.on_loss(now, &packet);
+        }
         if position == 0 {
             self.mtu.on_oldest_lost(now, packet.payload);
         }

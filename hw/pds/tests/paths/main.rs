@@ -14,6 +14,7 @@ const PLAIN: Network = Network {
     senders: 1,
     rates: &[1000],
     queue_bytes: 1_000_000,
+    message_bytes: u32::MAX,
     round_trip: Duration::from_micros(40),
     lost: 0..0,
     receiver_period: Duration::ZERO,
@@ -54,7 +55,7 @@ fn losing_part_of_the_first_flight_costs_a_few_round_trips() {
 fn spraying_fills_equal_paths() {
     for rates in [&[1000; 2][..], &[1000; 4], &[100; 3]] {
         let outcome = Network { rates, ..PLAIN }.run(millis(1000));
-        assert!(outcome.goodput > 0.9 && outcome.resends < 0.01);
+        assert!(outcome.goodput > 0.95 && outcome.resends < 0.01);
     }
 }
 
@@ -62,12 +63,26 @@ fn spraying_fills_equal_paths() {
 fn a_slower_path_gets_less() {
     let rates = &[1000, 1000, 1000, 250];
     let outcome = Network { rates, ..PLAIN }.run(millis(1000));
-    assert!(outcome.goodput > 0.8 && outcome.resends < 0.02);
+    assert!(outcome.goodput > 0.9 && outcome.resends < 0.02);
     assert!(
         outcome.carried[..3]
             .iter()
             .all(|&fast| fast > 2 * outcome.carried[3])
     );
+}
+
+#[test]
+fn a_message_does_not_wait_long_for_the_slowest_path() {
+    for rates in [&[1000, 1000, 1000, 250][..], &[1000, 100]] {
+        let message_bytes = 4 << 20;
+        let outcome = Network {
+            rates,
+            message_bytes,
+            ..PLAIN
+        }
+        .run(millis(1000));
+        assert!(outcome.goodput > 0.8 && outcome.resends < 0.01);
+    }
 }
 
 #[test]

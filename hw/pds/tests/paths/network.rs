@@ -1,4 +1,4 @@
-//! Senders that always have data, and one receiver, behind queues that drop and never mark.
+//! Senders that always have a message, and one receiver, behind queues that drop and never mark.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -22,6 +22,8 @@ pub struct Network {
     /// The equal-cost paths, in Mb/s. Entropy values take them in turn.
     pub rates: &'static [u64],
     pub queue_bytes: u64,
+    /// A sender starts its next message when the last has been acknowledged.
+    pub message_bytes: u32,
     pub round_trip: Duration,
     /// The packets that vanish, numbered from the first that is sent.
     pub lost: Range<u64>,
@@ -121,6 +123,9 @@ impl Upper for Layer {
 
 struct Host {
     pds: Pds,
+    /// A sender's, and what it has submitted there.
+    pdc: Option<PdcHandle>,
+    submitted: u64,
     layer: Layer,
     inbox: Vec<Packet>,
     /// When it next runs, and when it can at the earliest.
@@ -135,23 +140,16 @@ impl Host {
             ..Config::new(index as u64)
         });
         pds.set_port_number(PortId(0), address(index).port());
-        if index != RECEIVER {
+        let pdc = (index != RECEIVER).then(|| {
             let (local, remote, now) = (PortId(0), address(RECEIVER), Instant(0));
             let pdc = pds.open(now, Path { local, remote }, Mode::Rud).unwrap();
             pds.set_limits(pdc, PathLimits::lossy(PAYLOAD));
-            let message = Message {
-                handle: Handle(0),
-                offset: 0,
-                length: u32::MAX,
-                next_header: NextHeader::STANDARD_REQUEST,
-                header_size: 44,
-                has_payload: true,
-                awaited: true,
-            };
-            pds.submit(now, pdc, message);
-        }
+            pdc
+        });
         Self {
             pds,
+            pdc,
+            submitted: 0,
             layer: Layer::default(),
             inbox: Vec::new(),
             due: Instant(1),
@@ -159,7 +157,7 @@ impl Host {
         }
     }
 
-    fn step(&mut self, now: Instant, wire: &mut Wire) {
+    fn step(&mut self, now: Instant, message_bytes: u32, wire: &mut Wire) {
         let Self { pds, layer, .. } = self;
         for packet in self.inbox.drain(..) {
             let arrival = Arrival {
@@ -170,6 +168,19 @@ impl Host {
             };
             let (header, body) = Header::parse(&packet.headers).unwrap();
             pds.receive(now, &arrival, header, body, &mut std::iter::empty(), layer);
+        }
+        if let Some(pdc) = self.pdc.filter(|_| self.submitted == layer.acknowledged) {
+            let message = Message {
+                handle: Handle(0),
+                offset: 0,
+                length: message_bytes,
+                next_header: NextHeader::STANDARD_REQUEST,
+                header_size: 44,
+                has_payload: true,
+                awaited: true,
+            };
+            pds.submit(now, pdc, message);
+            self.submitted += u64::from(message_bytes);
         }
         pds.on_timeout(now, layer);
         pds.transmit(now, 1, AckPolicy::Send, layer, wire);
@@ -212,7 +223,7 @@ impl Network {
                 break;
             }
             let mut wire = Wire(index, Vec::new());
-            hosts[index].step(now, &mut wire);
+            hosts[index].step(now, self.message_bytes, &mut wire);
             largest_window = (hosts[index].pds.windows()).fold(largest_window, u32::max);
             for packet in wire.1 {
                 let mut leaves = now;
