@@ -467,6 +467,17 @@ fn a_fragment_is_found_on_any_port_and_shows_the_headers_of_its_packet() {
 }
 
 #[test]
+fn the_reply_to_a_rail_probe_shows_its_addresses() {
+    let reply = "3700 0000  01 01 00a0 0000000000000007 \
+                 00000000000000000000ffffc0000201 12b9  20010db8000000000000000000000001 c350";
+    assert_eq!(
+        fields(40000, &(reply.to_owned() + &"00".repeat(6 * 18))),
+        "type=UUD_REQ next_header=RAIL_PROBE nonce=0x7 accepts=true probe_size=160 \
+         addresses=192.0.2.1:4793,[2001:db8::1]:50000"
+    );
+}
+
+#[test]
 fn a_packet_that_ends_in_an_extension_shows_what_came_before() {
     let line = fields(
         4793,

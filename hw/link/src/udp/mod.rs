@@ -99,6 +99,13 @@ impl UdpLink {
             counters: Counters::default(),
         })
     }
+
+    fn add_port(&mut self, port: Port) -> PortId {
+        self.home_ports += usize::from(!port.is_for_rail());
+        let slot = self.ports.insert(port);
+        self.on_ports_changed(slot);
+        PortId(slot as u16)
+    }
 }
 
 #[inline]
@@ -134,22 +141,22 @@ impl Link for UdpLink {
 
     fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
         let (home, listener) = self.opener.for_home(number).map_err(name_shortage)?;
-        self.home_ports += 1;
         let (number, port) = (home.port, Port::new(self.opener, home, listener));
-        Ok((PortId(self.ports.insert(port) as u16), number))
+        Ok((self.add_port(port), number))
     }
 
     fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)> {
         let opener = self.opener.on(interface);
         let socket = opener.for_rail(number).map_err(name_shortage)?;
         let (number, port) = (socket.port, Port::for_rail(opener, socket));
-        Ok((PortId(self.ports.insert(port) as u16), number))
+        Ok((self.add_port(port), number))
     }
 
     fn close_port(&mut self, port: PortId) {
         let closed = self.ports.remove(port.0.into());
         self.home_ports -= usize::from(!closed.is_for_rail());
         closed.close();
+        self.on_ports_changed(port.0.into());
         self.too_big.retain(|(path, _)| path.local != port);
     }
 

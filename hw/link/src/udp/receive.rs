@@ -5,16 +5,17 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
-use uet_sys::Watch;
+use uet_sys::{Epoll, Trigger, Watch};
 
 use super::UdpLink;
-use super::port::{CONNECTED, HOME};
+use super::port::{CONNECTED, HOME, Port};
+use super::socket::Socket;
 use crate::{Instant, Link, Obstacle, Path, PortId, Received, RxBurst, Undeliverable};
 
-/// With more home ports than this, one `poll` is cheaper than a read of each.
+/// With more home ports than this, one `epoll_wait` is cheaper than a read of each.
 const MAX_UNPOLLED_PORTS: usize = 2;
 /// The reads that a busy socket gets before the next one has its turn.
 const READS_PER_TURN: u16 = 8;
@@ -51,6 +52,8 @@ pub(super) struct Backlog {
     cursor: usize,
     watch: Watch,
     watched: Vec<Queue>,
+    /// The sockets that requests come to, while there are many. It would slow each arrival at a few.
+    requests: Option<Epoll>,
 }
 
 impl Backlog {
@@ -60,13 +63,40 @@ impl Backlog {
     }
 }
 
+fn watch_requests(epoll: &Epoll, slot: usize, port: &Port) -> io::Result<()> {
+    for index in [HOME, CONNECTED] {
+        let token = (slot * (CONNECTED + 1) + index) as u64;
+        let add = |socket: &Socket| epoll.add(socket.as_fd(), Trigger::Level, token);
+        port.sockets[index].as_ref().map_or(Ok(()), add)?;
+    }
+    Ok(())
+}
+
 impl UdpLink {
+    /// Follows the opening of a port in `slot`, or the closing of one. If the kernel will not watch
+    /// the ports, each is read in turn.
+    pub(super) fn on_ports_changed(&mut self, slot: usize) {
+        let (known, ports) = (self.backlog.requests.take(), &self.ports);
+        let watch = || {
+            let Some(epoll) = known else {
+                let epoll = Epoll::new()?;
+                (ports.iter()).try_for_each(|(slot, port)| watch_requests(&epoll, slot, port))?;
+                return Ok(epoll);
+            };
+            (ports.get(slot)).map_or(Ok(()), |port| watch_requests(&epoll, slot, port))?;
+            io::Result::Ok(epoll)
+        };
+        self.backlog.requests = (self.home_ports > MAX_UNPOLLED_PORTS)
+            .then(watch)
+            .and_then(Result::ok);
+    }
+
     #[inline]
     pub(super) fn read_next(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
         let Backlog {
             queues, needs_scan, ..
         } = &self.backlog;
-        let is_polled = self.home_ports > MAX_UNPOLLED_PORTS;
+        let is_polled = self.backlog.requests.is_some();
         if (is_polled || *needs_scan || !(queues.is_empty() && self.too_big.is_empty()))
             && let received @ Some(_) = self.read_backlog(is_polled, buffer)
         {
@@ -135,26 +165,35 @@ impl UdpLink {
     /// Lists the queues that are ready: all of them in a scan, and otherwise those of requests.
     fn poll_sockets(&mut self) {
         let backlog = &mut self.backlog;
-        let is_scan = std::mem::take(&mut backlog.needs_scan);
+        if !std::mem::take(&mut backlog.needs_scan) {
+            // A socket with an error counts as ready, and reading it starts a scan.
+            let tokens = backlog
+                .requests
+                .iter()
+                .flat_map(Epoll::ready)
+                .map(|token| token as usize);
+            let ready =
+                tokens.map(|token| Queue::bursts(token / (CONNECTED + 1), token % (CONNECTED + 1)));
+            return backlog
+                .queues
+                .extend(ready.map(|queue| (queue, READS_PER_TURN)));
+        }
         backlog.watch.clear();
         backlog.watched.clear();
         for (slot, port) in &self.ports {
             for (index, socket) in port.sockets.iter().enumerate() {
-                if let Some(socket) = socket
-                    && (is_scan || index == HOME || index == CONNECTED)
-                {
+                if let Some(socket) = socket {
                     backlog.watch.add(socket.as_raw_fd());
                     backlog.watched.push(Queue::bursts(slot, index));
                 }
             }
         }
-        let listeners = self.ports.iter().filter(|_| is_scan);
-        for listener in listeners.filter_map(|(_, port)| port.listener.as_ref()) {
+        for listener in (self.ports.iter()).filter_map(|(_, port)| port.listener.as_ref()) {
             backlog.watch.add(listener.as_raw_fd());
         }
         backlog.watch.limit(Duration::ZERO);
         backlog.watch.sleep();
-        let listening = (self.ports.iter_mut()).filter(|(_, p)| is_scan && p.listener.is_some());
+        let listening = (self.ports.iter_mut()).filter(|(_, p)| p.listener.is_some());
         for ((_, port), position) in listening.zip(backlog.watched.len()..) {
             let is_called = backlog.watch.is_ready(position);
             (port.listener).take_if(|listener| is_called && listener.reset_connections().is_err());

@@ -128,12 +128,17 @@ fn a_port_is_free_once_closed_though_a_thread_sleeps_on_it() {
 }
 
 #[test]
-fn a_closed_port_is_reported_on_any_entropy_value() {
+fn a_closed_port_is_reported_once_the_home_port_has_tried_it() {
     // A socket that is connected elsewhere refuses packets, and keeps the port from other users.
     let closed = UdpSocket::bind((Interface::LOOPBACK.ip, 0)).unwrap();
     let (remote, mut a) = (closed.local_addr().unwrap(), end());
     closed.connect(remote).unwrap();
-    for entropy in [Entropy::HOME, Entropy(5)] {
+    // A firewall may be turning back the other port alone, so the home port must try too.
+    for (entropy, is_reported) in [
+        (Entropy::HOME, true),
+        (Entropy(5), false),
+        (Entropy(5), true),
+    ] {
         a.send(remote, entropy, b"anyone?", 7);
         let mut watch = Watch::default();
         watch.limit(TIME_LIMIT);
@@ -141,8 +146,9 @@ fn a_closed_port_is_reported_on_any_entropy_value() {
         watch.sleep();
         a.link.scan();
         let news = std::iter::from_fn(|| a.receive()).find(|r| !matches!(r, Received::Dropped));
+        assert_eq!(news.is_some(), is_reported);
         let Some(Received::Undeliverable(report)) = news else {
-            panic!("no report came for {entropy:?}");
+            continue;
         };
         assert_eq!(
             (report.path, report.obstacle),

@@ -62,3 +62,31 @@ fn links_are_read_as_people_type_them() {
     assert!(complaint::<Links>("shm").contains("udp must be named"));
     assert!(complaint::<Links>("udp,tcp").contains("'tcp' is neither"));
 }
+
+#[test]
+fn a_port_range_is_read_as_people_write_it() {
+    for text in [
+        "50000-50100",
+        " 50000 - 50100\r\n",
+        "50000:50100",
+        "50000..50100",
+        "50000\u{2013}50100",
+    ] {
+        assert_eq!(
+            parse_ports(text),
+            Ok(PortRange {
+                low: 50000,
+                high: 50100
+            })
+        );
+    }
+    assert_eq!(parse_ports("7"), Ok(PortRange { low: 7, high: 7 }));
+    for (text, cause) in [
+        ("9-8", "9 is above 8"),
+        ("0-5", "'0' is not a port"),
+        ("1-65536", "'65536' is not a port"),
+        ("5-", "'' is not a port"),
+    ] {
+        assert_eq!(parse_ports(text).unwrap_err().to_string(), cause);
+    }
+}

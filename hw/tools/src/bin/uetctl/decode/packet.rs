@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 use uet_wire::pds::{Fragment, Header, NextHeader, Prologue};
+use uet_wire::rails::RailProbe;
 use uet_wire::ses::{RequestStart, ResponseStart};
 use uet_wire::{ParseError, split};
 
@@ -19,6 +20,10 @@ pub fn describe(packet: &[u8], line: &mut Map<String, Value>) -> Result<(), Pars
         return Ok(());
     }
     fields.code("next_header", prologue.next_header());
+    if let Some(probe) = RailProbe::parse(packet) {
+        pds::rail_probe(fields, probe);
+        return Ok(());
+    }
     if prologue.next_header() != NextHeader::FRAGMENT {
         return ses::describe(fields, prologue.next_header(), rest);
     }
@@ -40,6 +45,7 @@ pub fn is_plausible(packet: &[u8]) -> bool {
         (Header::Ack(..), NextHeader::NONE) => true,
         (Header::Request(..), NextHeader::FRAGMENT) => split::<Fragment>(rest)
             .is_ok_and(|(fragment, rest)| is_plausible_ses(fragment.next_header, rest)),
+        (Header::Uud(_), NextHeader::RAIL_PROBE) => RailProbe::parse(packet).is_some(),
         (_, next) => is_plausible_ses(next, rest),
     }
 }

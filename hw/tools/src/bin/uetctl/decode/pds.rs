@@ -4,6 +4,8 @@ use uet_wire::pds::{
     Ack, CcState, Control, Destination, Flags, Fragment, Header, Nack, Prologue, Request, Sack,
 };
 
+use uet_wire::rails::RailProbe;
+
 use super::fields::Fields;
 
 const MARKED: (&str, Flags) = ("marked", Flags::MARKED);
@@ -47,6 +49,16 @@ pub fn fragment(fields: &mut Fields, fragment: &Fragment) {
     fields.code("whole_next_header", fragment.next_header);
     fields.add("whole_header_size", fragment.header_size);
     fields.add("whole_payload_length", fragment.payload_length.get());
+}
+
+pub fn rail_probe(fields: &mut Fields, probe: &RailProbe) {
+    fields.hex("nonce", probe.nonce.get());
+    if probe.is_reply != 0 {
+        fields.add("accepts", probe.accepts != 0);
+        fields.add("probe_size", probe.probe_size.get());
+        let addresses = probe.addresses().map(|address| address.to_string());
+        fields.add("addresses", Vec::from_iter(addresses));
+    }
 }
 
 fn flags(fields: &mut Fields, prologue: Prologue, names: &[(&str, Flags)]) {
