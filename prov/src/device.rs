@@ -57,11 +57,19 @@ impl DeviceChoice {
         resolved
     }
 
+    /// Whether an endpoint with this source is open on every address of the host.
+    pub fn is_wildcard(&self, source: &Address) -> bool {
+        self.uses_host_routes() && source.ip().is_unspecified() && source.endpoint.port != 0
+    }
+
     /// How an endpoint that asked for the address `wanted` is placed.
     pub fn placement(&self, wanted: Option<&Address>, format: Format) -> Placement {
         // A socket address has no room for a PIDonFEP or an index, so it needs a whole port.
         match wanted.is_some_and(|address| address.endpoint.port != 0) || format.is_socket() {
             true if self.is_shared() && !format.is_socket() => Placement::NAMED,
+            true if wanted.is_some_and(|address| self.is_wildcard(address)) => {
+                Placement::WILDCARD_PORT
+            }
             true => Placement::OWN_PORT,
             false => Placement::ANY,
         }

@@ -136,6 +136,11 @@ pub trait Link: Send {
     /// descriptors or memory is [`io::ErrorKind::QuotaExceeded`].
     fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)>;
 
+    /// As [`Self::open_port`], for one that peers reach at any address of the host.
+    fn open_wildcard_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
+        self.open_port(number)
+    }
+
     /// As [`Self::open_port`], for a port on another interface of the host, which serves rails.
     fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)>;
 

@@ -70,6 +70,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.open_port(number)
     }
 
+    fn open_wildcard_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
+        self.inner.open_wildcard_port(number)
+    }
+
     fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)> {
         self.inner.open_rail_port(interface, number)
     }

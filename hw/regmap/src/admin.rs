@@ -88,6 +88,8 @@ codes! {
         NAMED = 1,
         /// The port given (any free one for 0), with the PIDonFEP and index given.
         OWN_PORT = 2,
+        /// From ABI 1.1, the same on every IP address of the host. The name has the device's own.
+        WILDCARD_PORT = 3,
     }
 }
 

@@ -27,7 +27,7 @@ pub(crate) struct Ports {
 impl Ports {
     /// Opens the NIC's own port, any free one for 0.
     pub fn open_own(&mut self, link: &mut dyn Link, number: u16) -> io::Result<(PortId, u16)> {
-        let port = self.join(link, Some(number))?;
+        let port = self.join(link, Some(number), false)?;
         Ok(*self.own.insert(port))
     }
 
@@ -38,7 +38,12 @@ impl Ports {
 
     /// Adds a user to the NIC's own port, or to that with a number. That may open it, or take it
     /// back while it is closing.
-    pub fn join(&mut self, link: &mut dyn Link, number: Option<u16>) -> io::Result<(PortId, u16)> {
+    pub fn join(
+        &mut self,
+        link: &mut dyn Link,
+        number: Option<u16>,
+        is_wildcard: bool,
+    ) -> io::Result<(PortId, u16)> {
         let number = match (number, self.own) {
             (Some(number), _) | (None, Some((_, number))) => number,
             (None, None) => self.open_own(link, 0)?.1,
@@ -47,7 +52,10 @@ impl Ports {
             (port.users, port.closes_by) = (port.users + 1, Instant::NEVER);
             return Ok((port.id, number));
         }
-        let (id, number) = link.open_port(number)?;
+        let (id, number) = match is_wildcard {
+            true => link.open_wildcard_port(number),
+            false => link.open_port(number),
+        }?;
         self.open.push(Port {
             id,
             number,

@@ -39,6 +39,15 @@ pub fn find(request: &Request, names: &Names, settings: &Settings) -> Result<Vec
         *named = address::resolve(node, service, names.flags, settings)?;
     }
     let mut places = at_sources(candidates(request, settings)?, &sources, settings)?;
+    // A server that asks for every address keeps that wish in its source, unless the user has named some.
+    let is_asked = node.is_some() || names.flags & FI_SOURCE == 0;
+    if let [source] = sources[..]
+        && is_asked
+        && settings.iface.is_none()
+        && settings.device.is_wildcard(&source)
+    {
+        places.iter_mut().for_each(|place| place.source = source);
+    }
     if !destinations.is_empty() {
         places = toward(places, &destinations, settings)?;
     }

@@ -113,6 +113,28 @@ impl<N: Link + 'static> ShmLink<N> {
 }
 
 impl<N: Link> ShmLink<N> {
+    fn add_home(&mut self, port: PortId, number: u16) {
+        let address = SocketAddr::new(self.properties().interface.ip, number);
+        let listener = self.listen(port, address);
+        self.homes.insert(
+            port,
+            Home {
+                address,
+                listener,
+                shares_memory: true,
+            },
+        );
+        self.refusals_expire = Instant::default();
+        // Its only channel is made now, before clients can use up the descriptors.
+        if self.reach == Reach::OwnPort {
+            self.channel_for(&Path {
+                local: port,
+                remote: address,
+            });
+            while self.serve_sockets(self.now(), &mut []) && self.is_pairing() {}
+        }
+    }
+
     #[inline]
     fn channel_for(&mut self, path: &Path) -> Option<usize> {
         match self.last_route {
@@ -160,25 +182,13 @@ impl<N: Link> Link for ShmLink<N> {
 
     fn open_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
         let (port, number) = self.network.open_port(number)?;
-        let address = SocketAddr::new(self.properties().interface.ip, number);
-        let listener = self.listen(port, address);
-        self.homes.insert(
-            port,
-            Home {
-                address,
-                listener,
-                shares_memory: true,
-            },
-        );
-        self.refusals_expire = Instant::default();
-        // Its only channel is made now, before clients can use up the descriptors.
-        if self.reach == Reach::OwnPort {
-            self.channel_for(&Path {
-                local: port,
-                remote: address,
-            });
-            while self.serve_sockets(self.now(), &mut []) && self.is_pairing() {}
-        }
+        self.add_home(port, number);
+        Ok((port, number))
+    }
+
+    fn open_wildcard_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
+        let (port, number) = self.network.open_wildcard_port(number)?;
+        self.add_home(port, number);
         Ok((port, number))
     }
 

@@ -146,10 +146,12 @@ impl<N: Link> ShmLink<N> {
     }
 
     fn call(&mut self, path: &Path, calls_left: u8) -> io::Result<usize> {
+        // A peer that has called another of the host's addresses would not know the port by this one.
+        let source = self.network.source(path, Entropy::HOME);
         let home = self
             .homes
             .get(&path.local)
-            .filter(|home| home.shares_memory)
+            .filter(|home| home.shares_memory && source == Some(home.address))
             .ok_or(ErrorKind::Unsupported)?;
         let connection = if path.remote == home.address {
             let [calling, called] = Connection::pair()?;

@@ -1,6 +1,7 @@
 //! The link over UDP sockets. A burst is one segmented send (GSO), and one read (GRO).
 
 mod address;
+mod controls;
 mod host_queue;
 mod link_state;
 mod numbers;
@@ -11,6 +12,7 @@ mod receive;
 mod socket;
 mod stopped;
 mod transmit;
+mod wildcard;
 
 use std::collections::VecDeque;
 use std::io;
@@ -31,6 +33,7 @@ pub use socket::BUFFER_SIZE;
 use socket::Socket;
 use stopped::Checks;
 use uet_sys::Watch;
+use wildcard::Wildcard;
 
 use crate::{
     Counters, ENTROPIES, Entropy, Instant, Interface, Link, MAX_BURST_PACKETS, Path, PortId,
@@ -61,6 +64,7 @@ pub struct UdpLink {
     probe_socket: Socket,
     mtus: HashMap<IpAddr, u32>,
     mtus_expire: Instant,
+    had_route: PeerSet<IpAddr>,
     link_state: LinkState,
     host_queue: HostQueue,
     counters: Counters,
@@ -94,6 +98,7 @@ impl UdpLink {
             probe_socket,
             mtus: HashMap::new(),
             mtus_expire: Instant::default(),
+            had_route: PeerSet::new(),
             link_state: LinkState::new(interface.ip),
             host_queue: HostQueue::default(),
             counters: Counters::default(),
@@ -145,6 +150,13 @@ impl Link for UdpLink {
         Ok((self.add_port(port), number))
     }
 
+    fn open_wildcard_port(&mut self, number: u16) -> io::Result<(PortId, u16)> {
+        let home = self.opener.for_wildcard(number).map_err(name_shortage)?;
+        let (number, mut port) = (home.port, Port::new(self.opener, home, None));
+        port.wildcard = Some(Wildcard::new(self.opener.interface.ip));
+        Ok((self.add_port(port), number))
+    }
+
     fn open_rail_port(&mut self, interface: Interface, number: u16) -> io::Result<(PortId, u16)> {
         let opener = self.opener.on(interface);
         let socket = opener.for_rail(number).map_err(name_shortage)?;
@@ -176,17 +188,21 @@ impl Link for UdpLink {
             return Some(mtu);
         }
         let Ok(mtu) = self.probe_socket.route_mtu(peer) else {
-            // An interface that is down has no routes. That may pass, and a rail may serve meanwhile.
-            let is_down = !self.link_state.is_up_now(&self.probe_socket);
-            return is_down.then_some(self.properties.interface.mtu);
+            // A link that flaps takes its routes with it. That may pass, and a rail may serve meanwhile.
+            let may_pass = self.had_route.contains(&peer.ip())
+                || !self.link_state.is_up_now(&self.probe_socket);
+            return may_pass.then_some(self.properties.interface.mtu);
         };
+        self.had_route.insert(now, peer.ip());
         self.mtus.insert(peer.ip(), mtu);
         Some(mtu)
     }
 
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
         let port = self.ports.get_mut(path.local.0.into())?;
-        Some(port.route(path.remote, entropy)?.0.address())
+        let route = port.route(path.remote, entropy)?;
+        let own = route.socket.address();
+        Some((route.source.unwrap_or(own.ip()), own.port()).into())
     }
 
     fn is_stopped(&mut self, path: &Path) -> bool {
@@ -218,6 +234,7 @@ impl Link for UdpLink {
     fn scan(&mut self) {
         self.backlog.needs_scan = true;
         self.checks.expire(now);
+        self.had_route.expire(now);
         self.without_ecn.expire(now);
         (self.ports.iter_mut()).for_each(|(_, port)| port.firewalled.expire(now));
     }

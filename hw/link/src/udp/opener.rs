@@ -77,6 +77,12 @@ impl SocketOpener {
         }
     }
 
+    pub fn for_wildcard(&self, number: u16) -> io::Result<Socket> {
+        let mut socket = self.unbound()?;
+        socket.set_wildcard()?;
+        self.bind(socket, number, Need::Required)
+    }
+
     pub fn for_rail(&self, number: u16) -> io::Result<Socket> {
         self.bind(self.unbound()?, number, Need::Required)
     }

@@ -1,4 +1,4 @@
-//! Peers that need something out of the ordinary, for a while.
+//! Peers of which something is remembered for a while.
 
 use std::hash::Hash;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use hashbrown::HashSet;
 
 use crate::Instant;
 
-/// A network can be mended, so the ordinary way is tried again after this long at most.
+/// Networks change, so all are forgotten after this long at most.
 const LIFETIME: Duration = Duration::from_secs(300);
 const MAX_PEERS: usize = 16_384;
 

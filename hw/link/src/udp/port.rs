@@ -8,7 +8,7 @@
 //! sends to one peer alone, it connects the sockets of its entropy values to that peer.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use uet_sys::Watch;
@@ -17,6 +17,7 @@ use super::opener::SocketOpener;
 use super::peer_set::PeerSet;
 use super::socket::Socket;
 use super::stopped::Listener;
+use super::wildcard::Wildcard;
 use crate::{ENTROPIES, Entropy, Instant};
 
 /// Where a port keeps the two sockets that requests arrive at.
@@ -79,12 +80,20 @@ impl Streak {
     }
 }
 
+/// A socket, and the addresses that a send on it must name.
+pub(super) struct Route<'a> {
+    pub socket: &'a Socket,
+    pub destination: Option<SocketAddr>,
+    pub source: Option<IpAddr>,
+}
+
 pub(super) struct Port {
     /// By entropy value, and then the connected socket.
     pub sockets: [Option<Socket>; CONNECTED + 1],
     pub listener: Option<Listener>,
     /// Peers whose firewall has turned back what did not come from the home socket.
     pub firewalled: PeerSet<SocketAddr>,
+    pub wildcard: Option<Wildcard>,
     opener: SocketOpener,
     /// The bursts until a socket is tried again, after one could not be opened.
     retry_in: u32,
@@ -110,6 +119,7 @@ impl Port {
             sockets,
             listener,
             firewalled: PeerSet::new(),
+            wildcard: None,
             opener,
             retry_in: 0,
             busy_until: None,
@@ -154,24 +164,23 @@ impl Port {
         }
     }
 
-    /// The socket for a send, and the destination that the send must name. The home socket stands
-    /// in for one that cannot be opened.
+    /// How to send to `peer`. The home socket stands in for one that cannot be used.
     #[inline]
-    pub fn route(
-        &mut self,
-        peer: SocketAddr,
-        entropy: Entropy,
-    ) -> Option<(&Socket, Option<SocketAddr>)> {
+    pub fn route(&mut self, peer: SocketAddr, entropy: Entropy) -> Option<Route<'_>> {
+        let source = (self.wildcard.as_ref()).map(|wildcard| wildcard.source_toward(peer.ip()));
         let index = match usize::from(entropy.0 % ENTROPIES) {
+            // The other sockets have the interface's address.
+            _ if source.is_some_and(|ip| ip != self.opener.interface.ip) => HOME,
             index if index != HOME && self.prepare(index, peer) => index,
             _ if self.connected_to == Some(peer) => CONNECTED,
             _ => HOME,
         };
         let is_connected = index == CONNECTED || (index != HOME && self.entropies_to.is_some());
-        Some((
-            self.sockets[index].as_ref()?,
-            (!is_connected).then_some(peer),
-        ))
+        Some(Route {
+            socket: self.sockets[index].as_ref()?,
+            destination: (!is_connected).then_some(peer),
+            source: source.filter(|_| index == HOME),
+        })
     }
 
     /// Makes an entropy value's socket fit to send to `peer`, if that can be done.

@@ -216,7 +216,7 @@ impl UdpLink {
     fn read_bursts(&mut self, queue: Queue, buffer: &mut [u8]) -> Option<Received> {
         let port = self.ports.get_mut(queue.port)?;
         let socket = port.sockets[queue.socket].as_ref()?;
-        let (destination, read) = match socket.receive(buffer) {
+        let (mut destination, read) = match socket.receive(buffer) {
             Ok(read) => (socket.address(), read),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 port.on_emptied(queue.socket);
@@ -227,6 +227,10 @@ impl UdpLink {
                 return Some(Received::Dropped);
             }
         };
+        if let Some(wildcard) = &mut port.wildcard {
+            destination.set_ip(read.called.unwrap_or(destination.ip()));
+            wildcard.on_received(read.peer.ip(), destination.ip());
+        }
         if port.on_received(queue.socket, read.peer)
             && (self.backlog.out_of_order == 0 || !port.is_connected())
         {

@@ -1,14 +1,13 @@
 //! A socket, with the offloads and error reports that the link uses.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 
 use libc::{c_int, c_long, cmsghdr, iovec, msghdr};
 use nix::sys::socket::{
     Shutdown, SockaddrIn, SockaddrIn6, getsockname, getsockopt, setsockopt, shutdown, sockopt,
 };
-use smallvec::SmallVec;
 use uet_sys::fork::PrivateFd;
 
 use super::address::RawAddress;
@@ -20,7 +19,7 @@ use crate::quota::Permit;
 pub const BUFFER_SIZE: usize = 4 << 20;
 const ECN_CAPABLE: c_int = 0b10;
 /// Room for the control messages of a burst, and of an error report, in words.
-const BURST_CONTROLS: usize = 8;
+const BURST_CONTROLS: usize = 12;
 const ERROR_CONTROLS: usize = 32;
 
 /// The options that `nix` lacks.
@@ -51,26 +50,12 @@ pub(super) struct Read {
     pub len: usize,
     /// The source of a burst, or the destination of the packet that a report quotes.
     pub peer: SocketAddr,
+    /// The address that it came to, if the socket has none of its own.
+    pub called: Option<IpAddr>,
     /// 0 for a single packet.
     pub segment_size: usize,
     pub traffic_class: u8,
     pub errno: c_int,
-}
-
-/// A control message for a send.
-#[repr(C)]
-struct Control(cmsghdr, [u8; size_of::<c_int>()]);
-
-impl Control {
-    #[inline(always)]
-    fn new((level, kind): (c_int, c_int), value: &[u8]) -> Self {
-        // SAFETY: plain integers, for which zero is valid.
-        let mut control: Self = unsafe { std::mem::zeroed() };
-        (control.0.cmsg_level, control.0.cmsg_type) = (level, kind);
-        control.0.cmsg_len = (size_of::<cmsghdr>() + value.len()) as _;
-        control.1[..value.len()].copy_from_slice(value);
-        control
-    }
 }
 
 fn check(result: c_long) -> io::Result<usize> {
@@ -138,6 +123,19 @@ impl Socket {
         let _ = setsockopt(fd, sockopt::SndBufForce, &BUFFER_SIZE)
             .or_else(|_| setsockopt(fd, sockopt::SndBuf, &BUFFER_SIZE));
         Ok(socket)
+    }
+
+    /// Makes it bind to every address of its family, and tell which one each burst came to.
+    pub fn set_wildcard(&mut self) -> io::Result<()> {
+        if self.interface.ip.is_ipv6() {
+            self.interface.ip = Ipv6Addr::UNSPECIFIED.into();
+            setsockopt(&self.fd, sockopt::Ipv6V6Only, &true)?;
+            setsockopt(&self.fd, sockopt::Ipv6RecvPacketInfo, &true)?;
+        } else {
+            self.interface.ip = Ipv4Addr::UNSPECIFIED.into();
+            setsockopt(&self.fd, sockopt::Ipv4PacketInfo, &true)?;
+        }
+        Ok(())
     }
 
     /// Makes its packets leave by the interface with `index`, though another has a route too.
@@ -235,15 +233,14 @@ impl Socket {
         Ok(mtu?.map_or(self.interface.mtu, |mtu| mtu as u32))
     }
 
-    /// Sends `parts` as packets of `segment_size` bytes, or as one packet. The kernel reads the
-    /// parts, so a bad address is an error and no more. A connected socket takes no `peer`.
+    /// Sends `parts`, which only the kernel reads, so a bad address is an error and no more.
+    /// A connected socket takes no `peer`.
     #[inline(always)]
     pub fn send(
         &self,
         peer: Option<SocketAddr>,
         parts: &[iovec],
-        segment_size: Option<u16>,
-        traffic_class: Option<u8>,
+        controls: &[u8],
     ) -> io::Result<usize> {
         let (fd, peer) = (
             self.as_raw_fd(),
@@ -251,27 +248,15 @@ impl Socket {
         );
         let name = peer.as_ref().map_or(std::ptr::null(), RawAddress::as_ptr);
         let mut message = message(name, parts, &mut []);
-        if let ([part], None, None) = (parts, segment_size, traffic_class) {
+        if let ([part], []) = (parts, controls) {
             let (bytes, len, size) = (part.iov_base, part.iov_len, message.msg_namelen);
             // SAFETY: the name is valid for its size, and the kernel only reads the part.
             return check(unsafe {
                 libc::syscall(libc::SYS_sendto, fd, bytes, len, 0, name, size)
             });
         }
-        let mut controls = SmallVec::<[Control; 2]>::new();
-        if let Some(size) = segment_size {
-            let option = (libc::SOL_UDP, libc::UDP_SEGMENT);
-            controls.push(Control::new(option, &size.to_ne_bytes()));
-        }
-        if let Some(class) = traffic_class {
-            let option = match self.interface.ip.is_ipv6() {
-                true => (libc::SOL_IPV6, libc::IPV6_TCLASS),
-                false => (libc::SOL_IP, libc::IP_TOS),
-            };
-            controls.push(Control::new(option, &c_int::from(class).to_ne_bytes()));
-        }
-        message.msg_control = controls.as_mut_ptr().cast();
-        message.msg_controllen = size_of_val(&*controls) as _;
+        message.msg_control = controls.as_ptr().cast_mut().cast();
+        message.msg_controllen = controls.len() as _;
         // SAFETY: the header points at live values, and the kernel only reads through it. The raw
         // call is no cancellation point, so a cancelled thread never leaves the NIC locked.
         check(unsafe { libc::syscall(libc::SYS_sendmsg, fd, &raw const message, 0) })
@@ -302,6 +287,7 @@ impl Socket {
         let mut read = Read {
             len,
             peer: name.get(),
+            called: None,
             segment_size: 0,
             traffic_class: 0,
             errno: 0,
@@ -320,6 +306,12 @@ impl Socket {
                 (libc::SOL_IPV6, libc::IPV6_TCLASS, _) => read.traffic_class = integer as u8,
                 (libc::SOL_IP, libc::IP_RECVERR, _) | (libc::SOL_IPV6, libc::IPV6_RECVERR, _) => {
                     read.errno = integer
+                }
+                (libc::SOL_IP, libc::IP_PKTINFO, _) => {
+                    read.called = data.last_chunk::<4>().map(|&ip| ip.into())
+                }
+                (libc::SOL_IPV6, libc::IPV6_PKTINFO, _) => {
+                    read.called = data.first_chunk::<16>().map(|&ip| ip.into())
                 }
                 _ => {}
             }

@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Range;
 
+use super::controls::Controls;
 use super::{QUOTE, UdpLink};
 use crate::burst::{Parts, packets};
 use crate::{MAX_BURST_PACKETS, TxBurst, Unmapped};
@@ -89,14 +90,21 @@ impl UdpLink {
         let port = self.ports.get_mut(burst.path.local.0.into());
         let port = port.ok_or(io::ErrorKind::NotConnected)?;
         let route = port.route(burst.path.remote, burst.entropy);
-        let (socket, peer) = route.ok_or(io::ErrorKind::NotConnected)?;
+        let route = route.ok_or(io::ErrorKind::NotConnected)?;
         let (len, mut parts) = (packets.len(), Parts::new());
         burst.list_parts(packets, &mut parts);
-        let segment_size = (len > burst.segment_size).then_some(burst.segment_size as u16);
-        let lacks_ecn = self.without_ecn.contains(&burst.path.remote.ip());
-        let traffic_class = lacks_ecn.then_some(self.opener.dscp << 2);
+        let (mut controls, peer) = (Controls::default(), burst.path.remote.ip());
+        if len > burst.segment_size {
+            controls.set_segment_size(burst.segment_size as u16);
+        }
+        if self.without_ecn.contains(&peer) {
+            controls.set_traffic_class(peer.is_ipv6(), self.opener.dscp << 2);
+        }
+        if let Some(source) = route.source {
+            controls.set_source(source);
+        }
         let mut attempts = 1;
-        while let Err(error) = socket.send(peer, &parts, segment_size, traffic_class) {
+        while let Err(error) = (route.socket).send(route.destination, &parts, controls.as_bytes()) {
             let is_stale = may_be_about_another_packet(&error);
             self.backlog.needs_scan |= is_stale;
             if !is_stale || attempts == SEND_ATTEMPTS {

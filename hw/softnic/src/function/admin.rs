@@ -353,11 +353,14 @@ impl ContextCommands<'_, '_> {
         );
         let number = match command.placement {
             Placement::ANY | Placement::NAMED => None,
-            Placement::OWN_PORT if self.config.endpoint_ports => Some(command.port),
-            Placement::OWN_PORT => return Err(Status::UNSUPPORTED),
+            Placement::OWN_PORT | Placement::WILDCARD_PORT if self.config.endpoint_ports => {
+                Some(command.port)
+            }
+            Placement::OWN_PORT | Placement::WILDCARD_PORT => return Err(Status::UNSUPPORTED),
             _ => return Err(Status::BAD_FIELD),
         };
-        let joined = self.nic.ports.join(self.nic.link, number);
+        let is_wildcard = command.placement == Placement::WILDCARD_PORT;
+        let joined = self.nic.ports.join(self.nic.link, number, is_wildcard);
         let (port, number) = joined.map_err(|error| match error.kind() {
             io::ErrorKind::AddrInUse if number.unwrap_or(0) == 0 => Status::NO_FREE_PORT,
             io::ErrorKind::AddrInUse => Status::ADDRESS_IN_USE,

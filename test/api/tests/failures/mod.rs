@@ -8,6 +8,7 @@ mod packets;
 mod paths;
 mod peers;
 mod pressure;
+mod soak;
 mod sockets;
 mod teardown;
 
@@ -15,6 +16,7 @@ use uet_api_tests::runner::Test;
 
 pub fn tests() -> Vec<Test> {
     let topics = [
+        soak::tests(),
         peers::tests(),
         pressure::tests(),
         teardown::tests(),

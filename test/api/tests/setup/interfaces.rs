@@ -8,6 +8,8 @@ tests! {
     the_routed_link_comes_first.embedded("a shared NIC has one interface, so a client has none to choose"),
     the_nic_is_described_truthfully.one_host(),
     an_unroutable_peer_gives_an_error,
+    a_wildcard_server_is_reached_at_every_address.any_link().embedded("a shared NIC has one address"),
+    optional_sockets_leave_descriptors_for_the_application.udp().embedded("it needs socket addresses"),
 }
 
 /// Loopback, a container bridge, a link that is down, and last the link with the default route.
@@ -106,4 +108,67 @@ fn an_unroutable_peer_gives_an_error() {
         a.send(&Buffer::new(len)).to(nowhere).fails(FI_EHOSTUNREACH);
     }
     a.assert_works_with(&b);
+}
+
+fn a_wildcard_server_is_reached_at_every_address() {
+    make_links();
+    network::ip("address add 2001:db8::1/64 dev uplink0 nodad");
+    let callers = [
+        ("0.0.0.0", &["127.0.0.1", "172.17.0.1", "198.51.100.1"][..]),
+        ("::", &["::1", "2001:db8::1"]),
+    ];
+    for protection in ["none", "crc"] {
+        process::set_env("FI_UET_PROTECTION", protection);
+        for (any, addresses) in callers {
+            let setup = Setup::default();
+            let open = |node, service, flags| {
+                let found = Info::query(
+                    setup.version,
+                    Some(node),
+                    service,
+                    flags,
+                    Some(&setup.hints()),
+                );
+                let domain = Domain::with_info(found.unwrap().remove(0)).unwrap();
+                Node::open_in(&domain, &setup)
+            };
+            let server = open(any, Some("47930"), FI_SOURCE);
+            assert!(!server.name().fep().ip().is_unspecified());
+            for address in addresses {
+                let client = open(address, None, FI_SOURCE);
+                let called = client.av.insert_service(address, "47930").unwrap();
+                let caller = server.av.insert(&client.name());
+                for len in FEW_SIZES {
+                    client.deliver_at(called, &server, len);
+                    server.deliver_at(caller, &client, len);
+                }
+            }
+        }
+    }
+}
+
+fn optional_sockets_leave_descriptors_for_the_application() {
+    const LIMIT: usize = 256;
+    const ENDPOINTS: usize = 40;
+    let most = LIMIT as libc::rlim_t;
+    let limit = libc::rlimit {
+        rlim_cur: most,
+        rlim_max: most,
+    };
+    // SAFETY: the structure outlives the call.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+    let setup = Setup::with(|setup| setup.addr_format = FI_SOCKADDR_IN);
+    let (domain, sink) = (Domain::open(&setup), Node::open(&setup));
+    let senders: Vec<_> = (0..ENDPOINTS)
+        .map(|_| Node::open_in(&domain, &setup))
+        .collect();
+    let before = usage::descriptors().len();
+    for sender in &senders {
+        sender.deliver_at(sender.av.insert(&sink.name()), &sink, MIB);
+    }
+    let after = usage::descriptors().len();
+    assert!(
+        after <= before + LIMIT / 8 && after < LIMIT * 3 / 4,
+        "{before}, then {after}"
+    );
 }
