@@ -10,6 +10,7 @@ mod peer_set;
 mod port;
 mod receive;
 mod socket;
+mod spread;
 mod stopped;
 mod transmit;
 mod wildcard;
@@ -108,7 +109,7 @@ impl UdpLink {
     fn add_port(&mut self, port: Port) -> PortId {
         self.home_ports += usize::from(!port.is_for_rail());
         let slot = self.ports.insert(port);
-        self.on_ports_changed(slot);
+        self.on_sockets_changed(slot, 0..1);
         PortId(slot as u16)
     }
 }
@@ -168,7 +169,7 @@ impl Link for UdpLink {
         let closed = self.ports.remove(port.0.into());
         self.home_ports -= usize::from(!closed.is_for_rail());
         closed.close();
-        self.on_ports_changed(port.0.into());
+        self.on_sockets_changed(port.0.into(), 0..0);
         self.too_big.retain(|(path, _)| path.local != port);
     }
 
@@ -236,7 +237,14 @@ impl Link for UdpLink {
         self.checks.expire(now);
         self.had_route.expire(now);
         self.without_ecn.expire(now);
-        (self.ports.iter_mut()).for_each(|(_, port)| port.firewalled.expire(now));
+        let mut has_shrunk = false;
+        for (_, port) in &mut self.ports {
+            port.firewalled.expire(now);
+            has_shrunk |= port.age_spread(now);
+        }
+        if has_shrunk {
+            self.on_sockets_changed(0, 0..0);
+        }
     }
 
     fn prepare_to_sleep(&mut self, watch: &mut Watch) {

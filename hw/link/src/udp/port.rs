@@ -15,7 +15,8 @@ use uet_sys::Watch;
 
 use super::opener::SocketOpener;
 use super::peer_set::PeerSet;
-use super::socket::Socket;
+use super::socket::{Read, Socket};
+use super::spread::{SPREAD_SOCKETS, Spread, Step};
 use super::stopped::Listener;
 use super::wildcard::Wildcard;
 use crate::{ENTROPIES, Entropy, Instant};
@@ -23,6 +24,9 @@ use crate::{ENTROPIES, Entropy, Instant};
 /// Where a port keeps the two sockets that requests arrive at.
 pub(super) const HOME: usize = 0;
 pub(super) const CONNECTED: usize = ENTROPIES as usize;
+/// The sockets of [`Spread`] follow.
+const SPREAD: usize = CONNECTED + 1;
+pub(super) const SOCKETS: usize = SPREAD + SPREAD_SOCKETS;
 
 /// The bursts in a row that earn connected sockets. Opening them takes many system calls, so it
 /// takes twice as many each time.
@@ -80,6 +84,11 @@ impl Streak {
     }
 }
 
+/// Whether the socket in a place has the home port's number.
+pub(super) fn takes_requests(index: usize) -> bool {
+    index == HOME || index >= CONNECTED
+}
+
 /// A socket, and the addresses that a send on it must name.
 pub(super) struct Route<'a> {
     pub socket: &'a Socket,
@@ -88,8 +97,9 @@ pub(super) struct Route<'a> {
 }
 
 pub(super) struct Port {
-    /// By entropy value, and then the connected socket.
-    pub sockets: [Option<Socket>; CONNECTED + 1],
+    /// By entropy value, and then the others on the home port's number.
+    pub sockets: [Option<Socket>; SOCKETS],
+    spread: Spread,
     pub listener: Option<Listener>,
     /// Peers whose firewall has turned back what did not come from the home socket.
     pub firewalled: PeerSet<SocketAddr>,
@@ -113,10 +123,11 @@ pub(super) struct Port {
 
 impl Port {
     pub fn new(opener: SocketOpener, home: Socket, listener: Option<Listener>) -> Self {
-        let mut sockets = <[_; _]>::default();
+        let mut sockets = [const { None }; _];
         sockets[HOME] = Some(home);
         Self {
             sockets,
+            spread: Spread::default(),
             listener,
             firewalled: PeerSet::new(),
             wildcard: None,
@@ -275,6 +286,47 @@ impl Port {
         false
     }
 
+    /// Notes a burst for [`Spread`], and returns the place of a socket that it has opened for it.
+    #[inline]
+    pub fn spread_after(&mut self, index: usize, read: &Read) -> Option<usize> {
+        if index >= SPREAD {
+            self.spread.on_used(index - SPREAD, read.peer);
+        }
+        if !matches!(index, HOME | CONNECTED) || self.wildcard.is_some() {
+            return None;
+        }
+        let slot = (self.spread).on_burst(index == HOME, read.peer, read.len, read.drops)?;
+        self.sockets[SPREAD + slot] = self.connect(read.peer);
+        match self.sockets[SPREAD + slot] {
+            Some(_) => self.spread.on_used(slot, read.peer),
+            None => self.spread.on_refused(),
+        }
+        Some(SPREAD + slot)
+    }
+
+    pub fn has_spread(&self) -> bool {
+        self.spread.has_sockets()
+    }
+
+    /// Gives up the sockets of sources that have gone quiet. Says whether that was the last.
+    pub fn age_spread(&mut self, now: impl FnOnce() -> Instant) -> bool {
+        if !self.spread.is_active() {
+            return false;
+        }
+        let (silent, mut has_closed) = (self.silent_address(), false);
+        let sockets = &mut self.sockets[SPREAD..];
+        self.spread
+            .age(now(), |slot, step| match (step, &sockets[slot]) {
+                (Step::Disconnect, Some(socket)) => _ = socket.connect(silent),
+                _ => (sockets[slot], has_closed) = (None, true),
+            });
+        has_closed && !self.has_spread()
+    }
+
+    fn silent_address(&self) -> SocketAddr {
+        SocketAddr::new(self.opener.interface.ip, DISCARD_PORT)
+    }
+
     /// A second socket only slows a thread that sleeps between bursts.
     pub fn before_sleep(&mut self) {
         (self.received.bursts, self.home_due, self.rail_due) = Default::default();
@@ -306,7 +358,7 @@ impl Port {
     /// silent. What that one has queued stays there.
     #[cold]
     fn disconnect(&mut self) {
-        let silent = SocketAddr::new(self.opener.interface.ip, DISCARD_PORT);
+        let silent = self.silent_address();
         self.interruptions = 0;
         if let (Some(_), Some(socket)) = (self.connected_to.take(), &self.sockets[CONNECTED]) {
             let _ = socket.connect(silent);

@@ -5,13 +5,14 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use uet_sys::{Epoll, Trigger, Watch};
 
 use super::UdpLink;
-use super::port::{CONNECTED, HOME, Port};
+use super::port::{CONNECTED, HOME, Port, SOCKETS, takes_requests};
 use super::socket::Socket;
 use crate::{Instant, Link, Obstacle, Path, PortId, Received, RxBurst, Undeliverable};
 
@@ -57,15 +58,16 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    fn empty_port(&mut self, port: usize) {
-        let queues = [CONNECTED, HOME].map(|socket| (Queue::bursts(port, socket), READS_TO_EMPTY));
-        self.queues.extend(queues);
+    fn empty_port(&mut self, port: usize, has_spread: bool) {
+        let sockets = (CONNECTED..if has_spread { SOCKETS } else { CONNECTED + 1 }).chain([HOME]);
+        (self.queues).extend(sockets.map(|socket| (Queue::bursts(port, socket), READS_TO_EMPTY)));
     }
 }
 
-fn watch_requests(epoll: &Epoll, slot: usize, port: &Port) -> io::Result<()> {
-    for index in [HOME, CONNECTED] {
-        let token = (slot * (CONNECTED + 1) + index) as u64;
+/// Adds the sockets in some places of a port, as far as requests come to them.
+fn watch_requests(epoll: &Epoll, slot: usize, port: &Port, places: Range<usize>) -> io::Result<()> {
+    for index in places.filter(|&index| takes_requests(index)) {
+        let token = (slot * SOCKETS + index) as u64;
         let add = |socket: &Socket| epoll.add(socket.as_fd(), Trigger::Level, token);
         port.sockets[index].as_ref().map_or(Ok(()), add)?;
     }
@@ -73,22 +75,24 @@ fn watch_requests(epoll: &Epoll, slot: usize, port: &Port) -> io::Result<()> {
 }
 
 impl UdpLink {
-    /// Follows the opening of a port in `slot`, or the closing of one. If the kernel will not watch
-    /// the ports, each is read in turn.
-    pub(super) fn on_ports_changed(&mut self, slot: usize) {
+    /// Follows the opening of some sockets of the port in `slot`, or the closing of any. If the
+    /// kernel will not watch them, the ports are read in turn, and a scan finds the rest.
+    #[cold]
+    pub(super) fn on_sockets_changed(&mut self, slot: usize, opened: Range<usize>) {
         let (known, ports) = (self.backlog.requests.take(), &self.ports);
         let watch = || {
             let Some(epoll) = known else {
                 let epoll = Epoll::new()?;
-                (ports.iter()).try_for_each(|(slot, port)| watch_requests(&epoll, slot, port))?;
+                (ports.iter())
+                    .try_for_each(|(slot, port)| watch_requests(&epoll, slot, port, 0..SOCKETS))?;
                 return Ok(epoll);
             };
-            (ports.get(slot)).map_or(Ok(()), |port| watch_requests(&epoll, slot, port))?;
+            (ports.get(slot)).map_or(Ok(()), |port| watch_requests(&epoll, slot, port, opened))?;
             io::Result::Ok(epoll)
         };
-        self.backlog.requests = (self.home_ports > MAX_UNPOLLED_PORTS)
-            .then(watch)
-            .and_then(Result::ok);
+        let has_many =
+            self.home_ports > MAX_UNPOLLED_PORTS || ports.iter().any(|(_, port)| port.has_spread());
+        self.backlog.requests = has_many.then(watch).and_then(Result::ok);
     }
 
     #[inline]
@@ -172,8 +176,7 @@ impl UdpLink {
                 .iter()
                 .flat_map(Epoll::ready)
                 .map(|token| token as usize);
-            let ready =
-                tokens.map(|token| Queue::bursts(token / (CONNECTED + 1), token % (CONNECTED + 1)));
+            let ready = tokens.map(|token| Queue::bursts(token / SOCKETS, token % SOCKETS));
             return backlog
                 .queues
                 .extend(ready.map(|queue| (queue, READS_PER_TURN)));
@@ -205,7 +208,7 @@ impl UdpLink {
             }
             if backlog.watch.has_error(position) {
                 // A peer's last packets must be taken before the news that it has gone.
-                backlog.empty_port(queue.port);
+                backlog.empty_port(queue.port, self.ports[queue.port].has_spread());
                 queue.is_errors = true;
                 backlog.queues.push_back((queue, READS_TO_EMPTY));
             }
@@ -234,8 +237,11 @@ impl UdpLink {
         if port.on_received(queue.socket, read.peer)
             && (self.backlog.out_of_order == 0 || !port.is_connected())
         {
-            self.backlog.empty_port(queue.port);
+            self.backlog.empty_port(queue.port, false);
             self.backlog.out_of_order = self.backlog.queues.len();
+        }
+        if let Some(index) = port.spread_after(queue.socket, &read) {
+            self.on_sockets_changed(queue.port, index..index + 1);
         }
         let burst = RxBurst {
             port: PortId(queue.port as u16),
@@ -262,7 +268,7 @@ impl UdpLink {
             remote: read.peer,
         };
         Some(match read.errno {
-            libc::ECONNREFUSED if matches!(queue.socket, HOME | CONNECTED) => {
+            libc::ECONNREFUSED if takes_requests(queue.socket) => {
                 port.firewalled.remove(&read.peer);
                 self.report(path, Obstacle::PortClosed, read.len)
             }

@@ -19,7 +19,7 @@ use crate::quota::Permit;
 pub const BUFFER_SIZE: usize = 4 << 20;
 const ECN_CAPABLE: c_int = 0b10;
 /// Room for the control messages of a burst, and of an error report, in words.
-const BURST_CONTROLS: usize = 12;
+const BURST_CONTROLS: usize = 16;
 const ERROR_CONTROLS: usize = 32;
 
 /// The options that `nix` lacks.
@@ -55,6 +55,8 @@ pub(super) struct Read {
     /// 0 for a single packet.
     pub segment_size: usize,
     pub traffic_class: u8,
+    /// The packets that the socket has dropped for want of room, in all its life.
+    pub drops: u32,
     pub errno: c_int,
 }
 
@@ -118,6 +120,7 @@ impl Socket {
             let _ = setsockopt(fd, sockopt::IpRecvTos, &true);
         }
         let _ = setsockopt(fd, sockopt::UdpGroSegment, &true);
+        let _ = setsockopt(fd, sockopt::RxqOvfl, &1);
         let _ = setsockopt(fd, sockopt::RcvBufForce, &BUFFER_SIZE)
             .or_else(|_| setsockopt(fd, sockopt::RcvBuf, &BUFFER_SIZE));
         let _ = setsockopt(fd, sockopt::SndBufForce, &BUFFER_SIZE)
@@ -290,6 +293,7 @@ impl Socket {
             called: None,
             segment_size: 0,
             traffic_class: 0,
+            drops: 0,
             errno: 0,
         };
         // SAFETY: the kernel has filled the control buffer, and these macros stay within it.
@@ -302,6 +306,7 @@ impl Socket {
             let integer = data.first_chunk().map_or(0, |&b| c_int::from_ne_bytes(b));
             match (control.cmsg_level, control.cmsg_type, data) {
                 (libc::SOL_UDP, libc::UDP_GRO, _) => read.segment_size = integer as usize,
+                (libc::SOL_SOCKET, libc::SO_RXQ_OVFL, _) => read.drops = integer as u32,
                 (libc::SOL_IP, libc::IP_TOS, &[class]) => read.traffic_class = class,
                 (libc::SOL_IPV6, libc::IPV6_TCLASS, _) => read.traffic_class = integer as u8,
                 (libc::SOL_IP, libc::IP_RECVERR, _) | (libc::SOL_IPV6, libc::IPV6_RECVERR, _) => {
