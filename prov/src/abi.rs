@@ -7,7 +7,7 @@ use std::{ptr, slice};
 
 use libfabric_sys::*;
 
-use crate::error::{self, Errno, Result};
+use crate::error::{Errno, Result};
 
 /// What a call returns to C: a count, or a negated error number.
 pub trait Return {
@@ -181,27 +181,6 @@ pub unsafe fn error_data(data: &[u8], pointer: *mut *mut c_void, size: Option<*m
             *size = len;
         }
     }
-}
-
-/// `fi_cq_strerror` and `fi_eq_strerror`.
-pub unsafe extern "C" fn strerror<Queue>(
-    _queue: *mut Queue,
-    prov_errno: c_int,
-    _err_data: *const c_void,
-    buffer: *mut c_char,
-    room: usize,
-) -> *const c_char {
-    const LONGEST: usize = 128;
-    thread_local!(static OWN: std::cell::Cell<[c_char; LONGEST]> = const { std::cell::Cell::new([0; _]) });
-    guard_or(c"unknown error".as_ptr(), || {
-        let (buffer, room) = match buffer.is_null() || room == 0 {
-            true => (OWN.with(|own| own.as_ptr().cast()), LONGEST),
-            false => (buffer, room),
-        };
-        // SAFETY: the buffer is the caller's, or lasts as long as this thread.
-        unsafe { copy_text(error::describe(prov_errno), buffer, room) };
-        buffer.cast_const()
-    })
 }
 
 /// Most of libfabric's inline calls do not test a table's slot for NULL, so none may be.

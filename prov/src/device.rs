@@ -38,6 +38,11 @@ impl DeviceChoice {
         (self.0 == DeviceName::Embedded).then_some(wire.dscp.data)
     }
 
+    /// Whether the NIC writes to this process's standard error by itself.
+    pub fn writes_warnings(&self) -> bool {
+        self.0 == DeviceName::Embedded
+    }
+
     /// Whether a region keeps the pages that it had when it was enabled.
     pub fn pins_regions(&self) -> bool {
         matches!(self.0, DeviceName::Pci(_))
@@ -135,6 +140,7 @@ pub fn open(settings: &Settings, interface: &HostInterface) -> Result<Arc<Device
             timeout: settings.timeout,
             capture: settings.capture.clone(),
             wire: settings.wire,
+            quiet: settings.quiet,
             ..embedded::Config::new(interface.into())
         }),
     };

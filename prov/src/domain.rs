@@ -1,9 +1,10 @@
 //! A domain: one context of one device, on one interface.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use libfabric_sys::*;
+use uet_bus::embedded::Warnings;
 use uet_bus::interface::HostInterface;
 use uet_driver::{Context, JobHold};
 use uet_regmap::registers::Capabilities;
@@ -31,6 +32,8 @@ pub struct Domain {
     pub context: Arc<Context>,
     /// After `context`, so that the counts include the packets that closing it sends.
     _report: Option<Arc<Report>>,
+    /// None if the NIC writes them, or the user wants none.
+    pub warnings: Option<Mutex<Warnings>>,
     pub memories: Memories,
     pub regions: RegionRules,
     /// The NIC can pass memory by token.
@@ -63,6 +66,8 @@ impl Domain {
             keys_in_av: request.domain_key == AuthKey::InAddressVector,
             context,
             _report: (settings.stats.clone()).map(|to| Report::new(&device, &interface.name, to)),
+            warnings: (!settings.quiet && !settings.device.writes_warnings())
+                .then(|| Warnings::new(interface.ip).into()),
             memories: Memories::new(&device),
             regions: RegionRules::new(request, &settings),
             has_tokens: (device.capabilities()).contains(Capabilities::MEMORY_TOKENS),

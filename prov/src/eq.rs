@@ -98,7 +98,7 @@ static OPS: Table<fi_ops_eq> = Table::new(fi_ops_eq {
     readerr: Some(readerr),
     write: Some(write),
     sread: Some(sread),
-    strerror: Some(abi::strerror),
+    strerror: Some(crate::cq::strerror),
 });
 
 impl Class for Arc<Eq> {

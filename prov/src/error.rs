@@ -5,6 +5,7 @@ use std::io;
 
 use libfabric_sys::*;
 use uet_regmap::admin::AdminOpcode;
+use uet_regmap::failure::Reason;
 use uet_regmap::status::{Refusal, Status};
 
 /// A positive libfabric error number. Its cause has been logged.
@@ -83,17 +84,14 @@ pub fn completion_error(status: Status, return_code: u8) -> (c_int, c_int) {
     }
 }
 
-/// The sentence for a `prov_errno`.
-pub fn describe(prov_errno: c_int) -> &'static str {
-    match (
-        u8::try_from(prov_errno),
-        prov_errno.checked_sub(STATUS_BASE),
-    ) {
-        (Ok(0), _) => "the error number has no further detail",
-        (Ok(code), _) => Refusal(code).meaning(),
-        (_, status) => {
-            let status = status.and_then(|status| status.try_into().ok());
-            Status(status.unwrap_or(u16::MAX)).meaning()
+/// What a `prov_errno` stands for, unless it is 0.
+pub fn reason_of(prov_errno: c_int) -> Option<Reason> {
+    match u8::try_from(prov_errno) {
+        Ok(0) => None,
+        Ok(code) => Some(Reason::new(Status::REFUSED, code)),
+        Err(_) => {
+            let status = u16::try_from(prov_errno.saturating_sub(STATUS_BASE));
+            Some(Reason::new(Status(status.unwrap_or(u16::MAX)), 0))
         }
     }
 }

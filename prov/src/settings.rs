@@ -74,6 +74,11 @@ pub const HELP: &[(&CStr, &CStr)] = &[
           drop=1%,duplicate=1%,reorder=5%,corrupt=0.001,seed=7 (default: nothing)",
     ),
     (
+        c"quiet",
+        c"1: write no line to stderr when a peer is given up or accepted data is dropped \
+          (default: 0)",
+    ),
+    (
         c"stats",
         c"Where to write the NIC's counts when a domain closes: stderr, or a file to append to \
           (default: nowhere)",
@@ -107,6 +112,7 @@ pub struct Settings {
     pub domain_wide_regions: bool,
     pub timeout: Option<Duration>,
     pub wire: WireOptions,
+    pub quiet: bool,
     pub stats: Option<Destination>,
     pub capture: Option<PathBuf>,
 }
@@ -131,9 +137,18 @@ impl Settings {
                 dscp: wire_option("DSCP", Dscp::ACCEPTED, str::parse)?,
                 ports: wire_option("PORTS", ACCEPTED_PORTS, |text| parse_ports(text).map(Some))?,
             },
+            quiet: read("QUIET", "0, 1", parse_switch)?.unwrap_or(false),
             stats: read("STATS", Destination::ACCEPTED, Destination::parse)?.flatten(),
             capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,
         })
+    }
+}
+
+pub fn parse_switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" | "yes" => Some(true),
+        "0" | "off" | "false" | "no" => Some(false),
+        _ => None,
     }
 }
 

@@ -12,6 +12,7 @@ use uet_regmap::statistics::Statistics;
 use zerocopy::IntoBytes;
 
 use crate::abi::lock;
+use crate::settings::parse_switch;
 
 /// Every count, with its name.
 pub fn read(device: &Device) -> impl Iterator<Item = (&'static str, u64)> {
@@ -33,10 +34,10 @@ impl Destination {
 
     /// The inner None is nowhere.
     pub fn parse(text: &str) -> Option<Option<Self>> {
-        match text.to_ascii_lowercase().as_str() {
-            "stderr" | "1" | "on" | "true" | "yes" => return Some(Some(Self::Stderr)),
-            "0" | "off" | "false" | "no" => return Some(None),
-            _ => {}
+        if let Some(is_on) =
+            parse_switch(text).or(text.eq_ignore_ascii_case("stderr").then_some(true))
+        {
+            return Some(is_on.then_some(Self::Stderr));
         }
         let path = std::path::absolute(text).ok()?;
         (path.parent().is_some_and(Path::is_dir) && !path.is_dir())

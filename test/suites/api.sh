@@ -18,5 +18,6 @@ example() {
 }
 
 check "example: one well-known key" example well_known_key '^rank 0 has 100 101 102 103$' '^rank 3 has 100 101 102 103$'
-check "example: two jobs" example two_jobs '^job 1001 reads key 1: the data of job 1001$' '^job 1002 reads key 1: the key names no region'
+check "example: two jobs" example two_jobs '^job 1001 reads key 1: the data of job 1001$' \
+    '^job 1002 reads key 1: peer .* in job 1002: the key names no region'
 check_cargo -p uet-api-tests

@@ -72,15 +72,15 @@ ungranted() {
 }
 
 orchestrate() {
-    within 60 orchestrator $ALICE $BOB | tee output
+    within 60 orchestrator $ALICE $BOB | sed -E 's/peer [^ ]+ in job [0-9]+: /PEER: /' | tee output
     diff - output <<END
 copy: done
 user $BOB has: the producer's data
 past the source's end: Invalid argument
-past the target's end: the range lies outside the region
+past the target's end: PEER: the range lies outside the region
 wider rights: Permission denied
 forged token: Required key not available
-copy to a worker that has gone: the target's memory is unmapped or protected, or its token has ended
+copy to a worker that has gone: PEER: the target's memory is unmapped or protected, or its token has ended
 stale token: Required key not available
 revoked token: Required key not available
 END

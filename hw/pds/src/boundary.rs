@@ -6,7 +6,7 @@ use uet_link::{Entropy, Path, PortId};
 use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
-use crate::{DeliveryHeader, IncomingPackets, OutgoingPackets};
+use crate::{DeliveryHeader, IncomingPackets, Observation, OutgoingPackets};
 
 /// Where a packet came from, and what the network said about it.
 #[derive(Clone, Copy, Debug)]
@@ -200,6 +200,9 @@ pub trait Upper {
 
     /// The target has processed a packet, or several of one message. In PSN order, after any response.
     fn acknowledged(&mut self, chunk: Chunk);
+
+    /// A PDC is about to fail. Precedes any [`Self::failed`].
+    fn failing(&mut self, _pdc: &Observation) {}
 
     /// A message whose last packet was not acknowledged is lost with its PDC. In posting order.
     fn failed(&mut self, handle: Handle, safety: RetrySafety);

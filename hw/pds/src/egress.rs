@@ -94,7 +94,7 @@ impl Pdc {
         sink: &mut S,
     ) -> u64 {
         if self.peer_id.is_none() && !self.has_sent() {
-            self.heard(now);
+            self.restart_silence(now);
         }
         let mut room = Room {
             packets: BURST_PACKETS,

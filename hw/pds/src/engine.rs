@@ -239,7 +239,7 @@ impl Pds {
         let pdc = &mut self.table[handle];
         debug_assert!(pdc.sender.mtu.route > 0);
         if pdc.sender.is_idle() {
-            pdc.heard(now);
+            pdc.restart_silence(now);
             pdc.progressed(now);
         }
         pdc.sender.submit(message);

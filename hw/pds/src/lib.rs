@@ -16,6 +16,7 @@ mod acks;
 mod burst;
 mod ingress;
 mod lifetime;
+mod observe;
 mod pdc;
 mod receiver;
 mod reorder;
@@ -33,6 +34,7 @@ pub use boundary::{
 pub use burst::{DeliveryHeader, Followers, IncomingPackets, OutgoingPackets};
 pub use engine::{Config, Counters, Pds};
 pub use network::{NetworkProfile, PathLimits};
+pub use observe::Observation;
 pub use uet_link::{Entropy, Instant, Path, PortId};
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.

@@ -286,6 +286,7 @@ impl Pds {
         let pdc = &mut self.table[handle];
         if pdc.phase != Phase::Closing {
             self.counters.pdc_failures += u64::from(!pdc.sender.is_idle() || upper.expects(handle));
+            upper.failing(&pdc.observe());
             pdc.sender.fail(cause, refused, upper);
             upper.closed(handle, Some(cause));
         }

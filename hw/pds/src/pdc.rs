@@ -82,6 +82,8 @@ pub(crate) struct Pdc {
     pub sender: Sender,
     pub receiver: Receiver,
     pub liveness: Liveness,
+    /// See [`crate::Observation::last_heard`]. No timer depends on it.
+    pub last_heard: Instant,
     pub reply_route: ReplyRoute,
     pub due: Due,
     /// It is in the engine's list of PDCs with something to send.
@@ -112,6 +114,7 @@ impl Pdc {
                 checked_at: now,
                 ..Liveness::default()
             },
+            last_heard: now,
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,
                 last_probe: None,
@@ -132,6 +135,11 @@ impl Pdc {
     }
 
     pub fn heard(&mut self, now: Instant) {
+        self.last_heard = now;
+        self.restart_silence(now);
+    }
+
+    pub fn restart_silence(&mut self, now: Instant) {
         self.liveness.silent_since = now;
         self.liveness.unanswered = 0;
         self.liveness.stopped_for = Duration::ZERO;

@@ -364,6 +364,9 @@ static_assert(offsetof(struct uet_rx_descriptor, trigger) == 48, "offset");
 #define UET_COMPLETION_FLAGS_RELEASED 0x8u /* This is the last completion of a multi-receive buffer. */
 #define UET_COMPLETION_FLAGS_SOURCE 0x10u /* `source` and `job` are valid. */
 #define UET_COMPLETION_FLAGS_ABSOLUTE_SOURCE 0x20u /* `source` uses absolute addressing. */
+#define UET_COMPLETION_FLAGS_TARGET 0x100u /* A transmit operation failed, and `source` and `job` name its target. From ABI 1.1. */
+#define UET_COMPLETION_FLAGS_HEARD 0x200u /* `silence_ms` counts from the peer's last packet. From ABI 1.1. */
+#define UET_COMPLETION_FLAGS_UNANSWERED 0x400u /* `silence_ms` counts from the opening of a PDC that the peer never answered. From ABI 1.1. */
 
 /* The end of an operation. The device writes `phase` last. */
 struct uet_completion {
@@ -380,7 +383,8 @@ struct uet_completion {
 	uint16_t flags;
 	uint8_t kind;
 	uint8_t return_code; /* With REFUSED, the target's UET return code. */
-	uint16_t reserved[23];
+	uint16_t reserved[21];
+	uint32_t silence_ms; /* With HEARD or UNANSWERED, how long the peer had been silent when it was given up. */
 	uint32_t phase; /* 1 on the first pass over the ring, 0 on the second, and so on. */
 };
 static_assert(sizeof(struct uet_completion) == 128, "size");
@@ -397,6 +401,7 @@ static_assert(offsetof(struct uet_completion, flags) == 74, "offset");
 static_assert(offsetof(struct uet_completion, kind) == 76, "offset");
 static_assert(offsetof(struct uet_completion, return_code) == 77, "offset");
 static_assert(offsetof(struct uet_completion, reserved) == 78, "offset");
+static_assert(offsetof(struct uet_completion, silence_ms) == 120, "offset");
 static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 
 /* ---- Admin queue ---- */

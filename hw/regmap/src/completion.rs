@@ -45,6 +45,12 @@ flags! {
         SOURCE = 1 << 4,
         /// `source` uses absolute addressing.
         ABSOLUTE_SOURCE = 1 << 5,
+        /// A transmit operation failed, and `source` and `job` name its target. From ABI 1.1.
+        TARGET = 1 << 8,
+        /// `silence_ms` counts from the peer's last packet. From ABI 1.1.
+        HEARD = 1 << 9,
+        /// `silence_ms` counts from the opening of a PDC that the peer never answered. From ABI 1.1.
+        UNANSWERED = 1 << 10,
     }
 }
 
@@ -71,7 +77,9 @@ layout! {
         pub kind: CompletionKind,
         /// With REFUSED, the target's UET return code.
         pub return_code: u8,
-        pub reserved: [u16; 23],
+        pub reserved: [u16; 21],
+        /// With HEARD or UNANSWERED, how long the peer had been silent when it was given up.
+        pub silence_ms: u32,
         /// 1 on the first pass over the ring, 0 on the second, and so on.
         pub phase: u32,
     }

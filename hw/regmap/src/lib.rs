@@ -20,6 +20,7 @@ pub mod admin;
 pub mod atomic;
 pub mod completion;
 pub mod descriptor;
+pub mod failure;
 pub mod ids;
 pub mod registers;
 pub mod ring;

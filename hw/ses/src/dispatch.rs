@@ -2,7 +2,7 @@
 
 use uet_pds::{
     Cause, Chunk, Delivery, DeliveryHeader, Followers, Handle, IncomingPackets, Instant,
-    OutgoingPackets, PacketSource, Path, PdcHandle, RetrySafety, Upper, Verdict,
+    Observation, OutgoingPackets, PacketSource, Path, PdcHandle, RetrySafety, Upper, Verdict,
 };
 use uet_regmap::status::Status;
 
@@ -167,6 +167,10 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
                 replies.on_acknowledged(self.cx.objects, self.initiator, key, chunk.length)
             }
         }
+    }
+
+    fn failing(&mut self, pdc: &Observation) {
+        self.cx.objects.incidents.on_failing(self.cx.now, pdc);
     }
 
     fn failed(&mut self, handle: Handle, safety: RetrySafety) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use uet_pds::{AckPolicy, Arrival, Cause, Config, Instant, Path, Pds, PortId};
 use uet_regmap::completion::Completion;
 use uet_regmap::descriptor::{RxDescriptor, RxOpcode, Segment, Trigger, TxDescriptor};
+use uet_regmap::failure::Incident;
 use uet_regmap::ids::{CounterId, CqId, EndpointId};
 use uet_regmap::ring::CounterValues;
 use uet_regmap::statistics::Statistics;
@@ -373,9 +374,11 @@ impl Ses {
     pub fn on_timeout(&mut self, now: Instant, host: &mut impl HostAccess) {
         let (pds, mut upper) = self.split(now, host);
         pds.on_timeout(now, &mut upper);
+        upper.cx.objects.incidents.is_abandoning = true;
         while let Some(pdc) = upper.initiator.next_expired(now, upper.cx.objects) {
             pds.fail(now, pdc, Cause::Silence, None, &mut upper);
         }
+        self.objects.incidents.is_abandoning = false;
         self.initiator.on_rudi_timeout(now);
         if self.next_sweep <= now {
             self.next_sweep = Instant::NEVER;
@@ -474,6 +477,16 @@ impl Ses {
         }
     }
 
+    #[inline]
+    pub fn has_incidents(&self) -> bool {
+        !self.objects.incidents.is_empty()
+    }
+
+    /// Takes the failures that the user must hear of. Call it now and then even if there are none.
+    pub fn drain_incidents(&mut self) -> impl Iterator<Item = Incident> {
+        self.objects.incidents.drain()
+    }
+
     /// Whether there are completions, counter changes or pause bits to drain.
     #[inline]
     pub fn has_events(&self) -> bool {
@@ -495,11 +508,13 @@ impl Ses {
 
     /// Gives up whatever is left on a port.
     pub fn abort_port(&mut self, now: Instant, host: &mut impl HostAccess, port: PortId) {
+        self.objects.incidents.is_abandoning = true;
         // Failing one operation can start another that was fenced behind it.
         while self.pds.uses_port(port) {
             let (pds, mut upper) = self.split(now, host);
             pds.abort_port(now, port, &mut upper);
             self.drain_work_queue(now, host);
         }
+        self.objects.incidents.is_abandoning = false;
     }
 }

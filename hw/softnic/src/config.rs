@@ -36,6 +36,8 @@ pub struct Config {
     pub capture: Option<PathBuf>,
     pub wire: WireOptions,
     pub shm_reach: Reach,
+    /// It writes no [`crate::Warnings`].
+    pub quiet: bool,
 }
 
 impl Config {
@@ -48,6 +50,7 @@ impl Config {
             capture: None,
             wire: WireOptions::default(),
             shm_reach: Reach::OwnPort,
+            quiet: true,
         }
     }
 

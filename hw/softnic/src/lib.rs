@@ -16,6 +16,7 @@ mod protection;
 mod rails;
 mod rx;
 mod tx;
+mod warnings;
 
 pub use coalescing::DoorbellBudget;
 pub use config::{Config, FunctionConfig, payload_for};
@@ -27,3 +28,4 @@ pub use options::{
     WireOptions, parse_faults, parse_ports, parse_timeout,
 };
 pub use uet_ses::{Fault, Limits, adjoin};
+pub use warnings::Warnings;

@@ -8,6 +8,7 @@ pub mod fork;
 pub mod shared_memory;
 pub mod signals;
 pub mod socket;
+pub mod stderr;
 mod user_memory;
 mod watch;
 

@@ -2,6 +2,7 @@
 //! error stays at the head of the ring until it is read.
 
 mod entry;
+mod error_data;
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -11,11 +12,12 @@ use std::sync::{Arc, Mutex};
 use libfabric_sys::*;
 use uet_driver::CompletionQueue;
 use uet_regmap::completion::{Completion, CompletionFlags};
+use uet_regmap::failure::{Contact, Incident, Reason};
 use uet_regmap::ids::{CqId, EndpointId};
 use uet_regmap::status::Status;
 
 use crate::abi::{self, guard, guard_count, lock};
-use crate::address::{Address, Encoded};
+use crate::address::Address;
 use crate::av::Av;
 use crate::domain::Domain;
 use crate::error::{self, Errno, Result};
@@ -23,6 +25,8 @@ use crate::object::{self, Class};
 use crate::table::Table;
 use crate::wait::{self, Deadline, OnSignal, Wait};
 use entry::EntryFormat;
+use error_data::ErrorData;
+pub use error_data::strerror;
 
 /// A full ring loses nothing, but makes the device hold completions back.
 const MIN_ENTRIES: u32 = 1024;
@@ -41,7 +45,7 @@ struct Queue {
     /// Whether some receiver has `unknown_is_error`.
     checks_sources: bool,
     /// The `err_data` of the last error read.
-    error_data: Encoded,
+    error_data: ErrorData,
 }
 
 /// Who sent a message.
@@ -195,8 +199,12 @@ impl Cq {
         if !matches!(completion.status, Status::OK | Status::NO_MESSAGE) {
             self.domain.finish_accelerator_copies();
         }
-        queue.error_data =
-            (stranger.map(|address| address.encode(self.domain.format))).unwrap_or_default();
+        let reason = Reason::new(completion.status, completion.return_code);
+        queue.error_data = match stranger {
+            _ if reason.concerns_peer() => ErrorData::naming(Contact::of(&completion)),
+            Some(address) => ErrorData::binary(&address.encode(self.domain.format)),
+            None => ErrorData::binary(&[]),
+        };
         queue.ring.consume();
         // SAFETY: the entry is the caller's. It starts like a tagged entry, and it has `src_addr`
         // if the application could ask for FI_AV_AUTH_KEY.
@@ -206,7 +214,7 @@ impl Cq {
             ((*out).err, (*out).prov_errno) = (err, prov_errno);
             let size =
                 (self.domain.fabric.api >= version(1, 5)).then_some(&raw mut (*out).err_data_size);
-            abi::error_data(&queue.error_data, &raw mut (*out).err_data, size);
+            queue.error_data.store(&raw mut (*out).err_data, size);
             if self.domain.keys_in_av {
                 out.byte_add(CQ_ERR_SRC_ADDR_OFFSET)
                     .cast::<fi_addr_t>()
@@ -214,14 +222,22 @@ impl Cq {
             }
         }
         if !matches!(err, FI_ENOMSG | FI_ECANCELED | FI_ETRUNC | FI_EADDRNOTAVAIL) {
-            log!(
-                FI_LOG_WARN,
-                "{:?} failed: {}",
-                completion.kind,
-                error::describe(prov_errno)
-            );
+            self.report(&completion, reason);
         }
         Ok(())
+    }
+
+    fn report(&self, failed: &Completion, reason: Reason) {
+        match Contact::of(failed) {
+            Some(peer) => log!(FI_LOG_WARN, "{:?} failed: {peer}: {reason}", failed.kind),
+            None => log!(FI_LOG_WARN, "{:?} failed: {reason}", failed.kind),
+        }
+        let is_inject = failed.cookie == 0 && failed.flags.contains(CompletionFlags::TARGET);
+        if let Some(warnings) = &self.domain.warnings
+            && let Some(incident) = Incident::of(failed, is_inject)
+        {
+            lock(warnings).write(&incident);
+        }
     }
 }
 
@@ -234,7 +250,7 @@ static OPS: Table<fi_ops_cq> = Table::new(fi_ops_cq {
     sread: Some(sread),
     sreadfrom: Some(sreadfrom),
     signal: Some(signal),
-    strerror: Some(abi::strerror),
+    strerror: Some(strerror),
 });
 
 impl Class for Arc<Cq> {
@@ -283,7 +299,7 @@ pub unsafe extern "C" fn open(
                 ring,
                 receivers: Vec::new(),
                 checks_sources: false,
-                error_data: Encoded::new(),
+                error_data: ErrorData::binary(&[]),
             }),
             format,
             signals: AtomicU64::new(0),

@@ -12,8 +12,8 @@ pub const REMOTE_IOVECS: usize = 1;
 pub const CQ_DATA: usize = 8;
 /// An RKEY has 48 bits.
 pub const KEY: usize = 6;
-/// Room for an address, even as text, which is the only error data.
-pub const ERROR_DATA: usize = 96;
+/// Room for an address, or for the text that names a peer.
+pub const ERROR_DATA: usize = 128;
 
 pub const DEFAULT_QUEUE: usize = 1024;
 pub const QUEUE: usize = 16384;

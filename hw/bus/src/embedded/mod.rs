@@ -40,7 +40,7 @@ use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::doorbell_page;
 pub use uet_softnic::{
     ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
-    WireOptions, parse_faults, parse_ports, parse_timeout,
+    Warnings, WireOptions, parse_faults, parse_ports, parse_timeout,
 };
 use uet_softnic::{FunctionConfig, Nic};
 use uet_sys::EventFd;
@@ -68,6 +68,8 @@ pub struct Config {
     /// A pcap file to append every packet to.
     pub capture: Option<PathBuf>,
     pub wire: WireOptions,
+    /// It writes no [`Warnings`].
+    pub quiet: bool,
 }
 
 impl Config {
@@ -79,6 +81,7 @@ impl Config {
             timeout: None,
             capture: None,
             wire: WireOptions::default(),
+            quiet: true,
         }
     }
 }
@@ -122,6 +125,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         capture: config.capture,
         wire: config.wire,
         shm_reach: Reach::User,
+        quiet: config.quiet,
         ..uet_softnic::Config::new(config.interface)
     };
     let mut nic = match ON_MEMORY_LINK {

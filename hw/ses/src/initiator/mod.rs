@@ -32,9 +32,9 @@ pub(crate) use rendezvous_read::ReadRequest;
 use rudi::RudiTransfers;
 use uet_pds::{DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds};
 use uet_regmap::address::EndpointAddress;
-use uet_regmap::completion::CompletionKind;
+use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::TxFlags;
-use uet_regmap::ids::{CounterId, EndpointId};
+use uet_regmap::ids::{CounterId, EndpointId, JobId};
 use uet_regmap::status::Status;
 use uet_wire::MessageId;
 use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Uud};
@@ -355,8 +355,11 @@ impl Initiator {
             self.tokens.remove(&op.deferral.token);
         }
         op.shed_weight(objects, flow, &mut self.pauses);
-        if let Purpose::Application(_) = op.purpose {
-            op.report(objects);
+        if let Purpose::Application(kind) = op.purpose {
+            match op.status {
+                Status::OK => op.report_success(objects),
+                _ => op.report_failure(objects, kind, &flow.name.peer),
+            }
             op.uncharge(objects);
             if op.stage != Stage::Held {
                 flow.started -= 1;
@@ -500,7 +503,7 @@ impl Op {
             && self.status == Status::OK
             && self.opcode() != Opcode::FETCHING_ATOMIC
         {
-            self.report(objects);
+            self.report_success(objects);
             (self.report.cookie, self.report.counter) = (0, CounterId::NONE);
             self.report.flags.remove(TxFlags::COMPLETION);
         }
@@ -508,14 +511,29 @@ impl Op {
     }
 
     #[inline(always)]
-    fn report(&self, objects: &mut Objects) {
-        let success = self.status == Status::OK;
-        if (!success || self.report.flags.contains(TxFlags::COMPLETION))
+    fn report_success(&self, objects: &mut Objects) {
+        if self.report.flags.contains(TxFlags::COMPLETION)
             && let Purpose::Application(kind) = self.purpose
             && let Some(endpoint) = objects.endpoints.table.get(self.report.endpoint)
         {
             (objects.cqs).push(endpoint.bindings.tx_cq, self.completion(kind));
         }
-        (objects.counters).count(self.report.counter, success, self.report.length);
+        (objects.counters).count(self.report.counter, true, self.report.length);
+    }
+
+    #[cold]
+    fn report_failure(&self, objects: &mut Objects, kind: CompletionKind, peer: &EndpointAddress) {
+        let mut completion = self.completion(kind);
+        completion.flags |= CompletionFlags::TARGET;
+        (completion.source, completion.job) = (*peer, JobId(self.header.start.job_id.get()));
+        if let Some(endpoint) = objects.endpoints.table.get(self.report.endpoint) {
+            let cq = endpoint.bindings.tx_cq;
+            let is_inject =
+                self.report.cookie == 0 && !self.report.flags.contains(TxFlags::COMPLETION);
+            objects.complete_failed(cq, completion, is_inject || cq.is_none());
+        } else if !self.voided {
+            objects.incidents.on_dropped(completion);
+        }
+        (objects.counters).count(self.report.counter, false, self.report.length);
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod context;
 pub(crate) mod counter;
 pub(crate) mod cq;
 pub(crate) mod endpoint;
+pub(crate) mod incidents;
 pub(crate) mod region;
 
 use context::{Context, ContextKey};
@@ -18,6 +19,7 @@ pub(crate) struct Objects {
     pub regions: region::Regions,
     pub cqs: cq::Cqs,
     pub counters: counter::Counters,
+    pub incidents: incidents::Incidents,
 }
 
 impl Objects {

@@ -412,7 +412,9 @@ impl Responder {
         objects
             .counters
             .count(receive.counter, success, slot.length);
-        if reported {
+        if !success {
+            objects.complete_failed(receive.cq, completion, false);
+        } else if reported {
             objects.cqs.push(receive.cq, completion);
         }
         if releases {

@@ -25,7 +25,9 @@ use crate::ports::Ports;
 use crate::rails::Rails;
 use crate::rx::RxPath;
 use crate::tx::TxPath;
-use crate::{Config, DoorbellBudget, FunctionConfig, FunctionId, Host, Links, ProtectionMode};
+use crate::{
+    Config, DoorbellBudget, FunctionConfig, FunctionId, Host, Links, ProtectionMode, Warnings,
+};
 
 pub struct Nic {
     /// The link's time, as last read.
@@ -42,6 +44,7 @@ pub struct Nic {
     link: Box<dyn Link>,
     schedule: Schedule,
     windows: WindowSample,
+    warnings: Option<Warnings>,
 }
 
 impl Nic {
@@ -91,6 +94,7 @@ impl Nic {
             link,
             schedule: Schedule::default(),
             windows: WindowSample::default(),
+            warnings: (!config.quiet).then(|| Warnings::new(config.interface.ip)),
         })
     }
 

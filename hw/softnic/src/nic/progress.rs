@@ -306,5 +306,6 @@ impl Nic {
             self.rails.close_port(link, port);
             link.close_port(port);
         }
+        self.report_incidents();
     }
 }

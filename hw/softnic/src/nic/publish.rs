@@ -26,7 +26,20 @@ impl Nic {
         self.ses.has_events() && self.publish_events()
     }
 
+    #[cold]
+    pub(super) fn report_incidents(&mut self) {
+        for incident in self.ses.drain_incidents() {
+            if let Some(warnings) = &mut self.warnings {
+                warnings.write(&incident);
+            }
+        }
+    }
+
     fn publish_events(&mut self) -> bool {
+        // First, since the application may not survive the completion.
+        if self.ses.has_incidents() {
+            self.report_incidents();
+        }
         let Self {
             ses,
             hosts,

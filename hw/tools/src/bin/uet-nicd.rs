@@ -61,6 +61,9 @@ struct Arguments {
     /// Append every packet to a pcap file
     #[arg(long, value_name = "FILE", env = "FI_UET_PCAP")]
     pcap: Option<PathBuf>,
+    /// Write no line to standard error when a peer is given up or accepted data is dropped
+    #[arg(long, env = "FI_UET_QUIET", value_parser = BoolishValueParser::new())]
+    quiet: bool,
     /// Serve accelerator (FI_HMEM) memory. Any local user can then hold all clients up
     #[arg(long, env = "FI_UET_ACCELERATORS", value_parser = BoolishValueParser::new())]
     accelerators: bool,
@@ -123,6 +126,7 @@ fn serve(arguments: Arguments) -> Result<()> {
         rails: rails::interfaces(&chosen),
         timeout: arguments.timeout,
         capture: arguments.pcap,
+        quiet: arguments.quiet,
         wire: WireOptions {
             links: arguments.links,
             protection: arguments.protection,

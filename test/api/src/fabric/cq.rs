@@ -192,7 +192,11 @@ impl Cq {
 
     /// `fi_cq_readerr`.
     pub fn read_error(&self) -> Outcome<Completion> {
-        let mut space = [0u8; 128];
+        self.read_error_into(&mut [0; 128])
+    }
+
+    /// The same, with `space` for the error data.
+    pub fn read_error_into(&self, space: &mut [u8]) -> Outcome<Completion> {
         let base = fi_cq_err_entry {
             err_data: space.as_mut_ptr().cast(),
             err_data_size: space.len(),
@@ -207,7 +211,7 @@ impl Cq {
             1
         );
         let ErrorEntry { base, src_addr } = entry;
-        let mut room = [0; 256];
+        let mut room = [0; 512];
         let sentence = call!(
             self,
             ops.strerror(

@@ -228,3 +228,8 @@ pub fn logged<T>(action: impl FnOnce() -> T) -> (T, String) {
     let text = text.expect("the log");
     (result.unwrap_or_else(|_| panic!("{text}")), text)
 }
+
+#[track_caller]
+pub fn assert_mentions(text: &str, words: &str) {
+    assert!(text.contains(words), "'{words}' is not in:\n{text}");
+}

@@ -9,6 +9,7 @@ mod paths;
 mod peers;
 mod pressure;
 mod soak;
+mod reports;
 mod sockets;
 mod teardown;
 
@@ -19,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         soak::tests(),
         peers::tests(),
         pressure::tests(),
+        reports::tests(),
         teardown::tests(),
         damage::tests(),
     ];

@@ -22,10 +22,8 @@ fn refuse_all(a: &Node, b: &Node, (key, at, len): (u64, u64, usize), code: Refus
     let (source, sink) = (Buffer::patterned(len, 9), Buffer::patterned(len, 8));
     let before = b.domain.statistic("refusals");
     let entry = a.write(&source, key).at(at).data(DATA).refused(code);
-    assert_eq!(
-        (entry.flags, entry.sentence.as_str()),
-        (FI_RMA | FI_WRITE, code.meaning())
-    );
+    assert_eq!(entry.flags, FI_RMA | FI_WRITE);
+    assert_mentions(&entry.sentence, code.meaning());
     assert_eq!(
         a.read(&sink, key).at(at).refused(code).flags,
         FI_RMA | FI_READ

@@ -156,8 +156,3 @@ pub fn status(daemon: &Daemon, field: &str) -> usize {
     let text = usage::field(&format!("/proc/{}/status", daemon.pid()), field);
     text.trim_end_matches(" kB").parse().unwrap()
 }
-
-#[track_caller]
-pub fn assert_mentions(text: &str, words: &str) {
-    assert!(text.contains(words), "'{words}' is not in:\n{text}");
-}

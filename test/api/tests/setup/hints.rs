@@ -233,7 +233,7 @@ fn an_api_2_client_is_served() {
 fn the_log_names_the_hint_that_failed() {
     type Change = fn(&mut Info);
     let cases: [(&str, Change); 25] = [
-        ("max_err_data", |hints| hints.domain().max_err_data = 97),
+        ("max_err_data", |hints| hints.domain().max_err_data = 129),
         ("tx_attr.tclass", |hints| {
             hints.tx().tclass = FI_TC_SCAVENGER
         }),
