@@ -5,12 +5,13 @@
 source "$(dirname "$0")/../lib.sh"
 
 need_system_openmpi
-need_apt netpipe-openmpi hpcc
+need_apt netpipe-openmpi hpcc jq
 conda=yes
 { need_conda mpich && need_conda openmpi5 && need_conda intelmpi; } || conda=
 isolate "$@"
 
 REMOTE_SHELL=$ROOT/test/mpi/remote-shell.sh
+HOST_C=10.77.0.3
 MIB=$((1 << 20))
 
 # moves_verified LAUNCHER RANKS [OPTION...] PROGRAM
@@ -111,6 +112,55 @@ with_loss() {
     [[ $FI_PROVIDER != uet ]] || (($(dropped a) > 50 && $(dropped b) > 50 && $(counter resends) > 100))
 }
 
+# A third host, which reaches only a.
+add_host_c() {
+    ip netns add c
+    ip -n a link add to-c mtu 9000 type veth peer "$LINK" mtu 9000 netns c
+    ip -n c address add "$HOST_C/24" dev "$LINK"
+    ip -n c link set lo up
+    ip -n c link set "$LINK" addrgenmode none up
+    ip -n a link set to-c addrgenmode none up
+    ip -n a route add "$HOST_C" dev to-c
+    await 5 link_is_up c
+    echo "$HOST_C c" >>/etc/hosts
+}
+
+# peers_are PID FILTER: the jq filter is true of the process's peers, by host.
+peers_are() {
+    "$UETCTL" peers --json --pid "$1" >table
+    jq --slurp --exit-status "map(.peers[] | {(.peer | split(\":\")[0]): .}) | add | $2" table >/dev/null
+}
+
+remove_host_c() {
+    ip netns pids c | xargs --no-run-if-empty kill -KILL
+    ip -n a link delete to-c
+    ip netns delete c
+}
+
+one_host_of_three_is_cut_off() {
+    local rank0
+    add_host_c
+    trap remove_host_c EXIT
+    FI_UET_IFACE=$LINK FI_UET_TIMEOUT=5 timeout --foreground --kill-after 5 "$MPI_SECONDS" \
+        "$UETCTL" run -- mpirun.openmpi --bind-to none -np 3 --host a,b,c \
+        --mca plm_rsh_agent "$REMOTE_SHELL" --mca plm_rsh_no_tree_spawn 1 "$PROGRAMS/until-failure" >output 2>errors &
+    JOB=$!
+    # Open MPI can end the job only if it reaches every host.
+    trap 'on c nft flush ruleset; kill $JOB; wait $JOB || true; remove_host_c' EXIT
+    await 60 grep -q '^rank 0 is process' output
+    rank0=$(awk '/^rank 0 is process/ { print $5 }' output)
+    await 20 peers_are "$rank0" ".[\"$HOST_C\"] | .link == \"udp\" and .round_trip_seconds > 0 and .window_bytes > 0"
+    on c nft "table inet cut { chain input { type filter hook prerouting priority 0; iifname $LINK drop; }; }"
+
+    await 60 grep -q '^rank 2 has failed' output
+    await 20 grep -q "^uet: process $rank0 on $HOST_A: gave up on peer $HOST_C:.* last heard .* is down or cut off" errors
+    must_fail grep "peer $HOST_B" errors
+    await 20 peers_are "$rank0" "(.[\"$HOST_C\"] | .state == \"given up\" and .silence_seconds >= 5) and
+        .[\"$HOST_B\"].error == null"
+    "$UETCTL" peers | tee table
+    expect "^  $HOST_C:[0-9]+ .* given up: the peer was silent" table
+}
+
 # imb LAUNCHER PROGRAM LEAST_BENCHMARKS ARGUMENT...
 imb() {
     local preload=
@@ -135,6 +185,10 @@ check "Open MPI: HPCC fails without uet" with_hpcc_input cannot_fall_back system
 check_hosts "Open MPI: four ranks on two hosts" beside_users_forwarding -x OF_THE_USER
 OMPI_MCA_mca_base_env_list=OF_THE_USER \
     check_hosts "Open MPI: four ranks on two hosts, 10% of packets lost" with_loss beside_users_forwarding
+if [[ $FI_PROVIDER == uet ]]; then
+    compile_mpi until-failure mpi/until_failure.c
+    check_hosts "Open MPI: stderr and uetctl peers name a host that is cut off" one_host_of_three_is_cut_off
+fi
 
 if [[ ! $conda ]]; then
     skip "MPICH, Open MPI 5 and Intel MPI" "micromamba is missing"

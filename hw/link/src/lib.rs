@@ -150,6 +150,11 @@ pub trait Link: Send {
     /// Leaves the port to the network from now on, and loses nothing.
     fn stop_sharing_memory(&mut self, _port: PortId) {}
 
+    /// Whether packets along `path` go through shared memory now.
+    fn shares_memory_along(&self, _path: &Path) -> bool {
+        false
+    }
+
     /// The IP MTU toward `peer`, or None if there is no route.
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32>;
 

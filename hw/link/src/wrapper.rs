@@ -87,6 +87,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.stop_sharing_memory(port);
     }
 
+    fn shares_memory_along(&self, path: &Path) -> bool {
+        self.inner.shares_memory_along(path)
+    }
+
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32> {
         self.inner.mtu_toward(peer)
     }

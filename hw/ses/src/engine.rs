@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use uet_pds::{AckPolicy, Arrival, Cause, Config, Instant, Path, Pds, PortId};
+use uet_pds::{AckPolicy, Arrival, Cause, Config, Instant, Path, Pds, PortId, Upper};
 use uet_regmap::completion::Completion;
 use uet_regmap::descriptor::{RxDescriptor, RxOpcode, Segment, Trigger, TxDescriptor};
 use uet_regmap::failure::Incident;
@@ -84,7 +84,6 @@ impl Ses {
     /// The counts that this sublayer and the one below keep; the link's are 0.
     pub fn statistics(&self) -> Statistics {
         let (pds, target) = (self.pds.counters(), &self.responder.counts);
-        let contexts = self.objects.contexts.iter();
         Statistics {
             tx_acks: pds.tx_acks,
             tx_nacks: pds.tx_nacks + self.stateless.tx_nacks,
@@ -102,9 +101,7 @@ impl Ses {
             rendezvous: self.initiator.rendezvous_sends,
             pdc_failures: pds.pdc_failures,
             pdcs_open: self.pds.open_pdcs() as u64,
-            unexpected_bytes: contexts
-                .map(|(_, context)| context.unexpected.bytes as u64)
-                .sum(),
+            unexpected_bytes: self.queued().unexpected_bytes,
             ..Statistics::default()
         }
     }
@@ -347,6 +344,8 @@ impl Ses {
         cause: Cause,
     ) {
         let (pds, mut upper) = self.split(now, host);
+        // What waits on no PDC fails first, and should say as much.
+        (pds.observations().filter(|pdc| pdc.path == *path)).for_each(|pdc| upper.failing(&pdc));
         (upper.initiator).on_disconnected(upper.cx.objects, path, status_of(cause));
         pds.fail_path(now, path, cause, &mut upper);
         (upper.responder).on_disconnected(&mut upper.cx, path, status_of(cause));

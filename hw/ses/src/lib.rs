@@ -15,6 +15,7 @@ mod host;
 
 mod initiator;
 mod objects;
+mod observe;
 mod responder;
 mod scatter;
 mod stateless;
@@ -27,6 +28,7 @@ pub use host::{
 pub use initiator::{PauseChange, Peer};
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;
+pub use observe::Queued;
 pub use scatter::{Scatter, adjoin};
 
 /// The default of [`Limits::eager_size`]. This much may leave before a sender hears that it should

@@ -11,6 +11,7 @@ mod function;
 mod host;
 mod nic;
 mod options;
+pub mod peer_table;
 mod ports;
 mod protection;
 mod rails;

@@ -47,6 +47,7 @@ use uet_sys::EventFd;
 use uet_sys::fork::{self, PrivateFd};
 use uet_sys::shared_memory::{Pages, Window, sealed_file};
 
+use crate::inspect;
 use crate::interface::HostInterface;
 use crate::threads::{request_short_slices, spawn_without_signals};
 
@@ -113,6 +114,8 @@ struct Embedded {
     engine: Arc<ProgressEngine>,
     resources: Arc<Resources>,
     bar: PrivateFd,
+    /// Kept open for tools to find.
+    _peer_file: Option<PrivateFd>,
     standby: Option<JoinHandle<()>>,
     generation: u64,
 }
@@ -152,6 +155,11 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         Box::new(ThisProcess::new(resources.clone())),
         function,
     );
+    // The NIC works without it.
+    let peer_file = inspect::new_peer_table().ok().map(|(file, table)| {
+        nic.show_peers_in(table);
+        file
+    });
     let engine = Arc::new(ProgressEngine::new(nic, registers, atomics_lock)?);
     let served = engine.clone();
     let stand_by = move || {
@@ -165,6 +173,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         engine,
         resources,
         bar,
+        _peer_file: peer_file,
         standby,
         generation: fork::generation(),
     }))

@@ -12,6 +12,7 @@ use uet_sys::fork::PrivateFd;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::protocol::{self, EVERYONE, Grant, GrantRecord, Grantee, Greeting, MAGIC, Request};
+use crate::inspect::{self, Peers};
 use crate::interface::HostInterface;
 use crate::threads::lock;
 use uet_sys::socket::{self, Message};
@@ -96,6 +97,12 @@ impl Connection {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// The peers of all clients, which only the daemon's administrators may see.
+    pub fn peers(&self) -> io::Result<Peers> {
+        let ((), [file]) = self.call(Request::Peers, &[])?;
+        inspect::read_peers(file.as_fd())
     }
 
     /// Sends a request, and returns the body and the descriptors of its answer.

@@ -78,6 +78,8 @@ pub enum Request {
     NextGrant {
         after: u64,
     },
+    /// Answered with a memory file that holds the NIC's table of peers.
+    Peers,
 }
 
 /// No process has this user ID.
@@ -105,6 +107,7 @@ impl Request {
             Self::GrantToTree { job } => (8, job, 0),
             Self::Revoke { job, user } => (9, job, user.into()),
             Self::NextGrant { after } => (10, none, after),
+            Self::Peers => (11, none, 0),
         };
         RawRequest { kind, job, value }
     }
@@ -123,6 +126,7 @@ impl Request {
             8 => Self::GrantToTree { job },
             9 => Self::Revoke { job, user: word? },
             10 => Self::NextGrant { after: value },
+            11 => Self::Peers,
             _ => return None,
         })
     }

@@ -206,6 +206,10 @@ impl<N: Link> Link for ShmLink<N> {
     }
 
     /// A channel can end at any time, so its packets are no larger than the network's.
+    fn shares_memory_along(&self, path: &Path) -> bool {
+        self.by_path.contains_key(path)
+    }
+
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32> {
         self.network.mtu_toward(peer)
     }

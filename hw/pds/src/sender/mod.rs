@@ -87,6 +87,7 @@ pub(crate) struct Sender {
     route_delays: Option<Box<RouteDelays>>,
     losses: LossDetector,
     pause: Pause,
+    pub resends: u64,
     pub mtu: PathMtu,
     pub rtt: Rtt,
     pub congestion: Congestion,
@@ -112,6 +113,7 @@ impl Sender {
             route_delays: None,
             losses: LossDetector::default(),
             pause: Pause::default(),
+            resends: 0,
             mtu: PathMtu::default(),
             rtt: Rtt::new(&config.network),
             congestion: Congestion::new(config),
@@ -151,6 +153,10 @@ impl Sender {
 
     pub fn is_idle(&self) -> bool {
         self.queue.is_empty() && self.in_flight.is_empty()
+    }
+
+    pub fn is_held_back(&self) -> bool {
+        !self.is_idle() && (self.pause.is_on() || self.pause.is_trial())
     }
 
     pub fn backlog(&self) -> usize {
@@ -270,6 +276,7 @@ impl Sender {
     fn take_lost(&mut self, now: Instant, entropy: Entropy) -> Option<Taken> {
         let position = self.in_flight.next_lost()?;
         let mut packet = self.in_flight[position];
+        self.resends += 1;
         (packet.resends, packet.entropy, packet.sent_at) =
             (packet.resends.saturating_add(1), entropy, now);
         Some(self.record(position, packet, 1, packet.chunk))

@@ -17,6 +17,7 @@ mod rendezvous_read;
 mod rudi;
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 
 pub(crate) use control::{ControlOutcome, ControlRequest};
 pub(crate) use deferral::RestartRequest;
@@ -111,6 +112,13 @@ impl Initiator {
                 .flows
                 .iter()
                 .all(|(_, flow)| flow.users == 0 && !flow.is_unused())
+    }
+
+    /// See [`crate::Ses::pending`].
+    pub fn pending(&self) -> impl Iterator<Item = (SocketAddr, u32)> {
+        (self.flows.iter())
+            .map(|(_, flow)| (flow.path.remote, flow.started + flow.held.len() as u32))
+            .filter(|&(_, count)| count > 0)
     }
 
     #[inline]

@@ -74,6 +74,7 @@ const OVERDRAFT: usize = 16 << 20;
 /// are hashed into, so that one sender's flood leaves the others some.
 pub(crate) struct UnexpectedBudget {
     pub bytes: usize,
+    pub messages: u32,
     shares: [u32; SHARES],
 }
 
@@ -92,6 +93,7 @@ impl UnexpectedBudget {
         if room {
             *share += cost as u32;
             self.bytes += cost;
+            self.messages += 1;
         }
         room
     }
@@ -99,6 +101,7 @@ impl UnexpectedBudget {
     pub fn release(&mut self, sender: u64, cost: usize) {
         self.shares[sender as usize % SHARES] -= cost as u32;
         self.bytes -= cost;
+        self.messages -= 1;
     }
 }
 
@@ -114,6 +117,7 @@ impl Context {
     pub fn new(limits: Limits) -> Self {
         let unexpected = UnexpectedBudget {
             bytes: 0,
+            messages: 0,
             shares: [0; SHARES],
         };
         Self {

@@ -1,5 +1,6 @@
 //! The NIC as a whole, and the life of its functions.
 
+mod peers;
 mod progress;
 mod publish;
 mod tenants;
@@ -8,6 +9,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::time::Duration;
 
+use peers::PeerView;
 pub use progress::ProgressReason;
 use progress::Schedule;
 use publish::WindowSample;
@@ -44,6 +46,7 @@ pub struct Nic {
     link: Box<dyn Link>,
     schedule: Schedule,
     windows: WindowSample,
+    peers: PeerView,
     warnings: Option<Warnings>,
 }
 
@@ -94,6 +97,7 @@ impl Nic {
             link,
             schedule: Schedule::default(),
             windows: WindowSample::default(),
+            peers: PeerView::default(),
             warnings: (!config.quiet).then(|| Warnings::new(config.interface.ip)),
         })
     }
@@ -184,7 +188,8 @@ impl Nic {
         let can_send = self.ses.has_output() && self.link.tx_budget() > 0;
         match can_fetch || can_send || self.rx.has_pending() {
             true => self.now,
-            false => (self.ses.deadline().min(self.ports.deadline())).min(self.rails.deadline()),
+            false => (self.ses.deadline().min(self.ports.deadline()))
+                .min(self.rails.deadline().min(self.peers.deadline())),
         }
     }
 

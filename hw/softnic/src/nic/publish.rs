@@ -29,6 +29,7 @@ impl Nic {
     #[cold]
     pub(super) fn report_incidents(&mut self) {
         for incident in self.ses.drain_incidents() {
+            self.peers.on_incident(self.now, &incident);
             if let Some(warnings) = &mut self.warnings {
                 warnings.write(&incident);
             }
@@ -116,8 +117,9 @@ impl Nic {
         }
     }
 
-    /// Refreshes the registers that follow the NIC's state.
+    /// Refreshes the registers that follow the NIC's state, and the table of peers.
     pub(super) fn mirror_registers(&mut self) {
+        self.refresh_peers();
         if self.now >= self.windows.expires {
             self.windows = WindowSample {
                 bytes: self.ses.pds().windows().map(u64::from).sum(),

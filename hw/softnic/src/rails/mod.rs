@@ -85,6 +85,10 @@ impl Rails {
         self.peers.iter().map(|(_, peer)| peer.rails_up()).sum()
     }
 
+    pub fn rails_up_along(&self, path: &Path) -> usize {
+        (self.by_path.get(path)).map_or(0, |&index| self.peers[index].rails_up())
+    }
+
     /// The ports and the entropy value for a burst that the transport sends along `path`.
     #[inline(never)]
     pub fn route(&mut self, path: &Path, entropy: Entropy, burst: &[u8]) -> (Path, Entropy) {

@@ -6,6 +6,7 @@ mod connected_socket;
 mod damage;
 mod packets;
 mod paths;
+mod peer_table;
 mod peers;
 mod pressure;
 mod soak;
@@ -20,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         soak::tests(),
         peers::tests(),
         pressure::tests(),
+        peer_table::tests(),
         reports::tests(),
         teardown::tests(),
         damage::tests(),

@@ -1,5 +1,7 @@
 //! Who gets which job ID, and who may say so.
 
+use std::os::unix::process::CommandExt;
+
 use uet_api_tests::prelude::*;
 
 use crate::cast::*;
@@ -9,6 +11,7 @@ tests! {
     a_grant_to_a_user_is_that_users_alone,
     a_grant_to_a_process_covers_its_descendants_while_it_lives,
     only_root_and_the_daemons_user_may_grant,
+    only_root_and_the_daemons_user_see_its_peers,
     removing_a_grant_cuts_the_job_off_at_once,
     removing_one_users_grant_leaves_the_others,
     what_a_removed_job_had_injected_is_not_sent,
@@ -146,6 +149,33 @@ fn await_cut_off(parent: &Channel) {
         .and_then(|()| node.close())
         .and_then(|()| node.cq.close())
         .unwrap();
+}
+
+fn only_root_and_the_daemons_user_see_its_peers() {
+    users::require();
+    let daemon = Daemon::start(&[]);
+    let (a, b) = pair();
+    let (_receive, before) = (
+        b.recv(&number(0)).tag(1).post(),
+        b.domain.statistic("unexpected"),
+    );
+    a.send(&Buffer::new(MIB)).post();
+    wait::until("a message", || b.domain.statistic("unexpected") > before);
+    let peers_for = |user| {
+        let mut command = daemon::tool("uetctl");
+        command.args(["peers", "--device", &daemon.socket]);
+        command.uid(user).gid(user).output().unwrap()
+    };
+    let shown = process::printed(peers_for(daemon::OWNER));
+    assert_mentions(&shown, "1 receives posted, 1 unexpected messages");
+    assert_mentions(&shown, "\n  127.0.0.1:4793  shm ");
+    let refusal = peers_for(ALICE);
+    assert!(!refusal.status.success() && refusal.stdout.is_empty());
+    assert_mentions(
+        &String::from_utf8_lossy(&refusal.stderr),
+        "may see its peers",
+    );
+    a.close().unwrap();
 }
 
 fn removing_a_grant_cuts_the_job_off_at_once() {

@@ -116,6 +116,7 @@ impl Session {
             }
             Request::Revoke { job, user } => self.revoke(job, user),
             Request::NextGrant { after } => self.next_grant(after),
+            Request::Peers => self.peers(),
         }
     }
 
@@ -148,18 +149,18 @@ impl Session {
         Ok(Answer::default().with(file).with(wake))
     }
 
-    fn require_administrator(&self) -> io::Result<()> {
+    fn require_administrator(&self, action: &str) -> io::Result<()> {
         // SAFETY: the call touches no memory.
         let owner = unsafe { libc::geteuid() };
         if self.peer.user == 0 || self.peer.user == owner {
             return Ok(());
         }
-        let message = format!("only root and uet-nicd's own user ({owner}) may change grants");
+        let message = format!("only root and uet-nicd's own user ({owner}) may {action}");
         Err(io::Error::new(ErrorKind::PermissionDenied, message))
     }
 
     fn grant(&self, job: JobId, subject: impl FnOnce() -> io::Result<Subject>) -> io::Result<()> {
-        self.require_administrator()?;
+        self.require_administrator("change grants")?;
         if !job.is_valid() {
             return Err(invalid("a job ID has 24 bits"));
         }
@@ -168,7 +169,7 @@ impl Session {
     }
 
     fn revoke(&self, job: JobId, user: u32) -> io::Result<Answer> {
-        self.require_administrator()?;
+        self.require_administrator("change grants")?;
         let select = move |entry: &Entry| {
             entry.job == job && (user == EVERYONE || entry.subject.grantee() == Grantee::User(user))
         };
@@ -176,9 +177,16 @@ impl Session {
         Ok(Answer::of(&(count as u64)))
     }
 
+    fn peers(&self) -> io::Result<Answer> {
+        self.require_administrator("see its peers")?;
+        let (file, table) = crate::inspect::new_peer_table()?;
+        (self.engine).call(move |engine| engine.write_peers(&table))?;
+        Ok(Answer::default().with(file))
+    }
+
     /// Other users see only the grants that they would get.
     fn next_grant(&self, after: u64) -> io::Result<Answer> {
-        let viewer = (self.require_administrator().err()).map(|_| self.identity());
+        let viewer = (self.require_administrator("see all grants").err()).map(|_| self.identity());
         let record = (self.engine).call(move |engine| engine.next_grant(after, viewer.as_ref()))?;
         Ok(Answer::of(&record.ok_or(ErrorKind::NotFound)?))
     }

@@ -7,6 +7,7 @@ mod info;
 mod job;
 mod library;
 mod output;
+mod peers;
 mod regs;
 mod run;
 mod selftest;
@@ -43,6 +44,8 @@ enum Command {
     Regs(regs::Arguments),
     /// Show the live counters of a device or of a running process
     Stats(stats::Arguments),
+    /// Show whom a running process or the shared NIC talks to, and how that goes
+    Peers(peers::Arguments),
     /// Grant job IDs on the shared NIC, list the grants or take them back
     Job(job::Arguments),
     /// Print the UET packets of a pcap or pcapng file, one a line
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Command::Selftest(arguments) => selftest::run(&arguments, output),
         Command::Regs(arguments) => regs::run(&arguments, output),
         Command::Stats(arguments) => stats::run(&arguments, output),
+        Command::Peers(arguments) => peers::run(&arguments, output),
         Command::Job(arguments) => job::run(arguments, output),
         Command::Decode(arguments) => decode::run(&arguments, output),
         Command::Generate(arguments) => generate::run(&arguments, output),

@@ -47,6 +47,14 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
+/// A short time, for people.
+pub fn span(span: Duration) -> String {
+    match span.as_secs_f64() * 1e6 {
+        micros @ ..1000.0 => format!("{micros:.1} us"),
+        micros => format!("{:.1} ms", micros / 1000.0),
+    }
+}
+
 /// Parses an argument that is a time.
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text

@@ -1,8 +1,8 @@
 //! The device that a command works on.
 
-use std::env;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
@@ -103,11 +103,18 @@ impl Choice {
 
 /// The devices that a process has open.
 pub fn pages_of(pid: u32) -> Result<Vec<RegisterPage>> {
-    let pages = inspect::register_pages(pid).with_context(|| {
-        format!("cannot look into process {pid}, which must be yours unless you are root")
-    })?;
+    let pages = inspect::register_pages(pid).with_context(|| cannot_look_into(pid))?;
     if pages.is_empty() {
         bail!("process {pid} has no UET device open; for uet-nicd, use --device shared");
     }
     Ok(pages.into_iter().map(RegisterPage::new).collect())
+}
+
+pub fn cannot_look_into(pid: u32) -> String {
+    format!("cannot look into process {pid}, which must be yours unless you are root")
+}
+
+pub fn command_of(pid: u32) -> String {
+    let line = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(&line).trim_end().to_owned()
 }

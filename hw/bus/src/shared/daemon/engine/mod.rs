@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use uet_softnic::peer_table::PeerTable;
 use uet_softnic::{Nic, ProgressReason};
 use uet_sys::{EventFd, Watch};
 
@@ -120,6 +121,11 @@ impl Engine {
     /// Brings the statistics registers up to date.
     pub fn refresh(&mut self) {
         self.step(ProgressReason::Control);
+    }
+
+    pub fn write_peers(&mut self, table: &PeerTable) {
+        self.refresh();
+        self.nic.write_peers(table);
     }
 
     fn step(&mut self, reason: ProgressReason) -> bool {

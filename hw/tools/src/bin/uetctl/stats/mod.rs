@@ -3,8 +3,8 @@
 mod prometheus;
 
 use std::fmt::Write;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use self::prometheus::Exposition;
 use crate::output::{self, Output, seconds};
-use crate::target::{self, Choice};
+use crate::target::{self, Choice, command_of};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -104,11 +104,6 @@ fn of_process(pid: u32) -> Result<Vec<Sample>> {
 fn of_all_processes() -> Result<Vec<Sample>> {
     let processes = inspect::processes()?.into_iter();
     Ok(processes.flat_map(of_process).flatten().collect())
-}
-
-fn command_of(pid: u32) -> String {
-    let line = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-    String::from_utf8_lossy(&line).trim_end().to_owned()
 }
 
 fn show(
