@@ -6,6 +6,7 @@ source "$(dirname "$0")/../lib.sh"
 source "$ROOT/test/lib/networks.sh"
 
 need_build_tools
+need_apt jq
 isolate "$@"
 compile flow network/flow.c -lfabric
 compile slow-eth1.so network/slow_eth1.c -shared -fPIC
@@ -156,6 +157,25 @@ beside_a_management_link() {
     stop_checked
 }
 
+# shows FILTER ARGUMENT...: the jq filter is true of what uetctl says on the source.
+shows() {
+    on source "$FI_PROVIDER_PATH/uetctl" --json "${@:2}" | tee -a shown | jq --slurp --exit-status "$1" >/dev/null
+}
+
+tools_show_rails() {
+    local ping=(ping --timeout 20 --duration 0.01 10.79.1.2)
+    two_nics $MBIT
+    start_checked $MIB
+    await 30 shows 'any(.peers[].rails == 1)' peers
+    stop_checked
+    FI_UET_RAILS=auto ip netns exec sink "$FI_PROVIDER_PATH/uetctl" ping --serve --iface eth1 2>server.log &
+    await 20 grep -q answering server.log
+    shows 'first.rails == [{address: "10.79.2.2", answers: true}]' "${ping[@]}"
+    on sink nft "table ip silence { chain input { type filter hook prerouting priority 0; iifname eth2 drop; }; }"
+    shows 'first.rails == [{address: "10.79.2.2", answers: false}]' "${ping[@]}"
+    kill $!
+}
+
 unknown_name() {
     two_nics $MBIT
     FI_UET_RAILS=eth7 FI_LOG_LEVEL=warn must_fail from_source once 8 2>errors
@@ -178,3 +198,4 @@ check_hosts "the receiver's first NIC does" fails_over sink eth1 eth2
 check_hosts "the second NIC does" fails_over source eth2 eth1
 check_hosts "a slower link with the default route only stands by" beside_a_management_link
 check_hosts "a name that no interface has is refused" unknown_name
+check_hosts "uetctl peers and ping show them" tools_show_rails

@@ -275,6 +275,78 @@ saw_all() {
     uetctl decode --json kernel.pcap | jq -c "$1" | sort -u | cmp - sent
 }
 
+# with_ping_server ADDRESS COMMAND...
+with_ping_server() {
+    unset FI_UET_IFACE
+    ip netns exec b uetctl ping --serve --iface "$1" 2>server.log &
+    PING_SERVER=$!
+    trap 'kill $PING_SERVER; wait $PING_SERVER || true; on b nft flush ruleset' EXIT
+    await 20 grep -q answering server.log
+    "${@:2}"
+}
+
+# pings HOST FILTER: the filter is true of the report, and the status says whether that has problems.
+pings() {
+    local status=0
+    within 60 uetctl ping --json --timeout 20 --duration 0.05 "$1" >report || status=$?
+    cat report
+    holds report "first | ($2) and (.problems != []) == ($status == 1)"
+}
+
+HEALTHY='.problems == [] and .round_trip_seconds > 0 and .mtu == 9000 and .payload == 8192 and .ecn == "kept" and
+    .working_routes == 16 and .bits_per_second > 0'
+
+# at_b RULE: what host b's firewall does to UDP.
+at_b() {
+    on b nft flush ruleset
+    on b nft "table inet ping { chain input { type filter hook input priority 0; meta l4proto udp $1; }; }"
+}
+
+ping_names_faults() {
+    pings b "$HEALTHY"
+    within 60 uetctl ping --timeout 20 --duration 0.05 "$HOST_B:4793/0/0" | tee shown
+    expect '^routes +16 of 16' shown
+    FI_UET_PROTECTION=crc pings b '.problems | first | contains("FI_UET_PROTECTION=none")'
+    pings b:4794 '.problems | first | contains("is closed")'
+    at_b 'ip ecn != not-ect drop'
+    pings b '.ecn == "dropped" and (.problems | first | contains("ECN"))'
+    at_b 'ip ecn set not-ect'
+    pings b '.ecn == "cleared" and .problems == []'
+    at_b 'ip length > 1400 drop'
+    pings b '.mtu == 1400 and .payload == 1024 and .bits_per_second > 0 and (.problems | first | contains("MTU"))'
+    at_b 'udp sport != 50000-50003 drop'
+    FI_UET_PORTS=50000-50003 pings b '.problems == [] and .routes == 4'
+    at_b 'reject with icmpx admin-prohibited'
+    pings b '.problems | first | contains("a firewall rejects")'
+    at_b drop
+    refuses 'no answer from .* a firewall drops UDP' ping --timeout 0.2 b
+    on b nft flush ruleset
+    on b nft 'table inet ping { set first { type inet_service; flags dynamic; size 1; }; chain input {
+        type filter hook input priority 0; meta l4proto udp add @first { udp sport } accept; meta l4proto udp drop; }; }'
+    within 60 uetctl ping --json --duration 0.05 b >report || true
+    holds report 'first | .working_routes == 1 and (.problems | first | contains("only the first flow"))'
+}
+
+ping_over_ipv6_with_crc() {
+    ip -n a address add fd77::1/64 dev "$LINK" nodad
+    ip -n b address add fd77::2/64 dev "$LINK" nodad
+    (
+        export FI_UET_PROTECTION=crc
+        with_ping_server fd77::2 pings fd77::2 "$HEALTHY"
+    )
+    ip -n a address delete fd77::1/64 dev "$LINK"
+    ip -n b address delete fd77::2/64 dev "$LINK"
+}
+
+ping_daemon() {
+    unset FI_UET_IFACE
+    FI_PROVIDER_PATH=$TARGET/release start_nicd b
+    pings b "$HEALTHY"
+    uetctl stats --json --device /run/b/nicd.sock >counts
+    stop_nicd b
+    holds counts 'first | .rx_bytes > 8192 and .drop_malformed == 0 and .refusals == 0'
+}
+
 check "selftest" selftest
 check "info" info
 check_hosts "info warns of a small MTU and of offloads that are off" info_warns
@@ -286,6 +358,9 @@ check "regs" regs
 check "stats of a running process" stats
 check "stats --prometheus of two processes" prometheus
 check_hosts "stats --prometheus of a shared NIC" prometheus_of_daemon
+check_hosts "ping names what is wrong with a path" with_ping_server $LINK ping_names_faults
+check_hosts "ping over IPv6, with the CRC" ping_over_ipv6_with_crc
+check_hosts "ping against a shared NIC" ping_daemon
 check "FI_UET_PCAP leaves other files alone" keeps_other_files
 check_hosts "FI_UET_PCAP, IPv4" capture 127.0.0.1
 check_hosts "FI_UET_PCAP, IPv6" capture ::1

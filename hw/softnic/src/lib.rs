@@ -13,7 +13,7 @@ mod nic;
 mod options;
 pub mod peer_table;
 mod ports;
-mod protection;
+pub mod protection;
 mod rails;
 mod rx;
 mod tx;

@@ -72,7 +72,7 @@ pub(crate) fn notice(own: ProtectionMode, flow: &Flow, packet: &[u8]) -> Option<
 }
 
 /// What a notice says.
-pub(crate) struct Notice {
+pub struct Notice {
     /// The protection of the NIC that sent it.
     pub theirs: ProtectionMode,
     /// The header of the packet that it answers, as far as the notice tells.
@@ -81,7 +81,7 @@ pub(crate) struct Notice {
 
 /// The notice that a packet is, if it is one.
 #[inline]
-pub(crate) fn parse_notice(flow: &Flow, packet: &mut [u8]) -> Option<Notice> {
+pub fn parse_notice(flow: &Flow, packet: &mut [u8]) -> Option<Notice> {
     if packet.len() != NOTICE_SIZE {
         return None;
     }

@@ -1,7 +1,7 @@
 //! What guards packets on the wire, between the transport and the link.
 
 mod crc;
-pub(crate) mod mismatch;
+pub mod mismatch;
 
 use std::net::SocketAddr;
 
@@ -9,7 +9,7 @@ use crate::ProtectionMode;
 
 /// The addresses and ports in a burst's IP and UDP headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Flow {
+pub struct Flow {
     pub source: SocketAddr,
     pub destination: SocketAddr,
 }
@@ -25,12 +25,23 @@ impl Flow {
 
 /// The bytes that a protection adds before and after each packet.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Overhead {
+pub struct Overhead {
     pub header: usize,
     pub trailer: usize,
 }
 
 impl Overhead {
+    pub fn size(self) -> usize {
+        self.header + self.trailer
+    }
+
+    /// Adds a packet that is ready to be sealed: `parts`, then `padding` zeros.
+    pub fn append(self, burst: &mut Vec<u8>, parts: &[&[u8]], padding: usize) {
+        burst.resize(burst.len() + self.header, 0);
+        parts.iter().for_each(|part| burst.extend_from_slice(part));
+        burst.resize(burst.len() + padding + self.trailer, 0);
+    }
+
     /// The packet inside one that has been opened.
     #[inline]
     pub fn strip(self, packet: &[u8]) -> &[u8] {
@@ -40,7 +51,7 @@ impl Overhead {
 
 /// Works in place on bursts: packets of `segment_size` bytes, overhead included, but for a shorter
 /// last one.
-pub(crate) trait Protection: Send {
+pub trait Protection: Send {
     fn overhead(&self) -> Overhead;
 
     /// Fills the room that each packet has for the overhead.
@@ -51,7 +62,7 @@ pub(crate) trait Protection: Send {
 }
 
 /// None if packets go as they are.
-pub(crate) fn new(mode: ProtectionMode) -> Option<Box<dyn Protection>> {
+pub fn new(mode: ProtectionMode) -> Option<Box<dyn Protection>> {
     match mode {
         ProtectionMode::None => None,
         ProtectionMode::Crc => Some(Box::new(crc::Crc::default())),

@@ -8,6 +8,7 @@ mod job;
 mod library;
 mod output;
 mod peers;
+mod ping;
 mod regs;
 mod run;
 mod selftest;
@@ -46,6 +47,8 @@ enum Command {
     Stats(stats::Arguments),
     /// Show whom a running process or the shared NIC talks to, and how that goes
     Peers(peers::Arguments),
+    /// Check the path to another host: round trip, MTU, ECN, routes and throughput
+    Ping(ping::Arguments),
     /// Grant job IDs on the shared NIC, list the grants or take them back
     Job(job::Arguments),
     /// Print the UET packets of a pcap or pcapng file, one a line
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Command::Regs(arguments) => regs::run(&arguments, output),
         Command::Stats(arguments) => stats::run(&arguments, output),
         Command::Peers(arguments) => peers::run(&arguments, output),
+        Command::Ping(arguments) => ping::run(&arguments, output),
         Command::Job(arguments) => job::run(arguments, output),
         Command::Decode(arguments) => decode::run(&arguments, output),
         Command::Generate(arguments) => generate::run(&arguments, output),

@@ -6,9 +6,10 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use uet_bus::embedded::BadOption;
 use uet_bus::interface::{self, HostInterface};
 use uet_bus::vfio::VfioBus;
-use uet_bus::{DeviceName, embedded, inspect, shared};
+use uet_bus::{DeviceName, embedded, inspect, rails, shared};
 use uet_driver::{Bus, RegisterPage};
 
 #[derive(Args)]
@@ -56,14 +57,10 @@ impl Choice {
     pub fn open(&self) -> Result<Arc<dyn Bus>> {
         Ok(match self.name()? {
             DeviceName::Embedded => {
-                let interface = self.interface()?;
+                let interface = best_interface(&self.iface)?;
                 let capture = or_setting(&None, "FI_UET_PCAP").map(Into::into);
-                let links = or_setting(&None, "FI_UET_LINKS").map(|text| text.parse());
                 let wire = embedded::WireOptions {
-                    links: links
-                        .transpose()
-                        .context("FI_UET_LINKS is not valid")?
-                        .unwrap_or_default(),
+                    links: setting("FI_UET_LINKS", str::parse)?,
                     ..Default::default()
                 };
                 embedded::open(embedded::Config {
@@ -86,19 +83,37 @@ impl Choice {
         let connection = shared::Connection::open_with_timeout(&socket, timeout)?;
         Ok(shared::attach(connection, None)?)
     }
+}
 
-    fn interface(&self) -> Result<HostInterface> {
-        let mut interfaces = interface::list().context("cannot list the interfaces")?;
-        if let Some(choice) = or_setting(&self.iface, "FI_UET_IFACE") {
-            interfaces = interface::choose(&interfaces, &choice).map_err(|accepted| {
-                anyhow!("no interface is called {choice}; --iface and FI_UET_IFACE take {accepted}")
-            })?;
-        }
-        interfaces
-            .into_iter()
-            .next()
-            .context("no interface is up and has an IP address")
-    }
+/// A setting of the wire, as the provider reads it.
+pub fn setting<T: Default>(name: &str, parse: fn(&str) -> Result<T, BadOption>) -> Result<T> {
+    let parsed = or_setting(&None, name).map(|text| parse(text.trim()));
+    let parsed = (parsed.transpose()).with_context(|| format!("{name} is not valid"))?;
+    Ok(parsed.unwrap_or_default())
+}
+
+/// Those that `--iface` or FI_UET_IFACE allow, best first, and whether either was given.
+pub fn interfaces(option: &Option<String>) -> Result<(Vec<HostInterface>, bool)> {
+    let all = interface::list().context("cannot list the interfaces")?;
+    let Some(choice) = or_setting(option, "FI_UET_IFACE") else {
+        return Ok((all, false));
+    };
+    let chosen = interface::choose(&all, &choice).map_err(|accepted| {
+        anyhow!("no interface is called {choice}; --iface and FI_UET_IFACE take {accepted}")
+    })?;
+    Ok((chosen, true))
+}
+
+pub fn best_interface(option: &Option<String>) -> Result<HostInterface> {
+    (interfaces(option)?.0.into_iter().next()).context("no interface is up and has an IP address")
+}
+
+/// Those that FI_UET_RAILS gives a NIC on `home`.
+pub fn rails(home: &HostInterface, iface: &Option<String>) -> Result<Vec<embedded::Interface>> {
+    let (choice, was_named) = (or_setting(&None, "FI_UET_RAILS"), interfaces(iface)?.1);
+    let chosen = rails::choose(&interface::list()?, home, choice.as_deref(), was_named)
+        .map_err(|known| anyhow!("FI_UET_RAILS takes auto, off, or {known}"))?;
+    Ok(rails::interfaces(&chosen))
 }
 
 /// The devices that a process has open.
