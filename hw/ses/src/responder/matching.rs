@@ -13,6 +13,7 @@ use uet_regmap::ids::JobId;
 use super::chains::{Chains, Links, Members};
 use super::message::{Message, MessageKey};
 use super::receive::{Receive, ReceiveKey};
+use super::shape_indexes::ShapeIndexes;
 use crate::table::Table;
 
 /// The index of unexpected messages leaves out up to this many tag bits that receives ignore.
@@ -45,7 +46,7 @@ pub(crate) struct Pattern {
 
 /// Which parts of an envelope a pattern looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Shape {
+pub(super) struct Shape {
     ignore: u64,
     source: bool,
     job: bool,
@@ -69,6 +70,10 @@ impl Pattern {
         self.tag
     }
 
+    pub(super) fn shape(&self) -> Shape {
+        self.shape
+    }
+
     #[inline(always)]
     fn matches(&self, envelope: &Envelope) -> bool {
         envelope.tag & !self.shape.ignore == self.tag
@@ -79,7 +84,7 @@ impl Pattern {
 
 impl Shape {
     /// The one pattern of this shape that matches `envelope`.
-    fn pattern_for(self, envelope: &Envelope) -> Pattern {
+    pub fn pattern_for(self, envelope: &Envelope) -> Pattern {
         let (source, job) = (
             self.source.then_some(envelope.source),
             self.job.then_some(envelope.job),
@@ -123,6 +128,7 @@ pub(crate) struct Queues {
     by_age: Chains<MessageKey>,
     by_tag: Chains<MessageKey>,
     unindexed_bits: u64,
+    by_shape: ShapeIndexes,
 }
 
 impl Queues {
@@ -206,6 +212,7 @@ impl Queues {
 
     pub(super) fn list(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
         self.by_age.push(BY_AGE, key, &mut ByAge(messages));
+        self.by_shape.add(key, messages);
         self.index(key, messages);
     }
 
@@ -219,6 +226,7 @@ impl Queues {
 
     pub(super) fn unlist(&mut self, key: MessageKey, messages: &mut Table<MessageKey, Message>) {
         self.by_age.remove(BY_AGE, key, &mut ByAge(messages));
+        self.by_shape.remove(key, messages);
         self.by_tag.remove(
             messages[key].info.envelope.tag & !self.unindexed_bits,
             key,
@@ -245,22 +253,31 @@ impl Queues {
         pattern: &Pattern,
         messages: &mut Table<MessageKey, Message>,
     ) -> Option<MessageKey> {
-        let bits = self.unindexed_bits | pattern.shape.ignore;
-        let matches =
-            |messages: &Table<_, Message>, key| pattern.matches(&messages[key].info.envelope);
-        if bits.count_ones() > MAX_UNINDEXED_BITS {
-            return successors(self.by_age.first(BY_AGE), |&key| {
-                messages[key].by_age.next()
-            })
-            .find(|&key| matches(messages, key));
+        if let Some(mut candidates) = self.by_shape.candidates(pattern, messages) {
+            return candidates.find(|&key| pattern.matches(&messages[key].info.envelope));
         }
-        if bits != self.unindexed_bits {
+        let bits = self.unindexed_bits | pattern.shape.ignore;
+        let uses_tags = bits.count_ones() <= MAX_UNINDEXED_BITS;
+        if uses_tags && bits != self.unindexed_bits {
             self.reindex(bits, messages);
         }
-        successors(self.by_tag.first(pattern.tag & !bits), |&key| {
-            messages[key].by_tag.next()
-        })
-        .find(|&key| matches(messages, key))
+        let (mut next, mut passed) = match uses_tags {
+            true => (self.by_tag.first(pattern.tag & !bits), 0),
+            false => (self.by_age.first(BY_AGE), 0),
+        };
+        while let Some(message) = next.map(|key| &messages[key])
+            && !pattern.matches(&message.info.envelope)
+        {
+            let links = if uses_tags {
+                message.by_tag
+            } else {
+                message.by_age
+            };
+            (next, passed) = (links.next(), passed + 1);
+        }
+        let oldest = || self.by_age.first(BY_AGE);
+        (self.by_shape).on_search(pattern.shape, passed, oldest, messages);
+        next
     }
 
     fn reindex(&mut self, unindexed_bits: u64, messages: &mut Table<MessageKey, Message>) {

@@ -14,6 +14,7 @@ use super::info::MessageInfo;
 use super::receive::{Receive, Slot};
 use super::rendezvous::Rendezvous;
 use super::request::Request;
+use super::shape_indexes::MAX_INDEXES;
 use super::{Placement, Rejection, Responder};
 use crate::HostAccess;
 use crate::buffers::Buffers;
@@ -78,6 +79,7 @@ pub(crate) struct Message {
     pub state: MatchState,
     pub by_tag: Links,
     pub by_age: Links,
+    pub by_shape: [Links; MAX_INDEXES],
     pub(super) body: Body,
     /// Its share of the room for unexpected messages.
     cost: u32,
@@ -98,6 +100,7 @@ impl Message {
             state: slot.map_or(MatchState::Unexpected, MatchState::Matched),
             by_tag: Links::default(),
             by_age: Links::default(),
+            by_shape: Default::default(),
             body,
             cost: 0,
             status: Status::OK,

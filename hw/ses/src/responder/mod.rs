@@ -16,6 +16,7 @@ mod rendezvous;
 mod reply;
 mod request;
 mod rudi;
+mod shape_indexes;
 mod staging;
 
 use std::sync::{Arc, Mutex, OnceLock};

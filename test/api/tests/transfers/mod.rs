@@ -2,6 +2,7 @@
 
 mod atomics;
 mod away;
+mod backlog;
 mod completions;
 mod counters;
 mod datagrams;
@@ -20,6 +21,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         messages::tests(),
         injects::tests(),
         away::tests(),
+        backlog::tests(),
         matching::tests(),
         multi_recv::tests(),
         rendezvous::tests(),
