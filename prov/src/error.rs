@@ -101,7 +101,7 @@ fn status_errno(status: Status) -> c_int {
         Status::BAD_HANDLE | Status::BAD_FIELD | Status::BAD_PEER => FI_EINVAL,
         Status::BAD_STATE => FI_EOPBADSTATE,
         Status::BUSY => FI_EBUSY,
-        Status::LIMIT => FI_ENOSPC,
+        Status::LIMIT | Status::NO_DOORBELL => FI_ENOSPC,
         Status::BAD_OPCODE | Status::UNSUPPORTED => FI_EOPNOTSUPP,
         Status::JOB_DENIED | Status::TOKEN_RIGHTS => FI_EACCES,
         Status::KEY_IN_USE | Status::BAD_TOKEN => FI_ENOKEY,

@@ -10,7 +10,7 @@ use uet_regmap::ring::{MAX_ENTRIES, RingSpec};
 
 use crate::barrier;
 use crate::bus::DmaMemory;
-use crate::context::{self, Context};
+use crate::context::Context;
 use crate::error::Result;
 use crate::object::Object;
 use crate::waiter::Waiter;
@@ -48,7 +48,7 @@ impl CompletionRing {
             reserved: 0,
         };
         let (object, reply) = Object::create(context, &command, [memory], CqId)?;
-        let [read_doorbell, arm_doorbell] = context::doorbells(&reply)?;
+        let [read_doorbell, arm_doorbell] = context.doorbells(&reply)?;
         Ok(Self {
             object,
             entries,

@@ -1,17 +1,18 @@
-//! A context: one doorbell page, and the owner of all other objects.
+//! A context: the owner of doorbells and of all other objects.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use uet_regmap::admin::{
-    Command, CreateContext, DestroyContext, DropTriggered, HoldJob, Reply, Synchronize,
+    Command, CreateContext, DestroyContext, DropTriggered, ExtendDoorbells, HOST_DOORBELLS,
+    HoldJob, Reply, Synchronize,
 };
 use uet_regmap::ids::{ContextId, CounterId, Doorbell, JobId};
 use uet_regmap::registers::{self, CONTEXT_LIMIT};
 use uet_regmap::status::Status;
 
 use crate::bus::{Bus, DmaMemory, Mapping, Notice};
-use crate::device::Device;
+use crate::device::{Device, lock};
 use crate::error::{Error, Result};
 use crate::object::Object;
 use crate::tracker::Tracker;
@@ -23,6 +24,9 @@ const POLLS_PER_CHECK: u32 = 1024;
 pub struct Context {
     id: ContextId,
     doorbells: Mapping,
+    /// Only once those of the page are used up. `extending` is held while they are asked for.
+    host_doorbells: OnceLock<DmaMemory>,
+    extending: Mutex<()>,
     polls: AtomicU32,
     /// The registers are plain memory, so every poll reads them.
     may_vanish: bool,
@@ -53,6 +57,8 @@ impl Context {
             id,
             may_vanish,
             doorbells,
+            host_doorbells: OnceLock::new(),
+            extending: Mutex::new(()),
             polls: AtomicU32::new(0),
             stopped: AtomicU16::new(Status::OK.0),
             tracker: (may_vanish || device.bus().needs_unmap()).then(Tracker::default),
@@ -148,6 +154,38 @@ impl Context {
         self.device.call(self.id, command)
     }
 
+    /// Runs a command that makes an object, and finds it doorbells if need be.
+    pub(crate) fn call_to_create(&self, command: &impl Command) -> Result<Reply> {
+        match self.call(command) {
+            Err(error) if error.status() == Status::NO_DOORBELL => self.extend_doorbells()?,
+            outcome => return outcome,
+        }
+        self.call(command)
+    }
+
+    fn extend_doorbells(&self) -> Result<()> {
+        let _alone = lock(&self.extending);
+        if self.host_doorbells.get().is_none() {
+            let memory = self.device.allocate(HOST_DOORBELLS * size_of::<u32>())?;
+            let address = memory.device_address;
+            if let Err(error) = self.call(&ExtendDoorbells { address }) {
+                self.dispose_after(&error, [memory]);
+                return Err(error);
+            }
+            self.host_doorbells.get_or_init(|| memory);
+        }
+        Ok(())
+    }
+
+    /// A new object's doorbells, checked to exist.
+    pub(crate) fn doorbells(&self, reply: &Reply) -> Result<[Doorbell; 2]> {
+        let count = Doorbell::PER_PAGE + self.host_doorbells.get().map_or(0, |_| HOST_DOORBELLS);
+        if (reply.doorbells.iter()).any(|doorbell| usize::from(doorbell.0) >= count) {
+            return Err(Error::BadReply("a doorbell that the context does not have"));
+        }
+        Ok(reply.doorbells)
+    }
+
     #[inline]
     pub(crate) fn check_cached(&self) -> Result<()> {
         match Status(self.stopped.load(Ordering::Relaxed)) {
@@ -182,7 +220,20 @@ impl Context {
     #[inline]
     pub(crate) fn ring(&self, doorbell: Doorbell, index: u32) {
         barrier::to_device();
-        self.doorbells.store(doorbell.offset(), index);
+        if doorbell.offset() + size_of::<u32>() <= self.doorbells.size() {
+            self.doorbells.store(doorbell.offset(), index);
+        } else {
+            self.ring_in_host_memory(doorbell, index);
+        }
+    }
+
+    #[cold]
+    fn ring_in_host_memory(&self, doorbell: Doorbell, index: u32) {
+        if let Some(memory) = self.host_doorbells.get() {
+            (memory.mapping).store(doorbell.offset() - uet_regmap::PAGE_SIZE, index);
+            let notice = self.id.0 << 16 | u32::from(doorbell.0);
+            (self.device.registers()).write(registers::DOORBELL_NOTICE, notice);
+        }
     }
 
     /// [`Self::ring`], and returns once the store has reached the device and all that the device
@@ -198,17 +249,10 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // If this fails, the reset that closes the device destroys the context.
-        let _ = self.call(&DestroyContext::default());
+        if self.call(&DestroyContext::default()).is_err() {
+            self.device.strand(self.host_doorbells.take());
+        }
     }
-}
-
-/// A new object's doorbells, checked to lie in the page.
-pub(crate) fn doorbells(reply: &Reply) -> Result<[Doorbell; 2]> {
-    let inside = |doorbell: &Doorbell| usize::from(doorbell.0) < Doorbell::PER_PAGE;
-    if !reply.doorbells.iter().all(inside) {
-        return Err(Error::BadReply("a doorbell outside the page"));
-    }
-    Ok(reply.doorbells)
 }
 
 /// Lets a context give a job ID to endpoints and regions, which keep it after the hold is dropped.

@@ -10,7 +10,7 @@ use uet_regmap::ring::CounterValues;
 
 use crate::barrier;
 use crate::bus::DmaMemory;
-use crate::context::{self, Context};
+use crate::context::Context;
 use crate::error::Result;
 use crate::object::Object;
 use crate::waiter::Waiter;
@@ -32,7 +32,7 @@ impl Counter {
             counts_bytes: counts_bytes.into(),
         };
         let (object, reply) = Object::create(context, &command, [memory], CounterId)?;
-        let [_, arm_doorbell] = context::doorbells(&reply)?;
+        let [_, arm_doorbell] = context.doorbells(&reply)?;
         Ok(Self {
             object,
             arm_doorbell,

@@ -13,7 +13,7 @@ use uet_regmap::ring::{self, MAX_ENTRIES, MIN_UNITS, RingSpec};
 use crate::address_vector::AddressVector;
 use crate::bus::DmaMemory;
 use crate::completion_queue::CompletionQueue;
-use crate::context::{self, Context};
+use crate::context::Context;
 use crate::error::Result;
 use crate::object::Object;
 use crate::post::{RxRing, TxRing};
@@ -135,7 +135,7 @@ impl Endpoint {
             }),
             address: reply.address,
             units,
-            doorbells: context::doorbells(&reply)?,
+            doorbells: context.doorbells(&reply)?,
         })
     }
 

@@ -69,7 +69,7 @@ impl<H: Handle, B: Backing> Object<H, B> {
         backing: B,
         id: impl FnOnce(u32) -> H,
     ) -> Result<(Self, Reply)> {
-        match context.call(command) {
+        match context.call_to_create(command) {
             Ok(reply) => {
                 let object = Self {
                     context: Arc::clone(context),

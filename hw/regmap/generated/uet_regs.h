@@ -30,6 +30,7 @@
 #define UET_REG_ADMIN_BASE_HIGH 0x024u /* The high half of the admin queue's device address. */
 #define UET_REG_ADMIN_DOORBELL 0x028u /* The running count of admin commands posted. */
 #define UET_REG_ADMIN_DONE 0x02cu /* The running count of admin commands answered. */
+#define UET_REG_DOORBELL_NOTICE 0x030u /* Names a doorbell in host memory that has just been written: its context in the high half and its number in the low half. A device that polls that memory ignores this. From ABI 1.1. */
 #define UET_REG_MAX_CONTEXTS 0x040u /* The most contexts of this function. */
 #define UET_REG_MAX_ENDPOINTS 0x044u /* The most endpoints of one context. */
 #define UET_REG_MAX_CQS 0x048u /* The most completion queues of one context. */
@@ -407,6 +408,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 /* ---- Admin queue ---- */
 
 #define UET_ADMIN_SLOTS 0x10u /* Slots in the admin queue. */
+#define UET_HOST_DOORBELLS 0x7c00u /* The doorbells that EXTEND_DOORBELLS adds to a context. */
 
 /* What an admin command asks for. */
 #define UET_ADMIN_OPCODE_SYNC 0x1u /* Does nothing, after the descriptors posted before it. */
@@ -438,6 +440,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_IMPORT_MEMORY 0x1bu /* Gives the context a handle for a token's memory, to name in IMPORTED segments. */
 #define UET_ADMIN_OPCODE_RELEASE_MEMORY 0x1cu /* Gives up an import. Operations and regions that still name it fault. */
 #define UET_ADMIN_OPCODE_STOP_SHARING_MEMORY 0x1du /* Keeps the endpoint's port, and so every endpoint on it, off shared memory for as long as it is open. Nothing is lost. It needs the SHARED_MEMORY capability. */
+#define UET_ADMIN_OPCODE_EXTEND_DOORBELLS 0x1eu /* Gives the context, once, HOST_DOORBELLS more doorbells in host memory. Their numbers follow those of its page, and each store to one is followed by one to DOORBELL_NOTICE. From ABI 1.1. */
 
 /* The service that an endpoint gives. */
 #define UET_ENDPOINT_KIND_RELIABLE 0x0u /* Reliable messages, RMA and atomics. */
@@ -791,6 +794,12 @@ struct uet_stop_sharing_memory {
 };
 static_assert(sizeof(struct uet_stop_sharing_memory) == 4, "size");
 
+/* Gives the context, once, HOST_DOORBELLS more doorbells in host memory. Their numbers follow those of its page, and each store to one is followed by one to DOORBELL_NOTICE. From ABI 1.1. */
+struct uet_extend_doorbells {
+	uint64_t address; /* The device address of their words, aligned to a page. */
+};
+static_assert(sizeof(struct uet_extend_doorbells) == 8, "size");
+
 /* ---- Atomics ---- */
 
 #define UET_MAX_ELEMENT 0x20u /* The largest element. */
@@ -860,6 +869,7 @@ static_assert(sizeof(struct uet_stop_sharing_memory) == 4, "size");
 #define UET_STATUS_DEVICE_FAILED 0xfu /* the device has stopped or gone away */
 #define UET_STATUS_BAD_TOKEN 0x10u /* the token is not one of this NIC's, or has been revoked, or its owner has gone */
 #define UET_STATUS_TOKEN_RIGHTS 0x11u /* the token does not give these rights */
+#define UET_STATUS_NO_DOORBELL 0x12u /* the context has no doorbell left */
 #define UET_STATUS_NO_FREE_PORT 0x1fu /* every port that the device may choose is in use; FI_UET_PORTS may be too narrow */
 #define UET_STATUS_CANCELLED 0x20u /* the operation was cancelled */
 #define UET_STATUS_TRUNCATED 0x21u /* the message is longer than the receive buffer */

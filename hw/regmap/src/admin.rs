@@ -16,6 +16,8 @@ use crate::status::Status;
 
 /// Slots in the admin queue.
 pub const ADMIN_SLOTS: u32 = (crate::PAGE_SIZE / size_of::<AdminSlot>()) as u32;
+/// The doorbells that EXTEND_DOORBELLS adds to a context.
+pub const HOST_DOORBELLS: usize = 31 * Doorbell::PER_PAGE;
 
 layout! {
     /// One command and its answer.
@@ -363,5 +365,11 @@ commands! {
     /// is open. Nothing is lost. It needs the SHARED_MEMORY capability.
     STOP_SHARING_MEMORY = 29, StopSharingMemory[4] {
         pub endpoint: EndpointId,
+    }
+    /// Gives the context, once, HOST_DOORBELLS more doorbells in host memory. Their numbers follow
+    /// those of its page, and each store to one is followed by one to DOORBELL_NOTICE. From ABI 1.1.
+    EXTEND_DOORBELLS = 30, ExtendDoorbells[8] {
+        /// The device address of their words, aligned to a page.
+        pub address: u64,
     }
 }

@@ -99,7 +99,8 @@ impl MemoryKey {
 }
 
 newtype! {
-    /// The index of a 32-bit word in a context's doorbell page. The device assigns them.
+    /// The index of a 32-bit word in a context's doorbell page or, counting on from its end, in
+    /// the memory of EXTEND_DOORBELLS. The device assigns them.
     #[derive(Debug)]
     pub struct Doorbell(u16);
 }
@@ -108,7 +109,7 @@ impl Doorbell {
     /// Doorbells in one page.
     pub const PER_PAGE: usize = crate::PAGE_SIZE / size_of::<u32>();
 
-    /// The byte offset in the page.
+    /// The byte offset from the start of the page.
     pub const fn offset(self) -> usize {
         self.0 as usize * size_of::<u32>()
     }

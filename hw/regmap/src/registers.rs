@@ -102,6 +102,9 @@ registers! {
     0x028 ADMIN_DOORBELL: Driver,
     /// The running count of admin commands answered.
     0x02C ADMIN_DONE: Device,
+    /// Names a doorbell in host memory that has just been written: its context in the high half
+    /// and its number in the low half. A device that polls that memory ignores this. From ABI 1.1.
+    0x030 DOORBELL_NOTICE: Driver,
     /// The most contexts of this function.
     0x040 MAX_CONTEXTS: Device,
     /// The most endpoints of one context.

@@ -39,6 +39,8 @@ codes! {
         BAD_TOKEN = 16,
         /// the token does not give these rights
         TOKEN_RIGHTS = 17,
+        /// the context has no doorbell left
+        NO_DOORBELL = 18,
         /// every port that the device may choose is in use; FI_UET_PORTS may be too narrow
         NO_FREE_PORT = 31,
         /// the operation was cancelled

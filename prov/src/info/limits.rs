@@ -1,5 +1,5 @@
-//! The sizes and counts that `fi_getinfo` reports. It starts no device, so these are what every
-//! device must give one context.
+//! The sizes and counts that `fi_getinfo` reports. It starts no device, so these are what the
+//! software NIC gives one context. Another device may have room for fewer objects.
 
 use uet_regmap::descriptor::{MAX_INLINE, MAX_SEGMENTS};
 
@@ -18,8 +18,8 @@ pub const ERROR_DATA: usize = 128;
 pub const DEFAULT_QUEUE: usize = 1024;
 pub const QUEUE: usize = 16384;
 
-pub const ENDPOINTS: usize = 128;
-pub const CQS: usize = 192;
-pub const COUNTERS: usize = 192;
+pub const ENDPOINTS: usize = 1024;
+pub const CQS: usize = 4096;
+pub const COUNTERS: usize = 4096;
 pub const REGIONS: usize = 1 << 22;
 pub const JOBS: usize = 1024;

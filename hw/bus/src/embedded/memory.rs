@@ -30,7 +30,10 @@ impl Resources {
     pub fn add_allocation(&self, pages: &Arc<Pages>) -> u64 {
         let address = pages.base().as_ptr().addr() as u64;
         let mut allocations = lock(&self.allocations);
-        allocations.retain(|_, pages| pages.strong_count() > 0);
+        // Only in place of growing, so that many allocations do not take quadratic time.
+        if allocations.len() == allocations.capacity() {
+            allocations.retain(|_, pages| pages.strong_count() > 0);
+        }
         allocations.insert(address, Arc::downgrade(pages));
         address
     }

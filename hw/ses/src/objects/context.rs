@@ -35,10 +35,9 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            // Each takes two of the 1,024 doorbells in a page.
-            endpoints: 128,
-            cqs: 192,
-            counters: 192,
+            endpoints: 1024,
+            cqs: 4096,
+            counters: 4096,
             regions: 1 << 22,
             unexpected_bytes: 64 << 20,
             eager_size: crate::EAGER_LIMIT,

@@ -15,12 +15,13 @@ use uet_ses::{Fault, Name, Ses};
 use zerocopy::IntoBytes;
 
 use super::context::{Context, EndpointRings, av_slot};
-use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, IrqArm, WorkRing};
+use super::doorbells::{Bell, Doorbells};
+use super::rings::{AddressVector, CompletionRing, CounterMirror, IrqArm, WorkRing};
 use super::{ContextSlot, Function, FunctionId, Hosts, SesHost};
 use crate::FunctionConfig;
 use crate::ports::Ports;
 
-const MAX_AVS: usize = 256;
+const MAX_AVS: usize = 4096;
 const MAX_HELD_JOBS: usize = 4096;
 
 /// The parts of the NIC that commands work on.
@@ -193,6 +194,10 @@ impl ContextCommands<'_, '_> {
             Op::UPDATE_COUNTER => ses.update_counter(now, &mut host, key, &body(slot)),
             Op::DROP_TRIGGERED => ses.drop_triggered(key, &body(slot)),
             Op::EXTEND_AV => self.extend_av(&body(slot)),
+            Op::EXTEND_DOORBELLS => {
+                let host = self.nic.hosts.of_function(self.function);
+                (self.context.doorbells).extend(host, body::<admin::ExtendDoorbells>(slot).address)
+            }
             Op::DESTROY_AV => self.destroy_av(body::<admin::DestroyAv>(slot).av),
             Op::ADD_ENDPOINT_JOB => self.add_endpoint_job(&body(slot)),
             Op::ENABLE_ENDPOINT => self.enable_endpoint(&body(slot)),
@@ -258,6 +263,10 @@ impl ContextCommands<'_, '_> {
             .inspect_err(|_| self.context.doorbells.give(doorbells))
     }
 
+    fn start(&self, doorbells: [Doorbell; 2]) -> [Bell; 2] {
+        doorbells.map(|number| self.context.doorbells.start(number))
+    }
+
     fn create_cq(&mut self, command: &admin::CreateCq) -> Result<Reply, Status> {
         let window = CompletionRing::map(self.host(), &command.ring)?;
         let (id, doorbells) =
@@ -265,7 +274,7 @@ impl ContextCommands<'_, '_> {
         let ring = CompletionRing::new(
             window,
             command.ring.entries,
-            IrqArm::new(command.vector, doorbells),
+            IrqArm::new(command.vector, self.start(doorbells)),
         );
         self.context.cqs.insert(id, ring);
         Ok(created(id.0, doorbells))
@@ -278,7 +287,7 @@ impl ContextCommands<'_, '_> {
             .cqs
             .remove(&command.cq)
             .ok_or(Status::BAD_HANDLE)?;
-        self.context.doorbells.give(ring.irq.doorbells);
+        self.context.doorbells.give(ring.irq.doorbells());
         Ok(())
     }
 
@@ -291,10 +300,8 @@ impl ContextCommands<'_, '_> {
                 .ses
                 .create_counter(admin.context.key, counts_bytes)
         })?;
-        self.context.counters.insert(
-            id,
-            CounterMirror::new(window, IrqArm::new(command.vector, doorbells)),
-        );
+        let irq = IrqArm::new(command.vector, self.start(doorbells));
+        (self.context.counters).insert(id, CounterMirror::new(window, irq));
         Ok(created(id.0, doorbells))
     }
 
@@ -307,7 +314,7 @@ impl ContextCommands<'_, '_> {
             .counters
             .remove(&command.counter)
             .ok_or(Status::BAD_HANDLE)?;
-        self.context.doorbells.give(mirror.irq.doorbells);
+        self.context.doorbells.give(mirror.irq.doorbells());
         Ok(())
     }
 
@@ -379,18 +386,9 @@ impl ContextCommands<'_, '_> {
             ))
         });
         let ((id, name), doorbells) = made.inspect_err(|_| self.nic.leave_port(port))?;
-        let tx = WorkRing::new(
-            tx,
-            command.tx.entries,
-            &self.context.doorbells,
-            doorbells[0],
-        );
-        let rx = WorkRing::new(
-            rx,
-            command.rx.entries,
-            &self.context.doorbells,
-            doorbells[1],
-        );
+        let [tx_bell, rx_bell] = self.start(doorbells);
+        let tx = WorkRing::new(tx, command.tx.entries, tx_bell);
+        let rx = WorkRing::new(rx, command.rx.entries, rx_bell);
         self.context.endpoints.push(EndpointRings {
             id,
             port,
@@ -483,7 +481,7 @@ impl ContextCommands<'_, '_> {
         let rings = self.context.endpoints.swap_remove(position);
         self.context
             .doorbells
-            .give([rings.tx.doorbell, rings.rx.doorbell]);
+            .give([rings.tx.doorbell.number, rings.rx.doorbell.number]);
         self.nic.leave_port(rings.port);
         Ok(())
     }

@@ -11,7 +11,8 @@ use uet_regmap::status::Status;
 use uet_ses::{Body, ContextKey, HostAccess, Ses};
 use zerocopy::IntoBytes;
 
-use super::rings::{AddressVector, CompletionRing, CounterMirror, Doorbells, WorkRing};
+use super::doorbells::Doorbells;
+use super::rings::{AddressVector, CompletionRing, CounterMirror, WorkRing};
 
 pub(crate) struct EndpointRings {
     pub id: EndpointId,

@@ -2,6 +2,7 @@
 
 mod admin;
 mod context;
+mod doorbells;
 mod hosts;
 mod registers;
 mod rings;

@@ -13,13 +13,14 @@ use uet_ses::{Body, PauseChange, Peer};
 use uet_sys::shared_memory::{SharedWord, Window};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::doorbells::Bell;
 use crate::Host;
 
 /// A descriptor with a short payload, or with one segment.
 const WARM_UNITS: usize = 3;
 const FIRST_UNIT: usize = size_of::<RingHeader>();
 
-fn map(host: &dyn Host, address: u64, len: usize) -> Result<Window, Status> {
+pub(super) fn map(host: &dyn Host, address: u64, len: usize) -> Result<Window, Status> {
     host.map(address, len)
         .filter(|window| window.size() >= len)
         .ok_or(Status::BAD_RING)
@@ -34,47 +35,6 @@ fn check_entries(spec: &RingSpec, min: u32) -> Result<(), Status> {
     }
 }
 
-/// A context's doorbell page.
-pub(crate) struct Doorbells {
-    bar: Window,
-    page: usize,
-    free: Vec<Doorbell>,
-}
-
-impl Doorbells {
-    pub fn new(bar: Window, page: usize) -> Self {
-        Self {
-            bar,
-            page,
-            free: (0..Doorbell::PER_PAGE as u16).rev().map(Doorbell).collect(),
-        }
-    }
-
-    /// Two doorbells that read 0.
-    pub fn take(&mut self) -> Result<[Doorbell; 2], Status> {
-        let pair = *self.free.last_chunk::<2>().ok_or(Status::LIMIT)?;
-        self.free.truncate(self.free.len() - 2);
-        pair.iter().for_each(|bell| {
-            self.bar
-                .word(self.page + bell.offset())
-                .store(0, Ordering::Release)
-        });
-        Ok(pair)
-    }
-
-    pub fn give(&mut self, pair: [Doorbell; 2]) {
-        self.free.extend(pair);
-    }
-
-    /// What the driver wrote before it rang is visible afterwards.
-    #[inline]
-    pub fn read(&self, bell: Doorbell) -> u32 {
-        self.bar
-            .word(self.page + bell.offset())
-            .load(Ordering::Acquire)
-    }
-}
-
 /// A transmit or receive ring.
 pub(crate) struct WorkRing {
     window: Window,
@@ -82,8 +42,7 @@ pub(crate) struct WorkRing {
     /// The running count of units, here and in the ring's header.
     fetched: u32,
     fetched_word: SharedWord,
-    pub doorbell: Doorbell,
-    doorbell_word: SharedWord,
+    pub doorbell: Bell,
 }
 
 impl WorkRing {
@@ -92,10 +51,9 @@ impl WorkRing {
         map(host, spec.address, ring::work_ring_size(spec.entries))
     }
 
-    pub fn new(window: Window, units: u32, doorbells: &Doorbells, doorbell: Doorbell) -> Self {
+    pub fn new(window: Window, units: u32, doorbell: Bell) -> Self {
         Self {
             fetched_word: window.shared_word(offset_of!(RingHeader, fetched)),
-            doorbell_word: (doorbells.bar).shared_word(doorbells.page + doorbell.offset()),
             window,
             units,
             fetched: 0,
@@ -106,7 +64,7 @@ impl WorkRing {
     /// The units that have been posted and not fetched.
     #[inline]
     pub fn posted(&self) -> Result<u32, Status> {
-        let posted = (self.doorbell_word.load(Ordering::Acquire)).wrapping_sub(self.fetched);
+        let posted = self.doorbell.read().wrapping_sub(self.fetched);
         (posted <= self.units)
             .then_some(posted)
             .ok_or(Status::BAD_DOORBELL)
@@ -193,17 +151,21 @@ impl Body for Span<'_> {
 /// Raises an object's interrupt once for each time that the driver armed it.
 pub(crate) struct IrqArm {
     vector: Vector,
-    pub doorbells: [Doorbell; 2],
+    doorbells: [Bell; 2],
     answered: u32,
 }
 
 impl IrqArm {
-    pub fn new(vector: Vector, doorbells: [Doorbell; 2]) -> Self {
+    pub fn new(vector: Vector, doorbells: [Bell; 2]) -> Self {
         Self {
             vector,
             doorbells,
             answered: 0,
         }
+    }
+
+    pub fn doorbells(&self) -> [Doorbell; 2] {
+        self.doorbells.each_ref().map(|bell| bell.number)
     }
 
     /// Raises the interrupt, armed or not.
@@ -215,13 +177,13 @@ impl IrqArm {
 
     /// Follows a change to the object.
     #[inline]
-    fn raise_if_armed(&mut self, doorbells: &Doorbells, host: &dyn Host) {
+    fn raise_if_armed(&mut self, host: &dyn Host) {
         if self.vector.is_none() {
             return;
         }
         // Pairs with the driver's barrier between arming and looking again.
         fence(Ordering::SeqCst);
-        let armed = doorbells.read(self.doorbells[1]);
+        let armed = self.doorbells[1].read();
         if std::mem::replace(&mut self.answered, armed) != armed {
             host.interrupt(self.vector);
         }
@@ -259,13 +221,10 @@ impl CompletionRing {
     pub fn write(
         &mut self,
         backlog: &mut VecDeque<Completion>,
-        doorbells: &Doorbells,
         host: &dyn Host,
     ) -> Result<usize, Status> {
         const PHASE: usize = offset_of!(Completion, phase);
-        let unread = self
-            .written
-            .wrapping_sub(doorbells.read(self.irq.doorbells[0]));
+        let unread = self.written.wrapping_sub(self.irq.doorbells[0].read());
         let room = self
             .entries
             .checked_sub(unread)
@@ -285,7 +244,7 @@ impl CompletionRing {
             count += 1;
         }
         if count > 0 {
-            self.irq.raise_if_armed(doorbells, host);
+            self.irq.raise_if_armed(host);
         }
         Ok(count)
     }
@@ -305,14 +264,14 @@ impl CounterMirror {
         Self { window, irq }
     }
 
-    pub fn write(&mut self, values: CounterValues, doorbells: &Doorbells, host: &dyn Host) {
+    pub fn write(&mut self, values: CounterValues, host: &dyn Host) {
         self.window
             .double_word(offset_of!(CounterValues, errors))
             .store(values.errors, Ordering::Release);
         self.window
             .double_word(offset_of!(CounterValues, successes))
             .store(values.successes, Ordering::Release);
-        self.irq.raise_if_armed(doorbells, host);
+        self.irq.raise_if_armed(host);
     }
 }
 

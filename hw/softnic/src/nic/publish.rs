@@ -53,7 +53,7 @@ impl Nic {
                 && let Some(context) = functions[function.0].context_mut(context)
                 && let Some(ring) = context.cqs.get_mut(&id)
             {
-                match ring.write(backlog, &context.doorbells, hosts.of_function(function)) {
+                match ring.write(backlog, hosts.of_function(function)) {
                     Ok(written) => news |= written > 0,
                     Err(status) => (context.fault, faulty) = (Some(status), true),
                 }
@@ -77,7 +77,7 @@ impl Nic {
                 && let Some(context) = functions[function.0].context_mut(context)
                 && let Some(mirror) = context.counters.get_mut(&id)
             {
-                mirror.write(values, &context.doorbells, hosts.of_function(function));
+                mirror.write(values, hosts.of_function(function));
                 news = true;
             }
         });

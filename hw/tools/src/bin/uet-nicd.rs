@@ -71,7 +71,7 @@ struct Arguments {
     #[arg(long, value_name = "COUNT", default_value_t = 512, value_parser = value_parser!(u32).range(1..))]
     max_clients: u32,
     /// The most endpoints of one domain
-    #[arg(long, value_name = "COUNT", default_value_t = 128, value_parser = value_parser!(u32).range(1..=128))]
+    #[arg(long, value_name = "COUNT", default_value_t = 1024, value_parser = value_parser!(u32).range(1..=1024))]
     max_endpoints: u32,
     /// The most regions that one domain opens to peers, and the most tokens that it holds
     #[arg(long, value_name = "COUNT", default_value_t = 1 << 20, value_parser = value_parser!(u32).range(1..))]
@@ -83,7 +83,7 @@ struct Arguments {
     #[arg(long, value_name = "COUNT", default_value_t = 16384, value_parser = value_parser!(u32).range(1..))]
     max_connections: u32,
     /// The most memory for one domain's rings, counters and address vectors
-    #[arg(long, value_name = "BYTES", default_value = "256M", value_parser = size)]
+    #[arg(long, value_name = "BYTES", default_value = "2G", value_parser = size)]
     max_queue_memory: usize,
     /// The most memory for one domain's messages that wait for a receive
     #[arg(long, value_name = "BYTES", default_value = "64M", value_parser = size)]

@@ -1,6 +1,7 @@
 //! Hints, settings, addresses, interfaces and other libfabrics.
 
 mod addresses;
+mod capacity;
 mod hints;
 mod hosts;
 mod interfaces;
@@ -10,6 +11,7 @@ mod settings;
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
     let topics = [
         hints::tests(),
+        capacity::tests(),
         settings::tests(),
         addresses::tests(),
         interfaces::tests(),

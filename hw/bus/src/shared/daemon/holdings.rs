@@ -24,7 +24,7 @@ use crate::shared::stage::{self, Stage};
 use crate::threads::lock;
 
 /// Enough for every completion queue and counter that a context can have.
-const MAX_VECTORS: u32 = 512;
+const MAX_VECTORS: u32 = 8192;
 
 /// Device addresses of allocations lie above any virtual address, and as far apart as the most
 /// queue memory that a client can have.
@@ -71,7 +71,8 @@ impl Holdings {
         let file = sealed_file(c"uet-ring", len)?;
         let pages = Pages::of_sealed_file(file.as_fd(), len)?;
         let mut allocations = lock(&self.allocations);
-        let mut address = FIRST_ALLOCATION;
+        // Until something has been freed, the first try is free.
+        let mut address = FIRST_ALLOCATION + allocations.len() as u64 * ALLOCATION_STRIDE;
         while allocations.contains_key(&address) {
             address += ALLOCATION_STRIDE;
         }
@@ -87,7 +88,8 @@ impl Holdings {
     pub fn open_vector(&self) -> io::Result<(Vector, Arc<EventFd>)> {
         let (charge, event) = (self.handles.charge(1)?, Arc::new(EventFd::new()?));
         let mut vectors = lock(&self.vectors);
-        let Some(vector) = (1..=MAX_VECTORS)
+        let Some(vector) = (vectors.len() as u32 + 1..=MAX_VECTORS)
+            .chain(1..=MAX_VECTORS)
             .map(Vector)
             .find(|vector| !vectors.contains_key(vector))
         else {

@@ -44,7 +44,7 @@ pub const REGISTERS: &str = "Registers";
 
 pub fn sections() -> Vec<Section> {
     let mut admin = section! {
-        "Admin queue", "admin.rs", admin, [ADMIN_SLOTS],
+        "Admin queue", "admin.rs", admin, [ADMIN_SLOTS, HOST_DOORBELLS],
         [AdminOpcode, EndpointKind, Placement, EndpointFlags, Access, TokenRights, JobScope, CounterOp],
         [Reply, AdminSlot, EndpointCounters]
     };
