@@ -107,3 +107,4 @@ pub const FI_ADDR_UNSPEC: u64 = u64::MAX;
 pub const FI_ADDR_NOTAVAIL: u64 = u64::MAX;
 pub const FI_KEY_NOTAVAIL: u64 = u64::MAX;
 pub const FI_AV_AUTH_KEY: usize = usize::MAX;
+pub const FI_SHARED_CONTEXT: usize = usize::MAX;

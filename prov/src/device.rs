@@ -10,6 +10,7 @@ use uet_driver::{Bus, Device};
 use uet_regmap::address::STANDARD_PORT;
 use uet_regmap::admin::Placement;
 use uet_regmap::ids::JobId;
+use uet_regmap::registers::Capabilities;
 
 use crate::address::{Address, Format};
 use crate::error::{Errno, Result};
@@ -123,6 +124,40 @@ fn choose_rails(settings: &Settings, home: &HostInterface) -> Result<Vec<embedde
         );
     }
     Ok(rails::interfaces(&chosen))
+}
+
+/// What `fi_getinfo` must know of a NIC before any domain is open.
+pub struct Probe {
+    /// It has scalable endpoints and shared receives.
+    pub has_roles: bool,
+    /// Opening a PCI function resets it, so one opening serves the whole call.
+    _function: Option<Arc<Device>>,
+}
+
+impl Probe {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let (has_roles, _function) = match &settings.device.0 {
+            DeviceName::Embedded => (true, None),
+            DeviceName::Pci(address) => {
+                let device = vfio::device(*address).map_err(cannot_use)?;
+                (has_roles(&device), Some(device))
+            }
+            DeviceName::Shared(socket) => {
+                let daemon = shared::Connection::open(socket).map_err(cannot_use)?;
+                let has_roles = daemon.has_endpoint_roles();
+                daemon.close();
+                (has_roles, None)
+            }
+        };
+        Ok(Self {
+            has_roles,
+            _function,
+        })
+    }
+}
+
+pub fn has_roles(device: &Device) -> bool {
+    device.capabilities().contains(Capabilities::ENDPOINT_ROLES)
 }
 
 /// The largest datagram that a device opened on `interface` will send.

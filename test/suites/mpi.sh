@@ -33,6 +33,16 @@ verify_over_udp() {
     expect_link udp
 }
 
+# with_contexts COUNT COMMAND...: the ranks must open scalable endpoints with that many contexts, or with 0, none.
+with_contexts() {
+    FI_LOG_LEVEL=info FI_LOG_PROV=uet "${@:2}" 2>provider.log
+    if (($1 == 0)); then
+        must_fail grep 'opened a scalable endpoint' provider.log
+    elif [[ $FI_PROVIDER == uet ]]; then
+        expect "opened a scalable endpoint with $1 transmit" provider.log
+    fi
+}
+
 # On a site whose modules choose other networks, and with no hint of where the library is.
 on_foreign_site() {
     [[ ${UET_TEST_LIBDIR:-} ]] || unset FI_PROVIDER_PATH
@@ -198,6 +208,10 @@ fi
 compile_mpi verify-mpich mpi/verify.c "$MPICH"
 check "MPICH: messages, collectives and windows" on_foreign_site verify mpich 2 "$PROGRAMS/verify-mpich"
 check "MPICH: the same over UDP" verify_over_udp mpich 2 "$PROGRAMS/verify-mpich"
+MPIR_CVAR_CH4_OFI_ENABLE_SCALABLE_ENDPOINTS=1 \
+    check "MPICH: the same on scalable endpoints" with_contexts 1 verify mpich 2 "$PROGRAMS/verify-mpich"
+MPIR_CVAR_CH4_OFI_ENABLE_SHARED_CONTEXTS=1 \
+    check "MPICH: the same when told to try shared contexts" with_contexts 0 verify mpich 2 "$PROGRAMS/verify-mpich"
 check "MPICH: fails without uet" cannot_fall_back mpich 2 "$PROGRAMS/verify-mpich"
 check_hosts "MPICH: four ranks on two hosts" mpich_on_two_hosts
 check_hosts "MPICH: four ranks on two hosts, 10% of packets lost" with_loss mpich_on_two_hosts
@@ -209,6 +223,10 @@ for launcher in openmpi5 openmpi5_btl; do
     check "$launcher: messages, collectives and windows" on_foreign_site verify $launcher 2 "$PROGRAMS/verify-openmpi5"
     check "$launcher: fails without uet" cannot_fall_back $launcher 2 "$PROGRAMS/verify-openmpi5"
 done
+check "openmpi5: the same with three contexts" \
+    with_contexts 3 verify openmpi5 2 --mca mtl_ofi_enable_sep 1 --mca btl_ofi_num_contexts_per_module 3 "$PROGRAMS/verify-openmpi5"
+check "openmpi5_btl: the same without scalable endpoints" \
+    with_contexts 0 verify openmpi5_btl 2 --mca btl_ofi_disable_sep 1 "$PROGRAMS/verify-openmpi5"
 check_hosts "openmpi5: four ranks on two hosts" openmpi_on_two_hosts openmpi5 "$PROGRAMS/verify-openmpi5"
 
 verify_intelmpi=(env LD_PRELOAD="$INTELMPI/lib/libmpi.so.12" "$PROGRAMS/verify-mpich")

@@ -85,7 +85,7 @@ impl AddressVector {
         Ok(AvRef {
             index,
             generation: block.load(entry + GENERATION),
-            reserved: 0,
+            context: 0,
         })
     }
 
@@ -115,7 +115,7 @@ impl AddressVector {
         Some(AvRef {
             index,
             generation: block.load(entry + GENERATION),
-            reserved: 0,
+            context: 0,
         })
     }
 

@@ -4,17 +4,19 @@ use std::sync::{Arc, OnceLock};
 
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::admin::{
-    Access, AddEndpointJob, CreateEndpoint, EnableEndpoint, EndpointCounters, EndpointFlags,
-    EndpointKind, Placement, SetMultiRecvMinimum, StopSharingMemory,
+    Access, AddEndpointJob, AdminOpcode, CreateEndpoint, EnableEndpoint, EndpointCounters,
+    EndpointFlags, EndpointKind, EndpointRole, Placement, SetMultiRecvMinimum, StopSharingMemory,
 };
 use uet_regmap::ids::{CqId, Doorbell, EndpointId, JobId};
+use uet_regmap::registers::Capabilities;
 use uet_regmap::ring::{self, MAX_ENTRIES, MIN_UNITS, RingSpec};
+use uet_regmap::status::Status;
 
 use crate::address_vector::AddressVector;
 use crate::bus::DmaMemory;
 use crate::completion_queue::CompletionQueue;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::object::Object;
 use crate::post::{RxRing, TxRing};
 use crate::work_ring::{Side, WorkRing};
@@ -69,6 +71,10 @@ pub struct EndpointSpec {
     pub port: u16,
     pub pid: u16,
     pub index: u16,
+    /// As in [`CreateEndpoint`].
+    pub role: EndpointRole,
+    pub parent: EndpointId,
+    pub indices: u16,
     /// Ring sizes in units of 64 bytes, rounded to what a ring can have.
     pub tx_units: u32,
     pub rx_units: u32,
@@ -82,6 +88,7 @@ pub struct Bindings {
     pub counters: EndpointCounters,
     pub flags: EndpointFlags,
     pub access: Access,
+    pub shared_receive: EndpointId,
 }
 
 /// It is destroyed by [`Self::close`], or once it and both its rings have been dropped.
@@ -94,6 +101,13 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn create(context: &Arc<Context>, spec: &EndpointSpec) -> Result<Self> {
+        // A device of ABI 1.0 would not read the role.
+        if spec.role != EndpointRole::WHOLE
+            && !(context.device().capabilities()).contains(Capabilities::ENDPOINT_ROLES)
+        {
+            let (opcode, status) = (AdminOpcode::CREATE_ENDPOINT, Status::UNSUPPORTED);
+            return Err(Error::Command { opcode, status });
+        }
         let units = [spec.tx_units, spec.rx_units]
             .map(|units| units.clamp(MIN_UNITS, MAX_ENTRIES).next_power_of_two());
         let allocate = |entries| {
@@ -109,22 +123,18 @@ impl Endpoint {
         };
         let (tx, tx_memory) = allocate(units[Side::Transmit as usize])?;
         let (rx, rx_memory) = allocate(units[Side::Receive as usize])?;
-        let EndpointSpec {
-            kind,
-            placement,
-            port,
-            pid,
-            index,
-            ..
-        } = *spec;
         let command = CreateEndpoint {
             tx,
             rx,
-            kind,
-            placement,
-            port,
-            pid,
-            index,
+            kind: spec.kind,
+            placement: spec.placement,
+            port: spec.port,
+            pid: spec.pid,
+            index: spec.index,
+            parent: spec.parent,
+            indices: spec.indices,
+            role: spec.role,
+            reserved: 0,
         };
         let (object, reply) =
             Object::create(context, &command, [tx_memory, rx_memory], EndpointId)?;
@@ -182,6 +192,17 @@ impl Endpoint {
         self.bind(av, bindings).map(drop)
     }
 
+    /// Gives running shared receives, whose ring is `ring`, another address vector and queue.
+    pub fn rebind(&self, ring: &mut RxRing, av: &AddressVector, rx_cq: CqId) -> Result<()> {
+        ring.flush();
+        let bindings = Bindings {
+            rx_cq,
+            ..Bindings::default()
+        };
+        ring.report_to(self.bind(av, &bindings)?[Side::Receive as usize]);
+        Ok(())
+    }
+
     /// Returns the queues that the device was given, indexed by [`Side`].
     fn bind(&self, av: &AddressVector, bindings: &Bindings) -> Result<[CqId; 2]> {
         let Bindings {
@@ -190,6 +211,7 @@ impl Endpoint {
             counters,
             flags,
             access,
+            shared_receive,
         } = *bindings;
         let cqs = [self.shared.queue(tx_cq)?, self.shared.queue(rx_cq)?];
         self.shared.object.call(&EnableEndpoint {
@@ -201,6 +223,7 @@ impl Endpoint {
             flags,
             access,
             reserved: [0; 3],
+            shared_receive,
         })?;
         Ok(cqs)
     }

@@ -192,6 +192,13 @@ impl Tracker {
             .any(|operation| !operation.cancellable && !operation.buffers.is_empty())
     }
 
+    /// Makes [`Self::abandon`] fail an endpoint's operations in `cq`.
+    pub fn redirect(&self, endpoint: EndpointId, cq: CqId) {
+        let mut table = lock(&self.table);
+        let own = (table.operations.values_mut()).filter(|it| it.endpoint == endpoint);
+        own.for_each(|operation| operation.cq = cq);
+    }
+
     /// Ends an operation that will have no completion.
     pub fn forget(&self, own_cookie: u64) {
         lock(&self.table).operations.remove(&own_cookie);

@@ -55,6 +55,7 @@
 #define UET_CAPABILITIES_RECEIVE_OFFLOAD 0x20u /* Receives use UDP receive offload. */
 #define UET_CAPABILITIES_MEMORY_TOKENS 0x40u /* Memory can be exported and imported by token. */
 #define UET_CAPABILITIES_SHARED_MEMORY 0x80u /* Packets to other NICs of the host may go through shared memory. From ABI 1.1. */
+#define UET_CAPABILITIES_ENDPOINT_ROLES 0x100u /* Scalable endpoints and shared receives. From ABI 1.1. */
 
 /* The state of a function. */
 #define UET_DEVICE_STATUS_READY 0x1u /* The admin queue is running. */
@@ -183,11 +184,11 @@ static_assert(offsetof(struct uet_av_entry, pause) == 31, "offset");
 struct uet_av_ref {
 	uint32_t index;
 	uint16_t generation; /* Must equal the entry's generation. */
-	uint16_t reserved;
+	uint16_t context; /* Added to the entry's resource index, to name a receive context. It needs the ENDPOINT_ROLES capability. */
 };
 static_assert(sizeof(struct uet_av_ref) == 8, "size");
 static_assert(offsetof(struct uet_av_ref, generation) == 4, "offset");
-static_assert(offsetof(struct uet_av_ref, reserved) == 6, "offset");
+static_assert(offsetof(struct uet_av_ref, context) == 6, "offset");
 
 /* ---- Rings ---- */
 
@@ -431,7 +432,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_ADD_ENDPOINT_JOB 0x12u /* Gives an endpoint, before it is enabled, a job that the context holds. The first is the job of transfers that name none. */
 #define UET_ADMIN_OPCODE_ENABLE_ENDPOINT 0x13u /* Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given again with counters in places that had none, and nothing else changed. */
 #define UET_ADMIN_OPCODE_SET_MULTI_RECV_MINIMUM 0x14u /* Sets the free space below which a multi-receive buffer is released. */
-#define UET_ADMIN_OPCODE_DESTROY_ENDPOINT 0x15u /* Destroys an endpoint that has no region. Its operations end with no completion and no longer touch host memory; inline payloads are still delivered. */
+#define UET_ADMIN_OPCODE_DESTROY_ENDPOINT 0x15u /* Destroys an endpoint that no region or endpoint uses. Its operations end with no completion and no longer touch host memory; inline payloads are still delivered. Shared receives that its messages have matched end as CANCELLED. */
 #define UET_ADMIN_OPCODE_CREATE_REGION 0x16u /* Opens memory to peers. */
 #define UET_ADMIN_OPCODE_BIND_REGION_COUNTER 0x17u /* Sets the counter of a region. */
 #define UET_ADMIN_OPCODE_DESTROY_REGION 0x18u /* Revokes a region. Once this is answered, the device no longer touches its memory. */
@@ -445,6 +446,13 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 /* The service that an endpoint gives. */
 #define UET_ENDPOINT_KIND_RELIABLE 0x0u /* Reliable messages, RMA and atomics. */
 #define UET_ENDPOINT_KIND_DATAGRAM 0x1u /* Unreliable datagrams, over UUD. */
+
+/* The part that an endpoint plays. All but WHOLE need the ENDPOINT_ROLES capability. */
+#define UET_ENDPOINT_ROLE_WHOLE 0x0u /* It has an address, transmits and receives. */
+#define UET_ENDPOINT_ROLE_SCALABLE 0x1u /* It has a run of resource indices, and the jobs, addressing mode and regions of its contexts. No request reaches it. It is enabled before them and destroyed after them. */
+#define UET_ENDPOINT_ROLE_TRANSMIT 0x2u /* A context that transmits under its parent's first index. */
+#define UET_ENDPOINT_ROLE_RECEIVE 0x3u /* A context that takes the requests for one of its parent's indices. */
+#define UET_ENDPOINT_ROLE_SHARED_RECEIVE 0x4u /* Receives that other endpoints' messages match. It has no address and needs no job. Each message is reported and counted by its own endpoint, and all else goes to this one's `rx_cq`. It can be enabled again with other bindings. */
 
 /* How an endpoint gets its address. */
 #define UET_PLACEMENT_ANY 0x0u /* The device's own port, the context's PIDonFEP and any free index. */
@@ -484,7 +492,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 struct uet_reply {
 	uint32_t handle; /* The new object. */
 	uint16_t doorbells[2]; /* For an endpoint: transmit, receive. For a completion queue: entries read, arm. For a counter: unused, arm. Each starts at 0. */
-	struct uet_endpoint_address address; /* A new endpoint's address. */
+	struct uet_endpoint_address address; /* A new endpoint's address. That of a context has no port. */
 	uint64_t data[2]; /* For an export: its token. For an import: its length in bytes, then 0. */
 };
 static_assert(sizeof(struct uet_reply) == 48, "size");
@@ -658,15 +666,23 @@ struct uet_create_endpoint {
 	uint8_t placement;
 	uint16_t port;
 	uint16_t pid;
-	uint16_t index;
+	uint16_t index; /* For a RECEIVE context, counted from its parent's first index. */
+	uint32_t parent; /* The SCALABLE endpoint of a context, which takes the place of a placement. From ABI 1.1. */
+	uint16_t indices; /* How many indices a SCALABLE endpoint has. From ABI 1.1. */
+	uint8_t role; /* From ABI 1.1. */
+	uint8_t reserved;
 };
-static_assert(sizeof(struct uet_create_endpoint) == 40, "size");
+static_assert(sizeof(struct uet_create_endpoint) == 48, "size");
 static_assert(offsetof(struct uet_create_endpoint, rx) == 16, "offset");
 static_assert(offsetof(struct uet_create_endpoint, kind) == 32, "offset");
 static_assert(offsetof(struct uet_create_endpoint, placement) == 33, "offset");
 static_assert(offsetof(struct uet_create_endpoint, port) == 34, "offset");
 static_assert(offsetof(struct uet_create_endpoint, pid) == 36, "offset");
 static_assert(offsetof(struct uet_create_endpoint, index) == 38, "offset");
+static_assert(offsetof(struct uet_create_endpoint, parent) == 40, "offset");
+static_assert(offsetof(struct uet_create_endpoint, indices) == 44, "offset");
+static_assert(offsetof(struct uet_create_endpoint, role) == 46, "offset");
+static_assert(offsetof(struct uet_create_endpoint, reserved) == 47, "offset");
 
 /* Gives an endpoint, before it is enabled, a job that the context holds. The first is the job of transfers that name none. */
 struct uet_add_endpoint_job {
@@ -686,8 +702,9 @@ struct uet_enable_endpoint {
 	uint32_t flags;
 	uint8_t access; /* What peers may do through this endpoint, as far as each region allows. */
 	uint8_t reserved[3];
+	uint32_t shared_receive; /* The SHARED_RECEIVE endpoint whose receives its messages match, or 0. From ABI 1.1. */
 };
-static_assert(sizeof(struct uet_enable_endpoint) == 48, "size");
+static_assert(sizeof(struct uet_enable_endpoint) == 52, "size");
 static_assert(offsetof(struct uet_enable_endpoint, av) == 4, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, tx_cq) == 8, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, rx_cq) == 12, "offset");
@@ -695,6 +712,7 @@ static_assert(offsetof(struct uet_enable_endpoint, counters) == 16, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, flags) == 40, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, access) == 44, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, reserved) == 45, "offset");
+static_assert(offsetof(struct uet_enable_endpoint, shared_receive) == 48, "offset");
 
 /* Sets the free space below which a multi-receive buffer is released. */
 struct uet_set_multi_recv_minimum {
@@ -706,7 +724,7 @@ static_assert(sizeof(struct uet_set_multi_recv_minimum) == 16, "size");
 static_assert(offsetof(struct uet_set_multi_recv_minimum, reserved) == 4, "offset");
 static_assert(offsetof(struct uet_set_multi_recv_minimum, minimum) == 8, "offset");
 
-/* Destroys an endpoint that has no region. Its operations end with no completion and no longer touch host memory; inline payloads are still delivered. */
+/* Destroys an endpoint that no region or endpoint uses. Its operations end with no completion and no longer touch host memory; inline payloads are still delivered. Shared receives that its messages have matched end as CANCELLED. */
 struct uet_destroy_endpoint {
 	uint32_t endpoint;
 };

@@ -108,7 +108,9 @@ layout! {
         pub index: u32,
         /// Must equal the entry's generation.
         pub generation: u16,
-        pub reserved: u16,
+        /// Added to the entry's resource index, to name a receive context. It needs the
+        /// ENDPOINT_ROLES capability.
+        pub context: u16,
     }
 }
 

@@ -42,7 +42,7 @@ layout! {
         /// For an endpoint: transmit, receive. For a completion queue: entries read, arm.
         /// For a counter: unused, arm. Each starts at 0.
         pub doorbells: [Doorbell; 2],
-        /// A new endpoint's address.
+        /// A new endpoint's address. That of a context has no port.
         pub address: EndpointAddress,
         /// For an export: its token. For an import: its length in bytes, then 0.
         pub data: [u64; 2],
@@ -78,6 +78,25 @@ codes! {
         RELIABLE = 0,
         /// Unreliable datagrams, over UUD.
         DATAGRAM = 1,
+    }
+}
+
+codes! {
+    /// The part that an endpoint plays. All but WHOLE need the ENDPOINT_ROLES capability.
+    pub struct EndpointRole(u8) {
+        /// It has an address, transmits and receives.
+        WHOLE = 0,
+        /// It has a run of resource indices, and the jobs, addressing mode and regions of its
+        /// contexts. No request reaches it. It is enabled before them and destroyed after them.
+        SCALABLE = 1,
+        /// A context that transmits under its parent's first index.
+        TRANSMIT = 2,
+        /// A context that takes the requests for one of its parent's indices.
+        RECEIVE = 3,
+        /// Receives that other endpoints' messages match. It has no address and needs no job.
+        /// Each message is reported and counted by its own endpoint, and all else goes to this
+        /// one's `rx_cq`. It can be enabled again with other bindings.
+        SHARED_RECEIVE = 4,
     }
 }
 
@@ -269,14 +288,22 @@ commands! {
         pub av: AvId,
     }
     /// Makes an endpoint and gives it an address. Peers cannot reach it until it is enabled.
-    CREATE_ENDPOINT = 17, CreateEndpoint[40] {
+    CREATE_ENDPOINT = 17, CreateEndpoint[48] {
         pub tx: RingSpec,
         pub rx: RingSpec,
         pub kind: EndpointKind,
         pub placement: Placement,
         pub port: u16,
         pub pid: u16,
+        /// For a RECEIVE context, counted from its parent's first index.
         pub index: u16,
+        /// The SCALABLE endpoint of a context, which takes the place of a placement. From ABI 1.1.
+        pub parent: EndpointId,
+        /// How many indices a SCALABLE endpoint has. From ABI 1.1.
+        pub indices: u16,
+        /// From ABI 1.1.
+        pub role: EndpointRole,
+        pub reserved: u8,
     }
     /// Gives an endpoint, before it is enabled, a job that the context holds. The first is the
     /// job of transfers that name none.
@@ -286,7 +313,7 @@ commands! {
     }
     /// Binds an endpoint that has at least one job, and starts it. From ABI 1.1, it can be given
     /// again with counters in places that had none, and nothing else changed.
-    ENABLE_ENDPOINT = 19, EnableEndpoint[48] {
+    ENABLE_ENDPOINT = 19, EnableEndpoint[52] {
         pub endpoint: EndpointId,
         pub av: AvId,
         /// Where transmit completions go, or 0 to drop them.
@@ -298,6 +325,8 @@ commands! {
         /// What peers may do through this endpoint, as far as each region allows.
         pub access: Access,
         pub reserved: [u8; 3],
+        /// The SHARED_RECEIVE endpoint whose receives its messages match, or 0. From ABI 1.1.
+        pub shared_receive: EndpointId,
     }
     /// Sets the free space below which a multi-receive buffer is released.
     SET_MULTI_RECV_MINIMUM = 20, SetMultiRecvMinimum[16] {
@@ -305,8 +334,9 @@ commands! {
         pub reserved: u32,
         pub minimum: u64,
     }
-    /// Destroys an endpoint that has no region. Its operations end with no completion and no
-    /// longer touch host memory; inline payloads are still delivered.
+    /// Destroys an endpoint that no region or endpoint uses. Its operations end with no completion
+    /// and no longer touch host memory; inline payloads are still delivered. Shared receives that
+    /// its messages have matched end as CANCELLED.
     DESTROY_ENDPOINT = 21, DestroyEndpoint[4] {
         pub endpoint: EndpointId,
     }

@@ -61,6 +61,8 @@ flags! {
         MEMORY_TOKENS = 1 << 6,
         /// Packets to other NICs of the host may go through shared memory. From ABI 1.1.
         SHARED_MEMORY = 1 << 7,
+        /// Scalable endpoints and shared receives. From ABI 1.1.
+        ENDPOINT_ROLES = 1 << 8,
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use uet_pds::{Instant, PortId};
 use uet_regmap::address::MAX_PID_OR_INDEX;
 use uet_regmap::admin::{
-    Access, BindRegionCounter, CounterOp, CreateRegion, DropTriggered, EnableEndpoint,
-    EndpointKind, JobScope, UpdateCounter,
+    Access, BindRegionCounter, CounterOp, CreateEndpoint, CreateRegion, DropTriggered,
+    EnableEndpoint, EndpointKind, EndpointRole, JobScope, UpdateCounter,
 };
 use uet_regmap::ids::{CounterId, CqId, EndpointId, JobId, RegionId};
 use uet_regmap::status::Status;
@@ -19,6 +19,9 @@ use crate::objects::endpoint::{Endpoint, MAX_JOBS};
 use crate::objects::region::Region;
 use crate::scatter::Scatter;
 use crate::{ContextKey, HostAccess, Limits, Name, Ses};
+
+/// Bounds the table of names. A receive context holds one of its parent's a second time.
+const MAX_INDICES: u32 = 2 * (MAX_PID_OR_INDEX as u32 + 1);
 
 fn require(condition: bool, otherwise: Status) -> Result<(), Status> {
     if condition { Ok(()) } else { Err(otherwise) }
@@ -75,7 +78,10 @@ impl Ses {
         for id in (self.objects.regions.table).select(|region| region.context == context) {
             self.remove_region(id);
         }
-        for id in (self.objects.endpoints.table).select(|endpoint| endpoint.context == context) {
+        let endpoints = &self.objects.endpoints.table;
+        let mut owned = endpoints.select(|endpoint| endpoint.context == context);
+        owned.sort_by_key(|&id| endpoints[id].users > 0);
+        for id in owned {
             self.remove_endpoint(now, host, id);
         }
         for id in self.objects.cqs.table.select(|cq| cq.context == context) {
@@ -238,23 +244,52 @@ impl Ses {
         self.objects.endpoints.is_taken(name)
     }
 
+    /// The name of the context of a scalable endpoint that `command` asks for.
+    pub fn name_of_context(
+        &mut self,
+        context: ContextKey,
+        command: &CreateEndpoint,
+    ) -> Result<Name, Status> {
+        let parent = self.endpoint_mut(context, command.parent)?;
+        require(parent.role == EndpointRole::SCALABLE, Status::BAD_HANDLE)?;
+        let position = match command.role {
+            EndpointRole::TRANSMIT => 0,
+            EndpointRole::RECEIVE => command.index,
+            _ => return Err(Status::BAD_FIELD),
+        };
+        let mut names = parent.name.run(parent.indices);
+        names.nth(position.into()).ok_or(Status::BAD_FIELD)
+    }
+
+    /// If the command has a parent, `name` comes from [`Self::name_of_context`].
     pub fn create_endpoint(
         &mut self,
         context: ContextKey,
         name: Name,
-        kind: EndpointKind,
+        command: &CreateEndpoint,
     ) -> Result<EndpointId, Status> {
-        let Context { limits, usage, .. } = &mut self.objects.contexts[context];
+        let is_complete = match command.role {
+            EndpointRole::WHOLE | EndpointRole::SHARED_RECEIVE => true,
+            EndpointRole::SCALABLE => command.indices > 0,
+            EndpointRole::TRANSMIT | EndpointRole::RECEIVE => !command.parent.is_none(),
+            _ => false,
+        };
+        let endpoint = Endpoint::new(context, name, command);
+        let last = name.index.saturating_add(endpoint.indices.max(1) - 1);
         require(
-            kind <= EndpointKind::DATAGRAM && name.pid.max(name.index) <= MAX_PID_OR_INDEX,
+            is_complete
+                && command.kind <= EndpointKind::DATAGRAM
+                && name.pid.max(last) <= MAX_PID_OR_INDEX,
             Status::BAD_FIELD,
         )?;
-        require(usage.endpoints < limits.endpoints, Status::LIMIT)?;
-        let id = self
-            .objects
-            .endpoints
-            .insert(Endpoint::new(context, name, kind))?;
-        usage.endpoints += 1;
+        let Context { limits, usage, .. } = &mut self.objects.contexts[context];
+        let indices = usage.indices + u32::from(endpoint.indices);
+        require(
+            usage.endpoints < limits.endpoints && indices <= MAX_INDICES,
+            Status::LIMIT,
+        )?;
+        let id = self.objects.endpoints.insert(endpoint)?;
+        (usage.endpoints, usage.indices) = (usage.endpoints + 1, indices);
         Ok(id)
     }
 
@@ -299,12 +334,21 @@ impl Ses {
         bindings: &EnableEndpoint,
     ) -> Result<(), Status> {
         let endpoint = self.endpoint_mut(context, bindings.endpoint)?;
-        let is_running = endpoint.enabled;
+        let (is_running, role) = (endpoint.enabled, endpoint.role);
         let is_allowed = match is_running {
+            _ if role == EndpointRole::SHARED_RECEIVE => true,
             true => only_adds_counters(&endpoint.bindings, bindings),
             false => !endpoint.jobs.is_empty(),
         };
         require(is_allowed, Status::BAD_STATE)?;
+        if !bindings.shared_receive.is_none() {
+            require(role == EndpointRole::WHOLE, Status::BAD_FIELD)?;
+            let shared = self.endpoint_mut(context, bindings.shared_receive)?;
+            require(
+                shared.role == EndpointRole::SHARED_RECEIVE,
+                Status::BAD_HANDLE,
+            )?;
+        }
         for cq in [bindings.tx_cq, bindings.rx_cq]
             .into_iter()
             .filter(|cq| !cq.is_none())
@@ -338,7 +382,7 @@ impl Ses {
         context: ContextKey,
         id: EndpointId,
     ) -> Result<(), Status> {
-        require(self.endpoint_mut(context, id)?.regions == 0, Status::BUSY)?;
+        require(self.endpoint_mut(context, id)?.users == 0, Status::BUSY)?;
         self.remove_endpoint(now, host, id);
         Ok(())
     }
@@ -355,9 +399,10 @@ impl Ses {
         };
         let pdcs = (self.initiator).close_endpoint(&mut self.objects, id, deadline);
         self.responder.close_endpoint(&mut self.objects, id);
-        self.objects.contexts[self.objects.endpoints[id].context]
-            .usage
-            .endpoints -= 1;
+        let endpoint = &self.objects.endpoints[id];
+        let usage = &mut self.objects.contexts[endpoint.context].usage;
+        usage.endpoints -= 1;
+        usage.indices -= u32::from(endpoint.indices);
         self.objects.endpoints.remove(id);
         self.drain_work_queue(now, host);
         let (pds, mut upper) = self.split(now, host);
@@ -415,7 +460,7 @@ impl Ses {
             .insert(region, &self.objects.endpoints)?;
         usage.regions += 1;
         if let Some(endpoint) = self.objects.endpoints.table.get_mut(command.endpoint) {
-            endpoint.regions += 1;
+            endpoint.users += 1;
         }
         Ok(id)
     }
@@ -450,7 +495,7 @@ impl Ses {
         let region = self.objects.regions.remove(id);
         self.objects.contexts[region.context].usage.regions -= 1;
         if let Some(endpoint) = self.objects.endpoints.table.get_mut(region.endpoint) {
-            endpoint.regions -= 1;
+            endpoint.users -= 1;
         }
     }
 }

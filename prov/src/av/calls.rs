@@ -1,10 +1,9 @@
 //! The `fi_av_*` calls, other than those that insert addresses.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use libfabric_sys::*;
-use uet_driver::AddressVector;
 use uet_regmap::ids::JobId;
 
 use super::{Av, KEY_HANDLE, insert};
@@ -13,6 +12,7 @@ use crate::address::Address;
 use crate::domain::Domain;
 use crate::eq::Eq;
 use crate::error::Result;
+use crate::info::limits;
 use crate::job;
 use crate::object::{self, Class};
 use crate::table::Table;
@@ -82,16 +82,22 @@ pub unsafe extern "C" fn open(
             "fi_av_attr.type is {}",
             asked.type_
         );
+        let context_bits = asked.rx_ctx_bits as u32;
+        ensure!(
+            context_bits <= limits::CONTEXT_BITS,
+            FI_EINVAL,
+            "fi_av_attr.rx_ctx_bits is {}; the most is {}",
+            asked.rx_ctx_bits,
+            limits::CONTEXT_BITS
+        );
         if asked.type_ == FI_AV_UNSPEC {
             (*attr).type_ = FI_AV_TABLE;
         }
         let av = Arc::new(Av {
-            table: AddressVector::create(&domain.context)?,
-            index: Mutex::default(),
+            context_bits,
             named_by_user: asked.flags & FI_AV_USER_ID != 0,
             reports_events: asked.flags & FI_EVENT != 0,
-            eq: OnceLock::new(),
-            domain: Arc::clone(domain),
+            ..Av::empty(domain)?
         });
         object::publish(av, context, out, |fid| fid_av {
             fid,
@@ -189,7 +195,7 @@ unsafe extern "C" fn lookup_auth_key(
     // SAFETY: the vector, the buffer and its size are the caller's.
     guard(|| unsafe {
         let av = object::get::<Arc<Av>>(av)?;
-        let job = if name < KEY_HANDLE {
+        let job = if name & u64::MAX >> av.context_bits < KEY_HANDLE {
             av.peer(name)?.job
         } else {
             av.job_of_key(name)?

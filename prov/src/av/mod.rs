@@ -25,6 +25,8 @@ const KEY_HANDLE: fi_addr_t = 1 << 40;
 
 pub struct Av {
     pub table: Arc<AddressVector>,
+    /// How many of an `fi_addr_t`'s top bits name a receive context.
+    context_bits: u32,
     index: Mutex<Index>,
     /// `FI_AV_USER_ID` at open: an entry has no name in completions until it is given one.
     named_by_user: bool,
@@ -90,13 +92,47 @@ fn no_entry(name: fi_addr_t) -> Errno {
 }
 
 impl Av {
+    pub fn empty(domain: &Arc<Domain>) -> Result<Self> {
+        Ok(Self {
+            table: AddressVector::create(&domain.context)?,
+            context_bits: 0,
+            index: Mutex::default(),
+            named_by_user: false,
+            reports_events: false,
+            eq: OnceLock::new(),
+            domain: Arc::clone(domain),
+        })
+    }
+
     /// What a descriptor calls the peer.
     #[inline]
     pub fn reference(&self, name: fi_addr_t) -> Result<AvRef> {
-        let reference = u32::try_from(name)
-            .ok()
-            .and_then(|index| self.table.reference(index));
-        reference.ok_or_else(|| no_entry(name))
+        match self.plain_reference(name) {
+            Some(reference) => Ok(reference),
+            None => self.unusual_reference(name),
+        }
+    }
+
+    /// The same, for a name that is just an index into the device's table.
+    #[inline]
+    pub fn plain_reference(&self, name: fi_addr_t) -> Option<AvRef> {
+        self.table.reference(u32::try_from(name).ok()?)
+    }
+
+    #[cold]
+    fn unusual_reference(&self, name: fi_addr_t) -> Result<AvRef> {
+        let entry = name & u64::MAX >> self.context_bits;
+        let context = (name ^ entry).rotate_left(self.context_bits) as u16;
+        let reference = self.plain_reference(entry).ok_or_else(|| no_entry(name))?;
+        ensure!(
+            context == 0 || self.domain.has_roles,
+            FI_EOPNOTSUPP,
+            "this NIC cannot name a receive context"
+        );
+        Ok(AvRef {
+            context,
+            ..reference
+        })
     }
 
     fn peer(&self, name: fi_addr_t) -> Result<Peer> {
@@ -190,17 +226,16 @@ impl Av {
         }
         let found = index.by_address.find_entry(hash, |&known| known == entry);
         found.map_err(|_| no_entry(name))?.remove();
-        index.user_ids.remove(&name);
+        index.user_ids.remove(&fi_addr_t::from(entry));
         Ok(Some(entry))
     }
 
     fn set_user_id(&self, name: fi_addr_t, is_key: bool, user_id: fi_addr_t) -> Result<()> {
-        let mut index = lock(&self.index);
-        match is_key {
-            true => index.key_position(name).map(drop),
-            false => self.reference(name).map(drop),
-        }?;
-        index.user_ids.insert(name, user_id);
+        let name = match is_key {
+            true => lock(&self.index).key_position(name).map(|_| name)?,
+            false => self.reference(name)?.index.into(),
+        };
+        lock(&self.index).user_ids.insert(name, user_id);
         Ok(())
     }
 

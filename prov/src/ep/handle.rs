@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use libfabric_sys::*;
 
-use super::{Endpoint, atomic, message, options, rma, tagged};
+use super::{Endpoint, Role, atomic, message, options, rma, scalable, tagged};
 use crate::abi::{self, Slot, guard, lock};
 use crate::address::{self, Address};
 use crate::counter::Counter;
@@ -27,6 +27,17 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// The first handle of an endpoint, with the default flags that `request` has.
+    pub(super) fn new(endpoint: Endpoint, request: &Request, context: *mut c_void) -> Self {
+        Self {
+            endpoint: Arc::new(endpoint),
+            tx_flags: request.tx.op_flags.into(),
+            rx_flags: request.rx.op_flags.into(),
+            is_alias: false,
+            context: context as usize,
+        }
+    }
+
     /// The default flags that `selector` means, by its `FI_TRANSMIT` or `FI_RECV`.
     fn side_flags(&self, selector: u64) -> Result<&AtomicU64> {
         match selector & (FI_SEND | FI_RECV) {
@@ -56,9 +67,18 @@ impl Handle {
         alias.set_flags(flags).map(|()| alias)
     }
 
-    unsafe fn publish(self, out: *mut *mut fid_ep) -> Result<()> {
-        let header = |fid| fid_ep {
-            fid,
+    /// # Safety
+    /// `out` is NULL or writable.
+    pub(super) unsafe fn publish(self, out: *mut *mut fid_ep) -> Result<()> {
+        let fclass = match self.endpoint.profile.role {
+            Role::Whole { .. } => FI_CLASS_EP,
+            Role::Scalable { .. } => FI_CLASS_SEP,
+            Role::Transmit(_) => FI_CLASS_TX_CTX,
+            Role::Receive(_) => FI_CLASS_RX_CTX,
+            Role::SharedReceive => FI_CLASS_SRX_CTX,
+        } as usize;
+        let header = |own| fid_ep {
+            fid: fid { fclass, ..own },
             ops: OPS.pointer(),
             cm: NAMING.pointer(),
             msg: message::OPS.pointer(),
@@ -80,8 +100,8 @@ static OPS: Table<fi_ops_ep> = Table::new(fi_ops_ep {
     cancel: Some(cancel),
     getopt: Some(options::get),
     setopt: Some(options::set),
-    tx_ctx: Slot::ENOSYS,
-    rx_ctx: Slot::ENOSYS,
+    tx_ctx: Some(scalable::transmit_context),
+    rx_ctx: Some(scalable::receive_context),
     rx_size_left: Slot::ENOSYS,
     tx_size_left: Slot::ENOSYS,
 });
@@ -125,12 +145,12 @@ impl Class for Handle {
 
     /// The endpoint goes with its last handle.
     fn release(&self) -> Result<()> {
-        let regions = self.endpoint.regions.load(Ordering::Relaxed);
-        let handles = Arc::strong_count(&self.endpoint).saturating_sub(regions);
+        let holds = self.endpoint.holds.load(Ordering::Relaxed);
+        let handles = Arc::strong_count(&self.endpoint).saturating_sub(holds);
         ensure!(
-            regions == 0 || self.is_alias && handles > 1,
+            holds == 0 || self.is_alias && handles > 1,
             FI_EBUSY,
-            "close the endpoint's {regions} memory regions first"
+            "close the {holds} memory regions, contexts or endpoints that use the endpoint first"
         );
         if handles == 1 {
             if let Some(active) = self.endpoint.active.get() {
@@ -153,6 +173,10 @@ impl Class for Handle {
                     endpoint.bind_counter(Counter::of(&endpoint.domain, other)?, flags)
                 }
                 FI_CLASS_EQ => endpoint.bind_eq(object::get(other)?),
+                FI_CLASS_STX_CTX => endpoint.bind_shared_transmit(object::get(other)?),
+                FI_CLASS_SRX_CTX => {
+                    endpoint.bind_shared_receive(&object::get::<Self>(other)?.endpoint)
+                }
                 class => Err(errno!(
                     FI_EINVAL,
                     "an object of class {class} does not bind to an endpoint"
@@ -205,14 +229,17 @@ pub unsafe extern "C" fn open_with_flags(
         let domain = object::get::<Arc<Domain>>(domain)?;
         ensure!(flags == 0, FI_EBADFLAGS, "fi_endpoint2 takes no flags here");
         let request = Request::read(abi::input(info)?, domain.fabric.api, &domain.settings)?;
-        let handle = Handle {
-            endpoint: Arc::new(Endpoint::new(domain, &request)?),
-            tx_flags: request.tx.op_flags.into(),
-            rx_flags: request.rx.op_flags.into(),
-            is_alias: false,
-            context: context as usize,
-        };
-        handle.publish(out)
+        let counts = [request.ep.tx_ctx_cnt, request.ep.rx_ctx_cnt];
+        ensure!(
+            counts
+                .iter()
+                .all(|&count| count <= 1 || count == FI_SHARED_CONTEXT),
+            FI_EINVAL,
+            "a tx_ctx_cnt or rx_ctx_cnt above 1 needs fi_scalable_ep"
+        );
+        let shares_receives = request.ep.rx_ctx_cnt == FI_SHARED_CONTEXT;
+        let endpoint = Endpoint::new(domain, &request, Role::Whole { shares_receives })?;
+        Handle::new(endpoint, &request, context).publish(out)
     })
 }
 
@@ -231,7 +258,7 @@ unsafe extern "C" fn getname(ep: *mut fid, out: *mut c_void, size: *mut usize) -
     guard(|| unsafe {
         let endpoint = &object::get::<Handle>(ep)?.endpoint;
         let fits = abi::copy_out(
-            &endpoint.address().encode(endpoint.domain.format),
+            &endpoint.address()?.encode(endpoint.domain.format),
             out,
             size,
         )?;
@@ -247,7 +274,7 @@ unsafe extern "C" fn setname(ep: *mut fid, name: *mut c_void, size: usize) -> c_
         endpoint.set_address(&Address::decode(
             bytes,
             endpoint.domain.format,
-            endpoint.address().absolute,
+            endpoint.address()?.absolute,
         )?)
     })
 }

@@ -33,17 +33,20 @@ pub mod message;
 mod options;
 mod profile;
 pub mod rma;
+pub mod scalable;
+pub mod shared;
 pub mod tagged;
 mod transfer;
 
 use std::ffi::c_void;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use libfabric_sys::*;
 use uet_driver::{Bindings, JobHold, RxRing, TxRing};
 use uet_regmap::admin::{EndpointCounters, EndpointFlags};
-use uet_regmap::ids::EndpointId;
+use uet_regmap::ids::{CqId, EndpointId};
 use uet_regmap::registers::Capabilities;
 
 pub use handle::{Handle, open, open_with_flags};
@@ -59,7 +62,8 @@ use crate::eq::Eq;
 use crate::error::Result;
 use crate::info::{Request, caps};
 use crate::mr;
-use profile::Profile;
+use profile::{Profile, Role};
+use shared::{Sharers, TransmitContext};
 
 // Short names for the argument lists of `entry_points`.
 type Ep = *mut fid_ep;
@@ -80,6 +84,7 @@ const COUNTED: [u64; 6] = [
     FI_REMOTE_WRITE,
 ];
 
+#[derive(Clone)]
 struct BoundCq {
     cq: Arc<Cq>,
     selective: bool,
@@ -96,13 +101,19 @@ struct Setup {
     rx_cq: Option<BoundCq>,
     counters: [Option<Arc<Counter>>; COUNTED.len()],
     eq: Option<Arc<Eq>>,
+    shared_transmit: Option<Arc<TransmitContext>>,
+    shared_receive: Option<Hold>,
+    /// Of a scalable endpoint: the contexts that are open.
+    contexts: Vec<Role>,
+    /// Of a shared receive context.
+    sharers: Sharers,
 }
 
 /// One direction of an enabled endpoint.
 struct Side<Ring> {
     ring: Mutex<Ring>,
-    /// `FI_SELECTIVE_COMPLETION`.
-    selective: bool,
+    /// `FI_SELECTIVE_COMPLETION`. It changes only in a shared receive context.
+    selective: AtomicBool,
     /// The last post had `FI_MORE`, so the ring's doorbell is behind.
     has_more: AtomicBool,
 }
@@ -121,9 +132,18 @@ impl<Ring> Side<Ring> {
         Self {
             ring: Mutex::new(ring),
             has_more: AtomicBool::new(false),
-            selective: cq.as_ref().is_none_or(|bound| bound.selective),
+            selective: is_selective(cq).into(),
         }
     }
+}
+
+/// With no queue, no success is reported either.
+fn is_selective(cq: &Option<BoundCq>) -> bool {
+    cq.as_ref().is_none_or(|bound| bound.selective)
+}
+
+fn id_of(cq: &Option<BoundCq>) -> CqId {
+    cq.as_ref().map(|bound| bound.cq.id()).unwrap_or_default()
 }
 
 /// All that a transfer needs. It never changes.
@@ -131,7 +151,7 @@ struct Active {
     tx: Side<TxRing>,
     rx: Side<RxRing>,
     av: Arc<Av>,
-    _jobs: Vec<Arc<JobHold>>,
+    jobs: Vec<Arc<JobHold>>,
 }
 
 pub struct Endpoint {
@@ -139,38 +159,55 @@ pub struct Endpoint {
     active: OnceLock<Active>,
     setup: Mutex<Setup>,
     profile: Profile,
-    /// Regions that peers reach through it.
-    regions: AtomicUsize,
+    /// How many [`Hold`]s it has.
+    holds: AtomicUsize,
+    /// The scalable endpoint of a context.
+    parent: Option<Hold>,
     pub domain: Arc<Domain>,
 }
 
 impl Endpoint {
-    fn new(domain: &Arc<Domain>, request: &Request) -> Result<Self> {
-        let profile = Profile::new(domain, request)?;
+    /// Makes any endpoint but a context of a scalable one.
+    fn new(domain: &Arc<Domain>, request: &Request, role: Role) -> Result<Self> {
+        let profile = Profile::new(domain, request, role)?;
+        let device = profile.create(domain, request.source.as_ref())?;
+        let absolute = (request.source).map_or(domain.settings.absolute, |source| source.absolute);
+        Ok(Self::around(domain, profile, device, absolute))
+    }
+
+    fn around(
+        domain: &Arc<Domain>,
+        profile: Profile,
+        device: uet_driver::Endpoint,
+        absolute: bool,
+    ) -> Self {
         let setup = Setup {
-            device: profile.create(domain, request.source.as_ref())?,
+            device,
             shares_memory: domain
                 .context
                 .device()
                 .capabilities()
                 .contains(Capabilities::SHARED_MEMORY),
-            absolute: request
-                .source
-                .map_or(domain.settings.absolute, |source| source.absolute),
+            absolute,
             min_multi_recv: DEFAULT_MIN_MULTI_RECV,
             av: None,
             tx_cq: None,
             rx_cq: None,
             counters: Default::default(),
             eq: None,
+            shared_transmit: None,
+            shared_receive: None,
+            contexts: Vec::new(),
+            sharers: Sharers::default(),
         };
-        Ok(Self {
+        Self {
             active: OnceLock::new(),
             setup: Mutex::new(setup),
             profile,
-            regions: AtomicUsize::new(0),
+            holds: AtomicUsize::new(0),
+            parent: None,
             domain: Arc::clone(domain),
-        })
+        }
     }
 
     #[inline]
@@ -191,17 +228,37 @@ impl Endpoint {
         Ok(setup)
     }
 
-    fn address(&self) -> Address {
-        let setup = lock(&self.setup);
-        Address {
+    /// The setup, while the endpoint's address and addressing mode can still change.
+    fn readdress(&self) -> Result<MutexGuard<'_, Setup>> {
+        ensure!(
+            self.parent.is_none(),
+            FI_EINVAL,
+            "a context has the address of its scalable endpoint"
+        );
+        self.configure()
+    }
+
+    fn address(&self) -> Result<Address> {
+        ensure!(
+            self.profile.role != Role::SharedReceive,
+            FI_EOPNOTSUPP,
+            "a shared receive context has no address"
+        );
+        let setup = lock(&self.parent.as_deref().unwrap_or(self).setup);
+        Ok(Address {
             endpoint: setup.device.address(),
             absolute: setup.absolute,
-        }
+        })
     }
 
     fn set_address(&self, address: &Address) -> Result<()> {
-        let mut setup = self.configure()?;
+        let mut setup = self.readdress()?;
         if address.endpoint != setup.device.address() {
+            ensure!(
+                setup.contexts.is_empty(),
+                FI_EBUSY,
+                "fi_setname must come before the first context"
+            );
             setup.device = self.profile.create(&self.domain, Some(address))?;
         }
         setup.absolute = address.absolute;
@@ -221,8 +278,18 @@ impl Endpoint {
         bind_once(&mut self.configure()?.eq, Arc::clone(eq), "an event queue")
     }
 
+    fn check_reports(&self) -> Result<()> {
+        ensure!(
+            self.profile.reports(),
+            FI_EINVAL,
+            "queues and counters bind to neither a scalable endpoint nor a shared receive context"
+        );
+        Ok(())
+    }
+
     fn bind_cq(&self, cq: &Arc<Cq>, flags: u64) -> Result<()> {
         self.domain.owns(&cq.domain)?;
+        self.check_reports()?;
         ensure!(
             flags & (FI_SEND | FI_RECV) != 0
                 && flags & !(FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION) == 0,
@@ -243,6 +310,7 @@ impl Endpoint {
     }
 
     fn bind_counter(&self, counter: &Arc<Counter>, flags: u64) -> Result<()> {
+        self.check_reports()?;
         let unknown = flags & !(caps::TX_DIRECTIONS | caps::RX_DIRECTIONS);
         ensure!(
             unknown == 0,
@@ -267,9 +335,12 @@ impl Endpoint {
     }
 
     fn enable(&self) -> Result<()> {
-        let setup = lock(&self.setup);
+        let mut setup = lock(&self.setup);
         if self.active.get().is_some() {
             return Ok(());
+        }
+        if let Some(parent) = &self.parent {
+            parent.pass_on(&mut setup)?;
         }
         let av = setup
             .av
@@ -282,7 +353,9 @@ impl Endpoint {
         setup
             .device
             .set_multi_recv_minimum(setup.min_multi_recv as u64)?;
-        let (tx, rx) = setup.device.enable(&av.table, &bindings)?;
+        self.join_shared_receives(&setup, &av)?;
+        let enabled = setup.device.enable(&av.table, &bindings);
+        let (tx, rx) = enabled.inspect_err(|_| setup.leave_shared_receives())?;
         if let Some(bound) = &setup.rx_cq {
             let receiver = Receiver {
                 endpoint: setup.device.id(),
@@ -297,7 +370,7 @@ impl Endpoint {
             tx: Side::new(tx, &setup.tx_cq),
             rx: Side::new(rx, &setup.rx_cq),
             av,
-            _jobs: jobs,
+            jobs,
         });
         Ok(())
     }
@@ -315,17 +388,11 @@ impl Endpoint {
             let reported =
                 cq.is_some() || counted & directions != 0 || self.profile.caps & directions == 0;
             ensure!(
-                reported,
+                reported || !self.profile.reports(),
                 FI_ENOCQ,
                 "the endpoint has no completion queue for {side}"
             );
         }
-        let cq = |bound: &Option<BoundCq>| {
-            bound
-                .as_ref()
-                .map(|bound| bound.cq.id())
-                .unwrap_or_default()
-        };
         let [send, receive, read, write, remote_read, remote_write] = (setup.counters.each_ref())
             .map(|counter| {
                 counter
@@ -333,7 +400,7 @@ impl Endpoint {
                     .map(|counter| counter.device.id())
                     .unwrap_or_default()
             });
-        let mut flags = self.profile.ordering;
+        let (_, mut flags) = caps::grant_order(self.profile.order);
         flags.set(EndpointFlags::ABSOLUTE, setup.absolute);
         // Messages are checked as a region would be: against an explicit key, if there is one.
         let keyed = self.profile.job.is_some()
@@ -341,8 +408,8 @@ impl Endpoint {
             || self.domain.keys_in_av;
         flags.set(EndpointFlags::OWN_JOBS_ONLY, setup.absolute && keyed);
         Ok(Bindings {
-            tx_cq: cq(&setup.tx_cq),
-            rx_cq: cq(&setup.rx_cq),
+            tx_cq: id_of(&setup.tx_cq),
+            rx_cq: id_of(&setup.rx_cq),
             counters: EndpointCounters {
                 send,
                 receive,
@@ -353,6 +420,11 @@ impl Endpoint {
             },
             flags,
             access: mr::remote_access(self.profile.caps),
+            shared_receive: setup
+                .shared_receive
+                .as_ref()
+                .map(Hold::id)
+                .unwrap_or_default(),
         })
     }
 
@@ -362,7 +434,11 @@ impl Endpoint {
             explicit_job,
             ..
         } = &*self.domain;
-        if self.domain.keys_in_av {
+        if self.profile.role == Role::SharedReceive {
+            return Ok(Vec::new());
+        } else if let Some(parent) = &self.parent {
+            return Ok(parent.active()?.jobs.clone());
+        } else if self.domain.keys_in_av {
             let keys = av.keys();
             ensure!(
                 !keys.is_empty(),
@@ -387,6 +463,14 @@ impl Drop for Endpoint {
             bound
                 .cq
                 .change_receivers(|receivers| receivers.retain(|known| known.endpoint != id));
+        }
+        if self.active.get().is_some() {
+            setup.leave_shared_receives();
+        }
+        if let Some(parent) = &self.parent {
+            lock(&parent.setup)
+                .contexts
+                .retain(|&open| open != self.profile.role);
         }
     }
 }
@@ -416,18 +500,27 @@ fn bind_each<'a, T: 'a>(
     Ok(())
 }
 
-/// A region's binding to an enabled endpoint, which cannot close while one exists.
-pub struct RegionHold(Arc<Endpoint>);
+/// Keeps an endpoint from closing, for a region, a context or another endpoint that needs it.
+pub struct Hold(Arc<Endpoint>);
 
-impl RegionHold {
-    pub fn take(endpoint: &Arc<Endpoint>) -> Result<Self> {
+impl Hold {
+    fn new(endpoint: &Arc<Endpoint>) -> Self {
+        endpoint.holds.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::clone(endpoint))
+    }
+
+    /// The regions of a scalable endpoint are those of all its contexts.
+    pub fn for_region(endpoint: &Arc<Endpoint>) -> Result<Self> {
+        let endpoint = endpoint
+            .parent
+            .as_ref()
+            .map_or(endpoint, |parent| &parent.0);
         ensure!(
-            endpoint.active.get().is_some(),
+            endpoint.active.get().is_some() && endpoint.profile.role != Role::SharedReceive,
             FI_EINVAL,
-            "enable the endpoint before binding a region"
+            "enable the endpoint before binding a region; a shared context takes none"
         );
-        endpoint.regions.fetch_add(1, Ordering::Relaxed);
-        Ok(Self(Arc::clone(endpoint)))
+        Ok(Self::new(endpoint))
     }
 
     pub fn id(&self) -> EndpointId {
@@ -446,8 +539,16 @@ impl RegionHold {
     }
 }
 
-impl Drop for RegionHold {
+impl Deref for Hold {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        &self.0
+    }
+}
+
+impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.regions.fetch_sub(1, Ordering::Relaxed);
+        self.0.holds.fetch_sub(1, Ordering::Relaxed);
     }
 }

@@ -49,7 +49,10 @@ impl Endpoint {
         let setup = lock(&self.setup);
         Ok(match name {
             FI_OPT_MIN_MULTI_RECV => setup.min_multi_recv.as_bytes().into(),
-            FI_OPT_UET_ADDRESSING => c_int::from(setup.absolute).as_bytes().into(),
+            FI_OPT_UET_ADDRESSING => {
+                drop(setup);
+                c_int::from(self.address()?.absolute).as_bytes().into()
+            }
             FI_OPT_FI_HMEM_P2P => FI_HMEM_P2P_DISABLED.as_bytes().into(),
             FI_OPT_CUDA_API_PERMITTED => vec![self.needs_cuda_calls().into()],
             FI_OPT_SHARED_MEMORY_PERMITTED => vec![setup.shares_memory.into()],
@@ -76,7 +79,7 @@ impl Endpoint {
                     FI_EINVAL,
                     "FI_OPT_UET_ADDRESSING is FI_UET_ADDR_RELATIVE or _ABSOLUTE, not {mode}"
                 );
-                self.configure()?.absolute = mode == FI_UET_ADDR_ABSOLUTE;
+                self.readdress()?.absolute = mode == FI_UET_ADDR_ABSOLUTE;
             }
             FI_OPT_FI_HMEM_P2P => {
                 let required = value::<u32>(bytes)? == FI_HMEM_P2P_REQUIRED;

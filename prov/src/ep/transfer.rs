@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use libfabric_sys::*;
 use smallvec::SmallVec;
 use uet_driver::Body;
+use uet_regmap::address::AvRef;
 use uet_regmap::descriptor::{
     MemoryType, RxDescriptor, RxFlags, RxOpcode, Segment, Trigger, TxDescriptor, TxFlags, TxOpcode,
 };
 use uet_regmap::ids::{CounterId, JobId};
 
-use super::{Active, Endpoint, Handle};
+use super::{Active, Endpoint, Handle, Role};
 use crate::abi::{self, lock};
 use crate::counter::Counter;
 use crate::error::Result;
@@ -120,11 +121,11 @@ impl Post<'_> {
         // SAFETY: the caller's promise.
         let handle = unsafe { object::get::<Handle>(ep) }?;
         let endpoint = &*handle.endpoint;
-        let lacking = needs & !endpoint.profile.caps;
+        let lacking = needs & !endpoint.profile.posts;
         ensure!(
             lacking == 0,
             FI_EOPNOTSUPP,
-            "the endpoint was opened without {}",
+            "the endpoint was opened without {}, or is not where that is posted",
             caps::names(lacking)
         );
         Ok(Self {
@@ -247,7 +248,7 @@ impl Post<'_> {
             self.terms(
                 form,
                 &self.handle.tx_flags,
-                side.selective,
+                side.selective.load(Ordering::Relaxed),
                 (descriptor.cookie, &mut descriptor.name),
             )
         }?;
@@ -353,7 +354,7 @@ impl Post<'_> {
             self.terms(
                 form,
                 &self.handle.rx_flags,
-                side.selective,
+                side.selective.load(Ordering::Relaxed),
                 (descriptor.cookie, &mut descriptor.claim),
             )
         }?;
@@ -383,6 +384,9 @@ impl Post<'_> {
                 FI_EINVAL,
                 "FI_MULTI_RECV takes one buffer"
             );
+            if self.endpoint.profile.role == Role::SharedReceive {
+                self.endpoint.admit_shared_multi()?;
+            }
             descriptor.flags |= RxFlags::MULTI;
         }
         if side.ends_run_of(&self.active.tx, terms.has(FI_MORE)) {
@@ -414,13 +418,26 @@ impl Post<'_> {
         match source {
             FI_ADDR_UNSPEC => {}
             _ if !directed => {}
-            _ if terms.has(FI_AUTH_KEY) => descriptor.job = self.active.av.job_of_key(source)?,
+            _ if terms.has(FI_AUTH_KEY) => {
+                descriptor.job = self.endpoint.sources()?.job_of_key(source)?
+            }
             _ => {
-                descriptor.peer = self.active.av.reference(source)?;
+                descriptor.peer = match self.active.av.plain_reference(source) {
+                    Some(peer) => peer,
+                    None => self.unusual_source(source)?,
+                };
                 descriptor.flags |= RxFlags::DIRECTED;
             }
         }
         Ok(())
+    }
+
+    /// A source that names a receive context, or one of a shared context's. All the contexts of a
+    /// scalable endpoint send under its own address.
+    #[cold]
+    fn unusual_source(&self, source: fi_addr_t) -> Result<AvRef> {
+        let peer = self.endpoint.sources()?.reference(source)?;
+        Ok(AvRef { context: 0, ..peer })
     }
 }
 

@@ -13,7 +13,8 @@ pub const RX_DIRECTIONS: u64 = FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE;
 pub const DIRECTED: u64 = FI_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV;
 pub const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
 
-pub const TX: u64 = MESSAGES | MEMORY | TX_DIRECTIONS | FI_HMEM | FI_TRIGGER | FI_FENCE;
+pub const TX: u64 =
+    MESSAGES | MEMORY | TX_DIRECTIONS | FI_HMEM | FI_TRIGGER | FI_FENCE | FI_NAMED_RX_CTX;
 pub const RX: u64 = MESSAGES
     | MEMORY
     | RX_DIRECTIONS
@@ -28,8 +29,12 @@ pub const RX: u64 = MESSAGES
 pub const DOMAIN: u64 = REACH | FI_AV_USER_ID | FI_DIRECTED_RECV;
 
 /// These change what an application must do or will see, so none is granted unasked.
-const ONLY_IF_ASKED: u64 =
-    FI_HMEM | FI_SOURCE_ERR | FI_AV_USER_ID | FI_TAGGED_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV;
+const ONLY_IF_ASKED: u64 = FI_HMEM
+    | FI_SOURCE_ERR
+    | FI_AV_USER_ID
+    | FI_TAGGED_DIRECTED_RECV
+    | FI_EXACT_DIRECTED_RECV
+    | FI_NAMED_RX_CTX;
 
 pub fn supported(kind: fi_ep_type, api: u32) -> u64 {
     let mut caps = TX | RX | DOMAIN;

@@ -19,6 +19,10 @@ pub const DEFAULT_QUEUE: usize = 1024;
 pub const QUEUE: usize = 16384;
 
 pub const ENDPOINTS: usize = 1024;
+/// Transmit contexts, and receive contexts, of one scalable endpoint.
+pub const CONTEXTS: usize = 256;
+/// The most `rx_ctx_bits` of an address vector.
+pub const CONTEXT_BITS: u32 = u16::BITS;
 pub const CQS: usize = 4096;
 pub const COUNTERS: usize = 4096;
 pub const REGIONS: usize = 1 << 22;

@@ -17,11 +17,12 @@ use std::ffi::{c_char, c_int};
 
 use libfabric_sys::*;
 
-pub use offer::check;
+pub use offer::{check, check_contexts};
 pub use places::domain_link;
-pub use request::Request;
+pub use request::{Request, copy};
 
 use crate::abi::{self, guard};
+use crate::device::Probe;
 use crate::error::{Errno, Result};
 use crate::settings::Settings;
 use export::InfoList;
@@ -67,11 +68,15 @@ unsafe fn find(api: u32, names: &Names, hints: *const fi_info) -> Result<InfoLis
     unsafe { request.follow_open_domain() }?;
     offer::imply_orders(&mut request)?;
     check(&request, &settings)?;
+    let nic = Probe::new(&settings)?;
+    check_contexts(&request, nic.has_roles)?;
     let places = places::find(&request, names, &settings)?;
     let mut list = InfoList::default();
     for kind in offer::endpoint_types(&request) {
         for place in &places {
-            if let Some(offer) = Offer::new(&request, kind, &place.interface, &settings) {
+            if let Some(offer) =
+                Offer::new(&request, kind, &place.interface, &settings, nic.has_roles)
+            {
                 list.push(&request, &offer, place)?;
             }
         }

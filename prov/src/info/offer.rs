@@ -148,10 +148,10 @@ fn check_sizes(request: &Request) -> Result<()> {
         rx "rx_attr": size <= QUEUE, iov_limit <= IOVECS;
         ep "ep_attr": protocol_version <= PROTOCOL_VERSION, max_msg_size <= MESSAGE,
             max_order_raw_size <= MESSAGE, max_order_war_size <= MESSAGE,
-            max_order_waw_size <= MESSAGE, tx_ctx_cnt <= 1, rx_ctx_cnt <= 1;
+            max_order_waw_size <= MESSAGE;
         domain "domain_attr": cq_data_size <= CQ_DATA, cq_cnt <= CQS, ep_cnt <= ENDPOINTS,
-            tx_ctx_cnt <= ENDPOINTS, rx_ctx_cnt <= ENDPOINTS, max_ep_tx_ctx <= 1,
-            max_ep_rx_ctx <= 1, cntr_cnt <= COUNTERS, mr_iov_limit <= IOVECS, mr_cnt <= REGIONS,
+            tx_ctx_cnt <= ENDPOINTS, rx_ctx_cnt <= ENDPOINTS, max_ep_stx_ctx <= ENDPOINTS,
+            cntr_cnt <= COUNTERS, mr_iov_limit <= IOVECS, mr_cnt <= REGIONS,
             max_err_data <= ERROR_DATA,
             mr_key_size <= size_of::<u64>(), threading <= FI_THREAD_ENDPOINT,
             control_progress <= FI_PROGRESS_CONTROL_UNIFIED,
@@ -162,13 +162,43 @@ fn check_sizes(request: &Request) -> Result<()> {
     Ok(())
 }
 
+/// The most contexts of each kind that one endpoint has, and the most endpoints that share receives.
+fn context_limits(has_roles: bool) -> (usize, usize) {
+    match has_roles {
+        true => (limits::CONTEXTS, limits::ENDPOINTS - 1),
+        false => (1, 0),
+    }
+}
+
+/// `has_roles` is the NIC's capability for scalable endpoints and shared receives.
+pub fn check_contexts(request: &Request, has_roles: bool) -> Result<()> {
+    let (Request { ep, domain, .. }, (most, sharers)) = (request, context_limits(has_roles));
+    let own = |count| if count == FI_SHARED_CONTEXT { 0 } else { count };
+    let shares = usize::from(ep.rx_ctx_cnt == FI_SHARED_CONTEXT);
+    for (hint, asked, most) in [
+        ("ep_attr.tx_ctx_cnt", own(ep.tx_ctx_cnt), most),
+        ("ep_attr.rx_ctx_cnt", own(ep.rx_ctx_cnt), most),
+        ("domain_attr.max_ep_tx_ctx", domain.max_ep_tx_ctx, most),
+        ("domain_attr.max_ep_rx_ctx", domain.max_ep_rx_ctx, most),
+        ("domain_attr.max_ep_srx_ctx", domain.max_ep_srx_ctx, sharers),
+        ("the use of FI_SHARED_CONTEXT for receives", shares, sharers),
+    ] {
+        ensure!(
+            asked <= most,
+            FI_EINVAL,
+            "hints: {hint} is {asked}; this NIC's most is {most}"
+        );
+    }
+    ensure!(
+        has_roles || request.all_caps() & FI_NAMED_RX_CTX == 0,
+        FI_EINVAL,
+        "hints: caps has FI_NAMED_RX_CTX, which this NIC lacks"
+    );
+    Ok(())
+}
+
 fn check_domain(request: &Request) -> Result<()> {
     let domain = &request.domain;
-    ensure!(
-        domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0,
-        FI_EINVAL,
-        "hints: domain_attr.max_ep_stx_ctx or max_ep_srx_ctx is set; uet has no shared contexts"
-    );
     ensure!(
         request.domain_tail.max_group_id == 0,
         FI_EINVAL,
@@ -228,6 +258,7 @@ impl Offer {
         kind: fi_ep_type,
         interface: &HostInterface,
         settings: &Settings,
+        has_roles: bool,
     ) -> Option<Self> {
         let (largest, (order, ordering)) = match (kind, request.given) {
             (FI_EP_DGRAM, _) => (device::largest_datagram(interface), caps::grant_order(0)),
@@ -266,7 +297,7 @@ impl Offer {
                 ..Default::default()
             },
             ep: ep_attr(request, kind, largest, memory_in_order),
-            domain: domain_attr(request, caps, settings),
+            domain: domain_attr(request, caps, settings, has_roles),
             domain_tail: fi_domain_attr_tail {
                 max_ep_auth_key: limits::JOBS,
                 max_group_id: 0,
@@ -302,15 +333,20 @@ fn ep_attr(request: &Request, kind: fi_ep_type, largest: usize, in_order: bool) 
             (_, 0) => ANY_TAG_FORMAT,
             (_, asked) => asked,
         },
-        tx_ctx_cnt: 1,
-        rx_ctx_cnt: 1,
+        tx_ctx_cnt: request.ep.tx_ctx_cnt.max(1),
+        rx_ctx_cnt: request.ep.rx_ctx_cnt.max(1),
         auth_key_size: request.ep.auth_key_size,
         ..Default::default()
     }
 }
 
-fn domain_attr(request: &Request, caps: u64, settings: &Settings) -> fi_domain_attr {
-    let asked = &request.domain;
+fn domain_attr(
+    request: &Request,
+    caps: u64,
+    settings: &Settings,
+    has_roles: bool,
+) -> fi_domain_attr {
+    let (asked, (contexts, sharers)) = (&request.domain, context_limits(has_roles));
     // Every model is served, so the application gets the one that it names.
     let or = |asked: u32, default: u32| if asked == 0 { default } else { asked };
     fi_domain_attr {
@@ -332,8 +368,10 @@ fn domain_attr(request: &Request, caps: u64, settings: &Settings) -> fi_domain_a
         ep_cnt: limits::ENDPOINTS,
         tx_ctx_cnt: limits::ENDPOINTS,
         rx_ctx_cnt: limits::ENDPOINTS,
-        max_ep_tx_ctx: 1,
-        max_ep_rx_ctx: 1,
+        max_ep_tx_ctx: contexts,
+        max_ep_rx_ctx: contexts,
+        max_ep_stx_ctx: limits::ENDPOINTS * usize::from(request.wants_shared_transmit()),
+        max_ep_srx_ctx: sharers,
         cntr_cnt: limits::COUNTERS,
         mr_iov_limit: limits::IOVECS,
         caps: caps::REACH | (asked.caps | caps & FI_AV_USER_ID) & caps::DOMAIN,

@@ -1,5 +1,6 @@
 //! A copy of an application's `fi_info`: hints, or the terms that it opens an object on.
 
+use std::ptr;
 use std::sync::Arc;
 
 use libfabric_sys::*;
@@ -73,6 +74,15 @@ impl Request {
         }
     }
 
+    /// The terms of a context in `domain`, but for its own attributes.
+    pub fn blank(domain: &Domain) -> Result<Self> {
+        // SAFETY: NULL is allowed.
+        let mut request = unsafe { Self::read(ptr::null(), domain.fabric.api, &domain.settings) }?;
+        // The domain has been checked for that, if it matters.
+        request.domain.mr_mode = FI_MR_HMEM;
+        Ok(request)
+    }
+
     /// Keeps hints that name an open domain to its interface.
     ///
     /// # Safety
@@ -97,6 +107,12 @@ impl Request {
         self.caps | self.tx.caps | self.rx.caps
     }
 
+    /// Shared transmit contexts gain nothing here, and MPICH misuses them where it finds them. So
+    /// only those who ask get them.
+    pub fn wants_shared_transmit(&self) -> bool {
+        !self.given || self.ep.tx_ctx_cnt == FI_SHARED_CONTEXT || self.domain.max_ep_stx_ctx > 0
+    }
+
     /// Whether `mr_mode` is the old `FI_MR_BASIC`, not a set of bits that happens to include it.
     pub fn basic_regions(&self) -> bool {
         self.domain.mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE) == FI_MR_BASIC
@@ -104,7 +120,10 @@ impl Request {
 }
 
 /// Copies only the [`Prefix`], since the headers of this build may be newer than the caller's.
-unsafe fn copy<T: Default + Prefix>(pointer: *const T) -> T {
+///
+/// # Safety
+/// `pointer` is NULL or valid for the prefix.
+pub unsafe fn copy<T: Default + Prefix>(pointer: *const T) -> T {
     let mut value = T::default();
     if !pointer.is_null() {
         // SAFETY: the pointer is valid for the prefix, and these are plain C structures.
@@ -118,7 +137,7 @@ unsafe fn copy<T: Default + Prefix>(pointer: *const T) -> T {
 }
 
 /// The bytes of a structure that every caller has.
-trait Prefix {
+pub trait Prefix {
     const SIZE: usize;
 }
 

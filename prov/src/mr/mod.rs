@@ -22,7 +22,7 @@ use crate::abi::{self, lock};
 use crate::av::Av;
 use crate::counter::Counter;
 use crate::domain::Domain;
-use crate::ep::{Endpoint, Handle, RegionHold, Segments};
+use crate::ep::{Endpoint, Handle, Hold, Segments};
 use crate::error::Result;
 use crate::hmem::Memory;
 use crate::object::{self, Class};
@@ -53,7 +53,7 @@ enum Stage {
 
 struct Bindings {
     stage: Stage,
-    endpoint: Option<RegionHold>,
+    endpoint: Option<Hold>,
     extras: Option<Box<Extras>>,
 }
 
@@ -120,7 +120,7 @@ impl Mr {
             FI_EINVAL,
             "the region is bound to an endpoint already"
         );
-        let hold = RegionHold::take(endpoint)?;
+        let hold = Hold::for_region(endpoint)?;
         if let Stage::Closed(Some(plan)) = &bindings.stage {
             if let Admitted::OfVector(av, _) = &plan.admitted {
                 ensure!(
@@ -184,7 +184,7 @@ impl Mr {
         let spec = RegionSpec {
             key: self.key,
             base: self.base(),
-            endpoint: endpoint.map(RegionHold::id).unwrap_or_default(),
+            endpoint: endpoint.map(Hold::id).unwrap_or_default(),
             scope,
             job: job.unwrap_or_default(),
             access: plan.access,
@@ -197,13 +197,9 @@ impl Mr {
     }
 
     /// Which jobs the device admits.
-    fn scope(
-        &self,
-        admitted: &Admitted,
-        endpoint: Option<&RegionHold>,
-    ) -> (JobScope, Option<JobId>) {
+    fn scope(&self, admitted: &Admitted, endpoint: Option<&Hold>) -> (JobScope, Option<JobId>) {
         let domain_job = self.domain.explicit_job.as_ref().map(JobHold::job);
-        match (admitted, endpoint.map(RegionHold::is_absolute), domain_job) {
+        match (admitted, endpoint.map(Hold::is_absolute), domain_job) {
             (&Admitted::One(job) | &Admitted::OfVector(_, Some(job)), ..) => {
                 (JobScope::ONE, Some(job))
             }

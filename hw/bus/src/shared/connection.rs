@@ -58,6 +58,11 @@ impl Connection {
         &self.interface
     }
 
+    /// Whether the daemon's NIC has the ENDPOINT_ROLES capability, as all from ABI 1.1 do.
+    pub fn has_endpoint_roles(&self) -> bool {
+        matches!(self.call(Request::MinorVersion, &[]), Ok((1u16.., [])))
+    }
+
     /// Waits for the daemon to end the connection, which until then counts against the user's limit.
     pub fn close(self) {
         socket::stop_sending(self.as_fd());

@@ -80,6 +80,8 @@ pub enum Request {
     },
     /// Answered with a memory file that holds the NIC's table of peers.
     Peers,
+    /// Answered with the minor version of the device ABI. A daemon of 1.0 refuses it.
+    MinorVersion,
 }
 
 /// No process has this user ID.
@@ -108,6 +110,7 @@ impl Request {
             Self::Revoke { job, user } => (9, job, user.into()),
             Self::NextGrant { after } => (10, none, after),
             Self::Peers => (11, none, 0),
+            Self::MinorVersion => (12, none, 0),
         };
         RawRequest { kind, job, value }
     }
@@ -127,6 +130,7 @@ impl Request {
             9 => Self::Revoke { job, user: word? },
             10 => Self::NextGrant { after: value },
             11 => Self::Peers,
+            12 => Self::MinorVersion,
             _ => return None,
         })
     }

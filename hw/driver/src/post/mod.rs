@@ -8,6 +8,7 @@ use uet_regmap::address::Pause;
 use uet_regmap::descriptor::{
     MAX_INLINE, MAX_SEGMENTS, RxDescriptor, RxOpcode, Segment, TxDescriptor, TxFlags, TxOpcode,
 };
+use uet_regmap::ids::CqId;
 use zerocopy::IntoBytes;
 
 use crate::address_vector::AddressVector;
@@ -106,6 +107,14 @@ impl RxRing {
         self.ring
             .push(descriptor.as_bytes(), &[segments.as_bytes()], more);
         Ok(())
+    }
+
+    /// Names the queue in which its operations fail if the device stops.
+    pub(crate) fn report_to(&mut self, cq: CqId) {
+        self.ring.cq = cq;
+        if let Some(tracker) = self.ring.context().tracker() {
+            tracker.redirect(self.ring.endpoint(), cq);
+        }
     }
 
     pub(crate) fn progress(&self) -> (u32, u32) {

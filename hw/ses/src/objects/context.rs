@@ -51,6 +51,8 @@ impl Default for Limits {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Usage {
     pub endpoints: u32,
+    /// The names that its endpoints hold.
+    pub indices: u32,
     pub cqs: u32,
     pub counters: u32,
     pub regions: u32,

@@ -6,7 +6,9 @@ use std::ops::{Index, IndexMut};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 use uet_pds::PortId;
-use uet_regmap::admin::{EnableEndpoint, EndpointFlags, EndpointKind};
+use uet_regmap::admin::{
+    CreateEndpoint, EnableEndpoint, EndpointFlags, EndpointKind, EndpointRole,
+};
 use uet_regmap::ids::{EndpointId, JobId};
 use uet_regmap::status::Status;
 use uet_wire::ses::ReturnCode;
@@ -26,6 +28,13 @@ pub struct Name {
     pub index: u16,
 }
 
+impl Name {
+    /// This name and those with the next indices, `count` in all.
+    pub fn run(self, count: u16) -> impl Iterator<Item = Self> {
+        (self.index..self.index.saturating_add(count)).map(move |index| Self { index, ..self })
+    }
+}
+
 /// Who sends a request, as far as admission goes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Credentials {
@@ -37,27 +46,46 @@ pub(crate) struct Endpoint {
     pub context: ContextKey,
     pub name: Name,
     pub kind: EndpointKind,
+    pub role: EndpointRole,
+    /// The scalable endpoint of a context.
+    pub parent: EndpointId,
+    /// How many names it holds, from `name` on.
+    pub indices: u16,
+    /// Whose queues its messages go through: its own, or those of its shared receives.
+    pub matcher: EndpointId,
     /// The first is the default.
     pub jobs: SmallVec<[JobId; 2]>,
     pub enabled: bool,
+    /// It is enabled, and its role is one that takes requests.
+    is_reachable: bool,
     pub bindings: EnableEndpoint,
     pub multi_recv_minimum: u64,
-    pub regions: u32,
+    /// The regions, contexts and endpoints that need it.
+    pub users: u32,
     /// For untagged and for tagged messages.
     pub queues: [Queues; 2],
 }
 
 impl Endpoint {
-    pub fn new(context: ContextKey, name: Name, kind: EndpointKind) -> Self {
+    pub fn new(context: ContextKey, name: Name, command: &CreateEndpoint) -> Self {
         Self {
             context,
             name,
-            kind,
+            kind: command.kind,
+            role: command.role,
+            parent: command.parent,
+            indices: match command.role {
+                EndpointRole::SCALABLE => command.indices,
+                EndpointRole::WHOLE | EndpointRole::RECEIVE => 1,
+                _ => 0,
+            },
+            matcher: EndpointId::NONE,
+            is_reachable: false,
             jobs: SmallVec::new(),
             enabled: false,
             bindings: EnableEndpoint::default(),
             multi_recv_minimum: 0,
-            regions: 0,
+            users: 0,
             queues: Default::default(),
         }
     }
@@ -78,9 +106,25 @@ impl Endpoint {
     /// Under relative addressing another job does not see the endpoint at all.
     #[inline(always)]
     pub fn is_visible_to(&self, sender: Credentials) -> bool {
-        self.enabled
+        self.is_reachable
             && self.is_relative() == sender.relative
             && (!sender.relative || self.has_job(sender.job))
+    }
+
+    /// Whether it admits the same requests as `other`.
+    fn admits_like(&self, other: &Self) -> bool {
+        let mode = EndpointFlags::ABSOLUTE | EndpointFlags::OWN_JOBS_ONLY;
+        self.jobs == other.jobs && self.bindings.flags & mode == other.bindings.flags & mode
+    }
+
+    fn names(&self) -> impl Iterator<Item = Name> + use<> {
+        self.name.run(self.indices)
+    }
+
+    /// The endpoints that it needs.
+    fn needs(&self) -> impl Iterator<Item = EndpointId> + use<> {
+        let needed = [self.parent, self.bindings.shared_receive];
+        needed.into_iter().filter(|id| !id.is_none())
     }
 
     /// Whether two endpoints with one name could be told apart, by mode or by job.
@@ -105,44 +149,73 @@ impl Endpoints {
         self.by_name.contains_key(name)
     }
 
+    /// The other holders of an endpoint's names, its parent aside.
+    fn namesakes(&self, endpoint: &Endpoint) -> impl Iterator<Item = &Endpoint> {
+        let holders = endpoint.names().filter_map(|name| self.by_name.get(&name));
+        let others = holders.flatten().filter(|&&id| id != endpoint.parent);
+        others.map(|&id| &self.table[id])
+    }
+
     /// Two contexts may ask for one name: their jobs, which come later, may differ.
     pub fn insert(&mut self, endpoint: Endpoint) -> Result<EndpointId, Status> {
-        let namesakes = self.by_name.entry(endpoint.name).or_default();
-        if namesakes
-            .iter()
-            .any(|&id| self.table[id].context == endpoint.context)
-        {
+        if (self.namesakes(&endpoint)).any(|other| other.context == endpoint.context) {
             return Err(Status::ADDRESS_IN_USE);
         }
+        endpoint.needs().for_each(|id| self.table[id].users += 1);
+        let names = endpoint.names();
         let id = self.table.insert(endpoint);
-        namesakes.push(id);
+        self.table[id].matcher = id;
+        names.for_each(|name| self.by_name.entry(name).or_default().push(id));
         Ok(id)
     }
 
     pub fn enable(&mut self, bindings: &EnableEndpoint) -> Result<(), Status> {
-        self.table[bindings.endpoint].bindings = *bindings;
-        let endpoint = &self.table[bindings.endpoint];
-        let mut namesakes = self.by_name[&endpoint.name]
-            .iter()
-            .map(|&id| &self.table[id]);
-        let clash = namesakes.any(|other| other.enabled && !endpoint.can_share_name(other));
-        let endpoint = &mut self.table[bindings.endpoint];
-        if clash {
-            endpoint.bindings = EnableEndpoint::default();
-            return Err(Status::ADDRESS_IN_USE);
+        let id = bindings.endpoint;
+        self.table[id].bindings = *bindings;
+        if let Err(status) = self.check_admission(&self.table[id]) {
+            self.table[id].bindings = EnableEndpoint::default();
+            return Err(status);
         }
+        if let Some(shared) = self.table.get_mut(bindings.shared_receive) {
+            shared.users += 1;
+            self.table[id].matcher = bindings.shared_receive;
+        }
+        let endpoint = &mut self.table[id];
         endpoint.enabled = true;
+        endpoint.is_reachable =
+            matches!(endpoint.role, EndpointRole::WHOLE | EndpointRole::RECEIVE);
         Ok(())
     }
 
+    /// No request may fit two endpoints. For a context, its parent has seen to that.
+    fn check_admission(&self, endpoint: &Endpoint) -> Result<(), Status> {
+        let clashes = |other: &Endpoint| other.enabled && !endpoint.can_share_name(other);
+        match self.table.get(endpoint.parent) {
+            Some(parent) if parent.enabled && endpoint.admits_like(parent) => Ok(()),
+            Some(_) => Err(Status::BAD_STATE),
+            None if self.namesakes(endpoint).any(clashes) => Err(Status::ADDRESS_IN_USE),
+            None => Ok(()),
+        }
+    }
+
     pub fn remove(&mut self, id: EndpointId) {
-        let name = self.table.remove(id).name;
-        if let Some(namesakes) = self.by_name.get_mut(&name) {
-            namesakes.retain(|other| *other != id);
-            if namesakes.is_empty() {
-                self.by_name.remove(&name);
+        let endpoint = self.table.remove(id);
+        endpoint.needs().for_each(|id| self.table[id].users -= 1);
+        for name in endpoint.names() {
+            if let Some(namesakes) = self.by_name.get_mut(&name) {
+                namesakes.retain(|other| *other != id);
+                if namesakes.is_empty() {
+                    self.by_name.remove(&name);
+                }
             }
         }
+    }
+
+    /// Where an endpoint's unexpected messages wait.
+    #[inline]
+    pub fn queue_of(&mut self, id: EndpointId, is_tagged: bool) -> &mut Queues {
+        let matcher = self.table[id].matcher;
+        &mut self.table[matcher].queues[usize::from(is_tagged)]
     }
 
     #[inline(always)]

@@ -144,11 +144,16 @@ impl Regions {
         key: MemoryKey,
         job: JobId,
     ) -> Option<RegionId> {
-        [id, EndpointId::NONE].into_iter().find_map(|bound_to| {
-            let mut candidates = self.with_identity(Identity::new(endpoint.context, bound_to, key));
-            candidates
-                .find(|(_, r)| r.endpoint == bound_to && r.key == key && r.admits(endpoint, job))
-                .map(|(id, _)| id)
-        })
+        [id, EndpointId::NONE, endpoint.parent]
+            .into_iter()
+            .find_map(|bound_to| {
+                let mut candidates =
+                    self.with_identity(Identity::new(endpoint.context, bound_to, key));
+                candidates
+                    .find(|(_, r)| {
+                        r.endpoint == bound_to && r.key == key && r.admits(endpoint, job)
+                    })
+                    .map(|(id, _)| id)
+            })
     }
 }

@@ -181,9 +181,12 @@ fn cost_of(kept: usize) -> usize {
     MESSAGE_COST + Buffers::capacity(kept)
 }
 
-/// The endpoint that takes a send.
+/// The endpoint that takes a send, and the one whose receives it matches.
 #[inline(always)]
-pub(super) fn admit(objects: &Objects, request: &Request<'_>) -> Result<EndpointId, Rejection> {
+pub(super) fn admit(
+    objects: &Objects,
+    request: &Request<'_>,
+) -> Result<(EndpointId, EndpointId), Rejection> {
     let (id, endpoint) = (objects.endpoints).resolve(request.target(), request.credentials())?;
     if (endpoint.kind == EndpointKind::DATAGRAM) != (request.opcode() == Opcode::DATAGRAM_SEND) {
         Err(ReturnCode::UNSUPPORTED_OP.into())
@@ -193,7 +196,7 @@ pub(super) fn admit(objects: &Objects, request: &Request<'_>) -> Result<Endpoint
     } else if !objects.cqs.has_room(endpoint.bindings.rx_cq) {
         Err(Rejection::Busy)
     } else {
-        Ok(id)
+        Ok((id, endpoint.matcher))
     }
 }
 
@@ -217,9 +220,9 @@ impl Responder {
         if let Some(tokens) = tokens.filter(|tokens| tokens.target != 0) {
             return self.begin_restart(request, tokens);
         }
-        let id = admit(objects, request)?;
+        let (id, matcher) = admit(objects, request)?;
         let info = MessageInfo::of(request);
-        let slot = self.find_slot(objects, id, &info);
+        let slot = self.find_slot(objects, matcher, &info);
         if let Some(slot) = slot.filter(|_| request.is_whole()) {
             let status = self.receives[slot.receive].place(cx.host, slot, 0, request.payload);
             self.close_slot(objects, slot, info.completion(id, status));
@@ -295,12 +298,28 @@ impl Responder {
     /// Puts an unexpected message in its queue.
     #[inline(always)]
     pub(super) fn list(&mut self, objects: &mut Objects, message: Message) -> MessageKey {
-        let queues = &mut objects.endpoints[message.endpoint].queues;
-        let queue = &mut queues[usize::from(message.info.is_tagged())];
+        let queue = (objects.endpoints).queue_of(message.endpoint, message.info.is_tagged());
         let key = self.messages.insert(message);
         queue.list(key, &mut self.messages);
         self.counts.unexpected += 1;
         key
+    }
+
+    fn unlist(&mut self, objects: &mut Objects, key: MessageKey) {
+        let message = &self.messages[key];
+        let queue = (objects.endpoints).queue_of(message.endpoint, message.info.is_tagged());
+        queue.unlist(key, &mut self.messages);
+    }
+
+    /// Takes a message of a closing endpoint out of the shared receives, which live on.
+    pub(super) fn leave_shared_receives(&mut self, objects: &mut Objects, key: MessageKey) {
+        let message = &mut self.messages[key];
+        message.status = Status::CANCELLED;
+        match (message.state, message.completion()) {
+            (MatchState::Unexpected, _) => self.unlist(objects, key),
+            (MatchState::Matched(slot), about) => self.close_slot(objects, slot, about),
+            (MatchState::Claimed | MatchState::Discarded, _) => {}
+        }
     }
 
     #[inline(never)]
@@ -357,8 +376,7 @@ impl Responder {
         match message.state {
             MatchState::Matched(slot) => self.deliver(cx, key, slot),
             MatchState::Unexpected if status != Status::OK => {
-                let queues = &mut cx.objects.endpoints[message.endpoint].queues;
-                queues[usize::from(message.info.is_tagged())].unlist(key, &mut self.messages);
+                self.unlist(cx.objects, key);
                 self.drop_message(cx.objects, key);
             }
             MatchState::Discarded => self.drop_message(cx.objects, key),

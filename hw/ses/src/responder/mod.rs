@@ -495,9 +495,12 @@ impl Responder {
                 inbound.placement = Placement::Refused(ReturnCode::CANCELLED);
             }
         }
-        self.claims.retain(|(endpoint, _), _| *endpoint != id);
+        (self.claims).retain(|_, key| self.messages[*key].endpoint != id);
         for key in self.messages.select(|message| message.endpoint == id) {
             self.gather.forget(key);
+            if objects.endpoints[id].matcher != id {
+                self.leave_shared_receives(objects, key);
+            }
             self.drop_message(objects, key);
         }
         for key in self.receives.select(|receive| receive.endpoint == id) {

@@ -1,6 +1,7 @@
 //! Posted receives, and the commands of the receive ring.
 
 use uet_regmap::address::EndpointAddress;
+use uet_regmap::admin::EnableEndpoint;
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{RxDescriptor, RxFlags, RxOpcode, Segment};
 use uet_regmap::ids::{CounterId, CqId, EndpointId, JobId};
@@ -88,6 +89,14 @@ impl Receive {
         }
     }
 
+    /// Makes a shared receive report as the endpoint `id` would, and returns the counter for that.
+    #[inline(never)]
+    fn report_through(&mut self, objects: &Objects, id: EndpointId) -> CounterId {
+        let bindings = &objects.endpoints[id].bindings;
+        self.cq = bindings.rx_cq;
+        counter_of(self.counter, self.flags, bindings)
+    }
+
     fn is_multi(&self) -> bool {
         self.flags.contains(RxFlags::MULTI)
     }
@@ -115,6 +124,15 @@ impl Receive {
             kind,
             ..Completion::default()
         }
+    }
+}
+
+/// What counts a receive that names `own`.
+#[inline(always)]
+fn counter_of(own: CounterId, flags: RxFlags, bindings: &EnableEndpoint) -> CounterId {
+    match own {
+        CounterId::NONE if !flags.contains(RxFlags::UNCOUNTED) => bindings.counters.receive,
+        counter => counter,
     }
 }
 
@@ -242,12 +260,8 @@ impl Responder {
         pattern: Pattern,
     ) -> ReceiveKey {
         let endpoint = &objects.endpoints[id];
-        let counter = match descriptor.trigger.completion_counter {
-            CounterId::NONE if !descriptor.flags.contains(RxFlags::UNCOUNTED) => {
-                endpoint.bindings.counters.receive
-            }
-            counter => counter,
-        };
+        let own = descriptor.trigger.completion_counter;
+        let counter = counter_of(own, descriptor.flags, &endpoint.bindings);
         objects.contexts[endpoint.context].usage.receives += 1;
         let make = || Receive {
             context: endpoint.context,
@@ -389,6 +403,10 @@ impl Responder {
     pub(super) fn close_slot(&mut self, objects: &mut Objects, slot: Slot, about: Completion) {
         let receive = &mut self.receives[slot.receive];
         receive.open_slots -= 1;
+        let counter = match about.endpoint == receive.endpoint {
+            true => receive.counter,
+            false => receive.report_through(objects, about.endpoint),
+        };
         let is_last = receive.state == ReceiveState::Retired && receive.open_slots == 0;
         let own = receive.completion(CompletionKind::RECEIVE);
         let mut completion = Completion {
@@ -409,9 +427,7 @@ impl Responder {
         completion
             .flags
             .set(CompletionFlags::RELEASED, releases && receive.is_multi());
-        objects
-            .counters
-            .count(receive.counter, success, slot.length);
+        objects.counters.count(counter, success, slot.length);
         if !success {
             objects.complete_failed(receive.cq, completion, false);
         } else if reported {

@@ -45,7 +45,7 @@ impl Responder {
         request: &Request<'_>,
         is_overtaken: bool,
     ) -> Result<Placement, Rejection> {
-        let (id, length) = (admit(objects, request)?, request.header.message_length());
+        let ((id, matcher), length) = (admit(objects, request)?, request.header.message_length());
         // Without a least size, one multi-receive buffer could keep any number of reads open.
         let source = (request.rendezvous())
             .filter(|_| length > MIN_PAYLOAD.into())
@@ -62,7 +62,7 @@ impl Responder {
         }
         let mut info = MessageInfo::of(request);
         info.length = length;
-        let slot = self.find_slot(objects, id, &info);
+        let slot = self.find_slot(objects, matcher, &info);
         rendezvous.open_parts += u8::from(slot.is_some());
         rendezvous.is_read_empty = slot.is_some_and(|slot| slot.length <= request.length);
         let mut message = Message::new(id, info, slot, Body::Rendezvous(rendezvous));

@@ -6,7 +6,9 @@ use std::net::SocketAddr;
 use uet_link::{Instant, Link, PortId};
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX};
-use uet_regmap::admin::{self, AdminOpcode as Op, AdminSlot, Command, JobScope, Placement, Reply};
+use uet_regmap::admin::{
+    self, AdminOpcode as Op, AdminSlot, Command, EndpointRole, JobScope, Placement, Reply,
+};
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::{AvId, ContextId, Doorbell, EndpointId, JobId};
 use uet_regmap::registers::doorbell_page;
@@ -47,6 +49,7 @@ impl AdminContext<'_> {
         context
             .endpoints
             .iter()
+            .filter(|endpoint| endpoint.holds_port)
             .for_each(|endpoint| self.leave_port(endpoint.port));
     }
 
@@ -358,6 +361,37 @@ impl ContextCommands<'_, '_> {
             WorkRing::map(self.host(), &command.tx)?,
             WorkRing::map(self.host(), &command.rx)?,
         );
+        let (key, holds_port) = (self.context.key, command.parent.is_none());
+        let (name, number) = match holds_port {
+            true => self.place(command)?,
+            false => (self.nic.ses.name_of_context(key, command)?, 0),
+        };
+        let port = name.port;
+        let made = self.with_doorbells(|admin| admin.nic.ses.create_endpoint(key, name, command));
+        if made.is_err() && holds_port {
+            self.nic.leave_port(port);
+        }
+        let (id, doorbells) = made?;
+        let [tx_bell, rx_bell] = self.start(doorbells);
+        let tx = WorkRing::new(tx, command.tx.entries, tx_bell);
+        let rx = WorkRing::new(rx, command.rx.entries, rx_bell);
+        self.context.endpoints.push(EndpointRings {
+            id,
+            port,
+            holds_port,
+            tx,
+            rx,
+            av: None,
+        });
+        let fep = SocketAddr::new(self.nic.link.properties().interface.ip, number);
+        Ok(Reply {
+            address: EndpointAddress::new(fep, name.pid, name.index),
+            ..created(id.0, doorbells)
+        })
+    }
+
+    /// Joins the port that an endpoint asks for, and returns its name and the port's number.
+    fn place(&mut self, command: &admin::CreateEndpoint) -> Result<(Name, u16), Status> {
         let number = match command.placement {
             Placement::ANY | Placement::NAMED => None,
             Placement::OWN_PORT | Placement::WILDCARD_PORT if self.config.endpoint_ports => {
@@ -375,32 +409,8 @@ impl ContextCommands<'_, '_> {
             _ => Status::ADDRESS_UNAVAILABLE,
         })?;
         self.nic.ses.set_port_number(port, number);
-        let made = self.with_doorbells(|admin| {
-            let name = admin.choose_name(port, command)?;
-            Ok((
-                admin
-                    .nic
-                    .ses
-                    .create_endpoint(admin.context.key, name, command.kind)?,
-                name,
-            ))
-        });
-        let ((id, name), doorbells) = made.inspect_err(|_| self.nic.leave_port(port))?;
-        let [tx_bell, rx_bell] = self.start(doorbells);
-        let tx = WorkRing::new(tx, command.tx.entries, tx_bell);
-        let rx = WorkRing::new(rx, command.rx.entries, rx_bell);
-        self.context.endpoints.push(EndpointRings {
-            id,
-            port,
-            tx,
-            rx,
-            av: None,
-        });
-        let fep = SocketAddr::new(self.nic.link.properties().interface.ip, number);
-        Ok(Reply {
-            address: EndpointAddress::new(fep, name.pid, name.index),
-            ..created(id.0, doorbells)
-        })
+        let name = self.choose_name(port, command);
+        Ok((name.inspect_err(|_| self.nic.leave_port(port))?, number))
     }
 
     fn choose_name(
@@ -425,10 +435,21 @@ impl ContextCommands<'_, '_> {
             pid: self.config.pid,
             index,
         });
-        let name = names
-            .find(|name| !self.nic.ses.is_name_taken(name))
-            .ok_or(Status::LIMIT)?;
-        self.context.next_index = name.index + 1;
+        let count = match command.role {
+            EndpointRole::SCALABLE => command.indices.clamp(1, MAX_PID_OR_INDEX),
+            _ => 1,
+        };
+        let is_free =
+            |name: Name| name.index <= MAX_PID_OR_INDEX && !self.nic.ses.is_name_taken(&name);
+        let name = loop {
+            let first = names.next().ok_or(Status::LIMIT)?;
+            match first.run(count).position(|name| !is_free(name)) {
+                None => break first,
+                // No run that starts before the obstacle can pass it.
+                Some(free) => names.by_ref().take(free).for_each(drop),
+            }
+        };
+        self.context.next_index = name.index + count;
         Ok(name)
     }
 
@@ -482,7 +503,9 @@ impl ContextCommands<'_, '_> {
         self.context
             .doorbells
             .give([rings.tx.doorbell.number, rings.rx.doorbell.number]);
-        self.nic.leave_port(rings.port);
+        if rings.holds_port {
+            self.nic.leave_port(rings.port);
+        }
         Ok(())
     }
 

@@ -17,6 +17,8 @@ use super::rings::{AddressVector, CompletionRing, CounterMirror, WorkRing};
 pub(crate) struct EndpointRings {
     pub id: EndpointId,
     pub port: PortId,
+    /// False for a context, whose scalable endpoint holds the port.
+    pub holds_port: bool,
     pub tx: WorkRing,
     pub rx: WorkRing,
     /// None until the endpoint is enabled.

@@ -298,7 +298,8 @@ impl AddressVector {
     #[inline]
     pub fn peer(&self, peer: AvRef) -> Option<Peer> {
         let (block, offset) = self.locate(peer.index)?;
-        let entry: AvEntry = block.read(offset);
+        let mut entry: AvEntry = block.read(offset);
+        entry.address.index = entry.address.index.saturating_add(peer.context);
         let current = entry.flags.contains(AvFlags::VALID) && entry.generation == peer.generation;
         current.then_some(Peer {
             entry,

@@ -100,7 +100,11 @@ impl Av {
             type_: kind,
             ..Default::default()
         };
-        let open = |out| call!(domain, ops.av_open(&mut attr, out, ptr::null_mut()));
+        Self::with_attr(domain, &mut attr)
+    }
+
+    pub fn with_attr(domain: &Domain, attr: &mut fi_av_attr) -> Outcome<Self> {
+        let open = |out| call!(domain, ops.av_open(attr, out, ptr::null_mut()));
         Handle::open(domain.clone(), open).map(|handle| Self { handle })
     }
 

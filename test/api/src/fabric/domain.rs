@@ -110,21 +110,14 @@ impl Domain {
         Ok((attr.count, attr.size))
     }
 
-    /// Asks for a scalable endpoint, shared contexts and a passive endpoint, and returns the
-    /// outcome of each.
-    pub fn try_other_endpoints(&self) -> [Outcome; 4] {
-        let (mut info, none) = (self.info(), ptr::null_mut());
-        [
-            Handle::open((), |out| {
-                call!(self, ops.scalable_ep(info.pointer(), out, none))
-            })
-            .map(drop),
-            Handle::open((), |out| call!(self, ops.stx_ctx(info.tx(), out, none))).map(drop),
-            Handle::open((), |out| call!(self, ops.srx_ctx(info.rx(), out, none))).map(drop),
-            Handle::open((), |out| {
-                call!(self.fabric, ops.passive_ep(info.pointer(), out, none))
-            })
-            .map(drop),
-        ]
+    /// Asks for a passive endpoint.
+    pub fn try_passive_endpoint(&self) -> Outcome {
+        let open = |out| {
+            call!(
+                self.fabric,
+                ops.passive_ep(self.info.pointer(), out, ptr::null_mut())
+            )
+        };
+        Handle::open((), open).map(drop)
     }
 }

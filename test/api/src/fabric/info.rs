@@ -40,6 +40,8 @@ pub struct Setup {
     pub cq: CqSetup,
     /// Binds the queue with `FI_SELECTIVE_COMPLETION`.
     pub selective: bool,
+    /// Asks for `FI_SHARED_CONTEXT` in both directions.
+    pub shared_contexts: bool,
 }
 
 impl Default for Setup {
@@ -72,6 +74,7 @@ impl Default for Setup {
             absolute: None,
             cq: CqSetup::default(),
             selective: false,
+            shared_contexts: false,
         }
     }
 }
@@ -102,6 +105,9 @@ impl Setup {
         (hints.domain().mr_mode, hints.domain().threading) = (self.mr_mode, self.threading);
         if let Some(job) = self.job {
             hints.set_domain_key(&job_key(job));
+        }
+        if self.shared_contexts {
+            (hints.ep().tx_ctx_cnt, hints.ep().rx_ctx_cnt) = (FI_SHARED_CONTEXT, FI_SHARED_CONTEXT);
         }
         if !self.av_jobs.is_empty() {
             hints.domain().auth_key_size = FI_AV_AUTH_KEY;

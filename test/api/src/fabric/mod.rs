@@ -16,6 +16,7 @@ macro_rules! call {
 pub mod abi;
 mod atomic;
 mod av;
+mod contexts;
 mod counter;
 mod cq;
 mod deferred;

@@ -86,20 +86,24 @@ impl Node {
         handle
             .bind(rx_cq, FI_RECV | selective)
             .expect("binding the queue");
-        let (cq, rx_cq, domain) = (cq.clone(), rx_cq.clone(), domain.clone());
-        let node = Self {
-            handle,
-            cq,
-            rx_cq,
-            av,
-            domain,
-            peer: FI_ADDR_UNSPEC.into(),
-        };
+        let node = Self::around(handle, domain, &av, cq, rx_cq);
         if let Some(absolute) = setup.absolute {
             node.set_option(FI_OPT_UET_ADDRESSING, i32::from(absolute))
                 .expect("setting the addressing mode");
         }
         node
+    }
+
+    /// Any endpoint or context, with the objects that its operations use. It binds none of them.
+    pub fn around(handle: Handle<fid_ep>, domain: &Domain, av: &Av, cq: &Cq, rx_cq: &Cq) -> Self {
+        Self {
+            handle,
+            cq: cq.clone(),
+            rx_cq: rx_cq.clone(),
+            av: av.clone(),
+            domain: domain.clone(),
+            peer: FI_ADDR_UNSPEC.into(),
+        }
     }
 
     /// `fi_endpoint` and no more.

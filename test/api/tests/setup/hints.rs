@@ -97,7 +97,7 @@ fn an_answer_has_what_was_asked_and_no_more() {
     );
     assert_eq!(
         (info.domain().max_ep_tx_ctx, info.domain().max_ep_rx_ctx),
-        (1, 1)
+        (256, 256)
     );
 }
 
@@ -266,8 +266,8 @@ fn the_log_names_the_hint_that_failed() {
         ("tx_attr.size", |hints| hints.tx().size = 1 << 40),
         ("rx_attr.iov_limit", |hints| hints.rx().iov_limit = 1000),
         ("max_msg_size", |hints| hints.ep().max_msg_size = 1 << 32),
-        ("tx_ctx_cnt", |hints| hints.ep().tx_ctx_cnt = 2),
-        ("rx_ctx_cnt", |hints| hints.ep().rx_ctx_cnt = usize::MAX),
+        ("tx_ctx_cnt", |hints| hints.ep().tx_ctx_cnt = 257),
+        ("rx_ctx_cnt", |hints| hints.ep().rx_ctx_cnt = 257),
         ("cq_data_size", |hints| hints.domain().cq_data_size = 9),
         ("mr_key_size", |hints| hints.domain().mr_key_size = 9),
         ("auth_key_size", |hints| hints.set_domain_key(&[1; 8])),
@@ -295,7 +295,7 @@ fn the_log_names_the_hint_that_failed() {
 
 fn other_kinds_of_endpoint_are_refused() {
     let domain = Domain::open(&Setup::default());
-    assert_eq!(domain.try_other_endpoints(), [Err(FI_ENOSYS); 4]);
+    assert_eq!(domain.try_passive_endpoint(), Err(FI_ENOSYS));
     let mut connected = domain.info();
     connected.ep().type_ = FI_EP_MSG;
     assert_eq!(

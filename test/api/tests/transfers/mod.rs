@@ -14,6 +14,8 @@ mod multi_recv;
 mod rendezvous;
 mod rma;
 mod rudi;
+mod scalable;
+mod shared_contexts;
 
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
     let topics = [
@@ -31,6 +33,8 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         completions::tests(),
         counters::tests(),
         datagrams::tests(),
+        scalable::tests(),
+        shared_contexts::tests(),
     ];
     topics.into_iter().flatten().collect()
 }

@@ -141,6 +141,13 @@ pub fn receive(input: &mut Input) -> Vec<u8> {
     [descriptor.as_bytes(), segments.as_bytes()].concat()
 }
 
+fn rare_endpoint(input: &mut Input) -> EndpointId {
+    match input.below(4) {
+        0 => EndpointId(handle(input)),
+        _ => EndpointId::NONE,
+    }
+}
+
 fn enable(input: &mut Input) -> EnableEndpoint {
     let counters = [(); 6].map(|()| optional_counter(input, 8).0);
     EnableEndpoint {
@@ -151,6 +158,7 @@ fn enable(input: &mut Input) -> EnableEndpoint {
         counters: zerocopy::transmute!(counters),
         flags: EndpointFlags(input.below(32) as u32),
         access: Access(input.below(4) as u8),
+        shared_receive: rare_endpoint(input),
         ..EnableEndpoint::default()
     }
 }
@@ -240,6 +248,9 @@ pub fn command(input: &mut Input, driver: &Driver, context: ContextId) -> AdminS
                 kind: EndpointKind(input.below(2) as u8),
                 placement: Placement(input.below(2) as u8),
                 index: input.below(3) as u16,
+                parent: rare_endpoint(input),
+                indices: input.pick(&[0, 1, 3, u16::MAX]),
+                role: EndpointRole(input.pick(&[0, 0, 0, 1, 2, 3, 4, 5])),
                 ..CreateEndpoint::default()
             };
             slot_of(context, &create)

@@ -117,6 +117,7 @@ impl Session {
             Request::Revoke { job, user } => self.revoke(job, user),
             Request::NextGrant { after } => self.next_grant(after),
             Request::Peers => self.peers(),
+            Request::MinorVersion => Ok(Answer::of(&uet_regmap::ABI_MINOR)),
         }
     }
 
