@@ -31,6 +31,16 @@ pub struct Peer {
     pub absolute: bool,
 }
 
+impl From<AvEntry> for Peer {
+    fn from(entry: AvEntry) -> Self {
+        Self {
+            address: entry.address,
+            job: entry.job,
+            absolute: entry.flags.contains(AvFlags::ABSOLUTE),
+        }
+    }
+}
+
 type Blocks = [OnceLock<DmaMemory>; MAX_BLOCKS];
 
 impl Backing for Blocks {
@@ -122,17 +132,7 @@ impl AddressVector {
     /// The peer at `index`, if that is in use.
     pub fn get(&self, index: u32) -> Option<Peer> {
         let (block, entry) = self.in_use(index)?;
-        let AvEntry {
-            address,
-            job,
-            flags,
-            ..
-        } = block.load(entry);
-        Some(Peer {
-            address,
-            job,
-            absolute: flags.contains(AvFlags::ABSOLUTE),
-        })
+        Some(block.load::<AvEntry>(entry).into())
     }
 
     /// Fails with BUSY while an endpoint uses the table.

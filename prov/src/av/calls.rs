@@ -1,17 +1,18 @@
 //! The `fi_av_*` calls, other than those that insert addresses.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use libfabric_sys::*;
 use uet_regmap::ids::JobId;
 
-use super::{Av, KEY_HANDLE, insert};
+use super::{Av, KEY_HANDLE, NamedVector, cannot_share, insert};
 use crate::abi::{self, Slot, guard, guard_or};
 use crate::address::Address;
 use crate::domain::Domain;
 use crate::eq::Eq;
-use crate::error::Result;
+use crate::error::{Errno, Result};
 use crate::info::limits;
 use crate::job;
 use crate::object::{self, Class};
@@ -56,6 +57,33 @@ impl Class for Arc<Av> {
     }
 }
 
+fn open_shared(
+    domain: &Domain,
+    name: Option<String>,
+    is_read_only: bool,
+) -> Result<Option<NamedVector>> {
+    let Some(name) = name else {
+        ensure!(!is_read_only, FI_EINVAL, "FI_READ needs fi_av_attr.name");
+        return Ok(None);
+    };
+    match NamedVector::open(
+        &domain.interface.name,
+        &name,
+        is_read_only,
+        domain.settings.timeout,
+    ) {
+        // MPICH looks for one at every start, so this is no warning.
+        Err(cause) if cause.kind() == ErrorKind::NotFound && is_read_only => {
+            log!(
+                FI_LOG_INFO,
+                "no process has an address vector called {name}"
+            );
+            Err(Errno(FI_ENOENT))
+        }
+        opened => opened.map(Some).map_err(cannot_share),
+    }
+}
+
 pub unsafe extern "C" fn open(
     domain: *mut fid_domain,
     attr: *mut fi_av_attr,
@@ -65,12 +93,7 @@ pub unsafe extern "C" fn open(
     // SAFETY: the domain, the attributes and `out` are the caller's.
     guard(|| unsafe {
         let (domain, asked) = (object::get::<Arc<Domain>>(domain)?, *abi::input(attr)?);
-        let unknown = asked.flags & !(FI_EVENT | FI_SYMMETRIC | FI_AV_USER_ID);
-        ensure!(
-            asked.name.is_null(),
-            FI_ENOSYS,
-            "uet has no shared address vectors"
-        );
+        let unknown = asked.flags & !(FI_EVENT | FI_SYMMETRIC | FI_AV_USER_ID | FI_READ);
         ensure!(
             unknown == 0,
             FI_EBADFLAGS,
@@ -93,7 +116,12 @@ pub unsafe extern "C" fn open(
         if asked.type_ == FI_AV_UNSPEC {
             (*attr).type_ = FI_AV_TABLE;
         }
+        let shared = open_shared(domain, abi::text(asked.name), asked.flags & FI_READ != 0)?;
+        if let Some(shared) = shared.as_ref().filter(|_| asked.map_addr.is_null()) {
+            (*attr).map_addr = shared.map_addr();
+        }
         let av = Arc::new(Av {
+            shared,
             context_bits,
             named_by_user: asked.flags & FI_AV_USER_ID != 0,
             reports_events: asked.flags & FI_EVENT != 0,

@@ -77,6 +77,11 @@ impl Batch {
             "an insertion has unknown flags {unknown:#x}"
         );
         ensure!(
+            !av.shared.as_ref().is_some_and(|shared| shared.is_read_only),
+            FI_EACCES,
+            "the address vector was opened with FI_READ"
+        );
+        ensure!(
             self.count <= c_int::MAX as usize,
             FI_EINVAL,
             "too many addresses: {}",

@@ -2,6 +2,7 @@
 
 mod calls;
 mod insert;
+mod named;
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -13,8 +14,9 @@ use uet_regmap::address::{AvRef, EndpointAddress};
 use uet_regmap::ids::JobId;
 
 pub use calls::open;
+use named::NamedVector;
 
-use crate::abi::lock;
+use crate::abi::{lock, with_host_state_saved};
 use crate::address::Address;
 use crate::domain::Domain;
 use crate::eq::Eq;
@@ -27,6 +29,8 @@ pub struct Av {
     pub table: Arc<AddressVector>,
     /// How many of an `fi_addr_t`'s top bits name a receive context.
     context_bits: u32,
+    /// The entries that `table` follows, if the vector is shared between processes.
+    shared: Option<NamedVector>,
     index: Mutex<Index>,
     /// `FI_AV_USER_ID` at open: an entry has no name in completions until it is given one.
     named_by_user: bool,
@@ -83,6 +87,10 @@ fn key_handle(job: JobId) -> fi_addr_t {
     KEY_HANDLE + fi_addr_t::from(job.0)
 }
 
+fn cannot_share(cause: std::io::Error) -> Errno {
+    Errno::of_io("use the named address vector", &cause)
+}
+
 #[cold]
 fn no_entry(name: fi_addr_t) -> Errno {
     errno!(
@@ -96,6 +104,7 @@ impl Av {
         Ok(Self {
             table: AddressVector::create(&domain.context)?,
             context_bits: 0,
+            shared: None,
             index: Mutex::default(),
             named_by_user: false,
             reports_events: false,
@@ -123,6 +132,9 @@ impl Av {
     fn unusual_reference(&self, name: fi_addr_t) -> Result<AvRef> {
         let entry = name & u64::MAX >> self.context_bits;
         let context = (name ^ entry).rotate_left(self.context_bits) as u16;
+        if self.shared.is_some() && self.plain_reference(entry).is_none() {
+            self.catch_up(&mut lock(&self.index))?;
+        }
         let reference = self.plain_reference(entry).ok_or_else(|| no_entry(name))?;
         ensure!(
             context == 0 || self.domain.has_roles,
@@ -143,9 +155,13 @@ impl Av {
 
     /// What completions call a sender, if it has been inserted with its job or with none.
     pub fn name_of(&self, source: &EndpointAddress, job: JobId) -> Option<fi_addr_t> {
-        let index = lock(&self.index);
-        let with = |job| index.find(&self.table, source, |peer| peer.job == job);
-        let entry = with(job).or_else(|| with(JobId::UNSPECIFIED))?;
+        let mut index = lock(&self.index);
+        let find = |index: &Index| {
+            let with = |job| index.find(&self.table, source, |peer| peer.job == job);
+            with(job).or_else(|| with(JobId::UNSPECIFIED))
+        };
+        let entry =
+            find(&index).or_else(|| self.catch_up(&mut index).ok().and_then(|()| find(&index)))?;
         Some(self.user_name(&index, entry.into()))
     }
 
@@ -181,14 +197,44 @@ impl Av {
             absolute: address.absolute,
         };
         let mut index = lock(&self.index);
+        let turn = self
+            .shared
+            .as_ref()
+            .map(NamedVector::take_turn)
+            .transpose()
+            .map_err(cannot_share)?;
+        self.catch_up(&mut index)?;
         if let Some(entry) = index.find(&self.table, &peer.address, |known| known == peer) {
             *index.repeats.entry(entry).or_default() += 1;
             return Ok(entry.into());
         }
-        let entry = self.table.insert(&peer)?.index;
+        if let Some(turn) = turn {
+            turn.append(index.by_address.len(), &peer)
+                .map_err(cannot_share)?;
+        }
+        self.add(&mut index, &peer)
+    }
+
+    /// Copies the entries that other processes have added to a shared vector.
+    fn catch_up(&self, index: &mut Index) -> Result<()> {
+        let Some(shared) = &self.shared else {
+            return Ok(());
+        };
+        with_host_state_saved(|| {
+            let peers = shared
+                .read_from(index.by_address.len())
+                .map_err(cannot_share)?;
+            peers
+                .iter()
+                .try_for_each(|peer| self.add(index, peer).map(drop))
+        })
+    }
+
+    fn add(&self, index: &mut Index, peer: &Peer) -> Result<fi_addr_t> {
+        let entry = self.table.insert(peer)?.index;
         let Index {
             by_address, hasher, ..
-        } = &mut *index;
+        } = index;
         let hash = |&entry: &u32| {
             hasher.hash_one(
                 self.table
@@ -203,6 +249,11 @@ impl Av {
 
     /// Removes every name that is valid, and fails if one was not.
     fn remove(&self, names: &[fi_addr_t]) -> Result<()> {
+        ensure!(
+            self.shared.is_none(),
+            FI_EOPNOTSUPP,
+            "a named address vector keeps its addresses until its last user closes it"
+        );
         let (mut outcome, mut gone) = (Ok(()), Vec::new());
         let mut index = lock(&self.index);
         for &name in names {

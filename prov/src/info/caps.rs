@@ -26,7 +26,7 @@ pub const RX: u64 = MESSAGES
     | FI_RMA_EVENT
     | FI_SOURCE
     | FI_SOURCE_ERR;
-pub const DOMAIN: u64 = REACH | FI_AV_USER_ID | FI_DIRECTED_RECV;
+pub const DOMAIN: u64 = REACH | FI_AV_USER_ID | FI_SHARED_AV | FI_DIRECTED_RECV;
 
 /// These change what an application must do or will see, so none is granted unasked.
 const ONLY_IF_ASKED: u64 = FI_HMEM
@@ -34,7 +34,8 @@ const ONLY_IF_ASKED: u64 = FI_HMEM
     | FI_AV_USER_ID
     | FI_TAGGED_DIRECTED_RECV
     | FI_EXACT_DIRECTED_RECV
-    | FI_NAMED_RX_CTX;
+    | FI_NAMED_RX_CTX
+    | FI_SHARED_AV;
 
 pub fn supported(kind: fi_ep_type, api: u32) -> u64 {
     let mut caps = TX | RX | DOMAIN;

@@ -374,7 +374,7 @@ fn domain_attr(
         max_ep_srx_ctx: sharers,
         cntr_cnt: limits::COUNTERS,
         mr_iov_limit: limits::IOVECS,
-        caps: caps::REACH | (asked.caps | caps & FI_AV_USER_ID) & caps::DOMAIN,
+        caps: caps::REACH | (asked.caps | caps & (FI_AV_USER_ID | FI_SHARED_AV)) & caps::DOMAIN,
         auth_key_size: asked.auth_key_size,
         max_err_data: limits::ERROR_DATA,
         mr_cnt: limits::REGIONS,

@@ -253,7 +253,7 @@ fn the_log_names_the_hint_that_failed() {
         }),
         ("FI_MULTICAST", |hints| hints.raw().caps |= FI_MULTICAST),
         ("FI_COLLECTIVE", |hints| hints.tx().caps = FI_COLLECTIVE),
-        ("FI_SHARED_AV", |hints| hints.raw().caps |= FI_SHARED_AV),
+        ("FI_RMA_PMEM", |hints| hints.raw().caps |= FI_RMA_PMEM),
         ("FI_TAGGED", |hints| hints.ep().type_ = FI_EP_DGRAM),
         ("FI_MR_HMEM", |hints| hints.raw().caps |= FI_HMEM),
         ("addr_format", |hints| {

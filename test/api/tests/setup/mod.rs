@@ -6,6 +6,7 @@ mod hints;
 mod hosts;
 mod interfaces;
 mod libraries;
+mod named_vectors;
 mod settings;
 
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
@@ -14,6 +15,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         capacity::tests(),
         settings::tests(),
         addresses::tests(),
+        named_vectors::tests(),
         interfaces::tests(),
         hosts::tests(),
         libraries::tests(),
