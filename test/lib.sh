@@ -11,6 +11,7 @@
 # lib/hosts.sh    two private hosts, joined by a veth pair
 # lib/uet.sh      building the provider and reading its counters
 # lib/mpi.sh      a launch line for each MPI
+# lib/cuda.sh     programs that call the CUDA driver
 # lib/release.sh  the last release, built from git history
 
 set -euo pipefail
@@ -41,5 +42,7 @@ source "$ROOT/test/lib/hosts.sh"
 source "$ROOT/test/lib/uet.sh"
 # shellcheck source=lib/mpi.sh
 source "$ROOT/test/lib/mpi.sh"
+# shellcheck source=lib/cuda.sh
+source "$ROOT/test/lib/cuda.sh"
 # shellcheck source=lib/release.sh
 source "$ROOT/test/lib/release.sh"

@@ -4,6 +4,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "../common/require.h"
+
+#define CUDA(call) \
+	do { \
+		int result_ = (call); \
+		REQUIRE(result_ == 0, "%s returned %d", #call, result_); \
+	} while (0)
+
 struct context;
 struct stream;
 struct ipc_handle {

@@ -13,12 +13,6 @@
 #include "../common/side.h"
 #include "cuda.h"
 
-#define CUDA(call) \
-	do { \
-		int result_ = (call); \
-		REQUIRE(result_ == 0, "%s returned %d", #call, result_); \
-	} while (0)
-
 enum { LARGEST = 3 << 20, OPT_CUDA_API_PERMITTED = 10, IPC_LAZY_PEER_ACCESS = 1 };
 
 struct buffer {

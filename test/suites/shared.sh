@@ -16,10 +16,7 @@ ALICE=61001
 BOB=61002
 JOB=1001
 compile_mpi shared-verify mpi/verify.c
-STAND_IN=$PROGRAMS/shared-cuda-stand-in
-mkdir -p "$STAND_IN"
-compile shared-cuda-stand-in/libcuda.so.1 cuda/driver.c -shared -fPIC -Wl,-soname,libcuda.so.1
-compile shared-cuda-staging cuda/staging.c "$STAND_IN/libcuda.so.1" -lfabric
+compile_with_cuda shared-cuda-staging cuda/staging.c -lfabric
 compile orchestrator ../examples/orchestrator.c -I../prov/include -lfabric
 
 # Other users may be unable to enter the checkout.
