@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::io::ErrorKind;
 use std::sync::Arc;
+use std::time::Duration;
 
 use libfabric_sys::*;
 use uet_regmap::ids::JobId;
@@ -17,6 +18,9 @@ use crate::info::limits;
 use crate::job;
 use crate::object::{self, Class};
 use crate::table::Table;
+
+/// How long another process may hold a named vector, unless `FI_UET_TIMEOUT` is set.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 static FID_OPS: Table<fi_ops> = Table::new(object::ops::<Arc<Av>>());
 static OPS: Table<fi_ops_av> = Table::new(fi_ops_av {
@@ -70,7 +74,7 @@ fn open_shared(
         &domain.interface.name,
         &name,
         is_read_only,
-        domain.settings.timeout,
+        domain.settings.timeout.unwrap_or(LOCK_TIMEOUT),
     ) {
         // MPICH looks for one at every start, so this is no warning.
         Err(cause) if cause.kind() == ErrorKind::NotFound && is_read_only => {

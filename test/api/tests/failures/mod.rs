@@ -9,8 +9,8 @@ mod paths;
 mod peer_table;
 mod peers;
 mod pressure;
-mod soak;
 mod reports;
+mod soak;
 mod sockets;
 mod teardown;
 
