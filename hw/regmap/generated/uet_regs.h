@@ -458,6 +458,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_PLACEMENT_ANY 0x0u /* The device's own port, the context's PIDonFEP and any free index. */
 #define UET_PLACEMENT_NAMED 0x1u /* The device's own port, and the PIDonFEP and index given. */
 #define UET_PLACEMENT_OWN_PORT 0x2u /* The port given (any free one for 0), with the PIDonFEP and index given. */
+#define UET_PLACEMENT_WILDCARD_PORT 0x3u /* From ABI 1.1, the same on every IP address of the host. The name has the device's own. */
 
 /* Options of an endpoint. */
 #define UET_ENDPOINT_FLAGS_ABSOLUTE 0x1u /* Absolute addressing, not relative. */
