@@ -27,6 +27,8 @@ SIZE=$((1 << 20))
 # Each flow runs this long before it is measured, and is then measured this long.
 WARM_UP=2
 MEASURED=${UET_BENCH_SECONDS:-5}
+# Linux's default, which TCP keeps in any case.
+: "${UET_BENCH_OFFLOAD:=on}"
 
 # Sets START, the second at which the next flows begin.
 choose_start() {
@@ -167,7 +169,6 @@ failover() {
 buffers() {
     local role large
     chain 9000
-    on source ethtool -K eth1 tx-udp-segmentation on >/dev/null
     for role in steady sends; do
         choose_start
         read -r large _ < <(DEFAULT_BUFFERS='' uet_flows 1 $SIZE $role)
@@ -236,7 +237,6 @@ incast() {
 daemons() {
     local host stream
     chain 9000
-    on source ethtool -K eth1 tx-udp-segmentation on >/dev/null
     for host in source sink; do
         LD_PRELOAD=$DEFAULT_BUFFERS ip netns exec $host "$FI_PROVIDER_PATH/uet-nicd" --iface eth1 \
             --socket "/run/$host.sock" 2>/dev/null &

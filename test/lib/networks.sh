@@ -27,8 +27,8 @@ join() {
     ip -n "$2" link add "$link" mtu "${4%:*}" type veth peer "$link" mtu "${4#*:}" netns "$3"
     for host in "$2" "$3"; do
         ip -n "$host" address add "10.79.$1.$((end++))/24" dev "$link"
-        # With segmentation offload a veth would pass a whole burst as one packet, whatever its MTU.
-        on "$host" ethtool -K "$link" tx-udp-segmentation off >/dev/null
+        # With segmentation offload a veth passes a whole burst as one packet, whatever its MTU.
+        on "$host" ethtool -K "$link" tx-udp-segmentation "${UET_BENCH_OFFLOAD:-off}" >/dev/null
         ip -n "$host" link set "$link" up
     done
 }

@@ -350,7 +350,8 @@ impl Port {
         let socket = self.opener.optional()?;
         // A process that has dropped its privileges gets less than peers count on.
         let is_as_large = socket.buffer_size().ok()? >= home.buffer_size().ok()?;
-        let socket = is_as_large.then(|| socket.bind_beside(home))?.ok()?;
+        let others = self.sockets[CONNECTED..].iter().flatten().chain([home]);
+        let socket = (is_as_large.then(|| socket.bind_beside(home.port, others)))?.ok()?;
         socket.connect(source).ok().map(|()| socket)
     }
 

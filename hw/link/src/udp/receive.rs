@@ -1,6 +1,6 @@
 //! Which socket to read next.
 //!
-//! Requests come to a port's home socket or its connected one, and those are read at every call.
+//! Requests come to the sockets on a port's own number, and those are read at every call.
 //! The other sockets get only stray replies and error reports, and wait for a scan.
 
 use std::collections::VecDeque;
@@ -20,6 +20,8 @@ use crate::{Instant, Link, Obstacle, Path, PortId, Received, RxBurst, Undelivera
 const MAX_UNPOLLED_PORTS: usize = 2;
 /// The reads that a busy socket gets before the next one has its turn.
 const READS_PER_TURN: u16 = 8;
+/// The same while one peer's bursts come to several sockets: all that a default buffer holds.
+const SPREAD_READS_PER_TURN: u16 = 64;
 /// The reads after which a socket counts as emptied, however fast it fills.
 const READS_TO_EMPTY: u16 = 4096;
 
@@ -55,6 +57,7 @@ pub(super) struct Backlog {
     watched: Vec<Queue>,
     /// The sockets that requests come to, while there are many. It would slow each arrival at a few.
     requests: Option<Epoll>,
+    has_spread: bool,
 }
 
 impl Backlog {
@@ -90,8 +93,8 @@ impl UdpLink {
             (ports.get(slot)).map_or(Ok(()), |port| watch_requests(&epoll, slot, port, opened))?;
             io::Result::Ok(epoll)
         };
-        let has_many =
-            self.home_ports > MAX_UNPOLLED_PORTS || ports.iter().any(|(_, port)| port.has_spread());
+        self.backlog.has_spread = ports.iter().any(|(_, port)| port.has_spread());
+        let has_many = self.home_ports > MAX_UNPOLLED_PORTS || self.backlog.has_spread;
         self.backlog.requests = has_many.then(watch).and_then(Result::ok);
     }
 
@@ -168,19 +171,27 @@ impl UdpLink {
 
     /// Lists the queues that are ready: all of them in a scan, and otherwise those of requests.
     fn poll_sockets(&mut self) {
+        let reads = match self.backlog.has_spread {
+            true => SPREAD_READS_PER_TURN,
+            false => READS_PER_TURN,
+        };
         let backlog = &mut self.backlog;
-        if !std::mem::take(&mut backlog.needs_scan) {
+        if std::mem::take(&mut backlog.needs_scan) {
+            self.scan_sockets(reads);
+        } else {
             // A socket with an error counts as ready, and reading it starts a scan.
-            let tokens = backlog
-                .requests
-                .iter()
-                .flat_map(Epoll::ready)
-                .map(|token| token as usize);
-            let ready = tokens.map(|token| Queue::bursts(token / SOCKETS, token % SOCKETS));
-            return backlog
-                .queues
-                .extend(ready.map(|queue| (queue, READS_PER_TURN)));
+            let tokens = backlog.requests.iter().flat_map(Epoll::ready);
+            let queue = |token: usize| Queue::bursts(token / SOCKETS, token % SOCKETS);
+            (backlog.queues).extend(tokens.map(|token| (queue(token as usize), reads)));
         }
+        // Otherwise a probe could be answered while what it asks about waits in another socket.
+        if self.backlog.has_spread {
+            self.backlog.out_of_order = self.backlog.queues.len().saturating_sub(1);
+        }
+    }
+
+    fn scan_sockets(&mut self, reads: u16) {
+        let backlog = &mut self.backlog;
         backlog.watch.clear();
         backlog.watched.clear();
         for (slot, port) in &self.ports {
@@ -204,7 +215,7 @@ impl UdpLink {
         for position in 0..backlog.watched.len() {
             let mut queue = backlog.watched[position];
             if backlog.watch.is_ready(position) {
-                backlog.queues.push_back((queue, READS_PER_TURN));
+                backlog.queues.push_back((queue, reads));
             }
             if backlog.watch.has_error(position) {
                 // A peer's last packets must be taken before the news that it has gone.

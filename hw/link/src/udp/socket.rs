@@ -168,13 +168,17 @@ impl Socket {
         Ok(())
     }
 
-    /// Binds to the port of `other`, which is open to sockets of the same user during the call.
-    pub fn bind_beside(mut self, other: &Self) -> io::Result<Self> {
+    /// Binds to `port`, which `others` hold. It is open to sockets of the same user during the call.
+    pub fn bind_beside<'a>(
+        mut self,
+        port: u16,
+        others: impl Iterator<Item = &'a Self> + Clone,
+    ) -> io::Result<Self> {
         let share = |socket: &Self, on| setsockopt(&socket.fd, sockopt::ReusePort, &on);
+        let share_others = |on| others.clone().try_for_each(|other| share(other, on));
         share(&self, true)?;
-        share(other, true)?;
-        let bound = self.bind(other.port);
-        share(other, false)?;
+        let bound = (share_others(true).map_err(io::Error::from)).and_then(|()| self.bind(port));
+        share_others(false)?;
         bound?;
         share(&self, false)?;
         Ok(self)

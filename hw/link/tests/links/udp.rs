@@ -1,10 +1,11 @@
 //! Every packet goes to a loopback port that the test has opened.
 
 use std::net::{SocketAddr, UdpSocket};
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::{Duration, Instant};
 
-use nix::sys::socket::{SockaddrIn, getsockname};
+use nix::errno::Errno;
+use nix::sys::socket::*;
 use uet_link::udp::UdpLink;
 use uet_link::{Entropy, Gather, Interface, Link, Obstacle, Received, TxBurst, Unmapped};
 use uet_sys::{UserMemory, Watch};
@@ -159,11 +160,16 @@ fn a_closed_port_is_reported_once_the_home_port_has_tried_it() {
     }
 }
 
-/// The sockets of this process that are bound to an address.
+/// The UDP sockets of this process that are bound to an address.
 fn sockets_on(address: SocketAddr) -> Vec<RawFd> {
     let is_there =
         |&fd: &RawFd| getsockname::<SockaddrIn>(fd).is_ok_and(|name| address == name.into());
-    (0..1024).filter(is_there).collect()
+    let is_udp = |&fd: &RawFd| {
+        // SAFETY: it is bound to an address of the calling test, which keeps it open.
+        let socket = unsafe { BorrowedFd::borrow_raw(fd) };
+        getsockopt(&socket, sockopt::SockType) == Ok(SockType::Datagram)
+    };
+    (0..1024).filter(is_there).filter(is_udp).collect()
 }
 
 #[test]
@@ -203,4 +209,41 @@ fn packets_stay_in_order_as_the_connected_socket_comes_and_goes() {
         assert_eq!(sockets_on(home).len(), 1);
     }
     assert_eq!(received, sent);
+}
+
+#[test]
+fn after_an_overflow_each_busy_source_has_a_socket_until_it_goes_quiet() {
+    const PACKET: &[u8] = &[7; 16_384];
+    let [mut source, mut target] = [end(), end()];
+    let home = target.home;
+    // No buffer holds 16 MiB.
+    (0..1024).for_each(|n| source.send(home, Entropy(1 + n % 3), PACKET, PACKET.len()));
+    assert!(target.packets().len() < 1024);
+    for _ in 0..2 {
+        for entropy in 1..=3 {
+            source.send(home, Entropy(entropy), PACKET, PACKET.len());
+            poll_for(&mut target, 1);
+        }
+    }
+    assert_eq!(sockets_on(home).len(), 4);
+    let rival = socket(
+        AddressFamily::Inet,
+        SockType::Datagram,
+        SockFlag::empty(),
+        None,
+    )
+    .unwrap();
+    setsockopt(&rival, sockopt::ReusePort, &true).unwrap();
+    let bound = bind(rival.as_raw_fd(), &SockaddrStorage::from(home));
+    assert_eq!(bound, Err(Errno::EADDRINUSE));
+
+    let start = Instant::now();
+    while sockets_on(home).len() > 1 {
+        assert!(start.elapsed() < 3 * TIME_LIMIT);
+        std::thread::sleep(Duration::from_millis(20));
+        target.link.scan();
+        target.packets();
+    }
+    source.send(home, Entropy(2), b"next", 4);
+    assert_eq!(poll_for(&mut target, 1), [b"next"]);
 }

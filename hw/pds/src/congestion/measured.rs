@@ -26,7 +26,7 @@ const YIELD_INTERVAL: Duration = Duration::from_millis(4);
 const BURST_TIME: f32 = 1_000_000.0;
 /// A window has at least this many bursts: on one path, and over several.
 const BURSTS_PER_WINDOW: f32 = 4.0;
-const SPRAYED_BURSTS_PER_WINDOW: f32 = 12.0;
+const SPRAYED_BURSTS_PER_WINDOW: f32 = 16.0;
 /// Overtaking shows that there are several paths, for this many round trips.
 const MULTIPATH_ROUNDS: u8 = 16;
 /// The paced rate is a window in each round trip, times the first figure. A window that doubles

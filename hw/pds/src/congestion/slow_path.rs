@@ -11,8 +11,10 @@ use super::rounds::Round;
 const PACKETS_PER_ROUND: f32 = 0.53;
 /// What is left of the window after a loss or a mark.
 pub(super) const DECREASE: f32 = 0.7;
-/// A smaller window is one of many in a queue, and may never have seen the path without it.
+/// A smaller window may be one of many in a queue, and never have seen the path without it. So it
+/// gains only this share, and only until it has met a limit.
 const LEAST_WINDOW_FOR_GAIN: f32 = 48.0 * 1024.0;
+const SMALL_GAIN: f32 = 0.5;
 /// A window is near the last loss up to this multiple of it, and grows by this share there.
 const NEAR: f32 = 1.5;
 const CAUTIOUS_GAIN: f32 = 0.125;
@@ -48,10 +50,12 @@ impl SlowPath {
             true => 0,
             false => self.calm_rounds.saturating_add(1),
         };
-        let is_calm = self.calm_rounds > self.patience && window >= LEAST_WINDOW_FOR_GAIN;
+        let is_small = window < LEAST_WINDOW_FOR_GAIN;
+        let is_calm = self.calm_rounds > self.patience && !(is_small && self.lost_at > 0.0);
         self.was_probing |= is_calm;
         self.steady_gain = (PACKETS_PER_ROUND * packet_size).min(largest_step(window)) / window;
         self.gain = match is_calm {
+            true if is_small => SMALL_GAIN,
             true if window > NEAR * self.lost_at => 1.0,
             true => CAUTIOUS_GAIN,
             false => self.steady_gain,

@@ -1,7 +1,8 @@
 //! Spreads bursts over several paths by their delay, for networks that mark nothing.
 //!
-//! Each burst takes the route with the least product of load and delay, as the "peak EWMA" of
-//! request balancers does. So no path runs empty, and a slow one gets a short queue.
+//! Each route has a cost for a byte in flight, and a burst takes the route where all would cost
+//! least. A cost rises while its route's delay is above the mean, and falls while it is below. So
+//! every path ends up with an equally long queue, however many routes the hash has given it.
 
 use std::time::Duration;
 
@@ -9,21 +10,31 @@ use super::recovery::ROUTES;
 use super::{InFlight, Packet, State};
 use crate::{Entropy, Instant};
 
-/// The new burst counts as this share of itself, so that an idle route is seldom passed over.
-const BURST_DIVISOR: u32 = 4;
 /// Differences below this are the hosts' own.
 const JITTER: Duration = Duration::from_micros(50);
-/// A loss counts as twice the delay, up to this.
-const LONGEST_PENALTY: Duration = Duration::from_millis(500);
+const MEAN_WEIGHT: f32 = 0.0625;
+/// The most by which one sample moves the logarithm of a cost, and how far that can go.
+const GAIN: f32 = 0.4;
+const LIMIT: f32 = 3.0;
+/// Every sample leaves this much of each logarithm, so that a costly route is tried again.
+const MEMORY: f32 = 0.998;
+/// A route that loses a burst rests twice as long as the last time, up to this.
+const LONGEST_REST: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
-struct Sample {
-    delay: Duration,
-    at: Instant,
+struct Route {
+    log_cost: f32,
+    /// Its last loss, and how long it rests from then.
+    lost_at: Instant,
+    rest: Duration,
 }
 
 #[derive(Default)]
-pub(super) struct RouteDelays([Sample; ROUTES]);
+pub(super) struct RouteDelays {
+    routes: [Route; ROUTES],
+    /// In seconds.
+    mean: Option<f32>,
+}
 
 fn slot(entropy: Entropy) -> usize {
     usize::from(entropy.0) % ROUTES
@@ -32,15 +43,22 @@ fn slot(entropy: Entropy) -> usize {
 impl RouteDelays {
     /// `last` has ended its burst.
     pub fn on_arrival(&mut self, now: Instant, last: &Packet) {
-        let delay = now - last.sent_at;
-        self.0[slot(last.entropy)] = Sample { delay, at: now };
+        let delay = (now - last.sent_at + JITTER).as_secs_f32();
+        let mean = self.mean.get_or_insert(delay);
+        *mean += MEAN_WEIGHT * (delay - *mean);
+        let route = &mut self.routes[slot(last.entropy)];
+        route.log_cost += GAIN * (delay - *mean) / (delay + *mean);
+        route.rest = Duration::ZERO;
+        for route in &mut self.routes {
+            route.log_cost = (MEMORY * route.log_cost).clamp(-LIMIT, LIMIT);
+        }
     }
 
     pub fn on_loss(&mut self, now: Instant, packet: &Packet) {
-        let sample = &mut self.0[slot(packet.entropy)];
-        if packet.sent_at >= sample.at {
-            let delay = (2 * sample.delay).max(now - packet.sent_at);
-            (sample.delay, sample.at) = (delay.min(LONGEST_PENALTY), now);
+        let route = &mut self.routes[slot(packet.entropy)];
+        if packet.sent_at >= route.lost_at {
+            let rest = (2 * route.rest).max(now - packet.sent_at);
+            (route.lost_at, route.rest) = (now, rest.min(LONGEST_REST));
         }
     }
 
@@ -57,18 +75,12 @@ impl RouteDelays {
             let (load, oldest) = &mut loads[slot(packet.entropy)];
             (*load, *oldest) = (*load + packet.size(), packet.sent_at.min(*oldest));
         }
-        // What all routes have in common is distance, and no queue.
-        let sampled = self.0.iter().filter(|sample| !sample.delay.is_zero());
-        let least = sampled.map(|sample| sample.delay).min().unwrap_or_default();
         let cost = |&entropy: &Entropy| {
-            let (sample, (load, oldest)) = (self.0[slot(entropy)], loads[slot(entropy)]);
-            let delay = match load {
-                // Its queue has been draining since.
-                0 => sample.delay.saturating_sub(now - sample.at),
-                _ => sample.delay.max(now - oldest),
-            };
-            let micros = (delay.saturating_sub(least / 2) + JITTER).as_micros() as u64;
-            micros.saturating_mul((load + bytes / BURST_DIVISOR).into())
+            let (route, (load, oldest)) = (self.routes[slot(entropy)], loads[slot(entropy)]);
+            // A burst that is overdue counts before its sample has come.
+            let lateness = (self.mean).map_or(1.0, |mean| (now - oldest).as_secs_f32() / mean);
+            let cost = (load + bytes / 2) as f32 * route.log_cost.exp() * lateness.max(1.0);
+            (route.rest.saturating_sub(now - route.lost_at), cost as u64)
         };
         let routes = (1..=count).map(|step| Entropy((last.0 + step) % count));
         routes.min_by_key(cost).unwrap_or(last)

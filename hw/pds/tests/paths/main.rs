@@ -13,6 +13,8 @@ const fn millis(count: u64) -> Duration {
 const PLAIN: Network = Network {
     senders: 1,
     rates: &[1000],
+    seed: 0,
+    longest_stall: Duration::ZERO,
     queue_bytes: 1_000_000,
     message_bytes: u32::MAX,
     round_trip: Duration::from_micros(40),
@@ -46,7 +48,7 @@ fn losing_part_of_the_first_flight_costs_a_few_round_trips() {
         .goodput
     };
     let warm = goodput(0..0);
-    for lost in [0..3, 2..12, 15..16] {
+    for lost in [0..3, 2..12, 0..15, 15..16] {
         assert!(goodput(lost) > 0.75 * warm);
     }
 }
@@ -74,14 +76,17 @@ fn a_slower_path_gets_less() {
 #[test]
 fn a_message_does_not_wait_long_for_the_slowest_path() {
     for rates in [&[1000, 1000, 1000, 250][..], &[1000, 100]] {
-        let message_bytes = 4 << 20;
-        let outcome = Network {
-            rates,
-            message_bytes,
-            ..PLAIN
+        for seed in 0..8 {
+            let outcome = Network {
+                rates,
+                seed,
+                message_bytes: 4 << 20,
+                longest_stall: Duration::from_micros(700),
+                ..PLAIN
+            }
+            .run(millis(500));
+            assert!(outcome.goodput > 0.83 && outcome.resends < 0.01);
         }
-        .run(millis(1000));
-        assert!(outcome.goodput > 0.8 && outcome.resends < 0.01);
     }
 }
 

@@ -19,8 +19,12 @@ const RECEIVER: usize = 0;
 
 pub struct Network {
     pub senders: usize,
-    /// The equal-cost paths, in Mb/s. Entropy values take them in turn.
+    /// The equal-cost paths, in Mb/s.
     pub rates: &'static [u64],
+    /// Chooses the stalls, and the path of each entropy value. Every path gets one at least.
+    pub seed: u64,
+    /// One time in 50, a host stops for up to this long after it has run.
+    pub longest_stall: Duration,
     pub queue_bytes: u64,
     /// A sender starts its next message when the last has been acknowledged.
     pub message_bytes: u32,
@@ -205,6 +209,10 @@ impl Network {
         let mut drained_at = vec![Instant(0); self.rates.len()];
         let mut carried = vec![0; self.rates.len()];
         let (mut sent, mut requests, mut largest_window) = (0, 0, 0);
+        let (mut rng, paths) = (fastrand::Rng::with_seed(self.seed), self.rates.len());
+        let mut hash: Vec<_> = (0..paths).collect();
+        hash.resize_with(uet_link::ENTROPIES.into(), || rng.usize(..paths));
+        rng.shuffle(&mut hash);
         loop {
             let period =
                 |index| self.receiver_period * u32::from(index == RECEIVER && requests > 100);
@@ -224,12 +232,15 @@ impl Network {
             }
             let mut wire = Wire(index, Vec::new());
             hosts[index].step(now, self.message_bytes, &mut wire);
+            if rng.u8(..50) == 0 {
+                hosts[index].free_at = now + BURST_TIME + self.longest_stall.mul_f32(rng.f32());
+            }
             largest_window = (hosts[index].pds.windows()).fold(largest_window, u32::max);
             for packet in wire.1 {
                 let mut leaves = now;
                 sent += 1;
                 if packet.to == RECEIVER {
-                    let path = usize::from(packet.entropy.0) % self.rates.len();
+                    let path = hash[usize::from(packet.entropy.0)];
                     let time = |bytes| Duration::from_nanos(bytes * 8000 / self.rates[path]);
                     leaves = drained_at[path].max(now) + time(packet.size.into());
                     requests += 1;
