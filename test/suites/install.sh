@@ -19,9 +19,10 @@ isolate "$@"
 
 compile_mpi pingpong mpi/pingpong.c
 unset FI_PROVIDER_PATH MAKEFLAGS MFLAGS MAKELEVEL SUITES UET_TEST_LIBDIR
-# What is tested is the way in, not the compiler, so the builds share one folder and are not optimised.
-export CARGO_TARGET_DIR=$OUTSIDE/target CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off \
-    CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 CARGO_PROFILE_RELEASE_DEBUG=false
+# What is tested is the way in, not the compiler, so the builds share a copy of this checkout's.
+export CARGO_TARGET_DIR=$OUTSIDE/target
+mkdir "$CARGO_TARGET_DIR"
+cp -a "$TARGET/release" "$CARGO_TARGET_DIR"
 
 mpi_job() {
     keep_counters
@@ -48,6 +49,9 @@ installs() {
 
 from_clone() {
     git clone --quiet "$ROOT" "$OUTSIDE/clone"
+    # Cargo then compiles only what differs from this checkout, and still misses any file that git lacks.
+    find "$OUTSIDE/clone" -exec touch --date=2020-01-01 {} +
+    git -C "$ROOT" diff -z --name-only HEAD | (cd "$OUTSIDE/clone" && xargs -0r touch --no-create)
     (cd "$OUTSIDE/clone" && autoreconf -i)
     installs "$OUTSIDE/clone" "$OUTSIDE/from-clone"
 }
