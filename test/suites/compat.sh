@@ -92,6 +92,11 @@ through_daemon() {
     within 60 "${BUILD[$1]}/uetctl" selftest --device /run/a/nicd.sock
 }
 
+# The sentence for an error may start with its peer, which the last release leaves out.
+same_output() {
+    sed -E 's/peer [^ ]+ in job [0-9]+: //' new | diff old -
+}
+
 # old_example NAME: it prints on the new library what it prints on its own.
 old_example() {
     local build
@@ -101,7 +106,7 @@ old_example() {
         FI_PROVIDER_PATH=${BUILD[$build]} FI_UET_IFACE=lo within 60 "$PROGRAMS/old-$1" | sort | tee $build
     done
     [[ -s old ]]
-    diff old new
+    same_output
     expect_traffic 1 1
 }
 
@@ -119,7 +124,7 @@ old_orchestrator() {
     done
     expect "^user 61002 has: the producer's data" new
     expect '^revoked token: Required key not available' new
-    diff old new
+    same_output
 }
 
 # captures PROTECTION

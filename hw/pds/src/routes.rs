@@ -13,6 +13,9 @@ const RING: usize = 8;
 const EXPLORE_EVERY: u8 = 16;
 /// A value that lost a packet is avoided for this many probe intervals.
 const QUARANTINE: u32 = 128;
+/// But no longer than this at first, since a route behind a long queue can pass for dead. It doubles
+/// whenever losses go on afterwards.
+const FIRST_QUARANTINE: Duration = Duration::from_millis(100);
 /// A single route is left for a mark at most once in this many round trips.
 const ROUND_TRIPS_PER_MOVE: u32 = 10;
 
@@ -35,6 +38,7 @@ pub(crate) struct Routes {
     /// Values, modulo 128, that are avoided until `quarantine_ends`.
     suspects: u128,
     quarantine_ends: Instant,
+    quarantine: Duration,
     moved_at: Instant,
 }
 
@@ -58,6 +62,7 @@ impl Routes {
             cursor: (salt % u32::from(count)) as u16,
             suspects: 0,
             quarantine_ends: Instant::default(),
+            quarantine: Duration::ZERO,
             moved_at: Instant::default(),
         }
     }
@@ -134,7 +139,12 @@ impl Routes {
     pub fn on_failed(&mut self, now: Instant, entropy: Entropy, probe_interval: Duration) {
         self.left_for_silence = None;
         if self.suspects == 0 || now >= self.quarantine_ends {
-            (self.suspects, self.quarantine_ends) = (0, now + probe_interval * QUARANTINE);
+            let longest = match now < self.quarantine_ends + self.quarantine + 4 * probe_interval {
+                true => FIRST_QUARANTINE.max(2 * self.quarantine),
+                false => FIRST_QUARANTINE,
+            };
+            self.quarantine = longest.min(probe_interval * QUARANTINE);
+            (self.suspects, self.quarantine_ends) = (0, now + self.quarantine);
         }
         self.suspects |= bit(entropy);
     }
@@ -214,5 +224,16 @@ mod tests {
             .for_each(|value| routes.on_failed(Instant(0), Entropy(value), interval));
         assert_eq!(picks(&mut routes, Instant(1), 4), [3, 0, 3, 0]);
         assert_eq!(picks(&mut routes, Instant(QUARANTINE.into()), 3), [1, 2, 3]);
+    }
+
+    #[test]
+    fn a_slow_route_is_soon_tried_again_and_a_dead_one_ever_less() {
+        let (mut routes, mut now) = (Routes::new(2, 0), Instant(0));
+        for millis in [100, 200, 400, 800, 1280, 1280] {
+            routes.on_failed(now, Entropy(1), Duration::from_millis(10));
+            now = now + Duration::from_millis(millis);
+            assert_eq!(picks(&mut routes, Instant(now.0 - 1), 2), [0, 0]);
+            assert_eq!(picks(&mut routes, now, 1), [1]);
+        }
     }
 }
