@@ -246,6 +246,7 @@ unsafe extern "C" fn write(
         if events.len() >= eq.capacity {
             return Err(Errno(FI_EAGAIN));
         }
+        crate::error::require_memory(bytes.len())?;
         let bytes = bytes.to_vec();
         eq.push(&mut events, Event::Plain { kind, bytes });
         Ok(len)

@@ -66,6 +66,16 @@ impl From<uet_driver::Error> for Errno {
     }
 }
 
+/// Fails a call that would keep so many more bytes, if they may be lacking.
+pub fn require_memory(bytes: usize) -> Result<()> {
+    ensure!(
+        uet_bus::heap::has_room_for(bytes),
+        FI_ENOMEM,
+        "the process is short of memory"
+    );
+    Ok(())
+}
+
 fn limit_advice(opcode: AdminOpcode) -> &'static str {
     match opcode {
         AdminOpcode::CREATE_ENDPOINT => "; on a shared NIC, see uet-nicd's --max-endpoints",
@@ -102,6 +112,7 @@ fn status_errno(status: Status) -> c_int {
         Status::BAD_STATE => FI_EOPBADSTATE,
         Status::BUSY => FI_EBUSY,
         Status::LIMIT | Status::NO_DOORBELL => FI_ENOSPC,
+        Status::NO_MEMORY => FI_ENOMEM,
         Status::BAD_OPCODE | Status::UNSUPPORTED => FI_EOPNOTSUPP,
         Status::JOB_DENIED | Status::TOKEN_RIGHTS => FI_EACCES,
         Status::KEY_IN_USE | Status::BAD_TOKEN => FI_ENOKEY,

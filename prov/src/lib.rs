@@ -33,3 +33,6 @@ mod settings;
 mod statistics;
 mod table;
 mod wait;
+
+#[global_allocator]
+static ALLOCATOR: uet_bus::heap::Allocator = uet_bus::heap::Allocator;

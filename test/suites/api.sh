@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The built library through libfabric's public API, and the C examples.
+# The built library through libfabric's public API, with failing allocations too, and the C examples.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
@@ -17,6 +17,15 @@ example() {
     done
 }
 
+# allocation_failures LINKS
+allocation_failures() {
+    compile heap-failures heap/failures.c -lfabric
+    FI_UET_LINKS=$1 within 300 "$PROGRAMS/heap-failures" 40 | tee output
+    expect '^finished: [1-9][0-9]* runs with one failure, [1-9][0-9]* with no memory left, [1-9]' output
+}
+
+check "allocations fail, in shared memory" allocation_failures shm,udp
+check "allocations fail, over UDP" allocation_failures udp
 check "example: one well-known key" example well_known_key '^rank 0 has 100 101 102 103$' '^rank 3 has 100 101 102 103$'
 check "example: two jobs" example two_jobs '^job 1001 reads key 1: the data of job 1001$' \
     '^job 1002 reads key 1: peer .* in job 1002: the key names no region'

@@ -12,7 +12,7 @@ pub mod vfio;
 
 pub use name::DeviceName;
 pub use uet_sys::fork::generation as fork_generation;
-pub use uet_sys::{EventFd, cancel, signals};
+pub use uet_sys::{EventFd, cancel, heap, signals};
 
 /// Leaves the devices that are still open safe for the process to end.
 pub fn flush_at_exit() {

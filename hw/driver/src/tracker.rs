@@ -89,6 +89,10 @@ pub(crate) struct Tracker {
 }
 
 impl Tracker {
+    pub fn operations(&self) -> usize {
+        lock(&self.table).operations.len()
+    }
+
     /// Returns the cookie for the operation's descriptor.
     pub fn begin(&self, operation: Operation) -> u64 {
         let mut table = lock(&self.table);

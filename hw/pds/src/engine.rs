@@ -151,6 +151,13 @@ impl Pds {
         MAX_PDCS - self.table.len()
     }
 
+    /// Whether memory allows this NIC to open a PDC. [`Self::open`] does not ask, since an operation
+    /// that has come so far can only fail.
+    #[inline]
+    pub fn has_memory_for_pdc(&self) -> bool {
+        self.table.has_memory(0)
+    }
+
     /// Whether no packet, response or message is held.
     pub fn is_idle(&self) -> bool {
         self.reorder.is_empty() && self.table.iter().all(|(_, pdc)| pdc.sender.is_idle())

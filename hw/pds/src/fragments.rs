@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use uet_sys::heap;
 use uet_wire::Psn;
 use uet_wire::pds::{Fragment, NextHeader};
 
@@ -80,7 +81,7 @@ impl Reassembly {
         let fits =
             |p: &Partial| p.name == name && now < p.expires && p.body.len() == headers + length;
         self.partials.iter().rposition(fits).unwrap_or_else(|| {
-            if self.partials.len() == MAX_PARTIALS {
+            if self.partials.len() == MAX_PARTIALS || !heap::admits(self.partials.len(), || false) {
                 self.partials.pop_front();
             }
             self.partials.push_back(Partial {

@@ -187,6 +187,17 @@ impl Pds {
         }
     }
 
+    /// Closes this NIC's own PDCs that are idle, before their time.
+    pub fn drain_idle(&mut self, now: Instant, upper: &mut impl Upper) {
+        let is_idle = |(handle, pdc): &(PdcHandle, &Pdc)| {
+            pdc.role == Role::Initiator && pdc.sender.is_idle() && !upper.expects(*handle)
+        };
+        let idle = self.table.iter().filter(is_idle).map(|(handle, _)| handle);
+        for handle in idle.collect::<Vec<_>>() {
+            self.drain(now, handle, upper);
+        }
+    }
+
     /// Fails every PDC of a port that has closed.
     pub fn abort_port(&mut self, now: Instant, port: PortId, upper: &mut impl Upper) {
         for handle in self.pdcs_of(port).collect::<Vec<_>>() {

@@ -1,5 +1,7 @@
 //! The reorder buffer for early ROD packets, and the count of stored responses. All PDCs share both.
 
+use uet_sys::heap;
+
 /// Buffers kept for reuse, so that steady loss allocates nothing.
 const SPARE_BUFFERS: usize = 256;
 /// What an early packet costs beyond its bytes.
@@ -27,7 +29,9 @@ impl ReorderBuffer {
 
     /// Copies an early packet, if there is room.
     pub fn keep(&mut self, body: &[u8]) -> Option<Vec<u8>> {
-        if self.bytes + body.len() + PACKET_OVERHEAD > self.max_bytes {
+        if self.bytes + body.len() + PACKET_OVERHEAD > self.max_bytes
+            || (self.spare.is_empty() && heap::is_short())
+        {
             return None;
         }
         let mut buffer = self.spare.pop().unwrap_or_default();
@@ -48,7 +52,7 @@ impl ReorderBuffer {
     /// Whether a PDC that stores `stored` responses may take one more.
     #[inline]
     pub fn has_room_for_response(&self, stored: usize) -> bool {
-        stored < RESPONSES_PER_PDC || self.responses < MAX_RESPONSES
+        stored < RESPONSES_PER_PDC || (self.responses < MAX_RESPONSES && !heap::is_short())
     }
 
     /// How hard to push senders back: from 0 with half the room left to 127 with none.

@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use hashbrown::{HashMap, HashSet};
 use slab::Slab;
+use uet_sys::heap;
 use uet_wire::pds::Request;
 use uet_wire::{PdcId, Psn};
 
@@ -15,6 +16,8 @@ use crate::{Arrival, Instant, Path, PdcHandle};
 const MAX_TARGETS: usize = 32_768;
 /// Keeps some ids free, so that a random one is soon found.
 pub(crate) const MAX_PDCS: usize = 61_440;
+/// While memory is short, peers leave so many places for this NIC's own PDCs.
+const OWN_PLACES: usize = 4;
 const MAX_RECENTLY_CLOSED: usize = 1024;
 const MAX_TOMBSTONES: usize = 65_536;
 
@@ -92,9 +95,24 @@ impl Table {
         }
     }
 
+    /// Whether memory allows one more PDC, with so many places still spare after it.
+    #[inline]
+    pub fn has_memory(&self, spare: usize) -> bool {
+        heap::admits_urgent(self.len() + spare, || {
+            self.len() + spare < self.pdcs.capacity()
+        })
+    }
+
+    fn has_room_for_tombstone(&self) -> bool {
+        let len = self.tombstones.len();
+        len < MAX_TOMBSTONES
+            && (!heap::is_short() || len < self.tombstones.capacity().max(MAX_RECENTLY_CLOSED))
+    }
+
     /// Gives `pdc` a random id, unless the table is full.
     pub fn insert(&mut self, mut pdc: Pdc, rng: &mut fastrand::Rng) -> Option<PdcHandle> {
-        if self.len() >= MAX_PDCS || (pdc.role == Role::Target && self.targets >= MAX_TARGETS) {
+        let admits_target = || self.targets < MAX_TARGETS && self.has_memory(OWN_PLACES);
+        if self.len() >= MAX_PDCS || (pdc.role == Role::Target && !admits_target()) {
             return None;
         }
         while pdc.id == PdcId::NONE
@@ -116,7 +134,7 @@ impl Table {
     /// Removes a PDC, and remembers its syn until `forget_at`.
     pub fn remove(&mut self, handle: PdcHandle, now: Instant, forget_at: Instant) -> Pdc {
         while let Some(&(at, key)) = self.tombstones.front()
-            && (at <= now || self.tombstones.len() >= MAX_TOMBSTONES)
+            && (at <= now || !self.has_room_for_tombstone())
         {
             self.by_syn.remove(&key);
             self.tombstones.pop_front();

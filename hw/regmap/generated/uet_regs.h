@@ -889,6 +889,7 @@ static_assert(sizeof(struct uet_extend_doorbells) == 8, "size");
 #define UET_STATUS_BAD_TOKEN 0x10u /* the token is not one of this NIC's, or has been revoked, or its owner has gone */
 #define UET_STATUS_TOKEN_RIGHTS 0x11u /* the token does not give these rights */
 #define UET_STATUS_NO_DOORBELL 0x12u /* the context has no doorbell left */
+#define UET_STATUS_NO_MEMORY 0x1eu /* the device is short of memory */
 #define UET_STATUS_NO_FREE_PORT 0x1fu /* every port that the device may choose is in use; FI_UET_PORTS may be too narrow */
 #define UET_STATUS_CANCELLED 0x20u /* the operation was cancelled */
 #define UET_STATUS_TRUNCATED 0x21u /* the message is longer than the receive buffer */

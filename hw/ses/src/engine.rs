@@ -208,7 +208,8 @@ impl Ses {
     /// Whether an enabled endpoint has room for another transmit descriptor.
     #[inline]
     pub fn can_transmit(&self, endpoint: EndpointId) -> bool {
-        Initiator::has_room(&self.objects, &self.objects.endpoints[endpoint])
+        (self.initiator).has_room(&self.objects, &self.objects.endpoints[endpoint])
+            && self.pds.has_memory_for_pdc()
     }
 
     /// Whether an enabled endpoint has room for another receive descriptor.
@@ -216,6 +217,7 @@ impl Ses {
         let endpoint = &self.objects.endpoints[endpoint];
         let context = &self.objects.contexts[endpoint.context];
         context.usage.receives < context.limits.operations
+            && self.responder.admits_receive(context.usage.receives)
             && self.objects.cqs.has_room(endpoint.bindings.rx_cq)
     }
 
@@ -503,6 +505,16 @@ impl Ses {
         let (pds, mut upper) = self.split(now, host);
         pds.drain_port(now, port, &mut upper);
         self.drain_work_queue(now, host);
+    }
+
+    /// Closes idle PDCs, if memory is too short for another.
+    #[cold]
+    pub fn make_room_for_pdcs(&mut self, now: Instant, host: &mut impl HostAccess) {
+        if !self.pds.has_memory_for_pdc() {
+            let (pds, mut upper) = self.split(now, host);
+            pds.drain_idle(now, &mut upper);
+            self.drain_work_queue(now, host);
+        }
     }
 
     /// Gives up whatever is left on a port.

@@ -75,6 +75,12 @@ impl<K: Key, V> Table<K, V> {
         self.slots.capacity()
     }
 
+    /// Whether memory allows one more value, for an owner that has `held` of them.
+    #[inline(always)]
+    pub fn admits(&self, held: usize) -> bool {
+        uet_sys::heap::admits(held, || self.len() < self.capacity())
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

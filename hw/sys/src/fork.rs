@@ -15,14 +15,17 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
+use crate::heap;
+
 type Registry = BTreeSet<RawFd>;
 
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 static OPEN: Mutex<Registry> = Mutex::new(Registry::new());
 
 thread_local! {
-    /// The registry's lock, held by the forking thread from before the fork until after it.
-    static FORKING: RefCell<Option<MutexGuard<'static, Registry>>> = const { RefCell::new(None) };
+    /// The locks that the forking thread holds from before the fork until after it.
+    static FORKING: RefCell<Option<(MutexGuard<'static, Registry>, heap::Locks)>> =
+        const { RefCell::new(None) };
 }
 
 /// A number that is different in every forked child.
@@ -47,13 +50,15 @@ pub fn excluded<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// The registry's lock. Those of the heap are let go.
 fn take_lock() -> Option<MutexGuard<'static, Registry>> {
-    FORKING.try_with(RefCell::take).ok().flatten()
+    let (registry, _heap) = FORKING.try_with(RefCell::take).ok()??;
+    Some(registry)
 }
 
 extern "C" fn before() {
     // Thread-locals are gone if the fork comes from an exit handler; the child then keeps its copies.
-    let _ = FORKING.try_with(|slot| slot.replace(Some(registry())));
+    let _ = FORKING.try_with(|slot| slot.replace(Some((registry(), heap::lock()))));
 }
 
 extern "C" fn in_parent() {

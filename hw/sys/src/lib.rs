@@ -5,6 +5,7 @@ mod atomic_copy;
 pub mod cancel;
 mod epoll;
 pub mod fork;
+pub mod heap;
 pub mod shared_memory;
 pub mod signals;
 pub mod socket;

@@ -20,10 +20,12 @@ use crate::abi::{lock, with_host_state_saved};
 use crate::address::Address;
 use crate::domain::Domain;
 use crate::eq::Eq;
-use crate::error::{Errno, Result};
+use crate::error::{Errno, Result, require_memory};
 
 /// The handle of an authorization key is its job ID plus this, so that no address equals one.
 const KEY_HANDLE: fi_addr_t = 1 << 40;
+/// What the host keeps for an entry, in use or removed, at most.
+const INDEX_BYTES: usize = 32;
 
 pub struct Av {
     pub table: Arc<AddressVector>,
@@ -196,6 +198,7 @@ impl Av {
             job,
             absolute: address.absolute,
         };
+        require_memory(INDEX_BYTES)?;
         let mut index = lock(&self.index);
         let turn = self
             .shared
@@ -254,6 +257,7 @@ impl Av {
             FI_EOPNOTSUPP,
             "a named address vector keeps its addresses until its last user closes it"
         );
+        require_memory(names.len() * INDEX_BYTES)?;
         let (mut outcome, mut gone) = (Ok(()), Vec::new());
         let mut index = lock(&self.index);
         for &name in names {

@@ -21,7 +21,6 @@ mod sync {
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Duration;
 use std::{io, mem};
 
@@ -49,7 +48,7 @@ use uet_sys::shared_memory::{Pages, Window, sealed_file};
 
 use crate::inspect;
 use crate::interface::HostInterface;
-use crate::threads::{request_short_slices, spawn_without_signals};
+use crate::threads::{Thread, request_short_slices};
 
 /// The name of the memory file that holds the registers, by which tools find it in `/proc`.
 pub const REGISTER_FILE: &std::ffi::CStr = c"uet-registers";
@@ -116,7 +115,7 @@ struct Embedded {
     bar: PrivateFd,
     /// Kept open for tools to find.
     _peer_file: Option<PrivateFd>,
-    standby: Option<JoinHandle<()>>,
+    standby: Option<Thread>,
     generation: u64,
 }
 
@@ -166,7 +165,8 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         request_short_slices();
         served.stand_by();
     };
-    let standby = (!ON_MEMORY_LINK).then(|| spawn_without_signals("uet-standby", stand_by));
+    let standby =
+        (!ON_MEMORY_LINK).then(|| Thread::spawn_without_signals(c"uet-standby", stand_by));
     let standby = standby.transpose()?;
     exit::remember(&engine);
     Ok(Arc::new(Embedded {
@@ -252,7 +252,7 @@ impl Drop for Embedded {
             return mem::forget((standby, self.engine.clone()));
         }
         self.engine.stop_standby();
-        let _ = standby.map(JoinHandle::join);
+        standby.into_iter().for_each(Thread::join);
         self.engine.close();
     }
 }

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 use std::{io, mem};
 
@@ -27,7 +27,7 @@ use super::connection::Connection;
 use super::hmem_thread::HmemThread;
 use super::protocol::{self, ASLEEP_WITH_BACKLOG, AWAKE, BAR_SIZE, FILE_SIZE, MAGIC, Request};
 use super::{maps, stage};
-use crate::threads::{lock, spawn_without_signals};
+use crate::threads::{Thread, lock};
 use uet_sys::socket;
 
 /// What the bus shares with the rings and interrupts that it hands out, and with its watcher.
@@ -46,7 +46,7 @@ struct Shared {
     _register_file: PrivateFd,
     /// This process's `maps`, if the kernel cannot tell the daemon how a page is protected.
     unchecked_maps: Option<Mutex<PrivateFd>>,
-    watcher: Option<JoinHandle<()>>,
+    watcher: Option<Thread>,
     /// Only once the domain has accelerator memory.
     hmem_thread: Mutex<Option<HmemThread>>,
 }
@@ -78,7 +78,7 @@ pub fn attach(connection: Connection, job: Option<JobId>) -> io::Result<Arc<dyn 
         attachment,
         _register_file: keep(file)?,
         unchecked_maps: (!maps::can_query(maps.as_fd())).then(|| Mutex::new(maps)),
-        watcher: Some(spawn_without_signals("uet-watcher", move || {
+        watcher: Some(Thread::spawn_without_signals(c"uet-watcher", move || {
             watched.watch()
         })?),
         hmem_thread: Mutex::default(),
@@ -327,6 +327,6 @@ impl Drop for Shared {
         }
         drop(hmem_thread);
         socket::hang_up(self.attachment.connection.as_fd());
-        let _ = watcher.map(JoinHandle::join);
+        watcher.into_iter().for_each(Thread::join);
     }
 }

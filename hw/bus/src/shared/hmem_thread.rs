@@ -1,7 +1,6 @@
 //! The client's thread that copies accelerator memory for the daemon, which cannot reach it.
 
 use std::sync::{Arc, Condvar, Mutex, Weak};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
@@ -10,7 +9,7 @@ use uet_sys::fork;
 use uet_sys::shared_memory::Window;
 
 use super::stage::{ASKED, BUSY, CAPACITY, CLOSED, FAILED, READY, Stage, TAKEN, WITHDRAWN};
-use crate::threads::{lock, spawn_without_signals};
+use crate::threads::{Thread, lock};
 
 /// How long an exit waits for copies, of which one's callback may be what exits.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
@@ -44,7 +43,7 @@ impl Progress {
 pub struct HmemThread {
     stage: Arc<Stage>,
     progress: Arc<Progress>,
-    thread: Option<JoinHandle<()>>,
+    thread: Option<Thread>,
 }
 
 impl HmemThread {
@@ -58,7 +57,7 @@ impl HmemThread {
             changed: Condvar::new(),
         });
         let (served, reported) = (Arc::clone(&stage), Arc::clone(&progress));
-        let thread = spawn_without_signals("uet-hmem", move || {
+        let thread = Thread::spawn_without_signals(c"uet-hmem", move || {
             serve(&served, &*memory, &reported);
             reported.end();
         })?;
@@ -91,7 +90,7 @@ impl HmemThread {
 impl Drop for HmemThread {
     fn drop(&mut self) {
         close(&self.stage, None);
-        let _ = self.thread.take().map(JoinHandle::join);
+        self.thread.take().into_iter().for_each(Thread::join);
     }
 }
 

@@ -7,6 +7,7 @@ use uet_regmap::completion::CompletionKind;
 use uet_regmap::descriptor::{
     RxDescriptor, RxFlags, RxOpcode, Segment, TxDescriptor, TxFlags, TxOpcode,
 };
+use uet_sys::heap;
 use zerocopy::IntoBytes;
 
 use super::Body;
@@ -129,6 +130,10 @@ fn begin<T>(
         .tracker()
         .ok_or(Error::Invalid("the bus tracks no operations"))?;
     tracker.reap();
+    if !heap::recover() && !heap::admits(tracker.operations(), || false) {
+        ring.flush();
+        return Err(Error::Again);
+    }
     match map(&mut operation, context.device()) {
         Ok(mapped) => Ok((tracker.begin(operation), mapped)),
         Err(Error::Bus { cause, .. })

@@ -122,11 +122,12 @@ impl Initiator {
     }
 
     #[inline]
-    pub fn has_room(objects: &Objects, endpoint: &Endpoint) -> bool {
+    pub fn has_room(&self, objects: &Objects, endpoint: &Endpoint) -> bool {
         let context = &objects.contexts[endpoint.context];
         context.usage.load < MAX_LOAD
             && context.usage.inline_bytes < MAX_INLINE_BYTES
             && context.usage.transmits < context.limits.operations
+            && self.ops.admits(context.usage.transmits as usize)
             && objects.cqs.has_room(endpoint.bindings.tx_cq)
     }
 

@@ -1,5 +1,7 @@
 //! A context, and the accounts that bound its share of the NIC's memory.
 
+use uet_sys::heap;
+
 use crate::table::{Key, key};
 
 key! {
@@ -67,6 +69,8 @@ pub(crate) struct Usage {
 }
 
 const SHARES: usize = 256;
+/// An urgent message counts as having no more than this many before it.
+const URGENT_PLACE: u32 = 64;
 /// Room beyond the limit, for messages that a later one of their PDC has overtaken. It holds a
 /// whole window of the largest packets.
 const OVERDRAFT: usize = 16 << 20;
@@ -83,7 +87,7 @@ impl UnexpectedBudget {
     /// Whether to keep a payload that could stay with its sender. If so, it will be admitted.
     /// The rest of the room is for headers.
     pub fn is_roomy(&self, limit: usize, cost: usize) -> bool {
-        self.bytes <= limit / 2 && cost <= limit / 4
+        self.bytes <= limit / 2 && cost <= limit / 4 && !heap::is_short()
     }
 
     pub fn admit(&mut self, limit: usize, sender: u64, cost: usize, overtaken: bool) -> bool {
@@ -91,6 +95,13 @@ impl UnexpectedBudget {
         let room = self.bytes + cost <= limit / 4 * 3
             || (*share as usize + cost <= limit / 4 / SHARES && self.bytes + cost <= limit)
             || (overtaken && self.bytes + cost <= limit + OVERDRAFT);
+        // While memory is short, a flood must shut out neither other senders nor later messages.
+        let held = if overtaken || *share == 0 {
+            self.messages.min(URGENT_PLACE)
+        } else {
+            self.messages
+        };
+        let room = room && heap::admits(held as usize, || false);
         if room {
             *share += cost as u32;
             self.bytes += cost;

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use uet_regmap::completion::Completion;
 use uet_regmap::ids::CqId;
+use uet_sys::heap;
 
 use crate::ContextKey;
 use crate::table::Table;
@@ -37,8 +38,10 @@ impl Cqs {
     }
 
     pub fn has_room(&self, id: CqId) -> bool {
-        self.table
-            .get(id)
-            .is_none_or(|cq| cq.backlog.len() < MAX_BACKLOG)
+        self.table.get(id).is_none_or(|Cq { backlog, .. }| {
+            backlog.is_empty()
+                || (backlog.len() < MAX_BACKLOG
+                    && heap::admits(backlog.len(), || backlog.len() < backlog.capacity()))
+        })
     }
 }

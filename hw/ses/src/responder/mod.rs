@@ -37,6 +37,7 @@ use staging::{FailedWrite, Staging};
 use uet_pds::{Delivery, Followers, Instant, Path, PdcHandle, Pds, Verdict, WINDOW};
 use uet_regmap::ids::{EndpointId, RegionId};
 use uet_regmap::status::Status;
+use uet_sys::heap;
 use uet_wire::ses::{Opcode, ReturnCode};
 use uet_wire::{MessageId, Psn};
 
@@ -162,6 +163,11 @@ impl Responder {
             && self.rudi.is_empty()
     }
 
+    #[inline]
+    pub fn admits_receive(&self, held: u32) -> bool {
+        self.receives.admits(held as usize)
+    }
+
     pub fn expects(&self, pdc: PdcHandle) -> bool {
         self.pdcs
             .get(pdc.slot())
@@ -254,7 +260,7 @@ impl Responder {
     ) -> Result<Placement, Rejection> {
         let is_whole = request.is_whole();
         let placement = match request.opcode() {
-            _ if !is_whole && self.inbound.len() >= MAX_INBOUND && self.expects(pdc) => {
+            _ if !is_whole && !self.has_room_for_inbound() && self.expects(pdc) => {
                 Err(Rejection::Busy)
             }
             _ if request.is_void() => Ok(Placement::Void),
@@ -286,6 +292,10 @@ impl Responder {
             self.pdc_use(pdc).latest_unfinished = Some(psn);
         }
         placement
+    }
+
+    fn has_room_for_inbound(&self) -> bool {
+        self.inbound.len() < MAX_INBOUND && heap::admits(self.inbound.len(), || false)
     }
 
     fn refuse(&mut self, code: ReturnCode) -> Placement {

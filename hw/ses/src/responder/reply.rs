@@ -83,7 +83,9 @@ impl Replies {
     }
 
     pub fn has_room(&self, backlog: usize) -> bool {
-        backlog < MAX_BACKLOG && (backlog == 0 || self.table.len() < MAX_REPLIES)
+        backlog < MAX_BACKLOG
+            && (backlog == 0
+                || (self.table.len() < MAX_REPLIES && self.table.admits(self.table.len())))
     }
 
     /// Checks a read, which names a region or one of the rendezvous sends of `sends`.

@@ -14,6 +14,7 @@ use uet_regmap::ids::{AvId, ContextId, Doorbell, EndpointId, JobId};
 use uet_regmap::registers::doorbell_page;
 use uet_regmap::status::Status;
 use uet_ses::{Fault, Name, Ses};
+use uet_sys::heap;
 use zerocopy::IntoBytes;
 
 use super::context::{Context, EndpointRings, av_slot};
@@ -70,6 +71,24 @@ pub(super) fn body<C: Command>(slot: &AdminSlot) -> C {
     command
 }
 
+/// Whether a command can be repeated until memory runs out.
+fn takes_memory(slot: &AdminSlot) -> bool {
+    match slot.opcode {
+        Op::UPDATE_COUNTER => !body::<admin::UpdateCounter>(slot).trigger.counter.is_none(),
+        opcode => matches!(
+            opcode,
+            Op::CREATE_CONTEXT
+                | Op::CREATE_CQ
+                | Op::CREATE_COUNTER
+                | Op::CREATE_AV
+                | Op::CREATE_ENDPOINT
+                | Op::CREATE_REGION
+                | Op::EXPORT_MEMORY
+                | Op::IMPORT_MEMORY
+        ),
+    }
+}
+
 fn created(handle: u32, doorbells: [Doorbell; 2]) -> Reply {
     Reply {
         handle,
@@ -86,6 +105,7 @@ impl Function {
     ) -> Result<Reply, Status> {
         let host = nic.hosts.of_function(self.id);
         match slot.opcode {
+            _ if takes_memory(slot) && !heap::recover() => return Err(Status::NO_MEMORY),
             Op::SYNC => {}
             Op::TEST_DMA => test_dma(host, &body(slot))?,
             Op::TEST_INTERRUPT => host.interrupt(body::<admin::TestInterrupt>(slot).vector),

@@ -18,8 +18,8 @@ use uet_link::shm::ShmLink;
 use uet_link::udp::UdpLink;
 use uet_link::{Instant, Link};
 use uet_ses::Ses;
-use uet_sys::Watch;
 use uet_sys::shared_memory::Window;
+use uet_sys::{Watch, heap};
 
 use crate::coalescing::Coalescer;
 use crate::function::{AdminContext, Function, Hosts};
@@ -30,6 +30,8 @@ use crate::tx::TxPath;
 use crate::{
     Config, DoorbellBudget, FunctionConfig, FunctionId, Host, Links, ProtectionMode, Warnings,
 };
+
+const RECOVERY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Nic {
     /// The link's time, as last read.
@@ -195,6 +197,10 @@ impl Nic {
 
     /// Makes `watch` wake at the NIC's deadline. Call it after [`ProgressReason::Idle`].
     pub fn watch_deadline(&self, watch: &mut Watch) {
+        // Nothing announces that memory has been freed.
+        if heap::is_short() {
+            watch.limit(RECOVERY_INTERVAL);
+        }
         match self.deadline() {
             Instant::NEVER => {}
             deadline => watch.limit(deadline - self.link.now()),

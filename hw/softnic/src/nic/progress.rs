@@ -6,6 +6,7 @@ use std::time::Duration;
 use uet_link::{Entropy, Instant};
 use uet_pds::{AckPolicy, PacketSink};
 use uet_ses::{MAX_PAYLOAD, Ses};
+use uet_sys::heap;
 use zerocopy::IntoBytes;
 
 use super::Nic;
@@ -145,6 +146,10 @@ impl Nic {
             self.schedule.housekeeping = self.now + HOUSEKEEPING_INTERVAL;
             self.ses.set_backlogged(self.link.is_backlogged());
             self.schedule.probes = probes;
+            if !heap::recover() {
+                let host = &mut SesHost::new(&self.hosts, &mut *self.link);
+                self.ses.make_room_for_pdcs(self.now, host);
+            }
             self.link.scan();
             self.close_ports();
             self.mirror_registers();

@@ -107,7 +107,7 @@ impl Rails {
 
     fn find_or_add(&mut self, path: &Path) -> Option<usize> {
         self.by_path.get(path).copied().or_else(|| {
-            (self.peers.len() < MAX_PEERS && self.by_path.try_reserve(1).is_ok()).then(|| {
+            (self.peers.len() < MAX_PEERS && !uet_sys::heap::is_short()).then(|| {
                 let index = self.peers.insert(Peer::new(*path));
                 self.by_path.insert(*path, index);
                 index

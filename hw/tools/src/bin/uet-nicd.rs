@@ -17,6 +17,9 @@ use uet_bus::interface::{self, HostInterface};
 use uet_bus::rails;
 use uet_bus::shared::{DEFAULT_SOCKET, daemon};
 
+#[global_allocator]
+static ALLOCATOR: uet_bus::heap::Allocator = uet_bus::heap::Allocator;
+
 /// Runs an Ultra Ethernet (UET) NIC on UDP port 4793, for processes with FI_UET_DEVICE=shared.
 #[derive(Parser)]
 #[command(name = "uet-nicd", version)]

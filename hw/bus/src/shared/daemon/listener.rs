@@ -14,6 +14,7 @@ use super::engine::Handle;
 use super::quota::Accounts;
 use super::session::Session;
 use crate::shared::protocol::{self, Greeting};
+use crate::threads::require_room_for_thread;
 use uet_sys::socket;
 
 /// Whether a socket takes descriptors, since Linux 6.16. Closing one that was sent can block, so
@@ -109,7 +110,8 @@ fn admit(
     engine: &Handle,
 ) -> io::Result<()> {
     let peer = socket::peer(connection.as_fd())?;
-    match accounts.admit(peer.user) {
+    let shortage = |_| io::Error::new(io::ErrorKind::QuotaExceeded, "uet-nicd is short of memory");
+    match (require_room_for_thread().map_err(shortage)).and_then(|()| accounts.admit(peer.user)) {
         Ok(seat) => {
             let _ = socket::set_option(connection.as_fd(), SO_PASSRIGHTS, 1);
             let session = Session::new(connection, peer, seat, engine.clone());

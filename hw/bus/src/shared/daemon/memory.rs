@@ -108,6 +108,7 @@ struct Courier {
 
 impl Courier {
     fn start(space: Arc<AddressSpace>) -> Option<Self> {
+        crate::threads::require_room_for_thread().ok()?;
         let ((errands, queue), (finished, results)) = (mpsc::channel::<Errand>(), mpsc::channel());
         let work = move || {
             for mut errand in queue {
