@@ -7,6 +7,7 @@ use std::process;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
+use uet_bus::signals::write_without_signals;
 use uet_driver::Device;
 use uet_regmap::statistics::Statistics;
 use zerocopy::IntoBytes;
@@ -46,13 +47,13 @@ impl Destination {
 
     /// One write, so that the lines of many ranks do not mix.
     fn append(&self, line: &str) -> io::Result<()> {
-        match self {
+        write_without_signals(|| match self {
             Self::Stderr => io::stderr().write_all(line.as_bytes()),
             Self::File(path) => {
                 let mut file = OpenOptions::new().append(true).create(true).open(path)?;
                 file.write_all(line.as_bytes())
             }
-        }
+        })
     }
 }
 

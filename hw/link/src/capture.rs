@@ -12,6 +12,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use etherparse::{EtherType, IpEcn, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder};
 use uet_sys::cancel;
 use uet_sys::fork::PrivateFd;
+use uet_sys::signals::write_without_signals;
 use zerocopy::IntoBytes;
 
 use crate::{Instant, Link, Received, RxBurst, TxBurst, Unmapped, Wrapper};
@@ -60,8 +61,9 @@ impl Capture {
             let size = frame.len() as u32;
             let header = [time.as_secs() as u32, time.subsec_nanos(), size, size];
             let record = [header.as_bytes(), &frame].concat();
-            // A full disk costs the capture, not the transfer.
-            let _ = cancel::deferred(|| self.0.with_file(|mut file| file.write(&record)));
+            // A full disk, or the limit on file size, costs the capture and not the transfer.
+            let write = || self.0.with_file(|mut file| file.write(&record));
+            let _ = cancel::deferred(|| write_without_signals(write));
         }
     }
 }
@@ -106,7 +108,7 @@ impl Wrapper for Capture {
 fn begin(mut file: &File) -> io::Result<()> {
     let (facts, mut header) = (file.metadata()?, [0; _]);
     if facts.is_file() && facts.len() == 0 {
-        return file.write_all(FILE_HEADER.as_bytes());
+        return write_without_signals(|| file.write_all(FILE_HEADER.as_bytes()));
     }
     if !facts.is_file()
         || file.read_exact_at(header.as_mut_bytes(), 0).is_err()

@@ -1,4 +1,4 @@
-//! Sleeps that a signal ends, whenever it comes.
+//! Sleeps that a signal ends, whenever it comes, and writes that raise none.
 //!
 //! A wait is many sleeps with work in between, and a handler that ran during that work would go
 //! unnoticed. So the wait holds signals back, and lets them in only where it learns of them.
@@ -55,6 +55,28 @@ impl Drop for HeldSignals {
         // SAFETY: the set is the one that `hold` had filled.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.own_mask, ptr::null_mut()) };
     }
+}
+
+/// Makes a write that would end the process only fail: one past the limit on file size, or to a pipe
+/// that has no reader.
+pub fn write_without_signals<T>(write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let _held = HeldSignals::hold();
+    write().inspect_err(|error| match error.raw_os_error() {
+        Some(libc::EPIPE) => discard(libc::SIGPIPE),
+        Some(libc::EFBIG) => discard(libc::SIGXFSZ),
+        _ => {}
+    })
+}
+
+/// Takes back a signal that is pending for this thread.
+fn discard(signal: libc::c_int) {
+    let no_wait = cancel::timespec(Duration::ZERO);
+    // SAFETY: zero is a valid set, and the calls only read the set and the time.
+    cancel::deferred(|| unsafe {
+        let mut set = mem::zeroed();
+        libc::sigaddset(&raw mut set, signal);
+        libc::sigtimedwait(&raw const set, ptr::null_mut(), &raw const no_wait);
+    });
 }
 
 /// Sleeps with the signal mask `mask`, and says whether a handler ended that.

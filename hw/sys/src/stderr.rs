@@ -1,11 +1,11 @@
 //! Standard error, which belongs to the application and may be in any state.
 
+use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
-use std::{fmt, mem, ptr};
 
 use crate::cancel;
-use crate::signals::HeldSignals;
+use crate::signals::write_without_signals;
 
 /// A pipe takes this much whole, so the lines of many processes do not mix.
 const LONGEST_LINE: usize = 512;
@@ -22,15 +22,13 @@ pub fn write_line(text: fmt::Arguments) {
     if !is_writable() {
         return;
     }
-    let _held = HeldSignals::hold();
     // SAFETY: the kernel reads `len` bytes of `line`.
-    if unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, line.as_ptr(), len) } < 0 {
-        match io::Error::last_os_error().raw_os_error() {
-            Some(libc::EPIPE) => discard(libc::SIGPIPE),
-            Some(libc::EFBIG) => discard(libc::SIGXFSZ),
-            _ => {}
-        }
-    }
+    let write =
+        || unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, line.as_ptr(), len) };
+    let _ = write_without_signals(|| match write() {
+        ..0 => Err(io::Error::last_os_error()),
+        _ => Ok(()),
+    });
 }
 
 fn is_writable() -> bool {
@@ -44,15 +42,4 @@ fn is_writable() -> bool {
     // SAFETY: the call touches no memory.
     let flags = unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_GETFD) };
     flags == 0 && cancel::poll(&mut entry, Some(Duration::ZERO))
-}
-
-/// Takes back a signal that is pending for this thread.
-fn discard(signal: libc::c_int) {
-    let no_wait = cancel::timespec(Duration::ZERO);
-    // SAFETY: zero is a valid set, and the calls only read the set and the time.
-    cancel::deferred(|| unsafe {
-        let mut set = mem::zeroed();
-        libc::sigaddset(&raw mut set, signal);
-        libc::sigtimedwait(&raw const set, ptr::null_mut(), &raw const no_wait);
-    });
 }

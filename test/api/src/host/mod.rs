@@ -16,7 +16,7 @@ pub use buffer::{Buffer, PAGE, pattern};
 pub use channel::{Channel, readable};
 pub use crowd::Crowd;
 pub use daemon::Daemon;
-pub use process::{Process, assert_mentions};
+pub use process::{Process, assert_mentions, set_limit};
 pub use relay::{Action, Faults, Packet, Relay};
 pub use sandbox::forbid;
 

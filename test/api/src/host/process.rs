@@ -92,6 +92,20 @@ pub fn set_env(name: &str, value: &str) {
     unsafe { env::set_var(name, value) };
 }
 
+/// Sets this process's soft limit on a resource.
+pub fn set_limit(resource: libc::__rlimit_resource_t, soft: u64) {
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: `limit` is valid for both calls.
+    unsafe {
+        libc::getrlimit(resource, &mut limit);
+        limit.rlim_cur = soft;
+        check("setrlimit", libc::setrlimit(resource, &limit));
+    }
+}
+
 /// Confines this thread, and those that it starts from now on, to one core, where a thread that
 /// wakes must wait until the running one yields or has used its time slice.
 pub fn stop_preemption_by_own_threads() {

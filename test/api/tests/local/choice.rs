@@ -19,19 +19,6 @@ tests! {
     a_full_ring_loses_nothing_of_many_flows,
 }
 
-fn set_limit(resource: libc::__rlimit_resource_t, soft: u64) {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-    // SAFETY: `limit` is valid for both calls.
-    unsafe {
-        libc::getrlimit(resource, &mut limit);
-        limit.rlim_cur = soft;
-        assert_eq!(libc::setrlimit(resource, &limit), 0);
-    }
-}
-
 fn neighbours_share_memory_and_the_counters_say_so() {
     let (a, b) = pair();
     assert_eq!(rings().len(), 0, "rings are made on first use");

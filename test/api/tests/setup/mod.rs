@@ -6,6 +6,7 @@ mod hints;
 mod hosts;
 mod interfaces;
 mod libraries;
+mod limits;
 mod named_vectors;
 mod settings;
 
@@ -19,6 +20,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         interfaces::tests(),
         hosts::tests(),
         libraries::tests(),
+        limits::tests(),
     ];
     topics.into_iter().flatten().collect()
 }
