@@ -18,6 +18,8 @@ pub enum Reach {
     Routed,
     /// It reaches its own subnet, or others may have a route to it.
     Subnet,
+    /// An IPv4 link-local address, such as that of the link to a management controller.
+    SelfAssigned,
     /// A bridge with no gateway, as container runtimes make.
     Bridge,
     Loopback,
@@ -87,6 +89,11 @@ impl HostInterface {
         self.reach != Reach::Down
     }
 
+    /// Whether the zone of an address, as in `fe80::1%eth0` or `fe80::1%2`, is this interface.
+    pub fn is_in_zone(&self, zone: &str) -> bool {
+        self.scope_id != 0 && (zone == self.name || zone.parse() == Ok(self.scope_id))
+    }
+
     /// This interface with `ip` as its address, if a socket can have that address on it.
     pub fn with_address(&self, ip: IpAddr) -> Option<Self> {
         // The loopback interface answers to the whole of 127.0.0.0/8.
@@ -120,8 +127,12 @@ pub fn list() -> io::Result<Vec<HostInterface>> {
 pub fn choose(interfaces: &[HostInterface], choice: &str) -> io::Result<Vec<HostInterface>> {
     let mut chosen = Vec::new();
     for word in choice.split(',').map(str::trim) {
+        let (word, zone) = word
+            .split_once('%')
+            .map_or((word, None), |(ip, zone)| (ip, Some(zone)));
         let ip = word.parse().ok();
-        chosen.extend(interfaces.iter().filter_map(|interface| match ip {
+        let in_zone = (interfaces.iter()).filter(|it| zone.is_none_or(|zone| it.is_in_zone(zone)));
+        chosen.extend(in_zone.filter_map(|interface| match ip {
             Some(ip) => interface.with_address(ip),
             None => (interface.name == word).then(|| interface.clone()),
         }));
@@ -135,6 +146,11 @@ pub fn choose(interfaces: &[HostInterface], choice: &str) -> io::Result<Vec<Host
         return Err(io::Error::new(io::ErrorKind::NotFound, message));
     }
     Ok(chosen)
+}
+
+/// Whether an address means something only on one link, so that the routing table cannot place it.
+pub fn needs_zone(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
 /// The local address that the routing table picks for `peer`. No packet is sent.
@@ -173,6 +189,8 @@ fn describe(
         Reach::LinkLocal
     } else if is_host_only {
         Reach::Loopback
+    } else if matches!(interface.ip(), IpAddr::V4(ip) if ip.is_link_local()) {
+        Reach::SelfAssigned
     } else if routed.contains(&interface.name) && flags & libc::IFF_LOOPBACK == 0 {
         Reach::Routed
     } else if driver == "bridge" {

@@ -42,8 +42,10 @@ pub fn interfaces(rails: &[HostInterface]) -> Vec<Interface> {
 /// Those of the same kind and speed as `home` or, if there are faster ones, the fastest.
 fn alike(all: &[HostInterface], home: &HostInterface) -> Vec<HostInterface> {
     let is_usable = |one: &HostInterface| {
-        matches!(one.reach, Reach::Routed | Reach::Subnet)
-            && !matches!(one.driver.as_str(), "bridge" | "")
+        matches!(
+            one.reach,
+            Reach::Routed | Reach::Subnet | Reach::SelfAssigned
+        ) && !matches!(one.driver.as_str(), "bridge" | "")
             && one.ip.is_ipv6() == home.ip.is_ipv6()
     };
     // Tunnels and containers' links claim any speed, so a faster one of another kind must be a device.

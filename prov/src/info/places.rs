@@ -38,7 +38,11 @@ pub fn find(request: &Request, names: &Names, settings: &Settings) -> Result<Vec
         };
         *named = address::resolve(node, service, names.flags, settings)?;
     }
-    let mut places = at_sources(candidates(request, settings)?, &sources, settings)?;
+    let mut interfaces = candidates(request, settings)?;
+    if let Some((_, zone)) = node.and_then(|node| node.split(']').next()?.split_once('%')) {
+        interfaces.retain(|interface| interface.is_in_zone(zone));
+    }
+    let mut places = at_sources(interfaces, &sources, settings)?;
     // A server that asks for every address keeps that wish in its source, unless the user has named some.
     let is_asked = node.is_some() || names.flags & FI_SOURCE == 0;
     if let [source] = sources[..]
@@ -155,6 +159,9 @@ fn holding(interface: &HostInterface, ip: IpAddr) -> Option<HostInterface> {
 /// The places that can reach a destination: those that the routing table picks, if any is left.
 fn toward(places: Vec<Place>, destinations: &[Address], settings: &Settings) -> Result<Vec<Place>> {
     let via = |peer: Address| match settings.device.uses_host_routes() {
+        true if interface::needs_zone(peer.ip()) => (places.iter())
+            .map(|place| place.interface.ip)
+            .find(|&ip| interface::needs_zone(ip)),
         true => interface::source_toward(peer.ip()).ok(),
         false => places
             .first()

@@ -9,6 +9,8 @@ tests! {
     the_nic_is_described_truthfully.one_host(),
     an_unroutable_peer_gives_an_error,
     a_wildcard_server_is_reached_at_every_address.any_link().embedded("a shared NIC has one address"),
+    a_self_assigned_address_is_the_last_resort.udp().embedded("a shared NIC has one address"),
+    odd_and_scoped_addresses_name_a_server.udp().embedded("a shared NIC has one address"),
     optional_sockets_leave_descriptors_for_the_application.udp().embedded("it needs socket addresses"),
 }
 
@@ -145,6 +147,65 @@ fn a_wildcard_server_is_reached_at_every_address() {
             }
         }
     }
+}
+
+fn a_self_assigned_address_is_the_last_resort() {
+    network::ip(
+        "link add bmc0 type veth peer name eth0
+         address add 169.254.1.2/24 dev bmc0
+         address add 169.254.7.7/24 dev eth0 scope link
+         link set bmc0 up
+         link set eth0 up",
+    );
+    ["bmc0", "eth0"]
+        .into_iter()
+        .for_each(network::wait_for_link);
+    network::use_interface("");
+    let own_ip = || Node::open(&Setup::default()).name().fep().ip().to_string();
+    assert!(own_ip().starts_with("169.254."));
+    network::ip("address add 198.51.100.1/24 dev eth0");
+    assert_eq!(domains(Setup::default().hints().matches()), ["eth0"]);
+    assert_eq!(own_ip(), "198.51.100.1");
+}
+
+fn odd_and_scoped_addresses_name_a_server() {
+    make_links();
+    network::ip(
+        "address add fe80::1/64 dev docker0 nodad
+         address add fe80::1/64 dev uplink0 nodad
+         address add 2001:db8::1/64 dev uplink0 nodad
+         address add 198.51.100.2/24 dev uplink0
+         address add 203.0.113.1/32 dev uplink0 label uplink0:1",
+    );
+    let setup = Setup::default();
+    let find = |node, flags| {
+        let found = Info::query(
+            setup.version,
+            Some(node),
+            Some("47930"),
+            flags,
+            Some(&setup.hints()),
+        );
+        found.expect(node).remove(0)
+    };
+    let open = |info| Node::open_in(&Domain::with_info(info).unwrap(), &setup);
+    for (node, interface) in [
+        ("fe80::1%uplink0", "uplink0"),
+        ("fe80::1%docker0", "docker0"),
+        ("::ffff:198.51.100.1", "uplink0"),
+        ("198.51.100.2", "uplink0"),
+        ("203.0.113.1", "uplink0:1"),
+    ] {
+        let (mut own, mut toward) = (find(node, FI_SOURCE), find(node, 0));
+        assert_eq!(own.domain_name(), interface);
+        let called = toward.destination().unwrap();
+        let (server, client) = (open(own), open(toward));
+        client.learn(&called);
+        server.learn(&client.name());
+        client.assert_works_with(&server);
+    }
+    network::use_interface("fe80::1%docker0");
+    assert_eq!(domains(setup.hints().matches()), ["docker0"]);
 }
 
 fn optional_sockets_leave_descriptors_for_the_application() {

@@ -6,7 +6,7 @@
 mod prober;
 mod throughput;
 
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -119,13 +119,18 @@ fn find_ends(host: &str, iface: &Option<String>) -> Result<(HostInterface, Socke
         .with_context(|| format!("cannot find the address of {name}"))?
         .collect();
     let (candidates, is_chosen) = target::interfaces(iface)?;
-    let suits = |own: &HostInterface, peer: IpAddr| match is_chosen {
-        true => own.ip.is_ipv6() == peer.is_ipv6(),
-        false => interface::source_toward(peer).is_ok_and(|source| source == own.ip),
+    let suits = |own: &HostInterface, peer: &SocketAddr| match peer {
+        SocketAddr::V6(peer) if peer.scope_id() != 0 => own.scope_id == peer.scope_id(),
+        _ if is_chosen => {
+            own.ip.is_ipv6() == peer.is_ipv6()
+                && (own.scope_id != 0 || !interface::needs_zone(peer.ip()))
+        }
+        _ => interface::source_toward(peer.ip()).is_ok_and(|source| source == own.ip),
     };
     let ends = candidates.into_iter().find_map(|own| {
-        let peer = *peers.iter().find(|peer| suits(&own, peer.ip()))?;
-        Some((own, peer))
+        let peer = peers.iter().find(|peer| suits(&own, peer))?;
+        // A NIC knows its peers without their zone.
+        Some((own, SocketAddr::new(peer.ip(), peer.port())))
     });
     ends.with_context(|| format!("no interface has a route to {name}; --iface can name one"))
 }
