@@ -56,6 +56,24 @@ info_warns() {
     expect "ethtool -K $LINK tx-udp-segmentation on" warnings
 }
 
+# The default route is on eth1, which the preloaded library makes slow.
+info_warns_of_a_faster_link() {
+    compile uetctl-slow-eth1.so network/slow_eth1.c -shared -fPIC
+    ip link add eth1 type veth peer eth1 netns b
+    trap 'ip link delete eth1' EXIT
+    ip address add 10.77.1.1/24 dev eth1
+    ip -n b link set eth1 up
+    ip link set eth1 addrgenmode none up
+    ip route add default via 10.77.1.2
+    unset FI_UET_IFACE
+    export LD_PRELOAD=$PROGRAMS/uetctl-slow-eth1.so
+    FI_UET_RAILS=off within 20 uetctl info >report
+    expect "eth1 \(1000 Mb/s\) is used though $LINK has 10000 Mb/s.*FI_UET_IFACE=$LINK" report
+    # As a rail, the faster link is not passed over.
+    within 20 uetctl info >report
+    must_fail grep 'is used though' report
+}
+
 run_is_the_command() {
     local status=0
     within 20 uetctl run -- sh -c 'exit 42' || status=$?
@@ -207,7 +225,7 @@ prometheus() {
     holds samples 'map(select(.name == "uet_drop_malformed_total") | [.type, .labels.command, .value]) | sort ==
         [["counter", "a\"b\\c\nd}", 1], ["counter", "uetctl-server", 0]]'
     holds samples 'map(select(.type != "counter") | [.type, .name]) | unique == (
-        ["pdcs_open", "shm_channels", "unexpected_bytes", "window_bytes"] | map(["gauge", "uet_" + .]))'
+        ["pdcs_open", "rails_up", "shm_channels", "unexpected_bytes", "window_bytes"] | map(["gauge", "uet_" + .]))'
     # The library adds a suffix that is missing.
     expect '^uet_rx_bytes_total\{' exposition
     refuses 'cannot be used with' stats --prometheus --watch
@@ -338,6 +356,14 @@ ping_over_ipv6_with_crc() {
     ip -n b address delete fd77::2/64 dev "$LINK"
 }
 
+ping_link_local() {
+    ip -n a address add fe80::1/64 dev "$LINK" nodad
+    ip -n b address add fe80::2/64 dev "$LINK" nodad
+    (with_ping_server "fe80::2%$LINK" pings "fe80::2%$LINK" "$HEALTHY")
+    ip -n a address delete fe80::1/64 dev "$LINK"
+    ip -n b address delete fe80::2/64 dev "$LINK"
+}
+
 ping_daemon() {
     unset FI_UET_IFACE
     FI_PROVIDER_PATH=$TARGET/release start_nicd b
@@ -350,6 +376,7 @@ ping_daemon() {
 check "selftest" selftest
 check "info" info
 check_hosts "info warns of a small MTU and of offloads that are off" info_warns
+check_hosts "info warns of a faster link that is passed over" info_warns_of_a_faster_link
 check "run: the command's status, signals, input and arguments are its own" run_is_the_command
 check "run: finds the library in a checkout and in an installation" run_finds_the_library
 check "run --print" run_prints_for_a_shell
@@ -358,8 +385,9 @@ check "regs" regs
 check "stats of a running process" stats
 check "stats --prometheus of two processes" prometheus
 check_hosts "stats --prometheus of a shared NIC" prometheus_of_daemon
-check_hosts "ping names what is wrong with a path" with_ping_server $LINK ping_names_faults
+check_hosts "ping names what is wrong with a path" with_ping_server "$LINK" ping_names_faults
 check_hosts "ping over IPv6, with the CRC" ping_over_ipv6_with_crc
+check_hosts "ping to a link-local address" ping_link_local
 check_hosts "ping against a shared NIC" ping_daemon
 check "FI_UET_PCAP leaves other files alone" keeps_other_files
 check_hosts "FI_UET_PCAP, IPv4" capture 127.0.0.1

@@ -75,6 +75,11 @@ impl Choice {
         })
     }
 
+    /// Those that a job's embedded NIC on `home` would have.
+    pub fn rails(&self, home: &HostInterface) -> Result<Vec<embedded::Interface>> {
+        rails(home, &self.iface)
+    }
+
     /// As [`Self::open`], with a limit on each wait for a daemon.
     pub fn open_with_timeout(&self, timeout: Duration) -> Result<Arc<dyn Bus>> {
         let DeviceName::Shared(socket) = self.name()? else {

@@ -57,7 +57,10 @@ fn device(choice: &Choice) -> Result<(Value, Vec<String>)> {
         "max_regions": limits.regions,
         "max_jobs": limits.jobs,
     });
-    Ok((description, warnings::find(&choice.name()?, &device)))
+    Ok((
+        description,
+        warnings::find(&choice.name()?, choice, &device),
+    ))
 }
 
 fn interfaces() -> Result<Vec<Value>> {

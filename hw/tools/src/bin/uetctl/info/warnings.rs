@@ -8,11 +8,13 @@ use uet_bus::interface::{self, HostInterface, Reach};
 use uet_driver::Device;
 use uet_regmap::registers::Capabilities;
 
+use crate::target::Choice;
+
 /// The payload below which a link has no jumbo frames to speak of.
 const JUMBO_PAYLOAD: u32 = 4096;
 const SOCKET_BUFFER: u64 = uet_link::udp::BUFFER_SIZE as u64;
 
-pub fn find(name: &DeviceName, device: &Device) -> Vec<String> {
+pub fn find(name: &DeviceName, choice: &Choice, device: &Device) -> Vec<String> {
     if matches!(name, DeviceName::Pci(_)) {
         return Vec::new();
     }
@@ -22,7 +24,10 @@ pub fn find(name: &DeviceName, device: &Device) -> Vec<String> {
     warnings.extend(old_kernel(device.capabilities()));
     let interfaces = interface::list().unwrap_or_default();
     if let Some(used) = interfaces.iter().find(|interface| interface.ip == link.ip) {
-        warnings.extend(faster_link(used, &interfaces));
+        // A faster rail carries the data, so it is not passed over. A daemon's rails are unknown.
+        let rails = (*name == DeviceName::Embedded).then(|| choice.rails(used).ok());
+        let speeds = rails.iter().flatten().flatten().map(|rail| rail.speed_mbps);
+        warnings.extend(faster_link(used, speeds.max().unwrap_or(0), &interfaces));
         warnings.extend(offloads_off(&used.name, &features(&used.name)));
     }
     // The daemon may have the right to exceed these limits.
@@ -53,11 +58,15 @@ fn old_kernel(capabilities: Capabilities) -> Option<String> {
     })
 }
 
-fn faster_link(used: &HostInterface, interfaces: &[HostInterface]) -> Option<String> {
+fn faster_link(
+    used: &HostInterface,
+    rail_mbps: u32,
+    interfaces: &[HostInterface],
+) -> Option<String> {
     let fastest = (interfaces.iter())
         .filter(|other| other.reach <= Reach::Subnet)
         .max_by_key(|other| other.speed_mbps)?;
-    (used.speed_mbps > 0 && fastest.speed_mbps > used.speed_mbps).then(|| {
+    (used.speed_mbps > 0 && fastest.speed_mbps > used.speed_mbps.max(rail_mbps)).then(|| {
         format!(
             "{} ({} Mb/s) is used though {name} has {} Mb/s; if that reaches the other hosts, set \
              FI_UET_IFACE={name}",
@@ -126,11 +135,12 @@ mod tests {
             link("unplugged", 100_000, Reach::Down),
             link("docker0", 100_000, Reach::Bridge),
         ];
-        let warning = faster_link(&links[0], &links).unwrap();
+        let warning = faster_link(&links[0], 1000, &links).unwrap();
         assert!(warning.starts_with("slow (1000 Mb/s)"), "{warning}");
         assert!(warning.ends_with("FI_UET_IFACE=fast"), "{warning}");
-        assert_eq!(faster_link(&links[1], &links), None);
-        assert_eq!(faster_link(&links[2], &links), None);
+        assert_eq!(faster_link(&links[0], 25_000, &links), None);
+        assert_eq!(faster_link(&links[1], 0, &links), None);
+        assert_eq!(faster_link(&links[2], 0, &links), None);
     }
 
     #[test]
