@@ -6,9 +6,11 @@ source "$(dirname "$0")/../lib.sh"
 source "$ROOT/test/lib/networks.sh"
 
 need_build_tools
+need_system_openmpi
 isolate "$@"
 compile flow network/flow.c -lfabric
 compile old-kernel.so network/old_kernel.c -shared -fPIC
+compile_mpi stopped-rank mpi/stopped_rank.c
 
 MIB=$((1 << 20))
 
@@ -96,6 +98,31 @@ flap() {
     stop_checked
 }
 
+# for_a_moment FAULT REMEDY: two commands, in the midst of traffic.
+for_a_moment() {
+    chain 9000 9000
+    shape source eth1 100
+    start_checked $MIB
+    await_traffic eth2
+    eval "$1"
+    sleep 0.3
+    eval "$2"
+    await_traffic eth2
+    stop_checked
+}
+
+with_link_local_addresses() {
+    local host end=1
+    add_hosts source sink
+    join 1 source sink 9000
+    for host in source sink; do
+        ip -n $host address flush dev eth1
+        ip -n $host address add "fe80::$((end++))/64" dev eth1 nodad
+    done
+    SOURCE=fe80::1%eth1 SINK=fe80::2%eth1
+    talk
+}
+
 # Routed fabrics give interfaces no address of their own.
 with_addresses_on_loopback() {
     local host
@@ -119,9 +146,29 @@ in_folder() {
 # Longer than the 30 s for which a peer may be silent.
 export UET_TEST_STOP_SECONDS=${UET_TEST_STOP_SECONDS:-36}
 
+has_had_an_answer() {
+    [[ $("$UETCTL" peers --json --pid "$SOURCE_PID" 2>&1) =~ \"round_trip_seconds\":[0-9] ]]
+}
+
 start_pair() {
     start_checked 65536
-    sleep 1
+    await 20 has_had_an_answer
+}
+
+# mpi_rank_is_stopped LINKS
+mpi_rank_is_stopped() {
+    local rank
+    keep_counters
+    FI_UET_LINKS=$1 MPI_SECONDS=$((MPI_SECONDS + UET_TEST_STOP_SECONDS)) system_openmpi 2 "$PROGRAMS/stopped-rank" >output &
+    await 60 grep -qs '^rank 1 is process' output
+    rank=$(awk '/^rank 1 is process/ { print $5 }' output)
+    await 20 grep -q '^State:.T' "/proc/$rank/status"
+    touch stopped
+    sleep "$UET_TEST_STOP_SECONDS"
+    kill -CONT "$rank"
+    wait $!
+    expect_traffic 2 $MIB
+    expect_link "${1%,*}"
 }
 
 sink_is_stopped() {
@@ -196,6 +243,8 @@ stops_and_silences() {
     in_folder set-timeout 50400 a_set_timeout_ends_the_wait
     in_folder silent-host 50500 cut_off tcp,udp
     in_folder no-udp 50600 cut_off udp
+    in_folder mpi-udp 50700 mpi_rank_is_stopped udp
+    in_folder mpi-shm 50800 mpi_rank_is_stopped shm,udp
     for scenario in "${SCENARIOS[@]}"; do
         wait "${scenario#*:}" || { status=1 && echo "${scenario%:*} failed:" && cat "${scenario%:*}/log"; }
     done
@@ -213,5 +262,12 @@ check_hosts "one port serves one domain, and the next is told why not" with_one_
 check_hosts "a kernel lacks IP_MTU, and takes only 63 segments" on_another_kernel
 check_hosts "the sender's link flaps" flap source eth1
 check_hosts "the receiver's link flaps" flap sink eth2
+check_hosts "a router forbids everything for a moment" \
+    for_a_moment "filter 'reject with icmp admin-prohibited'" "on router1 nft flush ruleset"
+check_hosts "the sender's own firewall does" for_a_moment \
+    "on source nft 'table ip own { chain out { type filter hook output priority 0; drop; }; }'" "on source nft flush ruleset"
+check_hosts "the sender loses its address for a moment" \
+    for_a_moment "ip -n source address delete $SOURCE/32 dev lo" "ip -n source address add $SOURCE/32 dev lo"
+check_hosts "the hosts talk between link-local IPv6 addresses" with_link_local_addresses
 check_hosts "each host's only address is on its loopback interface" with_addresses_on_loopback
 check_hosts "stopped peers are waited for, and silent ones are not" stops_and_silences

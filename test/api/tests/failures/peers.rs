@@ -9,6 +9,7 @@ use crate::cases::*;
 
 tests! {
     a_killed_peer_fails_its_operations_at_once.both_orders(),
+    peers_that_die_together_are_noticed_as_fast_as_their_host_reports.udp().embedded("it takes reports of closed ports"),
     a_silent_peer_fails_within_the_timeout_and_holds_up_no_other.nic_each().both_orders().short_timeout(),
     many_silent_peers_hold_up_no_other.one_host(),
     a_receive_fails_when_its_sender_dies_midway.both_orders().short_timeout(),
@@ -63,6 +64,59 @@ fn a_killed_peer_fails_its_operations_at_once() {
             assert!(!is_embedded() || entry.err == FI_ECONNREFUSED, "{entry:?}");
         }
     });
+}
+
+/// The host reports six at once and then one a second, so the timeout ends the wait for the last.
+fn peers_that_die_together_are_noticed_as_fast_as_their_host_reports() {
+    const PEERS: usize = 24;
+    network::require_private();
+    let host = Process::spawn_with(&[("FI_UET_IFACE", "far0")], |parent| {
+        network::leave_parent();
+        parent.announce("apart");
+        parent.reached("linked");
+        network::ip("address add 198.51.100.2/24 dev far0\nlink set far0 up");
+        network::wait_for_link("far0");
+        for _ in 0..2 {
+            let doomed = Process::spawn(|parent| {
+                let nodes = [(); PEERS].map(|()| Node::open(&Setup::default()));
+                nodes.iter().for_each(|node| parent.send(&node.name().0));
+                parent.receive_away();
+            });
+            let names = [(); PEERS].map(|()| doomed.receive());
+            doomed.kill();
+            names.iter().for_each(|name| parent.send(name));
+            parent.receive_away();
+            network::sysctl("ipv4/icmp_ratelimit", "0");
+        }
+    });
+    host.reached("apart");
+    network::ip(&format!(
+        "link add near0 type veth peer name far0 netns {}
+         address add 198.51.100.1/24 dev near0
+         link set near0 up",
+        host.pid()
+    ));
+    host.announce("linked");
+    network::wait_for_link("near0");
+    network::use_interface("near0");
+    let refusals = |timeout| {
+        process::set_env("FI_UET_TIMEOUT", timeout);
+        let node = Node::open(&Setup::default());
+        let peers = [(); PEERS].map(|()| node.learn(&Address(host.receive())));
+        let sends = peers.map(|peer| node.send(&number(0)).to(peer).post());
+        let errors = sends.map(|send| send.wait().err);
+        host.announce("done");
+        let count = |error| errors.iter().filter(|&&it| it == error).count();
+        assert_eq!(
+            count(FI_ECONNREFUSED) + count(FI_ETIMEDOUT),
+            PEERS,
+            "{errors:?}"
+        );
+        count(FI_ECONNREFUSED)
+    };
+    assert!(refusals("2") > 0);
+    assert_eq!(refusals("20"), PEERS, "with no limit on reports");
+    host.finish();
 }
 
 fn a_silent_peer_fails_within_the_timeout_and_holds_up_no_other() {

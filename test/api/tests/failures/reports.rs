@@ -12,6 +12,7 @@ tests! {
     a_lost_inject_is_on_stderr_before_its_entry,
     what_closing_drops_is_counted.udp().embedded("a daemon goes on delivering"),
     warnings_are_limited_and_can_be_turned_off.udp().embedded("it takes reports of closed ports"),
+    an_idle_connection_to_a_dead_peer_closes_in_silence.embedded("a daemon outlives the peer"),
     a_broken_stderr_ends_no_process.udp().embedded("it takes reports of closed ports"),
     error_data_that_is_cut_is_still_text,
 }
@@ -114,6 +115,26 @@ fn warnings_are_limited_and_can_be_turned_off() {
         printed_by(&[("FI_UET_QUIET", "1")], send_to_the_departed),
         ""
     );
+}
+
+/// One closes for being idle, and the other with its domain.
+fn an_idle_connection_to_a_dead_peer_closes_in_silence() {
+    let nodes = [(); 2].map(|()| Node::open(&Setup::default()));
+    let servers = nodes.each_ref().map(|node| {
+        let (server, _) = start_server(node);
+        node.write(&number(1), KEY).done();
+        server
+    });
+    let ((), log) = logged(|| {
+        drop(servers);
+        let [idle, closing] = nodes;
+        drop(closing);
+        wait::away_until("the connection to close", || {
+            std::thread::sleep(wait::SETTLE);
+            idle.domain.statistic("pdcs_open") == 0
+        });
+    });
+    assert_eq!(warnings(&log), [""; 0]);
 }
 
 fn a_broken_stderr_ends_no_process() {

@@ -7,6 +7,7 @@ use crate::cases::*;
 tests! {
     every_shape_of_receive_takes_the_oldest_match.udp(),
     a_search_costs_the_same_behind_any_backlog.udp().embedded("it counts this process's time"),
+    an_empty_poll_reads_none_of_many_ports.udp().embedded("it needs socket addresses"),
 }
 
 const LOW_HALF: u64 = 0xFFFF_FFFF;
@@ -94,4 +95,25 @@ fn a_search_costs_the_same_behind_any_backlog() {
     for (short, long) in short.into_iter().zip(long) {
         assert!(long < 8 * short, "{short:?} became {long:?}");
     }
+}
+
+fn an_empty_poll_reads_none_of_many_ports() {
+    let setup = Setup::with(|setup| setup.addr_format = FI_SOCKADDR_IN);
+    let node = Node::open(&setup);
+    let reads = || node.domain.statistic("drop_malformed");
+    // Each read of this thread's seems to find an empty datagram, which the NIC counts.
+    let poll = || {
+        forbid(libc::SYS_recvmsg, None, 0);
+        (0..200).for_each(|_| assert!(!node.cq.collect()));
+    };
+    let poll_in_thread = || std::thread::scope(|scope| scope.spawn(poll).join().unwrap());
+    wait::away_until("one port to be read", || {
+        poll_in_thread();
+        reads() > 0
+    });
+    let open = |_| Node::with_queues(&node.domain, &setup, &node.cq, &node.cq).enabled();
+    let _others: Vec<_> = (1..120).map(open).collect();
+    let before = reads();
+    poll_in_thread();
+    assert_eq!(reads(), before);
 }
