@@ -473,7 +473,7 @@ fn the_reply_to_a_rail_probe_shows_its_addresses() {
     assert_eq!(
         fields(40000, &(reply.to_owned() + &"00".repeat(6 * 18))),
         "type=UUD_REQ next_header=RAIL_PROBE nonce=0x7 accepts=true probe_size=160 \
-         addresses=192.0.2.1:4793,[2001:db8::1]:50000"
+         addresses=[192.0.2.1:4793,[2001:db8::1]:50000]"
     );
 }
 
