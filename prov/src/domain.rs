@@ -12,7 +12,7 @@ use uet_regmap::registers::Capabilities;
 use crate::abi::{self, Slot, guard};
 use crate::address::Format;
 use crate::eq::Eq;
-use crate::error::Result;
+use crate::error::{Result, only_flags};
 use crate::fabric::Fabric;
 use crate::hmem::Memories;
 use crate::info::{self, Request};
@@ -155,6 +155,7 @@ impl Class for Arc<Domain> {
             FI_EBADFLAGS,
             "FI_REG_MR: registration is synchronous"
         );
+        only_flags(flags, 0, "fi_domain_bind")?;
         (self.eq.set(Arc::clone(eq)))
             .map_err(|_| errno!(FI_EINVAL, "the domain has an event queue"))
     }
@@ -223,7 +224,7 @@ static EXTENSIONS: Extensions = Extensions {
 /// The domain, if `name` is the one set of calls that it `knows`.
 unsafe fn named_ops<'a>(
     domain: *mut fid,
-    name: *const c_char,
+    (name, flags): (*const c_char, u64),
     knows: &str,
 ) -> Result<&'a Arc<Domain>> {
     // SAFETY: the domain and the string are the caller's.
@@ -233,19 +234,20 @@ unsafe fn named_ops<'a>(
         FI_ENOSYS,
         "the domain has no ops \"{name}\", only \"{knows}\""
     );
+    only_flags(flags, 0, knows)?;
     Ok(domain)
 }
 
 unsafe extern "C" fn open_ops(
     domain: *mut fid,
     name: *const c_char,
-    _flags: u64,
+    flags: u64,
     out: *mut *mut c_void,
     _context: *mut c_void,
 ) -> c_int {
     // SAFETY: the domain, the name and `out` are the caller's.
     guard(|| unsafe {
-        named_ops(domain, name, "uet_domain_ops")?;
+        named_ops(domain, (name, flags), "uet_domain_ops")?;
         abi::output(out, (&raw const EXTENSIONS).cast_mut().cast())
     })
 }
@@ -253,13 +255,13 @@ unsafe extern "C" fn open_ops(
 unsafe extern "C" fn set_ops(
     domain: *mut fid,
     name: *const c_char,
-    _flags: u64,
+    flags: u64,
     ops: *mut c_void,
     _context: *mut c_void,
 ) -> c_int {
     // SAFETY: the domain and the name are the caller's, and the name says what `ops` is.
     guard(|| unsafe {
-        let domain = named_ops(domain, name, "hmem_override_ops")?;
+        let domain = named_ops(domain, (name, flags), "hmem_override_ops")?;
         domain.memories.set_overrides(abi::input(ops.cast())?)
     })
 }

@@ -12,7 +12,7 @@ use uet_bus::signals;
 use zerocopy::IntoBytes;
 
 use crate::abi::{self, guard, guard_count, lock};
-use crate::error::{Errno, Result};
+use crate::error::{Errno, Result, only_flags};
 use crate::fabric::Fabric;
 use crate::object::{self, Class};
 use crate::table::Table;
@@ -186,6 +186,7 @@ unsafe extern "C" fn sread(
     guard_count(|| {
         // SAFETY: the queue is the caller's.
         let eq = unsafe { object::get::<Arc<Eq>>(eq) }?;
+        only_flags(flags, FI_PEEK, "reading an event")?;
         let mut events = eq.await_event(Deadline::after_ms(timeout))?;
         let (kind, bytes) = match events.front() {
             Some(Event::Plain { kind, bytes }) => (*kind, bytes),
@@ -214,6 +215,7 @@ unsafe extern "C" fn readerr(eq: *mut fid_eq, entry: *mut fi_eq_err_entry, flags
     // SAFETY: the queue and the entry are the caller's, and the entry has had its last member since 1.5.
     guard_count(|| unsafe {
         let eq = object::get::<Arc<Eq>>(eq)?;
+        only_flags(flags, FI_PEEK, "reading an event")?;
         let mut events = lock(&eq.events);
         let Some(&Event::Failure { subject, errno }) = events.front() else {
             return Err(Errno(FI_EAGAIN));
@@ -237,9 +239,10 @@ unsafe extern "C" fn write(
     kind: u32,
     buffer: *const c_void,
     len: usize,
-    _flags: u64,
+    flags: u64,
 ) -> isize {
     guard_count(|| {
+        only_flags(flags, 0, "fi_eq_write")?;
         // SAFETY: the queue and the `len` bytes are the caller's.
         let (eq, bytes) = unsafe { (object::get::<Arc<Eq>>(eq)?, abi::array(buffer.cast(), len)?) };
         let mut events = lock(&eq.events);

@@ -86,6 +86,18 @@ fn limit_advice(opcode: AdminOpcode) -> &'static str {
     }
 }
 
+/// Refuses flags that `what` would otherwise ignore.
+#[inline]
+pub fn only_flags(flags: u64, known: u64, what: &str) -> Result<()> {
+    let unknown = flags & !known;
+    ensure!(
+        unknown == 0,
+        FI_EBADFLAGS,
+        "{what} cannot have the flags {unknown:#x}"
+    );
+    Ok(())
+}
+
 /// The `err` and `prov_errno` of a failed operation.
 pub fn completion_error(status: Status, return_code: u8) -> (c_int, c_int) {
     match status {

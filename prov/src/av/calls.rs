@@ -13,7 +13,7 @@ use crate::abi::{self, Slot, guard, guard_or};
 use crate::address::Address;
 use crate::domain::Domain;
 use crate::eq::Eq;
-use crate::error::{Errno, Result};
+use crate::error::{Errno, Result, only_flags};
 use crate::info::limits;
 use crate::job;
 use crate::object::{self, Class};
@@ -255,6 +255,7 @@ unsafe extern "C" fn set_user_id(
             FI_EINVAL,
             "the address vector was not opened with FI_AV_USER_ID"
         );
+        only_flags(flags, FI_AUTH_KEY, "fi_av_set_user_id")?;
         av.set_user_id(name, flags & FI_AUTH_KEY != 0, user_id)
     })
 }

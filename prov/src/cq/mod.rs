@@ -288,6 +288,12 @@ pub unsafe extern "C" fn open(
             FI_EBADFLAGS,
             "fi_cq_attr.flags has unknown bits {unknown:#x}"
         );
+        ensure!(
+            attr.wait_cond <= FI_CQ_COND_THRESHOLD,
+            FI_EINVAL,
+            "fi_cq_attr.wait_cond is {}",
+            attr.wait_cond
+        );
         let (format, kind) = (EntryFormat::new(attr.format)?, attr.wait_obj);
         let entries = u32::try_from(attr.size)
             .unwrap_or(u32::MAX)
@@ -374,9 +380,12 @@ unsafe extern "C" fn sreadfrom(
     })
 }
 
-unsafe extern "C" fn readerr(cq: *mut fid_cq, entry: *mut fi_cq_err_entry, _flags: u64) -> isize {
-    // SAFETY: the queue and the entry are the caller's.
-    guard_count(|| unsafe { object::get::<Arc<Cq>>(cq)?.read_error(entry).map(|()| 1) })
+unsafe extern "C" fn readerr(cq: *mut fid_cq, entry: *mut fi_cq_err_entry, flags: u64) -> isize {
+    guard_count(|| {
+        error::only_flags(flags, 0, "fi_cq_readerr")?;
+        // SAFETY: the queue and the entry are the caller's.
+        unsafe { object::get::<Arc<Cq>>(cq)?.read_error(entry).map(|()| 1) }
+    })
 }
 
 unsafe extern "C" fn signal(cq: *mut fid_cq) -> c_int {

@@ -11,8 +11,8 @@ use crate::abi::{self, Slot, guard, lock};
 use crate::address::{self, Address};
 use crate::counter::Counter;
 use crate::domain::Domain;
-use crate::error::{Errno, Result};
-use crate::info::Request;
+use crate::error::{Errno, Result, only_flags};
+use crate::info::{Request, caps};
 use crate::object::{self, Class};
 use crate::table::Table;
 
@@ -51,6 +51,7 @@ impl Handle {
     }
 
     fn set_flags(&self, flags: u64) -> Result<()> {
+        only_flags(flags, caps::OP_FLAGS, "an endpoint")?;
         self.side_flags(flags)?
             .store(flags & !(FI_SEND | FI_RECV), Ordering::Relaxed);
         Ok(())
@@ -166,7 +167,12 @@ impl Class for Handle {
         let endpoint = &self.endpoint;
         // SAFETY: the caller's promise.
         unsafe {
-            match (*other).fclass as u32 {
+            let class = (*other).fclass as u32;
+            if !matches!(class, FI_CLASS_CQ | FI_CLASS_CNTR) {
+                // Such an object serves whichever sides it can, so naming them does no harm.
+                only_flags(flags, FI_SEND | FI_RECV, "this binding")?;
+            }
+            match class {
                 FI_CLASS_AV => endpoint.bind_av(object::get(other)?),
                 FI_CLASS_CQ => endpoint.bind_cq(object::get(other)?, flags),
                 FI_CLASS_CNTR => {

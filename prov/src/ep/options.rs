@@ -82,9 +82,14 @@ impl Endpoint {
                 self.readdress()?.absolute = mode == FI_UET_ADDR_ABSOLUTE;
             }
             FI_OPT_FI_HMEM_P2P => {
-                let required = value::<u32>(bytes)? == FI_HMEM_P2P_REQUIRED;
+                let mode = value::<u32>(bytes)?;
                 ensure!(
-                    !required,
+                    mode <= FI_HMEM_P2P_DISABLED,
+                    FI_EINVAL,
+                    "FI_OPT_FI_HMEM_P2P has no value {mode}"
+                );
+                ensure!(
+                    mode != FI_HMEM_P2P_REQUIRED,
                     FI_EOPNOTSUPP,
                     "accelerator memory is staged, never peer to peer"
                 );

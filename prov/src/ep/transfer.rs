@@ -15,7 +15,7 @@ use uet_regmap::ids::{CounterId, JobId};
 use super::{Active, Endpoint, Handle, Role};
 use crate::abi::{self, lock};
 use crate::counter::Counter;
-use crate::error::Result;
+use crate::error::{Result, only_flags};
 use crate::hmem;
 use crate::info::{caps, limits};
 use crate::object;
@@ -23,14 +23,7 @@ use crate::object;
 pub type Segments = SmallVec<[Segment; limits::IOVECS]>;
 
 const STRONGER_THAN_INJECT: u64 = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-/// The flags that an endpoint can have by default.
-const DEFAULT_FLAGS: u64 = FI_COMPLETION
-    | FI_INJECT
-    | FI_INJECT_COMPLETE
-    | STRONGER_THAN_INJECT
-    | FI_MULTI_RECV
-    | FI_FENCE
-    | FI_TRIGGER;
+const RECEIVE_FLAGS: u64 = caps::OP_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD | FI_AUTH_KEY;
 
 /// The family of call that an operation came by, which says where its flags come from.
 #[derive(Clone, Copy)]
@@ -166,11 +159,12 @@ impl Post<'_> {
         Ok(())
     }
 
-    /// With `FI_TRIGGER`, `context` is an `fi_triggered_context`. Only deferred work sets `name`.
+    /// Flags that are not `known` are refused. With `FI_TRIGGER`, `context` is an
+    /// `fi_triggered_context`. Only deferred work sets `name`.
     #[inline(always)]
     unsafe fn terms(
         &self,
-        form: Form,
+        (form, known): (Form, u64),
         defaults: &AtomicU64,
         selective: bool,
         (context, name): (u64, &mut u64),
@@ -184,7 +178,7 @@ impl Post<'_> {
         };
         let mut terms = match form {
             Form::Plain(flags) => {
-                let flags = flags | defaults.load(Ordering::Relaxed) & DEFAULT_FLAGS;
+                let flags = flags | defaults.load(Ordering::Relaxed) & caps::DEFAULT_FLAGS;
                 immediate(flags, !selective || asked(flags))
             }
             Form::Inject(flags) => immediate(flags | FI_INJECT, false),
@@ -200,11 +194,7 @@ impl Post<'_> {
                 }
             }
         };
-        ensure!(
-            !terms.has(FI_COMMIT_COMPLETE | FI_MULTICAST),
-            FI_EBADFLAGS,
-            "uet has no FI_COMMIT_COMPLETE or FI_MULTICAST"
-        );
+        only_flags(terms.flags, known, "this operation")?;
         if terms.has(FI_TRIGGER) {
             // SAFETY: the caller's promise.
             terms.trigger = unsafe { self.trigger(abi::input(context as *const _)?) }?;
@@ -246,7 +236,7 @@ impl Post<'_> {
         // SAFETY: the caller's promise.
         let terms = unsafe {
             self.terms(
-                form,
+                (form, caps::OP_FLAGS),
                 &self.handle.tx_flags,
                 side.selective.load(Ordering::Relaxed),
                 (descriptor.cookie, &mut descriptor.name),
@@ -352,7 +342,7 @@ impl Post<'_> {
         // SAFETY: the caller's promise.
         let terms = unsafe {
             self.terms(
-                form,
+                (form, RECEIVE_FLAGS),
                 &self.handle.rx_flags,
                 side.selective.load(Ordering::Relaxed),
                 (descriptor.cookie, &mut descriptor.claim),

@@ -28,6 +28,28 @@ pub const RX: u64 = MESSAGES
     | FI_SOURCE_ERR;
 pub const DOMAIN: u64 = REACH | FI_AV_USER_ID | FI_SHARED_AV | FI_DIRECTED_RECV;
 
+/// The flags that an endpoint can have by default.
+pub const DEFAULT_FLAGS: u64 = FI_COMPLETION
+    | FI_INJECT
+    | FI_INJECT_COMPLETE
+    | FI_TRANSMIT_COMPLETE
+    | FI_DELIVERY_COMPLETE
+    | FI_MATCH_COMPLETE
+    | FI_MULTI_RECV
+    | FI_FENCE
+    | FI_TRIGGER;
+/// What `op_flags` may have. The others are a hint, or only say what a call says by itself.
+pub const OP_FLAGS: u64 = DEFAULT_FLAGS
+    | FI_MORE
+    | FI_REMOTE_CQ_DATA
+    | MESSAGES
+    | MEMORY
+    | MESSAGE_DIRECTIONS
+    | FI_READ
+    | FI_WRITE;
+/// What a region's `access` may have. The kinds of transfer add nothing to their directions.
+pub const ACCESS: u64 = MESSAGES | MEMORY | MESSAGE_DIRECTIONS | MEMORY_DIRECTIONS;
+
 /// These change what an application must do or will see, so none is granted unasked.
 const ONLY_IF_ASKED: u64 = FI_HMEM
     | FI_SOURCE_ERR

@@ -87,6 +87,11 @@ fn check_identity(request: &Request) -> Result<()> {
         FI_EINVAL,
         "hints: ep_attr.protocol is {protocol:#x}, not FI_PROTO_UET"
     );
+    ensure!(
+        !request.has_handle,
+        FI_EINVAL,
+        "hints: handle is set; uet has no passive endpoints or connection requests"
+    );
     Ok(())
 }
 
@@ -116,10 +121,8 @@ fn check_caps(request: &Request) -> Result<()> {
         ("rx_attr.msg_order", rx.msg_order & !orders),
         ("tx_attr.comp_order", tx.comp_order),
         ("rx_attr.comp_order", rx.comp_order),
-        (
-            "tx_attr.op_flags",
-            tx.op_flags & (FI_COMMIT_COMPLETE | FI_MULTICAST),
-        ),
+        ("tx_attr.op_flags", tx.op_flags & !caps::OP_FLAGS),
+        ("rx_attr.op_flags", rx.op_flags & !caps::OP_FLAGS),
     ] {
         ensure!(
             lacking == 0,
@@ -159,6 +162,11 @@ fn check_sizes(request: &Request) -> Result<()> {
             av_type <= FI_AV_TABLE;
         domain_tail "domain_attr": max_ep_auth_key <= JOBS;
     }
+    ensure!(
+        request.ep.type_ != FI_EP_DGRAM || request.tx.rma_iov_limit == 0,
+        FI_EINVAL,
+        "hints: tx_attr.rma_iov_limit is set; datagrams have no RMA"
+    );
     Ok(())
 }
 
@@ -234,8 +242,9 @@ fn check_domain(request: &Request) -> Result<()> {
 /// The types of endpoint that can serve a checked request, best first.
 pub fn endpoint_types(request: &Request) -> Vec<fi_ep_type> {
     let lacking = request.all_caps() & !caps::supported(FI_EP_DGRAM, request.api);
+    let suits_datagrams = lacking == 0 && request.order() == 0 && request.tx.rma_iov_limit == 0;
     match request.ep.type_ {
-        FI_EP_UNSPEC if lacking == 0 && request.order() == 0 => vec![FI_EP_RDM, FI_EP_DGRAM],
+        FI_EP_UNSPEC if suits_datagrams => vec![FI_EP_RDM, FI_EP_DGRAM],
         FI_EP_UNSPEC => vec![FI_EP_RDM],
         kind => vec![kind],
     }

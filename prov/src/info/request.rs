@@ -19,6 +19,8 @@ pub struct Request {
     /// False for NULL hints.
     pub given: bool,
     pub caps: u64,
+    /// It names a passive endpoint or a connection request.
+    pub has_handle: bool,
     pub format: Format,
     pub source: Option<Address>,
     pub destination: Option<Address>,
@@ -56,6 +58,7 @@ impl Request {
                 api,
                 given,
                 caps: info.caps,
+                has_handle: !info.handle.is_null(),
                 format,
                 source: source.map(decode).transpose()?,
                 destination: destination.map(decode).transpose()?,

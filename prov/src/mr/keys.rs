@@ -7,7 +7,7 @@ use libfabric_sys::*;
 use uet_regmap::ids::MemoryKey;
 
 use crate::abi;
-use crate::error::{Errno, Result};
+use crate::error::{Errno, Result, only_flags};
 use crate::info::Request;
 use crate::settings::Settings;
 
@@ -67,6 +67,7 @@ impl KeySequence {
 /// # Safety
 /// The pointers of `attr` are NULL or valid.
 pub unsafe fn raw_key(key: MemoryKey, base: u64, attr: &fi_mr_raw_attr) -> Result<()> {
+    only_flags(attr.flags, 0, "fi_mr_raw_attr")?;
     let bytes = key.0.to_le_bytes();
     let size = if key.0 <= MemoryKey::RKEY {
         crate::info::limits::KEY
@@ -85,6 +86,7 @@ pub unsafe fn raw_key(key: MemoryKey, base: u64, attr: &fi_mr_raw_attr) -> Resul
 /// # Safety
 /// The pointers of `attr` are NULL or valid.
 pub unsafe fn map_raw_key(attr: &fi_mr_map_raw) -> Result<()> {
+    only_flags(attr.flags, 0, "fi_mr_map_raw")?;
     let (mut bytes, size) = ([0; size_of::<u64>()], attr.key_size);
     ensure!(
         (crate::info::limits::KEY..=bytes.len()).contains(&size),

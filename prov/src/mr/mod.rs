@@ -23,7 +23,7 @@ use crate::av::Av;
 use crate::counter::Counter;
 use crate::domain::Domain;
 use crate::ep::{Endpoint, Handle, Hold, Segments};
-use crate::error::Result;
+use crate::error::{Result, only_flags};
 use crate::hmem::Memory;
 use crate::object::{self, Class};
 use crate::table::Table;
@@ -264,11 +264,16 @@ impl Class for Mr {
             FI_GET_RAW_MR => unsafe {
                 keys::raw_key(self.key, self.base(), abi::input(argument.cast())?)
             },
-            // The whole region, whatever ranges are named.
-            FI_REFRESH => match &mut lock(&self.bindings).stage {
-                Stage::Open(region) => Ok(region.refresh()?),
-                Stage::Closed(_) => Ok(()),
-            },
+            FI_REFRESH => {
+                // SAFETY: the argument is an `fi_mr_modify`, which starts with its flags.
+                let flags = *unsafe { abi::input(argument.cast::<u64>()) }?;
+                only_flags(flags, 0, "fi_mr_refresh")?;
+                // The whole region, whatever ranges are named.
+                match &mut lock(&self.bindings).stage {
+                    Stage::Open(region) => Ok(region.refresh()?),
+                    Stage::Closed(_) => Ok(()),
+                }
+            }
             _ => Err(object::unknown_command(command)),
         }
     }

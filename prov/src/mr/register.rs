@@ -16,9 +16,9 @@ use crate::abi::{self, guard};
 use crate::av::Av;
 use crate::domain::Domain;
 use crate::ep::Segments;
-use crate::error::Result;
+use crate::error::{Result, only_flags};
 use crate::hmem::Memory;
-use crate::info::limits;
+use crate::info::{caps, limits};
 use crate::job::AuthKey;
 use crate::object;
 use crate::table::Table;
@@ -131,16 +131,12 @@ struct Attr(*const fi_mr_attr);
 
 impl Attr {
     unsafe fn register(self, domain: &Arc<Domain>, flags: u64) -> Result<Mr> {
-        let unknown = flags & !FLAGS;
-        ensure!(
-            unknown == 0,
-            FI_EBADFLAGS,
-            "a registration has unknown flags {unknown:#x}"
-        );
+        only_flags(flags, FLAGS, "a registration")?;
         // SAFETY: these members are in every version of the structure.
         let (access, offset, requested_key) =
             unsafe { ((*self.0).access, (*self.0).offset, (*self.0).requested_key) };
         ensure!(offset == 0, FI_EINVAL, "a registration's offset must be 0");
+        only_flags(access, caps::ACCESS, "a registration's access")?;
         let key = (domain.regions).key(requested_key, !remote_access(access).is_empty())?;
         // SAFETY: the caller's promise.
         let (admitted, buffers) =
@@ -183,9 +179,14 @@ impl Attr {
         if !domain.fabric.passes_base_mr() {
             return Ok(None);
         }
-        // SAFETY: the structure has the member, which is NULL or an open region.
+        // SAFETY: the structure has both members, and the base is NULL or an open region.
         let base = unsafe {
             let base = (*self.0).base_mr;
+            ensure!(
+                !base.is_null() || (*self.0).hmem_data.is_null(),
+                FI_EINVAL,
+                "a registration's hmem_data must be NULL"
+            );
             (!base.is_null())
                 .then(|| object::get::<Mr>(base))
                 .transpose()?

@@ -237,6 +237,14 @@ impl Info {
         fabric: fabric_attr, fi_fabric_attr;
     }
 
+    /// The later members of `domain_attr`.
+    pub fn domain_tail(&mut self) -> &mut fi_domain_attr_tail {
+        let attr = self.raw().domain_attr;
+        assert!(super::library::version() >= api(2, 5));
+        // SAFETY: from that version on, the structure has all these members.
+        unsafe { &mut *attr.byte_add(DOMAIN_ATTR_TAIL_OFFSET).cast() }
+    }
+
     pub fn domain_name(&mut self) -> String {
         text(self.domain().name)
     }

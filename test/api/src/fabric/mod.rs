@@ -22,6 +22,7 @@ mod cq;
 mod deferred;
 mod domain;
 mod eq;
+mod flags;
 mod handle;
 pub mod hmem;
 mod info;

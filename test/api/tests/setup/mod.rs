@@ -2,6 +2,8 @@
 
 mod addresses;
 mod capacity;
+mod fields;
+mod flags;
 mod hints;
 mod hosts;
 mod interfaces;
@@ -13,6 +15,8 @@ mod settings;
 pub fn tests() -> Vec<uet_api_tests::runner::Test> {
     let topics = [
         hints::tests(),
+        flags::tests(),
+        fields::tests(),
         capacity::tests(),
         settings::tests(),
         addresses::tests(),
