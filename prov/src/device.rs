@@ -34,9 +34,9 @@ impl DeviceChoice {
         self.0 == DeviceName::Embedded
     }
 
-    /// The DSCP that packets leave with, if that is this process's to say.
-    pub fn code_point(&self, wire: &embedded::WireOptions) -> Option<u8> {
-        (self.0 == DeviceName::Embedded).then_some(wire.dscp.data)
+    /// The NIC's code points, if they are this process's to say.
+    pub fn code_points(&self, wire: &embedded::WireOptions) -> Option<embedded::Dscp> {
+        (self.0 == DeviceName::Embedded).then_some(wire.dscp)
     }
 
     /// Whether the NIC writes to this process's standard error by itself.
@@ -130,27 +130,38 @@ fn choose_rails(settings: &Settings, home: &HostInterface) -> Result<Vec<embedde
 pub struct Probe {
     /// It has scalable endpoints and shared receives.
     pub has_roles: bool,
+    pub has_classes: bool,
     /// Opening a PCI function resets it, so one opening serves the whole call.
     _function: Option<Arc<Device>>,
 }
 
 impl Probe {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let (has_roles, _function) = match &settings.device.0 {
-            DeviceName::Embedded => (true, None),
+        // What every software NIC has from ABI 1.1.
+        let recent = Capabilities::ENDPOINT_ROLES | Capabilities::TRAFFIC_CLASSES;
+        let (capabilities, _function) = match &settings.device.0 {
+            DeviceName::Embedded => (recent, None),
             DeviceName::Pci(address) => {
                 let device = vfio::device(*address).map_err(cannot_use)?;
-                (has_roles(&device), Some(device))
+                (device.capabilities(), Some(device))
             }
             DeviceName::Shared(socket) => {
                 let daemon = shared::Connection::open(socket).map_err(cannot_use)?;
-                let has_roles = daemon.has_endpoint_roles();
+                let is_recent = daemon.minor_version() >= 1;
                 daemon.close();
-                (has_roles, None)
+                (
+                    if is_recent {
+                        recent
+                    } else {
+                        Capabilities::empty()
+                    },
+                    None,
+                )
             }
         };
         Ok(Self {
-            has_roles,
+            has_roles: capabilities.contains(Capabilities::ENDPOINT_ROLES),
+            has_classes: capabilities.contains(Capabilities::TRAFFIC_CLASSES),
             _function,
         })
     }

@@ -40,7 +40,11 @@ pub struct Domain {
     pub has_tokens: bool,
     /// The NIC has scalable endpoints and shared receives.
     pub has_roles: bool,
+    /// The NIC has traffic classes.
+    pub has_classes: bool,
     pub has_shared_transmit: bool,
+    /// That of endpoints that name none.
+    pub tclass: u32,
     pub interface: HostInterface,
     pub format: Format,
     pub caps: u64,
@@ -52,10 +56,12 @@ pub struct Domain {
 
 impl Domain {
     fn new(fabric: &Arc<Fabric>, request: &Request, settings: Settings) -> Result<Self> {
-        info::check(request, &settings)?;
+        info::check(request, &settings, true)?;
         let interface = info::domain_link(request, &settings)?;
         let job = request.domain_key.job()?;
         let device = device::open(&settings, &interface)?;
+        let has_classes = (device.capabilities()).contains(Capabilities::TRAFFIC_CLASSES);
+        info::class::check(request, &settings, has_classes)?;
         let context = Context::create(&device)?;
         log!(
             FI_LOG_INFO,
@@ -75,6 +81,8 @@ impl Domain {
             regions: RegionRules::new(request, &settings),
             has_tokens: (device.capabilities()).contains(Capabilities::MEMORY_TOKENS),
             has_roles: device::has_roles(&device),
+            has_classes,
+            tclass: request.domain.tclass,
             has_shared_transmit: request.wants_shared_transmit(),
             interface,
             format: request.format,

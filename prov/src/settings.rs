@@ -65,8 +65,9 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     ),
     (
         c"dscp",
-        c"The fabric's code points, as data=N,trimmed=N,last_hop=N (default: data=0, and no \
-          packet counts as trimmed)",
+        c"The fabric's code points, as data=N,trimmed=N,last_hop=N, and for traffic classes \
+          low_latency, bulk_data, scavenger, dedicated_access and network_ctrl (default: data=0, \
+          and no packet counts as trimmed)",
     ),
     (
         c"faults",

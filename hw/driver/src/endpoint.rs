@@ -6,6 +6,7 @@ use uet_regmap::address::EndpointAddress;
 use uet_regmap::admin::{
     Access, AddEndpointJob, AdminOpcode, CreateEndpoint, EnableEndpoint, EndpointCounters,
     EndpointFlags, EndpointKind, EndpointRole, Placement, SetMultiRecvMinimum, StopSharingMemory,
+    TrafficClass,
 };
 use uet_regmap::ids::{CqId, Doorbell, EndpointId, JobId};
 use uet_regmap::registers::Capabilities;
@@ -88,6 +89,7 @@ pub struct Bindings {
     pub counters: EndpointCounters,
     pub flags: EndpointFlags,
     pub access: Access,
+    pub class: TrafficClass,
     pub shared_receive: EndpointId,
 }
 
@@ -211,6 +213,7 @@ impl Endpoint {
             counters,
             flags,
             access,
+            class,
             shared_receive,
         } = *bindings;
         let cqs = [self.shared.queue(tx_cq)?, self.shared.queue(rx_cq)?];
@@ -222,7 +225,8 @@ impl Endpoint {
             counters,
             flags,
             access,
-            reserved: [0; 3],
+            traffic_class: class,
+            reserved: [0; 2],
             shared_receive,
         })?;
         Ok(cqs)

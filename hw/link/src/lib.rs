@@ -11,7 +11,7 @@
 //! let network = MemoryNetwork::direct();
 //! let mut link = network.link(Properties::new(Interface::LOOPBACK));
 //! let (local, number) = link.open_port(0)?;
-//! let path = Path { local, remote: (Interface::LOOPBACK.ip, number).into() };
+//! let path = Path::new(local, (Interface::LOOPBACK.ip, number).into());
 //! link.transmit(&TxBurst::new(&path, Entropy::HOME, b"onetwo3", 3)).unwrap();
 //!
 //! let mut buffer = [0; 100];
@@ -31,6 +31,7 @@ mod time;
 pub mod udp;
 mod wrapper;
 
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -49,12 +50,60 @@ pub use wrapper::Wrapper;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PortId(pub u16);
 
+/// A traffic class: the code point that packets leave with, where the link has any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Class(u8);
+
+impl Class {
+    /// That which the link was opened with.
+    pub const OWN: Self = Self(0);
+    const IS_SET: u8 = 64;
+
+    #[inline]
+    pub const fn of(code_point: u8) -> Self {
+        Self(Self::IS_SET | code_point)
+    }
+
+    /// None for [`Self::OWN`].
+    #[inline]
+    pub fn code_point(self) -> Option<u8> {
+        self.0.checked_sub(Self::IS_SET)
+    }
+}
+
 /// A pair of fabric endpoints.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Path {
     pub local: PortId,
     /// The peer's IP address and home port.
     pub remote: SocketAddr,
+    /// That of the packets sent along it. Paths that differ only in this are equal: all classes
+    /// share a peer's channel, its rails and the news of its death.
+    pub class: Class,
+}
+
+impl Path {
+    pub const fn new(local: PortId, remote: SocketAddr) -> Self {
+        Self {
+            local,
+            remote,
+            class: Class::OWN,
+        }
+    }
+}
+
+impl PartialEq for Path {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.local == other.local && self.remote == other.remote
+    }
+}
+
+impl Hash for Path {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.local, self.remote).hash(state);
+    }
 }
 
 /// The source ports of one home port on sockets, its own included.

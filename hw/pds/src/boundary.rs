@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use uet_link::{Entropy, Path, PortId};
+use uet_link::{Class, Entropy, Path, PortId};
 use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
@@ -14,6 +14,8 @@ pub struct Arrival {
     pub port: PortId,
     /// The IP address and UDP source port.
     pub source: SocketAddr,
+    /// That of its replies, and of all that a PDC sends which it opens.
+    pub class: Class,
     /// It carries a congestion mark.
     pub marked: bool,
     /// Its traffic class says that a switch has cut it short.
@@ -43,6 +45,7 @@ impl Arrival {
         Path {
             local: self.port,
             remote: self.source,
+            class: self.class,
         }
     }
 }

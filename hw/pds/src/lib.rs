@@ -35,7 +35,7 @@ pub use burst::{DeliveryHeader, Followers, IncomingPackets, OutgoingPackets};
 pub use engine::{Config, Counters, Pds};
 pub use network::{NetworkProfile, PathLimits};
 pub use observe::Observation;
-pub use uet_link::{Entropy, Instant, Path, PortId};
+pub use uet_link::{Class, Entropy, Instant, Path, PortId};
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.
 pub const WINDOW: u32 = 1024;

@@ -8,10 +8,10 @@ use uet_wire::ses::{Response, ResponseOpcode, ResponseStart, ReturnCode};
 use zerocopy::IntoBytes;
 
 const REQUESTS: u32 = 3000;
-const PATH: Path = Path {
-    local: PortId(0),
-    remote: SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 4793),
-};
+const PATH: Path = Path::new(
+    PortId(0),
+    SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 4793),
+);
 
 #[derive(Default)]
 struct Wire(Vec<Vec<u8>>);
@@ -87,6 +87,7 @@ fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<u
     let arrival = Arrival {
         port: PATH.local,
         source: PATH.remote,
+        class: Class::OWN,
         marked: false,
         trim: None,
     };

@@ -114,6 +114,38 @@ codes! {
     }
 }
 
+codes! {
+    /// The traffic class of an endpoint. The device's operator gives each label its code point.
+    pub struct TrafficClass(u8) {
+        /// Best effort.
+        DEFAULT = 0,
+        /// Short messages that should not wait.
+        LOW_LATENCY = 1,
+        /// Long transfers.
+        BULK_DATA = 2,
+        /// Traffic that yields to all other.
+        SCAVENGER = 3,
+        /// Traffic to which all other yields, but for network control.
+        DEDICATED_ACCESS = 4,
+        /// The management of the fabric.
+        NETWORK_CONTROL = 5,
+        /// Code point 0. The next 63 values are the other code points, in order.
+        CODE_POINT = 64,
+    }
+}
+
+impl TrafficClass {
+    /// `code_point` is below 64.
+    pub const fn of(code_point: u8) -> Self {
+        Self(Self::CODE_POINT.0 + code_point)
+    }
+
+    /// None for a label.
+    pub fn code_point(self) -> Option<u8> {
+        (self.0.checked_sub(Self::CODE_POINT.0)).filter(|&point| point < 64)
+    }
+}
+
 flags! {
     /// Options of an endpoint.
     pub struct EndpointFlags(u32) {
@@ -324,7 +356,10 @@ commands! {
         pub flags: EndpointFlags,
         /// What peers may do through this endpoint, as far as each region allows.
         pub access: Access,
-        pub reserved: [u8; 3],
+        /// That of its requests. Any but DEFAULT needs the TRAFFIC_CLASSES capability. A code
+        /// point that marks trimmed packets is a BAD_FIELD.
+        pub traffic_class: TrafficClass,
+        pub reserved: [u8; 2],
         /// The SHARED_RECEIVE endpoint whose receives its messages match, or 0. From ABI 1.1.
         pub shared_receive: EndpointId,
     }

@@ -63,6 +63,8 @@ flags! {
         SHARED_MEMORY = 1 << 7,
         /// Scalable endpoints and shared receives. From ABI 1.1.
         ENDPOINT_ROLES = 1 << 8,
+        /// Each endpoint has a traffic class of its own. From ABI 1.1.
+        TRAFFIC_CLASSES = 1 << 9,
     }
 }
 

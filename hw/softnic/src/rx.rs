@@ -126,6 +126,7 @@ impl RxPath {
             arrival: Arrival {
                 port: burst.port,
                 source: burst.source,
+                class: self.dscp.reply_class(burst.dscp()),
                 marked: burst.is_marked(),
                 trim: self.dscp.trim(burst.dscp()),
             },

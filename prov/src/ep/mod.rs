@@ -60,7 +60,7 @@ use crate::cq::{Cq, Receiver};
 use crate::domain::Domain;
 use crate::eq::Eq;
 use crate::error::Result;
-use crate::info::{Request, caps};
+use crate::info::{Request, caps, class};
 use crate::mr;
 use profile::{Profile, Role};
 use shared::{Sharers, TransmitContext};
@@ -407,6 +407,9 @@ impl Endpoint {
             || self.domain.explicit_job.is_some()
             || self.domain.keys_in_av;
         flags.set(EndpointFlags::OWN_JOBS_ONLY, setup.absolute && keyed);
+        let shared = setup.shared_transmit.as_ref();
+        let tclass = shared.map_or(FI_TC_UNSPEC, |shared| shared.tclass);
+        let tclass = class::or_inherited(tclass, self.profile.tclass);
         Ok(Bindings {
             tx_cq: id_of(&setup.tx_cq),
             rx_cq: id_of(&setup.rx_cq),
@@ -420,6 +423,8 @@ impl Endpoint {
             },
             flags,
             access: mr::remote_access(self.profile.caps),
+            // Each of them was checked when it was given.
+            class: class::of_device(tclass, self.domain.has_classes).unwrap_or_default(),
             shared_receive: setup
                 .shared_receive
                 .as_ref()

@@ -9,7 +9,7 @@ use uet_regmap::ids::{EndpointId, JobId};
 use crate::address::Address;
 use crate::domain::Domain;
 use crate::error::Result;
-use crate::info::{self, Request, caps, limits};
+use crate::info::{self, Request, caps, class, limits};
 
 /// The part that an endpoint plays.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub struct Profile {
     pub posts: u64,
     /// The `msg_order` that was asked for.
     pub order: u64,
+    pub tclass: u32,
     /// The job of the endpoint's own `auth_key`.
     pub job: Option<JobId>,
     pub largest: usize,
@@ -47,7 +48,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(domain: &Domain, request: &Request, role: Role) -> Result<Self> {
-        info::check(request, &domain.settings)?;
+        info::check(request, &domain.settings, domain.has_classes)?;
         info::check_contexts(request, domain.has_roles)?;
         let (kind, largest) = match request.ep.type_ {
             FI_EP_DGRAM => (
@@ -70,6 +71,7 @@ impl Profile {
             caps: caps::narrow(caps, request.rx.caps, caps::RX_DIRECTIONS),
             posts: 0,
             order: request.order(),
+            tclass: class::or_inherited(request.tx.tclass, domain.tclass),
             job,
             largest,
             tx_size: request.tx.size.max(limits::DEFAULT_QUEUE),
@@ -85,6 +87,7 @@ impl Profile {
             role,
             caps: caps::narrow(caps, request.rx.caps, caps::RX_DIRECTIONS),
             order: self.order | request.order(),
+            tclass: class::or_inherited(request.tx.tclass, self.tclass),
             tx_size: self.tx_size.max(request.tx.size),
             rx_size: self.rx_size.max(request.rx.size),
             ..self.clone()

@@ -48,7 +48,7 @@ fn context_of(
     );
     let (domain, role) = (&parent.domain, role(index as u16));
     request.ep.type_ = parent.profile.endpoint_type();
-    info::check(request, &domain.settings)?;
+    info::check(request, &domain.settings, domain.has_classes)?;
     let profile = parent.profile.of_context(request, role);
 
     let mut family = lock(&parent.setup);
@@ -118,6 +118,7 @@ pub unsafe extern "C" fn transmit_context(
             ((*attr).caps, (*attr).size) = (profile.caps & caps::TX, profile.tx_size);
             ((*attr).msg_order, _) = caps::grant_order(profile.order);
             ((*attr).inject_size, (*attr).iov_limit) = (profile.inject_size(), limits::IOVECS);
+            (*attr).tclass = profile.tclass;
             (*attr).rma_iov_limit = limits::REMOTE_IOVECS * usize::from(profile.is_reliable());
         }
         Handle::new(endpoint, &request, context).publish(out)

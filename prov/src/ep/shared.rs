@@ -20,6 +20,8 @@ use crate::table::Table;
 /// their own rings, and never wait for each other's lock.
 pub struct TransmitContext {
     domain: Arc<Domain>,
+    /// Unless it is unspecified, that of its endpoints.
+    pub(super) tclass: u32,
 }
 
 /// An enabled endpoint whose messages match a shared context's receives.
@@ -209,8 +211,9 @@ pub unsafe extern "C" fn open_transmit(
         );
         let mut request = Request::blank(&domain)?;
         request.tx = info::copy(attr);
-        info::check(&request, &domain.settings)?;
-        let (shared, ops) = (Arc::new(TransmitContext { domain }), OPS.pointer());
+        info::check(&request, &domain.settings, domain.has_classes)?;
+        let tclass = request.tx.tclass;
+        let (shared, ops) = (Arc::new(TransmitContext { domain, tclass }), OPS.pointer());
         object::publish(shared, context, out, |fid| fid_stx { fid, ops })
     })
 }

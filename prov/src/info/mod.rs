@@ -6,6 +6,7 @@ macro_rules! free {
 }
 
 pub mod caps;
+pub mod class;
 mod export;
 pub mod limits;
 mod nic;
@@ -67,8 +68,10 @@ unsafe fn find(api: u32, names: &Names, hints: *const fi_info) -> Result<InfoLis
     // SAFETY: as above.
     unsafe { request.follow_open_domain() }?;
     offer::imply_orders(&mut request)?;
-    check(&request, &settings)?;
+    // Hints that no NIC can meet must not cost the opening of one.
+    check(&request, &settings, true)?;
     let nic = Probe::new(&settings)?;
+    class::check(&request, &settings, nic.has_classes)?;
     check_contexts(&request, nic.has_roles)?;
     let places = places::find(&request, names, &settings)?;
     let mut list = InfoList::default();

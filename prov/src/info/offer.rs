@@ -6,7 +6,7 @@ use libfabric_sys::*;
 use uet_bus::interface::HostInterface;
 use uet_regmap::admin::EndpointFlags;
 
-use super::{FABRIC_NAME, Request, caps, limits};
+use super::{FABRIC_NAME, Request, caps, class, limits};
 use crate::device;
 use crate::error::Result;
 use crate::job::AuthKey;
@@ -18,13 +18,12 @@ const PROTOCOL_VERSION: u32 = 1;
 /// 64 fields of one bit: any tag, and any bits ignored.
 const ANY_TAG_FORMAT: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
-/// Refuses what no interface can give.
-pub fn check(request: &Request, settings: &Settings) -> Result<()> {
+/// Refuses what no interface can give. `has_classes` is the NIC's capability for traffic classes.
+pub fn check(request: &Request, settings: &Settings, has_classes: bool) -> Result<()> {
     check_identity(request)?;
     check_caps(request)?;
     check_sizes(request)?;
-    check_class("tx_attr", request.tx.tclass, settings)?;
-    check_class("domain_attr", request.domain.tclass, settings)?;
+    class::check(request, settings, has_classes)?;
     check_domain(request)
 }
 
@@ -45,22 +44,6 @@ pub fn imply_orders(request: &mut Request) -> Result<()> {
             request.tx.msg_order |= order;
         }
     }
-    Ok(())
-}
-
-/// All traffic has one class. It serves the labels that describe traffic, but none that promises
-/// a rank above or below other traffic.
-fn check_class(attr: &str, class: u32, settings: &Settings) -> Result<()> {
-    let own_code_point = settings.device.code_point(&settings.wire);
-    ensure!(
-        matches!(
-            class,
-            FI_TC_UNSPEC | FI_TC_BEST_EFFORT | FI_TC_LOW_LATENCY | FI_TC_BULK_DATA
-        ) || own_code_point.is_some_and(|own| class == FI_TC_DSCP | u32::from(own)),
-        FI_EINVAL,
-        "hints: {attr}.tclass is {class:#x}; uet's one class serves FI_TC_BEST_EFFORT, \
-         FI_TC_LOW_LATENCY, FI_TC_BULK_DATA and, on the embedded NIC, the code point of FI_UET_DSCP"
-    );
     Ok(())
 }
 

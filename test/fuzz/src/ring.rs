@@ -66,10 +66,7 @@ impl Station {
     }
 
     fn send(&mut self, to: u16, bytes: &[u8]) {
-        let path = Path {
-            local: self.port,
-            remote: (self.ip, to).into(),
-        };
+        let path = Path::new(self.port, (self.ip, to).into());
         let burst = TxBurst::new(&path, Entropy::HOME, bytes, 8248);
         self.link.transmit(&burst).unwrap();
     }

@@ -14,6 +14,7 @@ const RAIL_OFFSET: u32 = 1 << 16;
 /// The code points of the simulated switches.
 pub const DSCP: Dscp = Dscp {
     data: 0,
+    labels: [None; _],
     trimmed: Some(1),
     last_hop: Some(2),
 };

@@ -58,9 +58,9 @@ impl Connection {
         &self.interface
     }
 
-    /// Whether the daemon's NIC has the ENDPOINT_ROLES capability, as all from ABI 1.1 do.
-    pub fn has_endpoint_roles(&self) -> bool {
-        matches!(self.call(Request::MinorVersion, &[]), Ok((1u16.., [])))
+    /// That of the device ABI of the daemon's NIC. A daemon of ABI 1.0 does not know the question.
+    pub fn minor_version(&self) -> u16 {
+        (self.call(Request::MinorVersion, &[])).map_or(0, |(minor, [])| minor)
     }
 
     /// Waits for the daemon to end the connection, which until then counts against the user's limit.

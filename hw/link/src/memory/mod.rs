@@ -100,7 +100,7 @@ impl State {
         if let Some((station, local)) = self.find(datagram.source) {
             let remote = datagram.destination;
             let report = Undeliverable {
-                path: Path { local, remote },
+                path: Path::new(local, remote),
                 obstacle,
                 len: datagram.bytes.len().min(datagram.segment_size),
             };

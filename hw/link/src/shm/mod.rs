@@ -127,10 +127,7 @@ impl<N: Link> ShmLink<N> {
         self.refusals_expire = Instant::default();
         // Its only channel is made now, before clients can use up the descriptors.
         if self.reach == Reach::OwnPort {
-            self.channel_for(&Path {
-                local: port,
-                remote: address,
-            });
+            self.channel_for(&Path::new(port, address));
             while self.serve_sockets(self.now(), &mut []) && self.is_pairing() {}
         }
     }

@@ -269,10 +269,7 @@ impl<N: Link> ShmLink<N> {
 
     fn answer(&mut self, caller: Caller, peer: Peer, buffer: &mut [u8]) {
         let home = self.homes[&caller.port].address;
-        let path = Path {
-            local: caller.port,
-            remote: peer.address,
-        };
+        let path = Path::new(caller.port, peer.address);
         if !self.homes[&caller.port].shares_memory || !self.host.has_now(path.remote.ip()) {
             return;
         }

@@ -274,10 +274,7 @@ impl UdpLink {
         let (now, port) = (self.now(), self.ports.get_mut(queue.port)?);
         let socket = port.sockets[queue.socket].as_ref()?;
         let read = socket.receive_error(buffer).ok()?;
-        let path = Path {
-            local: PortId(queue.port as u16),
-            remote: read.peer,
-        };
+        let path = Path::new(PortId(queue.port as u16), read.peer);
         Some(match read.errno {
             libc::ECONNREFUSED if takes_requests(queue.socket) => {
                 port.firewalled.remove(&read.peer);

@@ -17,7 +17,7 @@ use crate::quota::Permit;
 /// Asked of the kernel, which doubles it. It grants `net.core.wmem_max` and `rmem_max` at most,
 /// unless the process may administer the network.
 pub const BUFFER_SIZE: usize = 4 << 20;
-const ECN_CAPABLE: c_int = 0b10;
+pub(super) const ECN_CAPABLE: c_int = 0b10;
 /// Room for the control messages of a burst, and of an error report, in words.
 const BURST_CONTROLS: usize = 16;
 const ERROR_CONTROLS: usize = 32;

@@ -4,9 +4,10 @@ use std::io;
 use std::ops::Range;
 
 use super::controls::Controls;
+use super::socket::ECN_CAPABLE;
 use super::{QUOTE, UdpLink};
 use crate::burst::{Parts, packets};
-use crate::{MAX_BURST_PACKETS, TxBurst, Unmapped};
+use crate::{Class, MAX_BURST_PACKETS, TxBurst, Unmapped};
 
 /// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
 const SEND_ATTEMPTS: usize = 4;
@@ -97,8 +98,11 @@ impl UdpLink {
         if len > burst.segment_size {
             controls.set_segment_size(burst.segment_size as u16);
         }
-        if self.without_ecn.contains(&peer) {
-            controls.set_traffic_class(peer.is_ipv6(), self.opener.dscp << 2);
+        let avoids_ecn = self.without_ecn.contains(&peer);
+        if avoids_ecn || burst.path.class != Class::OWN {
+            let dscp = burst.path.class.code_point().unwrap_or(self.opener.dscp);
+            let ecn = if avoids_ecn { 0 } else { ECN_CAPABLE as u8 };
+            controls.set_traffic_class(peer.is_ipv6(), dscp << 2 | ecn);
         }
         if let Some(source) = route.source {
             controls.set_source(source);

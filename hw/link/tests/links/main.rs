@@ -35,7 +35,7 @@ impl End {
 
     fn path_to(&self, remote: SocketAddr) -> Path {
         let local = self.port;
-        Path { local, remote }
+        Path::new(local, remote)
     }
 
     fn send(&mut self, to: SocketAddr, entropy: Entropy, bytes: &[u8], segment_size: usize) {

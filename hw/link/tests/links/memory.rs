@@ -15,13 +15,7 @@ fn a_reply_to_the_port_of_an_entropy_value_reaches_its_home_port() {
     };
     assert_eq!(
         Some(ping.source),
-        a.link.source(
-            &Path {
-                local: a.port,
-                remote: b.home
-            },
-            Entropy(3)
-        )
+        a.link.source(&Path::new(a.port, b.home), Entropy(3))
     );
     assert_ne!(ping.source, a.home);
     b.send(ping.source, Entropy::HOME, b"pong", 4);

@@ -146,7 +146,7 @@ impl Host {
         pds.set_port_number(PortId(0), address(index).port());
         let pdc = (index != RECEIVER).then(|| {
             let (local, remote, now) = (PortId(0), address(RECEIVER), Instant(0));
-            let pdc = pds.open(now, Path { local, remote }, Mode::Rud).unwrap();
+            let pdc = pds.open(now, Path::new(local, remote), Mode::Rud).unwrap();
             pds.set_limits(pdc, PathLimits::lossy(PAYLOAD));
             pdc
         });
@@ -167,6 +167,7 @@ impl Host {
             let arrival = Arrival {
                 port: PortId(0),
                 source: address(packet.from),
+                class: Class::OWN,
                 marked: false,
                 trim: None,
             };

@@ -1,6 +1,6 @@
 //! Operations that the NIC makes for itself, about a send that waits for its target.
 
-use uet_pds::Path;
+use uet_pds::{Class, Path};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::descriptor::TxFlags;
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
@@ -83,14 +83,14 @@ impl Initiator {
         purpose: Purpose,
         opcode: Opcode,
         id: EndpointId,
-        sender: &EndpointAddress,
+        (sender, class): (&EndpointAddress, Class),
         job: JobId,
     ) -> Op {
         let endpoint = &objects.endpoints[id];
         let mut flags = RequestFlags::empty();
         flags.set(RequestFlags::RELATIVE, endpoint.is_relative());
         let header = header_to(opcode, endpoint, sender, job, flags);
-        let flow = self.join_flow(id, endpoint, sender);
+        let flow = self.join_flow(id, endpoint, sender, class);
         Op::control(purpose, endpoint.context, flow, header)
     }
 

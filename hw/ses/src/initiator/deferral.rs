@@ -93,7 +93,8 @@ impl Initiator {
 
     pub(super) fn request_restart(&mut self, objects: &Objects, request: &RestartRequest) {
         let (purpose, opcode) = (Purpose::ReadyToRestart, Opcode::DEFERRABLE_RTR);
-        let (id, sender) = (request.endpoint, &request.sender);
+        let id = request.endpoint;
+        let sender = (&request.sender, objects.endpoints[id].class);
         let mut op = self.control_to(objects, purpose, opcode, id, sender, request.job);
         op.header.match_bits.set(request.tokens.to_bits());
         op.header.request_length.set(request.wanted);

@@ -106,16 +106,22 @@ pub(crate) enum Support {
 pub(crate) struct FlowName {
     pub endpoint: EndpointId,
     pub peer: EndpointAddress,
+    /// The endpoint's own, but for its reads of the peer's rendezvous sends, which keep theirs.
+    pub class: uet_pds::Class,
 }
 
 impl FlowName {
     #[inline]
-    pub fn new(endpoint: EndpointId, peer: &EndpointAddress) -> Self {
+    pub fn new(endpoint: EndpointId, peer: &EndpointAddress, class: uet_pds::Class) -> Self {
         let peer = EndpointAddress {
             reserved: 0,
             ..*peer
         };
-        Self { endpoint, peer }
+        Self {
+            endpoint,
+            peer,
+            class,
+        }
     }
 }
 

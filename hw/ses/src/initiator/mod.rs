@@ -31,7 +31,7 @@ use orphans::Orphans;
 pub(crate) use rendezvous::SendGrant;
 pub(crate) use rendezvous_read::ReadRequest;
 use rudi::RudiTransfers;
-use uet_pds::{DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds};
+use uet_pds::{Class, DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::TxFlags;
@@ -137,14 +137,16 @@ impl Initiator {
         id: EndpointId,
         endpoint: &Endpoint,
         peer: &EndpointAddress,
+        class: Class,
     ) -> FlowKey {
-        let name = FlowName::new(id, peer);
+        let name = FlowName::new(id, peer, class);
         let is_named = |&key: &FlowKey| self.flows.get(key).is_some_and(|flow| flow.name == name);
         let key = self.latest_flow.filter(is_named).unwrap_or_else(|| {
             *self.flows_by_name.entry(name).or_insert_with(|| {
                 let path = Path {
                     local: endpoint.name.port,
                     remote: peer.fep(),
+                    class,
                 };
                 (self.flows).insert(Flow::new(name, path, endpoint.bindings.flags))
             })

@@ -1,6 +1,6 @@
 //! The read with which a target fetches the rest of a rendezvous send.
 
-use uet_pds::{Followers, Verdict};
+use uet_pds::{Class, Followers, Verdict};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::ids::{EndpointId, JobId};
 use uet_regmap::status::Status;
@@ -26,6 +26,8 @@ pub(crate) struct ReadRequest {
     pub message: MessageKey,
     pub endpoint: EndpointId,
     pub sender: EndpointAddress,
+    /// That of the send, in which the data then comes.
+    pub class: Class,
     pub job: JobId,
     pub source: RendezvousExtension,
     /// Where in the message to start, and the memory to fill. An empty read still ends the send.
@@ -55,7 +57,7 @@ impl Op {
 impl Initiator {
     pub(super) fn request_read(&mut self, objects: &Objects, request: ReadRequest) {
         let ReadRequest { source, .. } = request;
-        let (id, sender) = (request.endpoint, &request.sender);
+        let (id, sender) = (request.endpoint, (&request.sender, request.class));
         let purpose = Purpose::RendezvousRead;
         let mut op = self.control_to(objects, purpose, Opcode::READ, id, sender, request.job);
         op.header.start.ri_generation = source.ri_generation;

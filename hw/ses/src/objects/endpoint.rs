@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use uet_pds::PortId;
+use uet_pds::{Class, PortId};
 use uet_regmap::admin::{
     CreateEndpoint, EnableEndpoint, EndpointFlags, EndpointKind, EndpointRole,
 };
@@ -59,6 +59,8 @@ pub(crate) struct Endpoint {
     /// It is enabled, and its role is one that takes requests.
     is_reachable: bool,
     pub bindings: EnableEndpoint,
+    /// That of its requests. The NIC has turned any label in `bindings` into a code point.
+    pub class: Class,
     pub multi_recv_minimum: u64,
     /// The regions, contexts and endpoints that need it.
     pub users: u32,
@@ -84,6 +86,7 @@ impl Endpoint {
             jobs: SmallVec::new(),
             enabled: false,
             bindings: EnableEndpoint::default(),
+            class: Class::OWN,
             multi_recv_minimum: 0,
             users: 0,
             queues: Default::default(),
@@ -182,6 +185,10 @@ impl Endpoints {
         }
         let endpoint = &mut self.table[id];
         endpoint.enabled = true;
+        endpoint.class = bindings
+            .traffic_class
+            .code_point()
+            .map_or(Class::OWN, Class::of);
         endpoint.is_reachable =
             matches!(endpoint.role, EndpointRole::WHOLE | EndpointRole::RECEIVE);
         Ok(())

@@ -82,7 +82,7 @@ impl Responder {
     /// Reads what a message's slot takes after the first `kept` bytes, or nothing if it has no slot.
     pub(super) fn read_from(&mut self, key: MessageKey, kept: u32) {
         let message = &mut self.messages[key];
-        let Body::Rendezvous(Rendezvous { source, .. }) = message.body else {
+        let Body::Rendezvous(Rendezvous { source, path, .. }) = message.body else {
             return;
         };
         let into = match message.state {
@@ -96,6 +96,7 @@ impl Responder {
             message: key,
             endpoint: message.endpoint,
             sender: message.info.envelope.source,
+            class: path.class,
             job: message.info.envelope.job,
             source,
             offset: kept,

@@ -21,8 +21,8 @@ use super::context::{Context, EndpointRings, av_slot};
 use super::doorbells::{Bell, Doorbells};
 use super::rings::{AddressVector, CompletionRing, CounterMirror, IrqArm, WorkRing};
 use super::{ContextSlot, Function, FunctionId, Hosts, SesHost};
-use crate::FunctionConfig;
 use crate::ports::Ports;
+use crate::{Dscp, FunctionConfig};
 
 const MAX_AVS: usize = 4096;
 const MAX_HELD_JOBS: usize = 4096;
@@ -34,6 +34,7 @@ pub(crate) struct AdminContext<'a> {
     pub hosts: &'a mut Hosts,
     pub link: &'a mut dyn Link,
     pub ports: &'a mut Ports,
+    pub dscp: &'a Dscp,
 }
 
 impl AdminContext<'_> {
@@ -494,7 +495,12 @@ impl ContextCommands<'_, '_> {
             .avs
             .get(av_slot(command.av))
             .ok_or(Status::BAD_HANDLE)?;
-        self.nic.ses.enable_endpoint(self.context.key, command)?;
+        let bindings = admin::EnableEndpoint {
+            traffic_class: (self.nic.dscp.resolve(command.traffic_class))
+                .ok_or(Status::BAD_FIELD)?,
+            ..*command
+        };
+        self.nic.ses.enable_endpoint(self.context.key, &bindings)?;
         self.context.endpoints[position].av = Some(command.av);
         Ok(())
     }

@@ -28,7 +28,7 @@ use crate::rails::Rails;
 use crate::rx::RxPath;
 use crate::tx::TxPath;
 use crate::{
-    Config, DoorbellBudget, FunctionConfig, FunctionId, Host, Links, ProtectionMode, Warnings,
+    Config, DoorbellBudget, Dscp, FunctionConfig, FunctionId, Host, Links, ProtectionMode, Warnings,
 };
 
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(100);
@@ -43,6 +43,7 @@ pub struct Nic {
     tx: TxPath,
     rx: RxPath,
     protection: ProtectionMode,
+    dscp: Dscp,
     ports: Ports,
     rails: Rails,
     link: Box<dyn Link>,
@@ -95,6 +96,7 @@ impl Nic {
             tx: TxPath::new(&*link, config.wire.protection)?,
             rx: RxPath::new(&*link, &config.wire)?,
             protection: config.wire.protection,
+            dscp: config.wire.dscp,
             ports,
             link,
             schedule: Schedule::default(),
@@ -220,6 +222,7 @@ impl Nic {
             hosts: &mut self.hosts,
             link: &mut *self.link,
             ports: &mut self.ports,
+            dscp: &self.dscp,
         };
         (&mut self.functions, nic)
     }

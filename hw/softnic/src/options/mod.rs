@@ -7,9 +7,10 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use uet_link::Faults;
 use uet_link::udp::PortRange;
+use uet_link::{Class, Faults};
 use uet_pds::Trim;
+use uet_regmap::admin::TrafficClass;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WireOptions {
@@ -144,11 +145,23 @@ pub fn parse_faults(text: &str) -> Result<Faults, BadOption> {
     })
 }
 
+/// Each label's name, and its usual code point if it promises a rank above or below other traffic:
+/// lower effort, expedited forwarding and class selector 6.
+const LABELS: [(TrafficClass, &str, Option<u8>); 5] = [
+    (TrafficClass::LOW_LATENCY, "low_latency", None),
+    (TrafficClass::BULK_DATA, "bulk_data", None),
+    (TrafficClass::SCAVENGER, "scavenger", Some(1)),
+    (TrafficClass::DEDICATED_ACCESS, "dedicated_access", Some(46)),
+    (TrafficClass::NETWORK_CONTROL, "network_ctrl", Some(48)),
+];
+
 /// The code points that the fabric's switches are set up for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Dscp {
-    /// What packets are sent with.
+    /// What packets of the default class are sent with.
     pub data: u8,
+    /// Those that have been set for the other labels, in the order of [`LABELS`].
+    pub labels: [Option<u8>; LABELS.len()],
     /// What a switch gives a packet that it trims.
     pub trimmed: Option<u8>,
     /// The same for the last switch of a path, if it has a code point of its own.
@@ -156,7 +169,36 @@ pub struct Dscp {
 }
 
 impl Dscp {
-    pub const ACCEPTED: &str = "data=N,trimmed=N,last_hop=N or some of them, where N is 0 to 63";
+    pub const ACCEPTED: &str = "data=N,low_latency=N,bulk_data=N,scavenger=N,dedicated_access=N,\
+                                network_ctrl=N,trimmed=N,last_hop=N or some of them, where N is 0 to 63";
+
+    /// `class` as the default or a code point, unless it is unknown or its packets would be taken
+    /// for trimmed ones.
+    pub fn resolve(&self, class: TrafficClass) -> Option<TrafficClass> {
+        let point = match LABELS
+            .iter()
+            .zip(self.labels)
+            .find(|(label, _)| label.0 == class)
+        {
+            Some((&(.., usual), set)) => set.or(usual).unwrap_or(self.data),
+            None if class == TrafficClass::DEFAULT => self.data,
+            None => class.code_point()?,
+        };
+        match point == self.data {
+            true => Some(TrafficClass::DEFAULT),
+            false => self.trim(point).is_none().then(|| TrafficClass::of(point)),
+        }
+    }
+
+    /// The class in which to answer a packet that arrives with `code_point`. A 0 says nothing: the
+    /// network may have cleared it, and shared memory has no other.
+    #[inline]
+    pub(crate) fn reply_class(&self, code_point: u8) -> Class {
+        match code_point == 0 || code_point == self.data || self.trim(code_point).is_some() {
+            true => Class::OWN,
+            false => Class::of(code_point),
+        }
+    }
 
     /// Where a packet that arrives with `code_point` was trimmed, if it was.
     #[inline]
@@ -174,19 +216,30 @@ impl FromStr for Dscp {
 
     fn from_str(text: &str) -> Result<Self, BadOption> {
         let point = |text: &str| parse_number(text).filter(|&n| n < 64).map(|n| n as u8);
-        let [data, trimmed, last_hop] = fields(text, ["data", "trimmed", "last_hop"])?
-            .map(|field| field.parse("a code point from 0 to 63", point));
-        let (data, trimmed, last_hop) = (data?.unwrap_or(0), trimmed?, last_hop?);
-        if [trimmed, last_hop].contains(&Some(data)) {
-            return Err(BadOption(format!(
-                "data packets have code point {data}, so it cannot mean trimmed too"
-            )));
+        let [a, b, c, d, e] = LABELS.map(|(_, name, _)| name);
+        let names = ["data", a, b, c, d, e, "trimmed", "last_hop"];
+        let mut points = names.map(|_| None);
+        for (slot, field) in points.iter_mut().zip(fields(text, names)?) {
+            *slot = field.parse("a code point from 0 to 63", point)?;
         }
-        Ok(Self {
-            data,
+        let [data, labels @ .., trimmed, last_hop] = points;
+        let dscp = Self {
+            data: data.unwrap_or(0),
+            labels,
             trimmed,
             last_hop,
-        })
+        };
+        for (name, point) in names
+            .iter()
+            .zip([Some(dscp.data)].into_iter().chain(labels))
+        {
+            if let Some(point) = point.filter(|&point| dscp.trim(point).is_some()) {
+                return Err(BadOption(format!(
+                    "{name} packets have code point {point}, so it cannot mean trimmed too"
+                )));
+            }
+        }
+        Ok(dscp)
     }
 }
 

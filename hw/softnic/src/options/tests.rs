@@ -45,12 +45,32 @@ fn code_points_are_checked() {
     let expected = Dscp {
         data: 10,
         trimmed: Some(63),
-        last_hop: None,
+        ..Dscp::default()
     };
     assert_eq!("data=10,trimmed=0x3F".parse(), Ok(expected));
     assert!(complaint::<Dscp>("trimmed=64").contains("0 to 63"));
     assert!(complaint::<Dscp>("trimmed=0").contains("cannot mean trimmed too"));
     assert!(complaint::<Dscp>("data=4,last_hop=4").contains("cannot mean trimmed too"));
+    assert!(complaint::<Dscp>("bulk_data=4,trimmed=4").contains("bulk_data packets"));
+}
+
+#[test]
+fn no_class_has_a_code_point_that_means_trimmed() {
+    let dscp: Dscp = "data=10,bulk_data=8,trimmed=46".parse().unwrap();
+    for (class, resolved) in [
+        (TrafficClass::LOW_LATENCY, Some(TrafficClass::DEFAULT)),
+        (TrafficClass::of(10), Some(TrafficClass::DEFAULT)),
+        (TrafficClass::BULK_DATA, Some(TrafficClass::of(8))),
+        (TrafficClass::of(0), Some(TrafficClass::of(0))),
+        (TrafficClass::of(46), None),
+        (TrafficClass::DEDICATED_ACCESS, None),
+        (TrafficClass(6), None),
+        (TrafficClass(128), None),
+    ] {
+        assert_eq!(dscp.resolve(class), resolved, "{class:?}");
+    }
+    let replies = [0, 8, 10, 46].map(|point| dscp.reply_class(point));
+    assert_eq!(replies, [Class::OWN, Class::of(8), Class::OWN, Class::OWN]);
 }
 
 #[test]

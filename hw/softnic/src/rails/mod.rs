@@ -102,7 +102,8 @@ impl Rails {
         self.due = self.due.min(self.next_tick);
         let (wire, entropy) = peer.route(entropy);
         self.tx_bytes += if wire == *path { 0 } else { burst.len() as u64 };
-        (wire, entropy)
+        let class = path.class;
+        (Path { class, ..wire }, entropy)
     }
 
     fn find_or_add(&mut self, path: &Path) -> Option<usize> {

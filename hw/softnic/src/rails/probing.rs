@@ -168,10 +168,7 @@ impl Rails {
         wire: Path,
         reply: &RailProbe,
     ) -> Option<usize> {
-        let path = Path {
-            local: self.ports.home_of(wire.local),
-            remote: reply.addresses().next()?,
-        };
+        let path = Path::new(self.ports.home_of(wire.local), reply.addresses().next()?);
         let index = *self.by_path.get(&path)?;
         let peer = &mut self.peers[index];
         let is_asked = |rail: &Rail| rail.wire == wire && rail.nonce == reply.nonce.get();
@@ -205,7 +202,7 @@ impl Rails {
         let their_ips: Vec<_> = theirs.iter().map(SocketAddr::ip).collect();
         for (i, j) in pairing::pair(&our_ips, &their_ips) {
             let (local, remote) = (ours[i].port, theirs[j]);
-            let rail = self.new_rail(now, Path { local, remote }, ours[i].speed_mbps);
+            let rail = self.new_rail(now, Path::new(local, remote), ours[i].speed_mbps);
             self.peers[index].rails.push(rail);
         }
         self.peers[index].addresses = theirs;

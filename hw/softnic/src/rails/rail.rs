@@ -112,7 +112,7 @@ mod tests {
 
     fn rail() -> Rail {
         let (local, remote) = (PortId(0), "192.0.2.1:4793".parse().unwrap());
-        Rail::new(Instant(0), Path { local, remote }, 0, 1)
+        Rail::new(Instant(0), Path::new(local, remote), 0, 1)
     }
 
     /// Sends the probes that are due before `end`, and counts them.

@@ -38,7 +38,7 @@ impl Queued {
             && self.bytes.len() == self.packets * self.segment_size
             && self.bytes.len() + size <= MAX_BURST_BYTES
             && self.packets < MAX_BURST_PACKETS
-            && (self.entropy, &self.path) == (entropy, path)
+            && (self.entropy, self.path.class, &self.path) == (entropy, path.class, path)
     }
 }
 

@@ -25,6 +25,9 @@ pub struct Setup {
     pub mr_mode: i32,
     pub threading: u32,
     pub addr_format: u32,
+    /// The `tclass` of the domain, and that of the endpoint.
+    pub domain_class: u32,
+    pub class: u32,
     pub tx_flags: u64,
     pub rx_flags: u64,
     /// The service that the endpoint listens on.
@@ -65,6 +68,8 @@ impl Default for Setup {
                 FI_THREAD_SAFE
             },
             addr_format: FI_FORMAT_UNSPEC,
+            domain_class: FI_TC_UNSPEC,
+            class: FI_TC_UNSPEC,
             tx_flags: 0,
             rx_flags: 0,
             service: None,
@@ -100,6 +105,7 @@ impl Setup {
         hints.raw().caps = self.caps;
         hints.raw().addr_format = self.addr_format;
         hints.ep().type_ = self.ep_type;
+        hints.domain().tclass = self.domain_class;
         (hints.tx().msg_order, hints.tx().op_flags) = (self.order, self.tx_flags);
         (hints.rx().msg_order, hints.rx().op_flags) = (self.order, self.rx_flags);
         (hints.domain().mr_mode, hints.domain().threading) = (self.mr_mode, self.threading);

@@ -66,6 +66,8 @@ impl Node {
     #[track_caller]
     pub fn with_queues(domain: &Domain, setup: &Setup, cq: &Cq, rx_cq: &Cq) -> Self {
         let mut info = domain.info();
+        // As NCCL's plugin does, whatever the domain was opened with.
+        info.tx().tclass = setup.class;
         if let Some(job) = setup.endpoint_job {
             info.set_endpoint_key(&job_key(job));
         }

@@ -18,6 +18,8 @@ use super::{check, network};
 use crate::runner::missing;
 
 const INTERFACE: &str = "relay0";
+const IPV4: &str = "198.51.100.1";
+const IPV6: &str = "2001:db8::1";
 const UDP: u8 = 17;
 const UDP_HEADER: usize = 8;
 
@@ -74,9 +76,13 @@ impl Packet {
         &self.0[self.udp_start() + UDP_HEADER..]
     }
 
-    /// The IPv4 code point.
+    /// The DSCP and ECN bits.
+    pub fn traffic_class(&self) -> u8 {
+        (self.half_word(0) >> if self.is_ipv6() { 4 } else { 0 }) as u8
+    }
+
     pub fn dscp(&self) -> u8 {
-        self.0[1] >> 2
+        self.traffic_class() >> 2
     }
 
     /// The IPv4 packet as a switch would leave it that trims to `payload` bytes and mends the UDP header.
@@ -150,6 +156,7 @@ type Rule = Box<dyn FnMut(&Packet) -> Action + Send>;
 
 pub struct Relay {
     device: File,
+    address: IpAddr,
     rule: Mutex<Rule>,
     packets: AtomicU64,
     fragments: AtomicU64,
@@ -179,10 +186,10 @@ fn open_device() -> File {
 
 fn route_through_device(mtu: u32, ipv6: bool) {
     let (family, address) = match ipv6 {
-        true => ("-6", "2001:db8::1/64 nodad"),
-        false => ("-4", "198.51.100.1/24"),
+        true => ("-6", format!("{IPV6}/64 nodad")),
+        false => ("-4", format!("{IPV4}/24")),
     };
-    let (address, options) = address.split_once(' ').unwrap_or((address, ""));
+    let (address, options) = address.split_once(' ').unwrap_or((&address, ""));
     network::sysctl(&format!("ipv4/conf/{INTERFACE}/accept_local"), "1");
     network::sysctl(&format!("ipv4/conf/{INTERFACE}/rp_filter"), "0");
     network::sysctl("ipv4/conf/all/rp_filter", "0");
@@ -206,6 +213,9 @@ impl Relay {
         network::require_private();
         let relay = Self {
             device: open_device(),
+            address: (if ipv6 { IPV6 } else { IPV4 })
+                .parse()
+                .expect("an address"),
             rule: Mutex::new(Box::new(|_| Action::Deliver)),
             packets: AtomicU64::new(0),
             fragments: AtomicU64::new(0),
@@ -250,6 +260,11 @@ impl Relay {
         (&self.device)
             .write_all(&packet.0)
             .expect("writing to the TUN device");
+    }
+
+    /// The address of its interface.
+    pub fn address(&self) -> IpAddr {
+        self.address
     }
 
     /// The datagrams that have been sent.

@@ -8,7 +8,6 @@ tests! {
     null_hints_give_entries_that_work_as_hints,
     an_answer_has_what_was_asked_and_no_more,
     an_ordered_size_brings_its_order.any_link(),
-    the_one_traffic_class_goes_by_several_names.any_link().env("FI_UET_DSCP", "data=10"),
     each_consumers_hints_are_served,
     an_api_2_client_is_served.libfabric2(),
     the_log_names_the_hint_that_failed.env("FI_LOG_LEVEL", "warn"),
@@ -118,24 +117,6 @@ fn an_ordered_size_brings_its_order() {
     }
 }
 
-fn the_one_traffic_class_goes_by_several_names() {
-    let code_point = is_embedded().then_some(FI_TC_DSCP | 10);
-    let labels = [FI_TC_BEST_EFFORT, FI_TC_LOW_LATENCY, FI_TC_BULK_DATA];
-    for class in labels.into_iter().chain(code_point) {
-        let mut hints = Setup::default().hints();
-        (hints.tx().tclass, hints.domain().tclass) = (class, class);
-        let mut answer = hints.matches().unwrap().remove(0);
-        assert_eq!((answer.tx().tclass, answer.domain().tclass), (class, class));
-        // As NCCL's plugin does, on a domain that was opened with none.
-        let domain = Domain::open(&Setup::default());
-        Node::bare_endpoint(&domain, &answer).unwrap();
-    }
-    let domain = Domain::open(&Setup::default());
-    let mut info = domain.info();
-    info.tx().tclass = FI_TC_DSCP | 11;
-    assert_eq!(Node::bare_endpoint(&domain, &info).err(), Some(FI_EINVAL));
-}
-
 fn each_consumers_hints_are_served() {
     let tags = FI_TAGGED | FI_DIRECTED_RECV | FI_LOCAL_COMM | FI_REMOTE_COMM;
     let basic = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
@@ -235,14 +216,12 @@ fn the_log_names_the_hint_that_failed() {
     let cases: [(&str, Change); 25] = [
         ("max_err_data", |hints| hints.domain().max_err_data = 129),
         ("tx_attr.tclass", |hints| {
-            hints.tx().tclass = FI_TC_SCAVENGER
+            hints.tx().tclass = FI_TC_NETWORK_CTRL + 1
         }),
         ("tx_attr.tclass", |hints| {
-            hints.tx().tclass = FI_TC_DSCP | 46
+            hints.tx().tclass = FI_TC_DSCP | 64
         }),
-        ("domain_attr.tclass", |hints| {
-            hints.domain().tclass = FI_TC_DEDICATED_ACCESS
-        }),
+        ("domain_attr.tclass", |hints| hints.domain().tclass = 1),
         ("max_order_waw_size", |hints| {
             *hints = datagram_setup().hints();
             hints.ep().max_order_waw_size = 8;

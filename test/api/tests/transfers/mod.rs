@@ -3,6 +3,7 @@
 mod atomics;
 mod away;
 mod backlog;
+mod classes;
 mod completions;
 mod counters;
 mod datagrams;
@@ -33,6 +34,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         completions::tests(),
         counters::tests(),
         datagrams::tests(),
+        classes::tests(),
         scalable::tests(),
         shared_contexts::tests(),
     ];

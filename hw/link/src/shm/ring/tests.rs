@@ -10,10 +10,7 @@ fn ring() -> (Writer, Reader, Vec<u8>) {
 }
 
 fn write(writer: &mut Writer, bytes: &[u8]) -> Result<Signals, WriteError> {
-    let path = Path {
-        local: PortId(0),
-        remote: (Interface::LOOPBACK.ip, 1).into(),
-    };
+    let path = Path::new(PortId(0), (Interface::LOOPBACK.ip, 1).into());
     let burst = TxBurst::new(&path, Entropy::HOME, bytes, bytes.len());
     writer.write(&burst, Copier::Processor, 0..bytes.len())
 }

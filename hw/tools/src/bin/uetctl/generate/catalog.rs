@@ -45,7 +45,7 @@ pub const REGISTERS: &str = "Registers";
 pub fn sections() -> Vec<Section> {
     let mut admin = section! {
         "Admin queue", "admin.rs", admin, [ADMIN_SLOTS, HOST_DOORBELLS],
-        [AdminOpcode, EndpointKind, EndpointRole, Placement, EndpointFlags, Access, TokenRights, JobScope, CounterOp],
+        [AdminOpcode, EndpointKind, EndpointRole, Placement, TrafficClass, EndpointFlags, Access, TokenRights, JobScope, CounterOp],
         [Reply, AdminSlot, EndpointCounters]
     };
     admin.layouts.extend(admin::COMMAND_LAYOUTS);

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail};
 use uet_link::udp::UdpLink;
 use uet_link::{Entropy, Instant, Link, Path, Received, TxBurst};
 use uet_pds::{
-    AckPolicy, Arrival, Cause, Chunk, Config, Delivery, DeliveryHeader, Handle, IncomingPackets,
-    Message, Mode, OutgoingPackets, PacketSink, PacketSource, PathLimits, PdcHandle, Pds,
-    RetrySafety, Upper, Verdict,
+    AckPolicy, Arrival, Cause, Chunk, Class, Config, Delivery, DeliveryHeader, Handle,
+    IncomingPackets, Message, Mode, OutgoingPackets, PacketSink, PacketSource, PathLimits,
+    PdcHandle, Pds, RetrySafety, Upper, Verdict,
 };
 use uet_softnic::protection::{self, Flow, Overhead, Protection};
 use uet_sys::Watch;
@@ -61,7 +61,7 @@ pub fn measure(course: &Course, payload: u16, duration: Duration) -> Result<Thro
     });
     pds.set_port_number(local, number);
     let remote = course.peer;
-    let pdc = (pds.open(start, Path { local, remote }, Mode::Rud)).context("no PDC is free")?;
+    let pdc = (pds.open(start, Path::new(local, remote), Mode::Rud)).context("no PDC is free")?;
     pds.set_limits(pdc, PathLimits::lossy(payload));
     let (mut wire, mut stream) = (Wire::new(link, course), Stream::default());
     let mut now = start;
@@ -133,6 +133,7 @@ impl Wire {
             let arrival = Arrival {
                 port: burst.port,
                 source: burst.source,
+                class: Class::OWN,
                 marked: burst.is_marked(),
                 trim: None,
             };
