@@ -7,6 +7,7 @@ use std::{fmt, ptr};
 
 use libfabric_sys::*;
 use smallvec::SmallVec;
+use uet_bus::shared::SERVICE_PIDS;
 use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX, STANDARD_PORT};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -17,6 +18,8 @@ use crate::log::c_string;
 /// As in `fi_ext_uet.h`.
 pub const FI_ADDR_UET: u32 = 0x8055_4554;
 const SCHEME: &str = "fi_addr_uet://";
+/// On a shared NIC, the index of the highest ports, which go to endpoints that ask for none.
+pub const LAST_SOCKET_INDEX: u16 = u16::MAX / SERVICE_PIDS;
 
 /// `struct fi_uet_addr`.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -60,20 +63,23 @@ pub enum Format {
     Native,
     /// `FI_ADDR_STR`: the printed form, with its NUL.
     Text,
-    /// Either family.
-    Socket,
-    SocketV4,
-    SocketV6,
+    Socket {
+        /// None for either family.
+        is_ipv6: Option<bool>,
+        /// It is for a shared NIC, where its port is no UDP port. See [`Address::of_shared_socket`].
+        is_shared: bool,
+    },
 }
 
 impl Format {
-    pub fn from_code(code: u32) -> Result<Self> {
+    pub fn from_code(code: u32, is_shared: bool) -> Result<Self> {
+        let socket = |is_ipv6| Ok(Self::Socket { is_ipv6, is_shared });
         match code {
             FI_FORMAT_UNSPEC | FI_ADDR_UET => Ok(Self::Native),
             FI_ADDR_STR => Ok(Self::Text),
-            FI_SOCKADDR | FI_SOCKADDR_IP => Ok(Self::Socket),
-            FI_SOCKADDR_IN => Ok(Self::SocketV4),
-            FI_SOCKADDR_IN6 => Ok(Self::SocketV6),
+            FI_SOCKADDR | FI_SOCKADDR_IP => socket(None),
+            FI_SOCKADDR_IN => socket(Some(false)),
+            FI_SOCKADDR_IN6 => socket(Some(true)),
             _ => Err(errno!(
                 FI_EINVAL,
                 "addr_format {code:#x} is not FI_ADDR_UET, FI_ADDR_STR or an IP socket address"
@@ -82,9 +88,12 @@ impl Format {
     }
 
     /// The format of an address that came without one.
-    pub fn guess(address: &[u8]) -> Self {
+    pub fn guess(address: &[u8], is_shared: bool) -> Self {
         match address.first_chunk() {
-            Some(&FAMILY_V4 | &FAMILY_V6) => Self::Socket,
+            Some(&FAMILY_V4 | &FAMILY_V6) => Self::Socket {
+                is_ipv6: None,
+                is_shared,
+            },
             _ => Self::Native,
         }
     }
@@ -101,15 +110,21 @@ impl Format {
 
     /// Whether it has no room for a PIDonFEP or an index.
     pub fn is_socket(self) -> bool {
-        !matches!(self, Self::Native | Self::Text)
+        matches!(self, Self::Socket { .. })
+    }
+
+    pub fn is_shared_socket(self) -> bool {
+        matches!(
+            self,
+            Self::Socket {
+                is_shared: true,
+                ..
+            }
+        )
     }
 
     pub fn can_hold(self, ip: IpAddr) -> bool {
-        self != if ip.is_ipv4() {
-            Self::SocketV6
-        } else {
-            Self::SocketV4
-        }
+        !matches!(self, Self::Socket { is_ipv6: Some(only), .. } if only != ip.is_ipv6())
     }
 
     /// The size of an address of a domain at `ip`, if all have the same.
@@ -137,6 +152,28 @@ impl Address {
         Self { endpoint, absolute }
     }
 
+    /// A shared NIC has one UDP port, so there the port of a socket address is a PIDonFEP in its
+    /// low bits and an index in the others.
+    fn of_shared_socket(mut socket: SocketAddr, absolute: bool) -> Self {
+        let port = socket.port();
+        if port != 0 {
+            socket.set_port(STANDARD_PORT);
+        }
+        let endpoint = EndpointAddress::new(socket, port % SERVICE_PIDS, port / SERVICE_PIDS);
+        Self { endpoint, absolute }
+    }
+
+    /// The inverse, or 0 if no port names this endpoint.
+    fn shared_port(&self) -> u16 {
+        let EndpointAddress {
+            port, pid, index, ..
+        } = self.endpoint;
+        match port == STANDARD_PORT && pid < SERVICE_PIDS && index <= LAST_SOCKET_INDEX {
+            true => index * SERVICE_PIDS + pid,
+            false => 0,
+        }
+    }
+
     pub fn ip(&self) -> IpAddr {
         self.endpoint.fep().ip()
     }
@@ -155,7 +192,10 @@ impl Address {
         } else if format == Format::Text {
             return c_string(self).as_bytes_with_nul().into();
         }
-        let port = self.endpoint.port.to_be_bytes();
+        let port = match format.is_shared_socket() {
+            true => self.shared_port().to_be_bytes(),
+            false => self.endpoint.port.to_be_bytes(),
+        };
         let parts: [&[u8]; 5] = match self.ip() {
             IpAddr::V4(ip) => [&FAMILY_V4, &port, &[], &ip.octets(), &[0; 8]],
             IpAddr::V6(ip) => [&FAMILY_V6, &port, &[0; 4], &ip.octets(), &[0; 4]],
@@ -172,7 +212,12 @@ impl Address {
             }
             Format::Native => (Native::read_from_prefix(bytes).ok())
                 .and_then(|(native, _)| Self::from_native(&native)),
-            _ => decode_socket(bytes).map(|socket| Self::of_socket(socket, absolute)),
+            Format::Socket { is_shared, .. } => {
+                decode_socket(bytes).map(|socket| match is_shared {
+                    true => Self::of_shared_socket(socket, absolute),
+                    false => Self::of_socket(socket, absolute),
+                })
+            }
         };
         let kind = if format == Format::Native {
             "uet"
@@ -273,6 +318,7 @@ pub fn resolve(
     node: Option<&str>,
     service: Option<&str>,
     flags: u64,
+    format: Format,
     settings: &crate::settings::Settings,
 ) -> Result<Vec<Address>> {
     let sockets = match node.and_then(|node| node.split_once("://")) {
@@ -282,11 +328,11 @@ pub fn resolve(
         Some(_) => return Ok(vec![node.unwrap_or_default().parse()?]),
         None => look_up(node, service, flags)?,
     };
-    let address = |socket| Address::of_socket(socket, settings.absolute);
-    let addresses = sockets.into_iter().map(address);
-    Ok(addresses
-        .map(|address| settings.device.service_address(address))
-        .collect())
+    let address = |socket| match format.is_shared_socket() {
+        true => Address::of_shared_socket(socket, settings.absolute),
+        false => (settings.device).service_address(Address::of_socket(socket, settings.absolute)),
+    };
+    Ok(sockets.into_iter().map(address).collect())
 }
 
 fn look_up(node: Option<&str>, service: Option<&str>, flags: u64) -> Result<Vec<SocketAddr>> {
@@ -339,6 +385,10 @@ pub unsafe fn bytes<'a>(address: *const c_void, size: usize) -> Option<&'a [u8]>
 mod tests {
     use super::*;
 
+    const SOCKET: Format = Format::Socket {
+        is_ipv6: None,
+        is_shared: false,
+    };
     const EXAMPLES: [&str; 2] = [
         "fi_addr_uet://192.0.2.7:4793/4095/1",
         "fi_addr_uet://[2001:db8::1]:9/0/4095?absolute",
@@ -349,7 +399,7 @@ mod tests {
         for text in EXAMPLES {
             let bytes = text.parse::<Address>().unwrap().encode(Format::Native);
             assert_eq!(bytes.len(), 32);
-            let decoded = Address::decode(&bytes, Format::guess(&bytes), false).unwrap();
+            let decoded = Address::decode(&bytes, Format::guess(&bytes, false), false).unwrap();
             assert_eq!(decoded.to_string(), text);
         }
     }
@@ -365,16 +415,31 @@ mod tests {
     fn socket_addresses_keep_the_fabric_endpoint() {
         for text in EXAMPLES {
             let address: Address = text.parse().unwrap();
-            let bytes = address.encode(Format::Socket);
-            assert_eq!(Some(bytes.len()), Format::Socket.size(address.ip()));
-            let decoded = Address::decode(&bytes, Format::guess(&bytes), true).unwrap();
+            let bytes = address.encode(SOCKET);
+            assert_eq!(Some(bytes.len()), SOCKET.size(address.ip()));
+            let decoded = Address::decode(&bytes, Format::guess(&bytes, false), true).unwrap();
             assert_eq!(decoded, Address::of_socket(address.endpoint.fep(), true));
         }
     }
 
     #[test]
+    fn on_a_shared_nic_each_port_names_another_endpoint() {
+        let ip = IpAddr::from([192, 0, 2, 7]);
+        for port in 0..=u16::MAX {
+            assert_eq!(
+                Address::of_shared_socket((ip, port).into(), false).shared_port(),
+                port
+            );
+        }
+        for nameless in ["4794/1/1", "4793/2048/0", "4793/1/32"] {
+            let address: Address = format!("{SCHEME}{ip}:{nameless}").parse().unwrap();
+            assert_eq!(address.shared_port(), 0);
+        }
+    }
+
+    #[test]
     fn short_blank_and_out_of_range_addresses_are_refused() {
-        for format in [Format::Native, Format::Socket] {
+        for format in [Format::Native, SOCKET] {
             let bytes = EXAMPLES[1].parse::<Address>().unwrap().encode(format);
             for len in 0..bytes.len() {
                 assert!(Address::decode(&bytes[..len], format, false).is_err());

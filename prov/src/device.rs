@@ -70,9 +70,11 @@ impl DeviceChoice {
 
     /// How an endpoint that asked for the address `wanted` is placed.
     pub fn placement(&self, wanted: Option<&Address>, format: Format) -> Placement {
+        let has_port = wanted.is_some_and(|address| address.endpoint.port != 0);
         // A socket address has no room for a PIDonFEP or an index, so it needs a whole port.
-        match wanted.is_some_and(|address| address.endpoint.port != 0) || format.is_socket() {
-            true if self.is_shared() && !format.is_socket() => Placement::NAMED,
+        match has_port || format.is_socket() {
+            true if self.is_shared() && has_port => Placement::NAMED,
+            true if self.is_shared() => Placement::FREE_NAME,
             true if wanted.is_some_and(|address| self.is_wildcard(address)) => {
                 Placement::WILDCARD_PORT
             }
@@ -131,6 +133,8 @@ pub struct Probe {
     /// It has scalable endpoints and shared receives.
     pub has_roles: bool,
     pub has_classes: bool,
+    /// It knows [`Placement::FREE_NAME`].
+    pub has_free_names: bool,
     /// Opening a PCI function resets it, so one opening serves the whole call.
     _function: Option<Arc<Device>>,
 }
@@ -138,7 +142,8 @@ pub struct Probe {
 impl Probe {
     pub fn new(settings: &Settings) -> Result<Self> {
         // What every software NIC has from ABI 1.1.
-        let recent = Capabilities::ENDPOINT_ROLES | Capabilities::TRAFFIC_CLASSES;
+        let recent =
+            Capabilities::ENDPOINT_ROLES | Capabilities::TRAFFIC_CLASSES | Capabilities::FREE_NAMES;
         let (capabilities, _function) = match &settings.device.0 {
             DeviceName::Embedded => (recent, None),
             DeviceName::Pci(address) => {
@@ -162,6 +167,7 @@ impl Probe {
         Ok(Self {
             has_roles: capabilities.contains(Capabilities::ENDPOINT_ROLES),
             has_classes: capabilities.contains(Capabilities::TRAFFIC_CLASSES),
+            has_free_names: capabilities.contains(Capabilities::FREE_NAMES),
             _function,
         })
     }

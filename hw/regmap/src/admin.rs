@@ -111,6 +111,9 @@ codes! {
         OWN_PORT = 2,
         /// From ABI 1.1, the same on every IP address of the host. The name has the device's own.
         WILDCARD_PORT = 3,
+        /// As NAMED, with the index given and any PIDonFEP at which that is free. It needs the
+        /// FREE_NAMES capability.
+        FREE_NAME = 4,
     }
 }
 

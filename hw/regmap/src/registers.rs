@@ -65,6 +65,8 @@ flags! {
         ENDPOINT_ROLES = 1 << 8,
         /// Each endpoint has a traffic class of its own. From ABI 1.1.
         TRAFFIC_CLASSES = 1 << 9,
+        /// The placement FREE_NAME. From ABI 1.1.
+        FREE_NAMES = 1 << 10,
     }
 }
 

@@ -169,7 +169,7 @@ fn are_pointers(addresses: *const u8) -> bool {
 
 fn resolve(domain: &Domain, node: Option<&str>, service: Option<&str>) -> Result<Address> {
     ensure!(node.is_some(), FI_EINVAL, "the node is NULL");
-    let found = address::resolve(node, service, 0, &domain.settings)?;
+    let found = address::resolve(node, service, 0, domain.format, &domain.settings)?;
     let own = domain.interface.ip;
     let usable = found
         .into_iter()

@@ -2,11 +2,11 @@
 
 use libfabric_sys::*;
 use uet_driver::EndpointSpec;
-use uet_regmap::admin::{EndpointKind, EndpointRole};
+use uet_regmap::admin::{EndpointKind, EndpointRole, Placement};
 use uet_regmap::descriptor::{RxDescriptor, TxDescriptor};
 use uet_regmap::ids::{EndpointId, JobId};
 
-use crate::address::Address;
+use crate::address::{Address, LAST_SOCKET_INDEX};
 use crate::domain::Domain;
 use crate::error::Result;
 use crate::info::{self, Request, caps, class, limits};
@@ -147,11 +147,15 @@ impl Profile {
             );
         }
         let address = wanted.map(|address| address.endpoint).unwrap_or_default();
+        let placement = domain.settings.device.placement(wanted, domain.format);
         let own_place = EndpointSpec {
-            placement: domain.settings.device.placement(wanted, domain.format),
+            placement,
             port: address.port,
             pid: address.pid,
-            index: address.index,
+            index: match placement {
+                Placement::FREE_NAME => LAST_SOCKET_INDEX,
+                _ => address.index,
+            },
             ..self.rings()
         };
         let spec = match self.role {

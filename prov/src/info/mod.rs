@@ -73,6 +73,11 @@ unsafe fn find(api: u32, names: &Names, hints: *const fi_info) -> Result<InfoLis
     let nic = Probe::new(&settings)?;
     class::check(&request, &settings, nic.has_classes)?;
     check_contexts(&request, nic.has_roles)?;
+    ensure!(
+        nic.has_free_names || !request.format.is_shared_socket(),
+        FI_ENODATA,
+        "hints: addr_format is a socket address, which this uet-nicd is too old for"
+    );
     let places = places::find(&request, names, &settings)?;
     let mut list = InfoList::default();
     for kind in offer::endpoint_types(&request) {

@@ -36,7 +36,7 @@ pub fn find(request: &Request, names: &Names, settings: &Settings) -> Result<Vec
         } else {
             &mut destinations
         };
-        *named = address::resolve(node, service, names.flags, settings)?;
+        *named = address::resolve(node, service, names.flags, request.format, settings)?;
     }
     let mut interfaces = candidates(request, settings)?;
     if let Some((_, zone)) = node.and_then(|node| node.split(']').next()?.split_once('%')) {
@@ -85,11 +85,6 @@ pub fn domain_link(request: &Request, settings: &Settings) -> Result<HostInterfa
 
 /// The interfaces that the settings, the domain and the address format allow.
 fn candidates(request: &Request, settings: &Settings) -> Result<Vec<HostInterface>> {
-    ensure!(
-        !request.format.is_socket() || !settings.device.is_shared(),
-        FI_ENODATA,
-        "hints: addr_format is a socket address, which cannot name an endpoint of a shared NIC"
-    );
     let mut interfaces = match &request.open_interface {
         Some(interface) => vec![interface.clone()],
         None => device::interfaces(settings)?,

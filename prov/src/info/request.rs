@@ -49,9 +49,10 @@ impl Request {
             let fabric = copy(info.fabric_attr);
             let source = address::bytes(info.src_addr, info.src_addrlen);
             let destination = address::bytes(info.dest_addr, info.dest_addrlen);
+            let is_shared = settings.device.is_shared();
             let format = match (info.addr_format, source.or(destination)) {
-                (FI_FORMAT_UNSPEC, Some(address)) => Format::guess(address),
-                (code, _) => Format::from_code(code)?,
+                (FI_FORMAT_UNSPEC, Some(address)) => Format::guess(address, is_shared),
+                (code, _) => Format::from_code(code, is_shared)?,
             };
             let decode = |bytes| Address::decode(bytes, format, settings.absolute);
             Ok(Self {

@@ -17,6 +17,8 @@ pub struct RegionRules {
     pub per_endpoint: bool,
     pub virtual_addresses: bool,
     provider_keys: Option<KeySequence>,
+    /// Other processes may have an endpoint with the PIDonFEP of one of the domain's.
+    shares_pids: bool,
 }
 
 impl RegionRules {
@@ -26,6 +28,7 @@ impl RegionRules {
             per_endpoint: mode & FI_MR_ENDPOINT != 0 && !settings.domain_wide_regions,
             virtual_addresses: basic || mode & FI_MR_VIRT_ADDR != 0,
             provider_keys: (basic || mode & FI_MR_PROV_KEY != 0).then(KeySequence::default),
+            shares_pids: request.format.is_shared_socket(),
         }
     }
 
@@ -36,6 +39,12 @@ impl RegionRules {
             key.is_valid() || !remote,
             FI_EKEYREJECTED,
             "requested_key is {requested:#x}, but an RKEY has 48 bits, or 12 with FI_UET_KEY_OPTIMIZED"
+        );
+        // Such a key travels in place of the index, and could then find another process's region.
+        ensure!(
+            !(remote && key.is_optimized() && self.shares_pids),
+            FI_EKEYREJECTED,
+            "FI_UET_KEY_OPTIMIZED cannot be used with socket addresses on a shared NIC"
         );
         Ok(key)
     }

@@ -414,7 +414,7 @@ impl ContextCommands<'_, '_> {
     /// Joins the port that an endpoint asks for, and returns its name and the port's number.
     fn place(&mut self, command: &admin::CreateEndpoint) -> Result<(Name, u16), Status> {
         let number = match command.placement {
-            Placement::ANY | Placement::NAMED => None,
+            Placement::ANY | Placement::NAMED | Placement::FREE_NAME => None,
             Placement::OWN_PORT | Placement::WILDCARD_PORT if self.config.endpoint_ports => {
                 Some(command.port)
             }
@@ -439,7 +439,22 @@ impl ContextCommands<'_, '_> {
         port: PortId,
         command: &admin::CreateEndpoint,
     ) -> Result<Name, Status> {
-        if command.placement != Placement::ANY {
+        let count = match command.role {
+            EndpointRole::SCALABLE => command.indices.clamp(1, MAX_PID_OR_INDEX),
+            _ => 1,
+        };
+        let is_free =
+            |name: Name| name.index <= MAX_PID_OR_INDEX && !self.nic.ses.is_name_taken(&name);
+        if command.placement == Placement::FREE_NAME {
+            let pids = u64::from(self.config.named_pids.min(MAX_PID_OR_INDEX + 1));
+            // Starting anywhere, it seldom gives a name that peers still have for another endpoint.
+            let mut names = (0..pids).map(|step| Name {
+                port,
+                pid: ((self.nic.now.0 + step) % pids) as u16,
+                index: command.index,
+            });
+            return (names.find(|first| first.run(count).all(is_free))).ok_or(Status::LIMIT);
+        } else if command.placement != Placement::ANY {
             if command.pid >= self.config.named_pids && command.pid != self.config.pid {
                 return Err(Status::ADDRESS_UNAVAILABLE);
             }
@@ -456,12 +471,6 @@ impl ContextCommands<'_, '_> {
             pid: self.config.pid,
             index,
         });
-        let count = match command.role {
-            EndpointRole::SCALABLE => command.indices.clamp(1, MAX_PID_OR_INDEX),
-            _ => 1,
-        };
-        let is_free =
-            |name: Name| name.index <= MAX_PID_OR_INDEX && !self.nic.ses.is_name_taken(&name);
         let name = loop {
             let first = names.next().ok_or(Status::LIMIT)?;
             match first.run(count).position(|name| !is_free(name)) {

@@ -13,7 +13,8 @@ tests! {
     a_million_addresses_are_cheap,
     a_node_and_service_name_an_endpoint.lossless(),
     a_closed_service_can_be_opened_again_at_once,
-    socket_addresses_work.embedded("a socket address needs a UDP port for each endpoint").lossless(),
+    socket_addresses_work.lossless(),
+    a_socket_address_keeps_its_port_and_names_an_unknown_source.any_link(),
     strings_serve_as_addresses.lossless(),
     strings_are_inserted_by_pointer_or_end_to_end.any_link(),
     a_string_names_a_service_and_an_unknown_source.any_link(),
@@ -221,6 +222,39 @@ fn socket_addresses_work() {
             assert_eq!(a.recv(&number(0)).done().source, address);
         }
     }
+}
+
+/// On a shared NIC, the two ports have one PIDonFEP.
+fn a_socket_address_keeps_its_port_and_names_an_unknown_source() {
+    network::require_private();
+    let setup = |port: Option<u16>| Setup {
+        addr_format: FI_SOCKADDR_IN,
+        service: port.map(|port| port.to_string()),
+        ..Setup::with_caps(FI_SOURCE_ERR)
+    };
+    let client = Node::open(&setup(None));
+    let servers = [4096, 30_720].map(|port| (port, Node::open(&setup(Some(port)))));
+    for (port, server) in &servers {
+        let name = server.name();
+        assert_eq!(name.0[2..4], port.to_be_bytes());
+        let host = std::net::Ipv4Addr::from(*name.0[4..].first_chunk::<4>().unwrap());
+        let address = client
+            .av
+            .insert_service(&host.to_string(), &port.to_string())
+            .unwrap();
+        assert_eq!(client.av.lookup(address, 16), Ok((name, 16)));
+        client.send(&number(1)).to(address).done();
+        let entry = server.recv(&number(0)).fails(FI_EADDRNOTAVAIL);
+        assert_eq!(entry.err_data, client.name().0);
+        server.deliver_at(server.learn(&Address(entry.err_data)), &client, 100);
+    }
+    let memory = number(0);
+    let optimized = client
+        .domain
+        .register(&memory)
+        .key(FI_UET_KEY_OPTIMIZED | 1);
+    let refusal = (!is_embedded()).then_some(FI_EKEYREJECTED);
+    assert_eq!(optimized.open().err(), refusal);
 }
 
 fn an_unknown_source_is_not_available() {

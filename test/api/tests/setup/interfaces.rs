@@ -11,7 +11,7 @@ tests! {
     a_wildcard_server_is_reached_at_every_address.any_link().embedded("a shared NIC has one address"),
     a_self_assigned_address_is_the_last_resort.udp().embedded("a shared NIC has one address"),
     odd_and_scoped_addresses_name_a_server.udp().embedded("a shared NIC has one address"),
-    optional_sockets_leave_descriptors_for_the_application.udp().embedded("it needs socket addresses"),
+    optional_sockets_leave_descriptors_for_the_application.udp().embedded("it needs a UDP port for each endpoint"),
 }
 
 /// Loopback, a container bridge, a link that is down, and last the link with the default route.

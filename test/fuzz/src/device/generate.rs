@@ -246,7 +246,7 @@ pub fn command(input: &mut Input, driver: &Driver, context: ContextId) -> AdminS
                 tx: driver.work_ring_spec(),
                 rx: driver.work_ring_spec(),
                 kind: EndpointKind(input.below(2) as u8),
-                placement: Placement(input.below(2) as u8),
+                placement: Placement(input.pick(&[0, 1, 0, 1, 4])),
                 index: input.below(3) as u16,
                 parent: rare_endpoint(input),
                 indices: input.pick(&[0, 1, 3, u16::MAX]),
