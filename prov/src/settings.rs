@@ -49,6 +49,11 @@ pub const HELP: &[(&CStr, &CStr)] = &[
           domain: every endpoint of a domain serves all its regions (default: endpoint)",
     ),
     (
+        c"hmem",
+        c"auto: FI_HMEM is not offered to a process that uses an AMD or Intel GPU. on: it is, for \
+          programs with hmem_override_ops (default: auto)",
+    ),
+    (
         c"timeout",
         c"Seconds of silence after which operations to a peer fail (default: 30, and an hour more \
           for a process that is stopped)",
@@ -111,6 +116,7 @@ pub struct Settings {
     pub job: Option<JobId>,
     pub absolute: bool,
     pub domain_wide_regions: bool,
+    pub always_hmem: bool,
     pub timeout: Option<Duration>,
     pub wire: WireOptions,
     pub quiet: bool,
@@ -130,6 +136,7 @@ impl Settings {
             job: read("JOB_ID", "0 to 16777215 (0xFFFFFF)", JobId::parse)?,
             absolute: either("ADDRESSING", "relative", "absolute")?,
             domain_wide_regions: either("MR_SCOPE", "endpoint", "domain")?,
+            always_hmem: either("HMEM", "auto", "on")?,
             timeout: read("TIMEOUT", ACCEPTED_TIMEOUTS, parse_timeout)?,
             wire: WireOptions {
                 links: wire_option("LINKS", Links::ACCEPTED, str::parse)?,

@@ -5,6 +5,7 @@
 
 mod accelerator;
 mod cuda;
+pub mod foreign;
 mod imports;
 mod window;
 

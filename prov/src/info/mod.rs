@@ -68,6 +68,7 @@ unsafe fn find(api: u32, names: &Names, hints: *const fi_info) -> Result<InfoLis
     // SAFETY: as above.
     unsafe { request.follow_open_domain() }?;
     offer::imply_orders(&mut request)?;
+    offer::withhold_hmem(&mut request, &settings)?;
     // Hints that no NIC can meet must not cost the opening of one.
     check(&request, &settings, true)?;
     let nic = Probe::new(&settings)?;

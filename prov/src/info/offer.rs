@@ -9,6 +9,7 @@ use uet_regmap::admin::EndpointFlags;
 use super::{FABRIC_NAME, Request, caps, class, limits};
 use crate::device;
 use crate::error::Result;
+use crate::hmem::foreign;
 use crate::job::AuthKey;
 use crate::settings::Settings;
 
@@ -43,6 +44,24 @@ pub fn imply_orders(request: &mut Request) -> Result<()> {
             );
             request.tx.msg_order |= order;
         }
+    }
+    Ok(())
+}
+
+/// Open MPI stages a GPU's buffers itself unless it gets `FI_HMEM`, and then fails if it cannot
+/// register them. So a process that may have memory which is not served does not get it.
+pub fn withhold_hmem(request: &mut Request, settings: &Settings) -> Result<()> {
+    if request.domain.mr_mode & FI_MR_HMEM != 0
+        && !settings.always_hmem
+        && let Some(runtime) = foreign::loaded_runtime()
+    {
+        ensure!(
+            request.all_caps() & FI_HMEM == 0,
+            FI_EINVAL,
+            "hints: caps has FI_HMEM, but the process has loaded {runtime}, whose memory needs \
+             hmem_override_ops; set FI_UET_HMEM=on if the program has those"
+        );
+        request.domain.mr_mode &= !FI_MR_HMEM;
     }
     Ok(())
 }

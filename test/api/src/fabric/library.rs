@@ -118,3 +118,19 @@ pub fn load_and_unload_a_second_copy() {
         assert!(left.is_null(), "the second copy is still loaded");
     }
 }
+
+/// Loads a library that has nothing but its file's `name`.
+pub fn load_stand_in(name: &str) {
+    let folder = env::temp_dir().join(format!("uet-test-{}", std::process::id()));
+    let path = folder.join(name);
+    std::fs::create_dir_all(&folder).expect("a folder");
+    let mut compiler = Command::new("cc");
+    compiler
+        .args(["-shared", "-nostdlib", "-xc", "/dev/null", "-o"])
+        .arg(&path);
+    assert!(compiler.status().expect("cc").success());
+    let path = CString::new(path.display().to_string()).expect("a path");
+    // SAFETY: the path is a C string, and the library has no code.
+    assert!(!unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) }.is_null());
+    std::fs::remove_dir_all(folder).expect("removing the library");
+}

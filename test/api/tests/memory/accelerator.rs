@@ -15,6 +15,8 @@ tests! {
     a_failed_copy_fails_its_operation.both_orders(),
     bad_overrides_are_turned_down,
     cuda_calls_can_be_forbidden_only_where_none_is_needed.any_link(),
+    a_process_with_an_amd_gpu_stages_by_itself.any_link().one_host(),
+    a_process_with_an_intel_gpu_stages_by_itself.any_link().one_host(),
     a_copy_serves_many_packets.both_orders(),
     many_messages_are_staged_at_once.both_orders_and_loss(),
     a_closed_endpoint_leaves_no_copy_behind,
@@ -278,4 +280,24 @@ fn cuda_calls_can_be_forbidden_only_where_none_is_needed() {
     assert_eq!(forbid(Node::open(&setup())), Err(FI_EOPNOTSUPP));
     assert_eq!(forbid(accelerated_pair().0), Ok(()));
     assert_eq!(forbid(Node::open(&Setup::default())), Ok(()));
+}
+
+/// Open MPI asks for `FI_HMEM` first, and without it next.
+fn check_hmem_is_withheld_after_loading(runtime: &str) {
+    let has_hmem = |setup: &Setup| setup.info().map(|mut info| info.raw().caps & FI_HMEM != 0);
+    let anything = Setup { caps: 0, ..setup() };
+    let answers = || [has_hmem(&setup()), has_hmem(&anything)];
+    assert_eq!(answers(), [Ok(true); 2]);
+    library::load_stand_in(runtime);
+    assert_eq!(answers(), [Err(FI_ENODATA), Ok(false)]);
+    process::set_env("FI_UET_HMEM", "on");
+    assert_eq!(answers(), [Ok(true); 2]);
+}
+
+fn a_process_with_an_amd_gpu_stages_by_itself() {
+    check_hmem_is_withheld_after_loading("libamdhip64.so.6");
+}
+
+fn a_process_with_an_intel_gpu_stages_by_itself() {
+    check_hmem_is_withheld_after_loading("libze_intel_gpu.so.1");
 }

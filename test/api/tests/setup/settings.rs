@@ -24,6 +24,7 @@ fn a_bad_setting_is_named_with_the_accepted_values() {
         ("FI_UET_ADDRESSING", &["sideways"], "absolute"),
         ("FI_UET_LINKS", &["shm", "udp,tcp", ","], "shm,udp"),
         ("FI_UET_MR_SCOPE", &["global"], "domain"),
+        ("FI_UET_HMEM", &["maybe"], "auto"),
         (
             "FI_UET_TIMEOUT",
             &["0", "-3", "soon", "nan", "1e99"],
