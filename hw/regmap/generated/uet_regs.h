@@ -56,6 +56,8 @@
 #define UET_CAPABILITIES_MEMORY_TOKENS 0x40u /* Memory can be exported and imported by token. */
 #define UET_CAPABILITIES_SHARED_MEMORY 0x80u /* Packets to other NICs of the host may go through shared memory. From ABI 1.1. */
 #define UET_CAPABILITIES_ENDPOINT_ROLES 0x100u /* Scalable endpoints and shared receives. From ABI 1.1. */
+#define UET_CAPABILITIES_TRAFFIC_CLASSES 0x200u /* Each endpoint has a traffic class of its own. From ABI 1.1. */
+#define UET_CAPABILITIES_FREE_NAMES 0x400u /* The placement FREE_NAME. From ABI 1.1. */
 
 /* The state of a function. */
 #define UET_DEVICE_STATUS_READY 0x1u /* The admin queue is running. */
@@ -459,6 +461,16 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_PLACEMENT_NAMED 0x1u /* The device's own port, and the PIDonFEP and index given. */
 #define UET_PLACEMENT_OWN_PORT 0x2u /* The port given (any free one for 0), with the PIDonFEP and index given. */
 #define UET_PLACEMENT_WILDCARD_PORT 0x3u /* From ABI 1.1, the same on every IP address of the host. The name has the device's own. */
+#define UET_PLACEMENT_FREE_NAME 0x4u /* As NAMED, with the index given and any PIDonFEP at which that is free. It needs the FREE_NAMES capability. */
+
+/* The traffic class of an endpoint. The device's operator gives each label its code point. */
+#define UET_TRAFFIC_CLASS_DEFAULT 0x0u /* Best effort. */
+#define UET_TRAFFIC_CLASS_LOW_LATENCY 0x1u /* Short messages that should not wait. */
+#define UET_TRAFFIC_CLASS_BULK_DATA 0x2u /* Long transfers. */
+#define UET_TRAFFIC_CLASS_SCAVENGER 0x3u /* Traffic that yields to all other. */
+#define UET_TRAFFIC_CLASS_DEDICATED_ACCESS 0x4u /* Traffic to which all other yields, but for network control. */
+#define UET_TRAFFIC_CLASS_NETWORK_CONTROL 0x5u /* The management of the fabric. */
+#define UET_TRAFFIC_CLASS_CODE_POINT 0x40u /* Code point 0. The next 63 values are the other code points, in order. */
 
 /* Options of an endpoint. */
 #define UET_ENDPOINT_FLAGS_ABSOLUTE 0x1u /* Absolute addressing, not relative. */
@@ -702,7 +714,8 @@ struct uet_enable_endpoint {
 	struct uet_endpoint_counters counters;
 	uint32_t flags;
 	uint8_t access; /* What peers may do through this endpoint, as far as each region allows. */
-	uint8_t reserved[3];
+	uint8_t traffic_class; /* That of its requests. Any but DEFAULT needs the TRAFFIC_CLASSES capability. A code point that marks trimmed packets is a BAD_FIELD. */
+	uint8_t reserved[2];
 	uint32_t shared_receive; /* The SHARED_RECEIVE endpoint whose receives its messages match, or 0. From ABI 1.1. */
 };
 static_assert(sizeof(struct uet_enable_endpoint) == 52, "size");
@@ -712,7 +725,8 @@ static_assert(offsetof(struct uet_enable_endpoint, rx_cq) == 12, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, counters) == 16, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, flags) == 40, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, access) == 44, "offset");
-static_assert(offsetof(struct uet_enable_endpoint, reserved) == 45, "offset");
+static_assert(offsetof(struct uet_enable_endpoint, traffic_class) == 45, "offset");
+static_assert(offsetof(struct uet_enable_endpoint, reserved) == 46, "offset");
 static_assert(offsetof(struct uet_enable_endpoint, shared_receive) == 48, "offset");
 
 /* Sets the free space below which a multi-receive buffer is released. */
