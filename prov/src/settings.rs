@@ -54,6 +54,10 @@ pub const HELP: &[(&CStr, &CStr)] = &[
           programs with hmem_override_ops (default: auto)",
     ),
     (
+        c"named_rx_ctx",
+        c"1: NULL hints report FI_NAMED_RX_CTX, which makes MPICH use scalable endpoints (default: 0)",
+    ),
+    (
         c"timeout",
         c"Seconds of silence after which operations to a peer fail (default: 30, and an hour more \
           for a process that is stopped)",
@@ -117,6 +121,7 @@ pub struct Settings {
     pub absolute: bool,
     pub domain_wide_regions: bool,
     pub always_hmem: bool,
+    pub shows_named_contexts: bool,
     pub timeout: Option<Duration>,
     pub wire: WireOptions,
     pub quiet: bool,
@@ -137,6 +142,7 @@ impl Settings {
             absolute: either("ADDRESSING", "relative", "absolute")?,
             domain_wide_regions: either("MR_SCOPE", "endpoint", "domain")?,
             always_hmem: either("HMEM", "auto", "on")?,
+            shows_named_contexts: read("NAMED_RX_CTX", "0, 1", parse_switch)?.unwrap_or(false),
             timeout: read("TIMEOUT", ACCEPTED_TIMEOUTS, parse_timeout)?,
             wire: WireOptions {
                 links: wire_option("LINKS", Links::ACCEPTED, str::parse)?,

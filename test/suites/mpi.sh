@@ -208,7 +208,7 @@ fi
 compile_mpi verify-mpich mpi/verify.c "$MPICH"
 check "MPICH: messages, collectives and windows" on_foreign_site verify mpich 2 "$PROGRAMS/verify-mpich"
 check "MPICH: the same over UDP" verify_over_udp mpich 2 "$PROGRAMS/verify-mpich"
-MPIR_CVAR_CH4_OFI_ENABLE_SCALABLE_ENDPOINTS=1 \
+FI_UET_NAMED_RX_CTX=1 \
     check "MPICH: the same on scalable endpoints" with_contexts 1 verify mpich 2 "$PROGRAMS/verify-mpich"
 MPIR_CVAR_CH4_OFI_ENABLE_SHARED_CONTEXTS=1 \
     check "MPICH: the same when told to try shared contexts" with_contexts 0 verify mpich 2 "$PROGRAMS/verify-mpich"

@@ -279,7 +279,7 @@ impl Offer {
         if request.ep.max_msg_size.max(request.tx.inject_size) > largest {
             return None;
         }
-        let caps = granted_caps(request, kind);
+        let caps = granted_caps(request, kind, has_roles && settings.shows_named_contexts);
         let memory_in_order =
             ordering.intersects(EndpointFlags::ORDER_RMA | EndpointFlags::ORDER_ALL);
         Some(Self {
@@ -319,12 +319,16 @@ impl Offer {
     }
 }
 
-fn granted_caps(request: &Request, kind: fi_ep_type) -> u64 {
+fn granted_caps(request: &Request, kind: fi_ep_type, shows_named_contexts: bool) -> u64 {
     let mut asked =
         request.caps | request.all_caps() & !(caps::TX_DIRECTIONS | caps::RX_DIRECTIONS);
     // An application that asks for everything, and will pass descriptors, can have this too.
     if asked == 0 && request.domain.mr_mode & FI_MR_HMEM != 0 {
         asked |= FI_HMEM;
+    }
+    // MPICH uses scalable endpoints if the answer to NULL hints has this, and otherwise never.
+    if !request.given && shows_named_contexts {
+        asked |= FI_NAMED_RX_CTX;
     }
     caps::grant(asked, caps::supported(kind, request.api))
 }
