@@ -61,11 +61,11 @@ uet_flows() {
 
 # Prints its MB/s.
 tcp_flow() {
-    local sink=${SINK:-10.79.1.2}
-    on sink iperf3 --server --one-off --bind "$sink" >/dev/null &
+    local address=${SINK:-10.79.1.2}
+    on sink iperf3 --server --one-off --bind "$address" >/dev/null &
     await 5 listening sink 5201
     await_start
-    on source iperf3 --client "$sink" --bind "${SOURCE:-10.79.1.1}" --congestion cubic --omit "$WARM_UP" \
+    on source iperf3 --client "$address" --bind "${SOURCE:-10.79.1.1}" --congestion cubic --omit "$WARM_UP" \
         --time "$MEASURED" --format k |
         awk '/receiver/ { for (i = 1; $i != "Kbits/sec"; i++) rate = $i; printf "%.1f\n", rate / 8000 }'
     wait $!

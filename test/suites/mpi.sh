@@ -11,7 +11,7 @@ conda=yes
 isolate "$@"
 
 REMOTE_SHELL=$ROOT/test/mpi/remote-shell.sh
-HOST_C=10.77.0.3
+THIRD_HOST=10.77.0.3
 MIB=$((1 << 20))
 
 # moves_verified LAUNCHER RANKS [OPTION...] PROGRAM
@@ -126,13 +126,13 @@ with_loss() {
 add_host_c() {
     ip netns add c
     ip -n a link add to-c mtu 9000 type veth peer "$LINK" mtu 9000 netns c
-    ip -n c address add "$HOST_C/24" dev "$LINK"
+    ip -n c address add "$THIRD_HOST/24" dev "$LINK"
     ip -n c link set lo up
     ip -n c link set "$LINK" addrgenmode none up
     ip -n a link set to-c addrgenmode none up
-    ip -n a route add "$HOST_C" dev to-c
+    ip -n a route add "$THIRD_HOST" dev to-c
     await 5 link_is_up c
-    echo "$HOST_C c" >>/etc/hosts
+    echo "$THIRD_HOST c" >>/etc/hosts
 }
 
 # peers_are PID FILTER: the jq filter is true of the process's peers, by host.
@@ -159,16 +159,16 @@ one_host_of_three_is_cut_off() {
     trap 'on c nft flush ruleset; kill $JOB; wait $JOB || true; remove_host_c' EXIT
     await 60 grep -q '^rank 0 is process' output
     rank0=$(awk '/^rank 0 is process/ { print $5 }' output)
-    await 20 peers_are "$rank0" ".[\"$HOST_C\"] | .link == \"udp\" and .round_trip_seconds > 0 and .window_bytes > 0"
+    await 20 peers_are "$rank0" ".[\"$THIRD_HOST\"] | .link == \"udp\" and .round_trip_seconds > 0 and .window_bytes > 0"
     on c nft "table inet cut { chain input { type filter hook prerouting priority 0; iifname $LINK drop; }; }"
 
     await 60 grep -q '^rank 2 has failed' output
-    await 20 grep -q "^uet: process $rank0 on $HOST_A: gave up on peer $HOST_C:.* last heard .* is down or cut off" errors
+    await 20 grep -q "^uet: process $rank0 on $HOST_A: gave up on peer $THIRD_HOST:.* last heard .* is down or cut off" errors
     must_fail grep "peer $HOST_B" errors
-    await 20 peers_are "$rank0" "(.[\"$HOST_C\"] | .state == \"given up\" and .silence_seconds >= 5) and
+    await 20 peers_are "$rank0" "(.[\"$THIRD_HOST\"] | .state == \"given up\" and .silence_seconds >= 5) and
         .[\"$HOST_B\"].error == null"
     "$UETCTL" peers | tee table
-    expect "^  $HOST_C:[0-9]+ .* given up: the peer was silent" table
+    expect "^  $THIRD_HOST:[0-9]+ .* given up: the peer was silent" table
 }
 
 # imb LAUNCHER PROGRAM LEAST_BENCHMARKS ARGUMENT...
