@@ -50,7 +50,7 @@ behind_nat() {
 within_open_ports() {
     export FI_UET_PORTS=' 50000 - 50100 '
     chain 9000 9000
-    filter 'udp sport 50000-50100 udp dport 50000-50100 accept' 'counter drop'
+    filter 'udp sport 50000-50100 udp dport 50000-50100 accept' 'meta l4proto icmp drop' 'counter drop'
     start_checked $MIB
     await_traffic eth2
     { on source ss -Hanut && on sink ss -Hanut; } | tee sockets

@@ -212,12 +212,14 @@ impl Ses {
             && self.pds.has_memory_for_pdc()
     }
 
-    /// Whether an enabled endpoint has room for another receive descriptor.
-    pub fn can_receive(&self, endpoint: EndpointId) -> bool {
+    /// Whether an enabled endpoint has room for its next receive descriptor. A lack of memory holds
+    /// back only new buffers, since the other commands may be what frees some.
+    #[inline]
+    pub fn can_receive(&self, endpoint: EndpointId, next: impl FnOnce() -> RxOpcode) -> bool {
         let endpoint = &self.objects.endpoints[endpoint];
         let context = &self.objects.contexts[endpoint.context];
         context.usage.receives < context.limits.operations
-            && self.responder.admits_receive(context.usage.receives)
+            && (self.responder.admits_receive(context.usage.receives) || next() != RxOpcode::RECEIVE)
             && self.objects.cqs.has_room(endpoint.bindings.rx_cq)
     }
 

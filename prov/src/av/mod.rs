@@ -26,6 +26,7 @@ use crate::error::{Errno, Result, require_memory};
 const KEY_HANDLE: fi_addr_t = 1 << 40;
 /// What the host keeps for an entry, in use or removed, at most.
 const INDEX_BYTES: usize = 32;
+const FEW_NAMES: usize = 4096;
 
 pub struct Av {
     pub table: Arc<AddressVector>,
@@ -257,7 +258,10 @@ impl Av {
             FI_EOPNOTSUPP,
             "a named address vector keeps its addresses until its last user closes it"
         );
-        require_memory(names.len() * INDEX_BYTES)?;
+        // Removing frees memory, so a shortage stops only a list that the reserve could not serve.
+        if names.len() > FEW_NAMES {
+            require_memory(names.len() * INDEX_BYTES)?;
+        }
         let (mut outcome, mut gone) = (Ok(()), Vec::new());
         let mut index = lock(&self.index);
         for &name in names {

@@ -382,7 +382,7 @@ unsafe extern "C" fn sreadfrom(
 
 unsafe extern "C" fn readerr(cq: *mut fid_cq, entry: *mut fi_cq_err_entry, flags: u64) -> isize {
     guard_count(|| {
-        error::only_flags(flags, 0, "fi_cq_readerr")?;
+        error::only_flags(flags, FI_SEND | FI_RECV, "fi_cq_readerr")?;
         // SAFETY: the queue and the entry are the caller's.
         unsafe { object::get::<Arc<Cq>>(cq)?.read_error(entry).map(|()| 1) }
     })

@@ -11,6 +11,8 @@ use crate::quota::Quota;
 
 /// The sockets that a NIC works without.
 static OPTIONAL: Quota = Quota::new(1024);
+/// Busy ports must not use up what a later one needs in order to outlast a stop.
+static LISTENERS: Quota = Quota::new(1024);
 /// How many UDP ports are tried for one whose number is free for TCP too.
 const LISTENER_TRIES: usize = 8;
 
@@ -65,7 +67,7 @@ impl SocketOpener {
         let mut tries = 1;
         loop {
             let home = self.bind(self.unbound()?, number, Need::Required)?;
-            let Some(permit) = (number == 0).then(|| OPTIONAL.take()).flatten() else {
+            let Some(permit) = (number == 0).then(|| LISTENERS.take()).flatten() else {
                 return Ok((home, None));
             };
             match Listener::open(self.interface, home.port, permit) {

@@ -109,7 +109,7 @@ impl Context {
         let is_posted = |ring: &WorkRing| ring.posted() != Ok(0);
         let mut enabled = self.endpoints.iter().filter(|rings| rings.av.is_some());
         enabled.any(|rings| {
-            (is_posted(&rings.rx) && ses.can_receive(rings.id))
+            (is_posted(&rings.rx) && rings.can_receive(ses))
                 || (is_posted(&rings.tx) && ses.can_transmit(rings.id))
         })
     }
@@ -125,6 +125,12 @@ impl Context {
 }
 
 impl EndpointRings {
+    /// The receive ring must not be empty.
+    #[inline]
+    fn can_receive(&self, ses: &Ses) -> bool {
+        ses.can_receive(self.id, || self.rx.descriptor::<RxDescriptor>().opcode)
+    }
+
     #[inline(never)]
     fn fetch_receives(
         &mut self,
@@ -134,7 +140,7 @@ impl EndpointRings {
         av: &AddressVector,
         mut posted: u32,
     ) -> Result<(), Status> {
-        while posted > 0 && ses.can_receive(self.id) {
+        while posted > 0 && self.can_receive(ses) {
             let descriptor: RxDescriptor = self.rx.descriptor();
             let mut segments = [Segment::default(); MAX_SEGMENTS];
             let segments = segments

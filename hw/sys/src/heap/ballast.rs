@@ -46,7 +46,7 @@ impl Ballast {
 
     /// Takes what it should hold or, failing that, as much as it can. Says whether that is all.
     fn refill(&mut self) -> bool {
-        let wanted = (2 * LARGE_BYTES.load(Relaxed)).next_multiple_of(GRAIN);
+        let wanted = wanted();
         let mut step = wanted.saturating_sub(self.len);
         if self.resize(wanted) {
             return true;
@@ -59,16 +59,20 @@ impl Ballast {
     }
 }
 
-/// Says whether it is whole.
-pub fn refill() -> bool {
-    lock().refill()
+fn wanted() -> usize {
+    (2 * LARGE_BYTES.load(Relaxed)).next_multiple_of(GRAIN)
+}
+
+/// Takes all that it lacks or nothing, so that the application can use again what it frees.
+pub fn make_whole() -> bool {
+    lock().resize(wanted())
 }
 
 /// The large blocks have lost `old` bytes and gained `new`. Says whether the ballast is whole.
 #[cold]
 pub fn on_change(old: usize, new: usize) -> bool {
     LARGE_BYTES.fetch_add(new.wrapping_sub(old), Relaxed);
-    refill()
+    lock().refill()
 }
 
 /// Lets go of the ballast while `allocate` runs.

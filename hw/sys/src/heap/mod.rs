@@ -68,7 +68,7 @@ fn try_to_recover() -> bool {
         }
         !block.is_null()
     };
-    let has_recovered = ballast::refill() && is_granted();
+    let has_recovered = ballast::make_whole() && is_granted();
     IS_SHORT.store(!has_recovered, Relaxed);
     has_recovered
 }

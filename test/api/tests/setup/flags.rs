@@ -96,7 +96,7 @@ const CALLS: &[Call] = &[
     ("fi_cq_open", FI_AFFINITY, |node, flag| {
         node.domain.try_cq(|attr| attr.flags = flag)
     }),
-    ("fi_cq_readerr", 0, |node, flag| {
+    ("fi_cq_readerr", FI_SEND | FI_RECV, |node, flag| {
         node.cq.try_error_flags(flag)
     }),
     ("fi_cntr_open", 0, |node, flag| {
