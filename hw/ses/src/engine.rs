@@ -219,7 +219,8 @@ impl Ses {
         let endpoint = &self.objects.endpoints[endpoint];
         let context = &self.objects.contexts[endpoint.context];
         context.usage.receives < context.limits.operations
-            && (self.responder.admits_receive(context.usage.receives) || next() != RxOpcode::RECEIVE)
+            && (self.responder.admits_receive(context.usage.receives)
+                || next() != RxOpcode::RECEIVE)
             && self.objects.cqs.has_room(endpoint.bindings.rx_cq)
     }
 

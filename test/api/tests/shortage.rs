@@ -22,6 +22,7 @@ tests! {
     a_daemon_holds_senders_back.udp().embedded("it starts a daemon of its own"),
     a_daemon_refuses_clients_until_there_is_room.udp().embedded("it starts a daemon of its own"),
     objects_are_refused_until_there_is_room.udp().embedded("it limits its own process"),
+    cancels_and_removals_go_on.udp().embedded("it limits its own process"),
 }
 
 /// Far more than fits, and far less than the NIC would otherwise take.
@@ -248,5 +249,25 @@ fn objects_are_refused_until_there_is_room() {
         let _last = register(MIB as u64).unwrap();
         a.write(&Buffer::patterned(8, 1), 0).done();
         memory.assert_pattern(1);
+    });
+}
+
+/// So many receives are posted that the next would be held back.
+fn cancels_and_removals_go_on() {
+    in_small_process(|_| {
+        let ((a, b), memory) = (pair(), Buffer::new(8));
+        let receives = Vec::from_iter((0..256).map(|_| b.recv(&memory).tag(1).post()));
+        let (peer, mut regions) = (a.av.insert(&a.name()), Vec::with_capacity(MIB));
+        let register = |key| b.domain.register(&memory).key(key).open_on(&b);
+        limit_own_address_space();
+        let refusal =
+            (0..MIB as u64).find_map(|key| register(key).map(|it| regions.push(it)).err());
+        assert_eq!(refusal, Some(FI_ENOMEM));
+        for receive in receives {
+            b.cancel(&receive).unwrap();
+            receive.fails(FI_ECANCELED);
+        }
+        a.av.remove(peer).unwrap();
+        lift_own_limit();
     });
 }

@@ -13,6 +13,7 @@ use uet_softnic::{DoorbellBudget, Nic, ProgressReason};
 use uet_sys::shared_memory::Window;
 use uet_sys::{TimerFd, Watch, cancel};
 
+use super::busy_poll::BusyPoll;
 use super::handover::{Doorbells, Handover};
 use super::standby::StandbyTimer;
 use crate::float;
@@ -45,6 +46,7 @@ struct State {
     /// The NIC has not changed since one of them fell asleep, so it will wake for any packet.
     waiter_has_link: bool,
     empty_polls: u32,
+    busy_poll: BusyPoll,
 }
 
 impl State {
@@ -95,14 +97,23 @@ impl State {
         (self.hints.calls_are_steady).store(false, Ordering::Relaxed);
         self.waiter_has_link &=
             self.with_nic(|nic, _| nic.progress(ProgressReason::Idle)) == Some(false);
-        let waiter_has_link = self.waiter_has_link;
-        self.with_nic(|nic, standby| {
-            match waiter_has_link {
-                true => nic.watch_deadline(watch),
-                false => nic.prepare_to_sleep(watch),
-            }
-            standby.on_standby_ran(now() - nic.last_step().start);
+        match self.waiter_has_link {
+            true => _ = self.with_nic(|nic, _| nic.watch_deadline(watch)),
+            false => self.watch_link(watch),
+        }
+        self.with_nic(|nic, standby| standby.on_standby_ran(now() - nic.last_step().start));
+    }
+
+    /// Makes `watch` wake for the NIC's packets and timers.
+    fn watch_link(&mut self, watch: &mut Watch) {
+        let link_bytes = self.with_nic(|nic, _| {
+            nic.prepare_to_sleep(watch);
+            nic.link_bytes()
         });
+        let is_busy = link_bytes.is_some_and(|bytes| self.busy_poll.goes_on(now(), bytes));
+        if is_busy && !self.standby.is_crowded() {
+            watch.limit(Duration::ZERO);
+        }
     }
 
     fn read(&self, register: Register) -> u32 {
@@ -164,6 +175,7 @@ impl ProgressEngine {
                 waiters: 0,
                 waiter_has_link: false,
                 empty_polls: 0,
+                busy_poll: BusyPoll::default(),
             }),
             hints,
             timers,
@@ -244,7 +256,7 @@ impl ProgressEngine {
         timeout.inspect(|&timeout| watch.limit(timeout));
         self.state.call_before_sleep(|state| {
             state.progress_uncancelled(ProgressReason::Idle);
-            state.with_nic(|nic, _| nic.prepare_to_sleep(&mut watch));
+            state.watch_link(&mut watch);
             (state.waiters, state.waiter_has_link) = (state.waiters + 1, true);
         });
         let signalled = watch.sleep_with_mask(mask);

@@ -4,6 +4,7 @@
 //! provider runs the NIC, and a standby thread does only while the application is away.
 
 mod atomics;
+mod busy_poll;
 mod copy;
 mod crowding;
 mod engine;

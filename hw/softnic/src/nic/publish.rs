@@ -93,6 +93,12 @@ impl Nic {
         news
     }
 
+    /// All that the link has sent and received.
+    pub fn link_bytes(&self) -> u64 {
+        let counters = self.link.counters();
+        counters.tx_bytes + counters.rx_bytes
+    }
+
     pub fn statistics(&self) -> Statistics {
         let (link, transport) = (self.link.counters(), self.ses.statistics());
         Statistics {
