@@ -71,6 +71,12 @@ impl Peer {
         now - self.used_at < ACTIVE_TIME
     }
 
+    /// When a probe is next due, as far as the peer is still active then without further bursts.
+    pub fn next_probe(&self) -> Instant {
+        let dues = self.rails.iter().map(|rail| rail.due);
+        (dues.filter(|&due| due < self.used_at + ACTIVE_TIME)).fold(Instant::NEVER, Instant::min)
+    }
+
     pub fn has_expired(&self, now: Instant) -> bool {
         !self.was_used && now - self.used_at >= LIFETIME
     }

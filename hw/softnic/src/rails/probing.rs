@@ -102,8 +102,7 @@ impl Rails {
                 peer.choose_rails();
             }
         }
-        let dues = peer.rails.iter().map(|rail| rail.due);
-        dues.fold(Instant::NEVER, Instant::min)
+        peer.next_probe()
     }
 
     fn is_on_this_host(&self, link: &mut dyn Link, path: &Path) -> bool {

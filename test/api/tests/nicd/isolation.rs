@@ -197,10 +197,16 @@ fn a_job_written_by_hand_is_refused() {
     daemon.job(&format!("add {BLUE} --user {BOB}"));
     let (victim, memory) = (Node::open(&in_job(RED)), number(0));
     let (_region, name) = (victim.expose(&memory, KEY), victim.name());
+    // It has a process of its own, since its error leaves the victim's address in a ring too.
+    run_as(BOB, |_| {
+        let node = Node::open(&Setup::default());
+        node.learn(&name);
+        node.write(&number(1), KEY).refused(Refusal::BAD_PID);
+    })
+    .finish();
     run_as(BOB, |_| {
         let (rogue, node) = Rogue::open(&Setup::default());
         node.learn(&name);
-        node.write(&number(1), KEY).refused(Refusal::BAD_PID);
         // A transmit descriptor takes its job from the address vector entry that it names.
         let is_victim =
             |entry: &AvEntry| (entry.address.port, entry.address.pid) == (name.port(), name.pid());

@@ -97,7 +97,9 @@ const CALLS: &[Call] = &[
         node.domain.try_cq(|attr| attr.flags = flag)
     }),
     ("fi_cq_readerr", FI_SEND | FI_RECV, |node, flag| {
-        node.cq.try_error_flags(flag)
+        // The queue is empty.
+        (node.cq.try_error_flags(flag))
+            .or_else(|error| (error == FI_EAGAIN).then_some(()).ok_or(error))
     }),
     ("fi_cntr_open", 0, |node, flag| {
         node.domain.try_counter(|attr| attr.flags = flag)
