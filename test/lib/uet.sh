@@ -4,7 +4,8 @@
 export FI_PROVIDER_PATH=${UET_TEST_LIBDIR:-$TARGET/release}
 # Naming another provider shows whether a failure is uet's own.
 export FI_PROVIDER=${UET_TEST_PROVIDER:-uet}
-PROGRAMS=$TARGET/test-programs
+# Suites run side by side, and one must not rebuild a program that another is about to start.
+PROGRAMS=$TARGET/test-programs/$SUITE
 declare -A NICD_PIDS
 
 build_uet() {
