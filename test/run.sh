@@ -9,6 +9,8 @@ CORE=(api sim unit uetctl regmap nccl cuda)
 LONGEST_OTHERS=(api-shared install vfio clusters network rails libfabric compat)
 # Their processes spin on both cores, so anything beside them would slow all down.
 SOLITARY=" mpi mpi4py hot-path "
+# They mostly wait for slow links.
+WAITING=" clusters network rails "
 
 # Every suite that is not a core one.
 slow_suites() {
@@ -65,19 +67,35 @@ run_beside_another() {
     flock "$UET_TEST_RESULTS" cat "$LOGS/$1.out"
 }
 
-# Most suites sleep much of the time or use one core, so two run at once.
-run_suites() {
+# in_parallel COUNT SUITE...
+in_parallel() {
     local suite running=0
-    for suite; do
-        [[ $SOLITARY != *" $suite "* ]] || continue
-        ((running++ < 2)) || wait -n
+    for suite in "${@:2}"; do
+        ((running++ < $1)) || wait -n
         say "starting $suite"
         # A background job would otherwise ignore Ctrl-C.
         (trap - INT && run_beside_another "$suite") &
     done
     wait
+}
+
+# Most suites sleep much of the time or use one core, so two run at once.
+run_suites() {
+    local suite solitary=() waiting=() others=()
     for suite; do
-        [[ $SOLITARY != *" $suite "* ]] || run_suite "$suite"
+        if [[ $SOLITARY == *" $suite "* ]]; then
+            solitary+=("$suite")
+        elif [[ $WAITING == *" $suite "* ]]; then
+            waiting+=("$suite")
+        else
+            others+=("$suite")
+        fi
+    done
+    (trap - INT && in_parallel 1 "${waiting[@]}") &
+    (in_parallel 2 "${others[@]}")
+    wait
+    for suite in "${solitary[@]}"; do
+        run_suite "$suite"
     done
 }
 
