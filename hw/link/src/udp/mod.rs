@@ -81,8 +81,8 @@ impl UdpLink {
             properties: Properties {
                 interface,
                 entropies: ENTROPIES,
-                // The kernel may charge a packet twice its size, and a peer can have several flows.
-                queue_bytes: (sample.buffer_size()? / 3) as u32,
+                // The kernel may charge a packet twice its size. Several flows get more sockets.
+                queue_bytes: (sample.buffer_size()? / 2) as u32,
                 gathers: true,
                 segmentation_offload: sample.has_segmentation_offload(),
                 receive_offload: sample.has_receive_offload(),

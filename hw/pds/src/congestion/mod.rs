@@ -23,6 +23,8 @@ use crate::{Config, Instant};
 
 /// The largest window, in bandwidth-delay products.
 const MAX_WINDOW: f32 = 1.5;
+/// The first flight takes this share of the peer's queue at most, since others may start with it.
+const FIRST_FLIGHT_SHARE: f32 = 2.0 / 3.0;
 /// The steps below are in units of one standard packet for each 150,000 bytes of that product.
 const UNIT_PER_BYTE: f32 = 4096.0 / 150_000.0;
 /// Growth in a round trip: with an empty queue (alpha), at the target (fi), and always (eta).
@@ -155,6 +157,7 @@ impl Congestion {
         let network = &config.network;
         let scale = Scale::new(config, network.longest_round_trip);
         let window = (MAX_WINDOW * network.bytes_in(network.round_trip))
+            .min(FIRST_FLIGHT_SHARE * config.max_window as f32)
             .clamp(scale.min_window, scale.max_window);
         Self {
             window,

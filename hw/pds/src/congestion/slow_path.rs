@@ -23,7 +23,7 @@ const MAX_PATIENCE: u8 = 16;
 /// The most to grow in a round trip behind a queue. What a flow adds to a full queue is lost, so a
 /// small window takes small steps. They are larger in proportion, so that shares even out.
 pub(super) fn largest_step(window: f32) -> f32 {
-    768.0 + window / 32.0
+    512.0 + window / 40.0
 }
 
 #[derive(Debug, Default)]

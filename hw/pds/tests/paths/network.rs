@@ -11,8 +11,8 @@ use uet_wire::pds::{Header, NextHeader};
 const PAYLOAD: u16 = 8192;
 /// The SES header, and those of UDP, IP and Ethernet.
 const OVERHEAD: u32 = 44 + 42;
-/// A third of Linux's default socket buffer.
-pub const SOCKET_WINDOW: u32 = 141_994;
+/// Half of Linux's default socket buffer.
+pub const SOCKET_WINDOW: u32 = 212_992;
 /// What a host spends on a burst.
 const BURST_TIME: Duration = Duration::from_micros(15);
 const RECEIVER: usize = 0;
