@@ -8,7 +8,7 @@ SUITE_SECONDS=900
 CORE=(api sim unit uetctl regmap nccl cuda)
 LONGEST_OTHERS=(api-shared install vfio clusters network rails libfabric compat)
 # Their processes spin on both cores, so anything beside them would slow all down.
-SOLITARY=" mpi mpi4py hot-path "
+SOLITARY=" mpi mpi4py applications hot-path "
 # They mostly wait for slow links.
 WAITING=" clusters network rails "
 
