@@ -171,6 +171,9 @@ impl Pdc {
         reorder: &ReorderBuffer,
         sink: &mut impl PacketSink,
     ) -> u64 {
+        if self.receiver.is_suspended {
+            return 0;
+        }
         let mut pending = std::mem::take(&mut self.receiver.ack);
         pending.back_pressure = self.receiver.back_pressure(reorder);
         let (receiver, mut count) = (&self.receiver, 0);

@@ -202,7 +202,7 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> IncomingPackets<'a, '_, I> {
         };
         loop {
             let psn = later.psn();
-            let verdict = match receiver.may_store(psn, self.reorder) {
+            let verdict = match receiver.may_store(psn, self.reorder) && !receiver.is_suspended {
                 true => judge(body, &mut later),
                 false => Verdict::Busy,
             };
@@ -228,5 +228,10 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> IncomingPackets<'a, '_, I> {
         }
         outcome.requests_ack = later.flags.contains(Flags::ACK_REQUEST);
         *self.later = later.packets;
+    }
+
+    /// Suspends the PDC before it has acknowledged these packets. See [`crate::Pds::resume`].
+    pub fn suspend(&mut self) {
+        self.receiver.is_suspended = true;
     }
 }

@@ -42,6 +42,9 @@ impl Pds {
                 continue;
             };
             pdc.scheduled = false;
+            if pdc.receiver.is_suspended {
+                continue;
+            }
             if pdc.is_stale_syn(now, &self.config) {
                 self.timers.fire_by(handle, now);
                 continue;

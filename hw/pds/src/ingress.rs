@@ -154,6 +154,10 @@ impl Pds {
         let pdc = &mut self.table[handle];
         pdc.peer_id = Some(request.source());
         pdc.heard(now);
+        if pdc.receiver.is_suspended {
+            self.outbox.nack(pdc, request, NackCode::RCVD_SES_PROCG);
+            return None;
+        }
         Some(Incoming {
             now,
             pdc: handle,

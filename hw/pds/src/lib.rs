@@ -23,6 +23,7 @@ mod reorder;
 mod routes;
 mod rtt;
 mod sender;
+mod suspension;
 mod table;
 mod timers;
 

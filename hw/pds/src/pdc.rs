@@ -179,7 +179,8 @@ impl Pdc {
 
     #[inline(always)]
     pub fn has_output(&self) -> bool {
-        self.sender.can_send() || self.sender.owes_clear() || self.due.probe || self.due.close
+        (self.sender.can_send() || self.sender.owes_clear() || self.due.probe || self.due.close)
+            && !self.receiver.is_suspended
     }
 
     /// When to ask again, if the peer owes an answer.
@@ -209,6 +210,9 @@ impl Pdc {
     }
 
     pub fn deadline(&self, config: &Config) -> Instant {
+        if self.receiver.is_suspended {
+            return Instant::NEVER;
+        }
         self.retry_deadline(config)
             .min(self.sender.deadline())
             .min(self.receiver.deadline())

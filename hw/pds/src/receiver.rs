@@ -134,6 +134,8 @@ pub(crate) struct Receiver {
     prompt_acks: u32,
     /// The last ACK pushed the sender back.
     pushing: bool,
+    /// The whole PDC is [suspended](crate::suspension).
+    pub is_suspended: bool,
 }
 
 fn bit(psn: Psn) -> (usize, u64) {

@@ -1,6 +1,7 @@
 //! Two sublayers joined in memory, with no loss, where some requests get a stored response.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use uet_pds::*;
 use uet_wire::pds::{Header, NextHeader};
@@ -28,6 +29,9 @@ struct Layer {
     fetch_every: u32,
     responses: u32,
     acknowledged: u32,
+    delivered: u32,
+    /// The next burst suspends its PDC.
+    suspends: bool,
 }
 
 impl PacketSource<Wire> for Layer {
@@ -55,10 +59,16 @@ impl Upper for Layer {
         };
         let header = response(ResponseOpcode::RESPONSE);
         let stored = GuaranteedResponse::new(NextHeader::RESPONSE, header.as_bytes(), &[0; 8]);
-        burst.judge_each(|body, _| match body {
-            [0] => Verdict::Default(Some(response(ResponseOpcode::DEFAULT))),
-            _ => Verdict::Guaranteed(stored),
+        burst.judge_each(|body, _| {
+            self.delivered += 1;
+            match body {
+                [0] => Verdict::Default(Some(response(ResponseOpcode::DEFAULT))),
+                _ => Verdict::Guaranteed(stored),
+            }
         });
+        if std::mem::take(&mut self.suspends) {
+            burst.suspend();
+        }
     }
 
     fn response(&mut self, _: Chunk, _: NextHeader, _: &[u8]) {
@@ -99,13 +109,9 @@ fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<u
     wire.0.iter().map(Vec::len).collect()
 }
 
-fn exchange(mode: Mode, fetch_every: u32) {
-    let [mut initiator, mut target] = [1, 2].map(|seed| Pds::new(Config::new(seed)));
-    let mut layer = Layer {
-        fetch_every,
-        ..Layer::default()
-    };
-    let mut now = Instant(1);
+/// An initiator that has all its requests to send, and its target.
+fn pair(now: Instant, mode: Mode) -> [Pds; 2] {
+    let [mut initiator, target] = [1, 2].map(|seed| Pds::new(Config::new(seed)));
     let pdc = initiator.open(now, PATH, mode).unwrap();
     initiator.set_limits(pdc, uet_pds::PathLimits::lossy(1024));
     for number in 0..REQUESTS {
@@ -120,6 +126,16 @@ fn exchange(mode: Mode, fetch_every: u32) {
         };
         initiator.submit(now, pdc, message);
     }
+    [initiator, target]
+}
+
+fn exchange(mode: Mode, fetch_every: u32) {
+    let mut layer = Layer {
+        fetch_every,
+        ..Layer::default()
+    };
+    let mut now = Instant(1);
+    let [mut initiator, mut target] = pair(now, mode);
     let (mut round_trips, mut size_changes) = (0, 0);
     while layer.acknowledged < REQUESTS {
         if !initiator.has_output() {
@@ -152,5 +168,35 @@ fn stored_and_default_responses_mix_without_probes_or_resends() {
         for fetch_every in [2, 1, 3, 20, 32, 40, 500] {
             exchange(mode, fetch_every);
         }
+    }
+}
+
+#[test]
+fn a_suspended_pdc_acknowledges_nothing_and_outlasts_the_timeout() {
+    for mode in [Mode::Rod, Mode::Rud] {
+        let mut layer = Layer {
+            fetch_every: 3,
+            suspends: true,
+            ..Layer::default()
+        };
+        let mut now = Instant(1);
+        let [mut initiator, mut target] = pair(now, mode);
+        let end = now + 2 * target.config().timeout;
+        while layer.acknowledged < REQUESTS {
+            assert!(now < end + target.config().timeout, "{mode:?}");
+            if !initiator.has_output() {
+                now = initiator.deadline().max(now + Duration::from_millis(10));
+                initiator.on_timeout(now, &mut layer);
+                target.on_timeout(now, &mut layer);
+            }
+            if now < end {
+                assert_eq!((layer.acknowledged, layer.responses), (0, 0), "{mode:?}");
+            } else {
+                (target.suspended().into_iter()).for_each(|pdc| target.resume(now, pdc));
+            }
+            carry(now, &mut initiator, &mut target, &mut layer);
+            carry(now, &mut target, &mut initiator, &mut layer);
+        }
+        assert_eq!((layer.delivered, layer.responses), (REQUESTS, REQUESTS / 3));
     }
 }

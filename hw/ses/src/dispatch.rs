@@ -124,9 +124,10 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
         delivery: Delivery<'_>,
         burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]> + Clone>,
     ) {
+        let late_copies = self.cx.objects.late.copies.count();
         match (delivery.next_header, delivery.at_target) {
             (NextHeader::STANDARD_REQUEST, true) => {
-                let mut state = BurstState::new(&delivery);
+                let mut state = BurstState::new(&delivery, late_copies);
                 burst.judge_each(
                     #[inline(always)]
                     |body, later| self.on_request(&delivery, &mut state, body, later),
@@ -148,6 +149,9 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
                 });
             }
             _ => burst.judge_each(|_, _| Verdict::Malformed),
+        }
+        if self.cx.objects.late.copies.count() != late_copies {
+            burst.suspend();
         }
     }
 

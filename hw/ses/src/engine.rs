@@ -372,10 +372,13 @@ impl Ses {
     #[inline]
     pub fn deadline(&self) -> Instant {
         let own = (self.initiator.rudi.deadline()).min(self.initiator.orphan_deadline());
-        self.pds.deadline().min(self.next_sweep).min(own)
+        (self.pds.deadline().min(self.next_sweep)).min(own.min(self.objects.late.deadline()))
     }
 
     pub fn on_timeout(&mut self, now: Instant, host: &mut impl HostAccess) {
+        if self.objects.late.holds() {
+            self.settle_late_copies(now, host);
+        }
         let (pds, mut upper) = self.split(now, host);
         pds.on_timeout(now, &mut upper);
         upper.cx.objects.incidents.is_abandoning = true;

@@ -6,7 +6,7 @@
 use uet_pds::Path;
 use uet_regmap::descriptor::{MemoryType, Segment};
 
-use crate::{ContextKey, Fault, HostAccess, adjoin};
+use crate::{ContextKey, ElementUpdate, Fault, HostAccess, adjoin};
 
 /// A chunk is copied once it has this many bytes.
 const CHUNK: usize = 256 * 1024;
@@ -143,6 +143,16 @@ impl<K: Copy + PartialEq, H: HostAccess> HostAccess for Gathering<'_, K, H> {
         pieces: &[(Segment, &[u8])],
     ) -> Result<(), Fault> {
         self.host.write_region(owner, pieces)
+    }
+
+    fn update_shared(
+        &mut self,
+        owner: ContextKey,
+        at: &Segment,
+        size: usize,
+        change: ElementUpdate<'_>,
+    ) -> usize {
+        self.host.update_shared(owner, at, size, change)
     }
 
     fn payload_size(&mut self, path: &Path) -> Option<u16> {

@@ -15,6 +15,9 @@ pub const MAX_PAYLOAD: u16 = 8192;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault;
 
+/// Changes the element that lies at an offset. It may be asked again, if the element has changed.
+pub type ElementUpdate<'a> = &'a mut dyn FnMut(usize, &mut [u8]);
+
 /// The memory of each context's process, and the routes to peers.
 pub trait HostAccess {
     /// Copies from `at`, which is as long as `into` and may be unmapped.
@@ -26,6 +29,16 @@ pub trait HostAccess {
     /// Copies, in order, into memory that may have been unmapped since it was registered.
     fn write_region(&mut self, owner: ContextKey, pieces: &[(Segment, &[u8])])
     -> Result<(), Fault>;
+
+    /// Updates elements of `size` bytes with the processor's atomics, from the start of `at` for as
+    /// long as they lie in memory that processes can share. Returns how many bytes that was.
+    fn update_shared(
+        &mut self,
+        owner: ContextKey,
+        at: &Segment,
+        size: usize,
+        change: ElementUpdate<'_>,
+    ) -> usize;
 
     /// The packet payload that fits a path, or None if there is no route.
     fn payload_size(&mut self, path: &Path) -> Option<u16>;

@@ -12,8 +12,8 @@ mod dispatch;
 mod engine;
 mod gather;
 mod host;
-
 mod initiator;
+mod late;
 mod objects;
 mod observe;
 mod responder;
@@ -23,9 +23,11 @@ mod table;
 
 pub use engine::Ses;
 pub use host::{
-    Body, Burst, BurstSink, Fault, HostAccess, MAX_PAYLOAD, MIN_PAYLOAD, Payload, TransferId,
+    Body, Burst, BurstSink, ElementUpdate, Fault, HostAccess, MAX_PAYLOAD, MIN_PAYLOAD, Payload,
+    TransferId,
 };
 pub use initiator::{PauseChange, Peer};
+pub use late::LateCopies;
 pub use objects::context::{ContextKey, Limits};
 pub use objects::endpoint::Name;
 pub use observe::Queued;

@@ -1,7 +1,7 @@
 //! A list of segments, addressed as one range of bytes.
 
 use smallvec::SmallVec;
-use uet_regmap::descriptor::{MAX_SEGMENTS, Segment};
+use uet_regmap::descriptor::{MAX_SEGMENTS, MemoryType, Segment};
 use uet_regmap::status::Status;
 
 use crate::{ContextKey, Fault, HostAccess};
@@ -55,6 +55,10 @@ impl<const INLINE: usize> Scatter<INLINE> {
 
     pub fn length(&self) -> u64 {
         self.length
+    }
+
+    pub(crate) fn is_host(&self) -> bool {
+        (self.segments.iter()).all(|segment| segment.memory == MemoryType::HOST)
     }
 
     /// The address of the byte at `offset` of the first segment.

@@ -2,7 +2,7 @@
 
 use uet_regmap::descriptor::Segment;
 use uet_regmap::ids::{JobId, Vector};
-use uet_ses::Fault;
+use uet_ses::{ElementUpdate, Fault};
 use uet_sys::UserMemory;
 use uet_sys::shared_memory::Window;
 
@@ -30,6 +30,11 @@ pub trait Host: Send {
     /// Copies into a buffer that the process posted, and so promised to keep.
     fn write_posted(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
         self.write(&[(*at, from)])
+    }
+
+    /// See [`uet_ses::HostAccess::update_shared`].
+    fn update_shared(&self, _at: &Segment, _size: usize, _change: ElementUpdate<'_>) -> usize {
+        0
     }
 
     fn interrupt(&self, vector: Vector);

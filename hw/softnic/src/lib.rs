@@ -28,5 +28,5 @@ pub use options::{
     ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
     WireOptions, parse_faults, parse_ports, parse_timeout,
 };
-pub use uet_ses::{Fault, Limits, adjoin};
+pub use uet_ses::{ElementUpdate, Fault, LateCopies, Limits, adjoin};
 pub use warnings::Warnings;

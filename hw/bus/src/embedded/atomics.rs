@@ -1,7 +1,7 @@
 //! The lock under which all the NICs of a process run atomics.
 //!
 //! libfabric counts every open instance of a domain as one actor, and each has a NIC of its own.
-//! The processor's own atomics cannot serve, since a region may have been unmapped.
+//! The processor's own atomics serve only for a [shared page](super::shared_page), at a price.
 
 use std::sync::{Arc, Mutex};
 

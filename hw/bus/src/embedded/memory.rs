@@ -1,19 +1,19 @@
 //! How an embedded NIC reaches its own process.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use libc::iovec;
 use smallvec::SmallVec;
-use uet_driver::bus::AcceleratorMemory;
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
-use uet_softnic::{Fault, Host, adjoin};
+use uet_softnic::{ElementUpdate, Fault, Host, adjoin};
 use uet_sys::shared_memory::{Pages, Window};
 use uet_sys::{EventFd, UserMemory};
 
 use super::copy::KernelCopy;
+use super::hmem_copier::HmemCopier;
+use super::shared_page::SharedPages;
 use crate::threads::lock;
 
 /// What the bus has handed to the driver. An entry dies with the driver's handle.
@@ -22,7 +22,7 @@ pub(super) struct Resources {
     allocations: Mutex<HashMap<u64, Weak<Pages>>>,
     /// By vector, less one.
     vectors: Mutex<Vec<Weak<EventFd>>>,
-    pub accelerator: OnceLock<Arc<dyn AcceleratorMemory>>,
+    pub accelerator: OnceLock<HmemCopier>,
 }
 
 impl Resources {
@@ -55,8 +55,7 @@ impl Resources {
 pub(super) struct ThisProcess {
     resources: Arc<Resources>,
     copy: KernelCopy,
-    /// Working space for neighbouring writes to an accelerator.
-    joined: RefCell<Vec<u8>>,
+    shared_pages: SharedPages,
 }
 
 fn local_address(at: &Segment) -> Option<usize> {
@@ -76,37 +75,23 @@ impl ThisProcess {
         Self {
             resources,
             copy,
-            joined: RefCell::default(),
+            shared_pages: SharedPages::default(),
         }
     }
 
-    fn accelerator(&self, at: &Segment) -> Result<&dyn AcceleratorMemory, Fault> {
-        let memory = self
-            .resources
-            .accelerator
-            .get()
-            .filter(|_| at.memory == MemoryType::ACCELERATOR);
-        memory.map(|memory| &**memory).ok_or(Fault)
+    fn accelerator(&self, at: &Segment) -> Result<&HmemCopier, Fault> {
+        (self.resources.accelerator.get())
+            .filter(|_| at.memory == MemoryType::ACCELERATOR)
+            .ok_or(Fault)
     }
 
-    fn write_accelerator(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
-        self.accelerator(at)?
-            .write(at.instance, at.address, from)
-            .map_err(|_| Fault)
-    }
-
-    /// One copy for each group of neighbours, since a copy to an accelerator is slow to start.
+    /// Writes pieces of which some are for an accelerator.
     #[cold]
-    fn write_joined(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
-        let mut joined = self.joined.borrow_mut();
+    fn write_mixed(&self, pieces: &[(Segment, &[u8])]) -> Result<(), Fault> {
         for neighbours in pieces.chunk_by(|(at, _), (next, _)| adjoin(at, next)) {
-            joined.clear();
-            neighbours
-                .iter()
-                .for_each(|(_, from)| joined.extend_from_slice(from));
-            match neighbours[0].0.memory {
-                MemoryType::HOST => self.write(neighbours)?,
-                _ => self.write_accelerator(&neighbours[0].0, &joined)?,
+            match &neighbours[0].0 {
+                at if at.memory == MemoryType::HOST => self.write(neighbours)?,
+                at => self.accelerator(at)?.write(neighbours)?,
             }
         }
         Ok(())
@@ -135,10 +120,7 @@ impl Host for ThisProcess {
 
     fn read(&self, at: &Segment, into: &mut [u8]) -> Result<(), Fault> {
         let Some(address) = local_address(at) else {
-            return self
-                .accelerator(at)?
-                .read(at.instance, at.address, into)
-                .map_err(|_| Fault);
+            return self.accelerator(at)?.read(at, into);
         };
         let ours = part(into.as_mut_ptr().expose_provenance(), into.len());
         // SAFETY: `ours` is `into`.
@@ -152,7 +134,7 @@ impl Host for ThisProcess {
         );
         for (at, from) in pieces {
             let Some(address) = local_address(at) else {
-                return self.write_joined(pieces);
+                return self.write_mixed(pieces);
             };
             ours.push(part(from.as_ptr().expose_provenance(), from.len()));
             // The kernel pins pages once for each remote part, so neighbours are joined.
@@ -173,7 +155,7 @@ impl Host for ThisProcess {
 
     fn write_posted(&self, at: &Segment, from: &[u8]) -> Result<(), Fault> {
         match local_address(at) {
-            None => self.write_accelerator(at, from),
+            None => self.write_mixed(&[(*at, from)]),
             Some(0) => Err(Fault),
             Some(address) => {
                 let into = std::ptr::with_exposed_provenance_mut(address);
@@ -182,6 +164,13 @@ impl Host for ThisProcess {
                 Ok(())
             }
         }
+    }
+
+    fn update_shared(&self, at: &Segment, size: usize, change: ElementUpdate<'_>) -> usize {
+        local_address(at).map_or(0, |address| {
+            // SAFETY: the application registered this segment.
+            unsafe { (self.shared_pages).update((address, at.length as usize), size, change) }
+        })
     }
 
     fn interrupt(&self, vector: Vector) {

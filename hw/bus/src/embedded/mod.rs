@@ -10,7 +10,9 @@ mod crowding;
 mod engine;
 mod exit;
 mod handover;
+mod hmem_copier;
 mod memory;
+mod shared_page;
 mod standby;
 
 /// What the model of [`handover`] replaces.
@@ -27,6 +29,7 @@ use std::{io, mem};
 
 use engine::ProgressEngine;
 pub use exit::flush_at_exit;
+use hmem_copier::HmemCopier;
 use memory::{Resources, ThisProcess};
 use uet_driver::Bus;
 use uet_driver::bus::{AcceleratorMemory, DmaMemory, Interrupt, Mapping, Notice};
@@ -42,7 +45,7 @@ pub use uet_softnic::{
     ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
     Warnings, WireOptions, parse_faults, parse_ports, parse_timeout,
 };
-use uet_softnic::{FunctionConfig, Nic};
+use uet_softnic::{FunctionConfig, LateCopies, Nic};
 use uet_sys::EventFd;
 use uet_sys::fork::{self, PrivateFd};
 use uet_sys::shared_memory::{Pages, Window, sealed_file};
@@ -113,6 +116,7 @@ pub fn largest_payload(interface: &Interface) -> u32 {
 struct Embedded {
     engine: Arc<ProgressEngine>,
     resources: Arc<Resources>,
+    late_copies: Arc<LateCopies>,
     bar: PrivateFd,
     /// Kept open for tools to find.
     _peer_file: Option<PrivateFd>,
@@ -160,6 +164,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         nic.show_peers_in(table);
         file
     });
+    let late_copies = nic.ses().late_copies().clone();
     let engine = Arc::new(ProgressEngine::new(nic, registers, atomics_lock)?);
     let served = engine.clone();
     let stand_by = move || {
@@ -173,6 +178,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     Ok(Arc::new(Embedded {
         engine,
         resources,
+        late_copies,
         bar,
         _peer_file: peer_file,
         standby,
@@ -240,8 +246,15 @@ impl Bus for Embedded {
     }
 
     fn set_accelerator_memory(&self, memory: Arc<dyn AcceleratorMemory>) -> io::Result<()> {
-        self.resources.accelerator.get_or_init(|| memory);
+        if self.resources.accelerator.get().is_none() {
+            let copier = HmemCopier::start(memory, self.late_copies.clone())?;
+            self.resources.accelerator.get_or_init(|| copier);
+        }
         Ok(())
+    }
+
+    fn finish_accelerator_copies(&self) {
+        (self.resources.accelerator.get().into_iter()).for_each(HmemCopier::finish);
     }
 }
 
@@ -249,8 +262,8 @@ impl Drop for Embedded {
     fn drop(&mut self) {
         let standby = self.standby.take();
         if self.generation != fork::generation() {
-            // The thread and the NIC's state are the parent's.
-            return mem::forget((standby, self.engine.clone()));
+            // The threads and the NIC's state are the parent's.
+            return mem::forget((standby, self.engine.clone(), self.resources.clone()));
         }
         self.engine.stop_standby();
         standby.into_iter().for_each(Thread::join);

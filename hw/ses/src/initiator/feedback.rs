@@ -201,7 +201,10 @@ impl Initiator {
         if op.purpose == Purpose::RendezvousRead {
             return self.on_rendezvous_data(cx, key, first, later);
         }
-        op.take_read_data(cx.host, first, later);
+        op.take_read_data(&mut self.gather.before(cx.host, key), first, later);
+        if self.gather.flush(cx.host, key).is_err() {
+            self.on_memory_fault(key);
+        }
         self.finish_if_read(cx.objects, key);
         Verdict::Default(None)
     }

@@ -8,7 +8,7 @@ mod control;
 mod deferral;
 mod feedback;
 mod flow;
-
+mod late;
 mod op;
 mod orphans;
 mod post;
@@ -89,8 +89,10 @@ pub(crate) struct Initiator {
     pub outcomes: Vec<ControlOutcome>,
     /// Rendezvous reads that wait for others of their flow to end.
     queued_reads: HashMap<FlowKey, VecDeque<OpKey>>,
-    /// For the data of rendezvous reads.
+    /// For the data of reads.
     gather: Gather<OpKey>,
+    /// Operations that wait for late copies.
+    landing: Vec<OpKey>,
     pub rendezvous_sends: u64,
 }
 
@@ -357,6 +359,9 @@ impl Initiator {
 
     /// Ends an operation that no PDC refers to any more, unless its target's read must end first.
     fn finish(&mut self, objects: &mut Objects, key: OpKey) {
+        if objects.late.holds() && self.hold_op(key) {
+            return;
+        }
         let op = &mut self.ops[key];
         let (flow_key, flow) = (op.flow, &mut self.flows[op.flow]);
         if op.deferral.token != 0 {

@@ -344,10 +344,8 @@ impl Initiator {
         let length = op.length() as usize;
         let mut bytes = self.buffers.take(length);
         bytes.resize(length, 0);
-        if memory
-            .read(cx.host, op.report.context, 0, &mut bytes)
-            .is_err()
-        {
+        let read = || memory.read(cx.host, op.report.context, 0, &mut bytes);
+        if cx.objects.late.copies.forbidding(read).is_err() {
             self.buffers.give(bytes);
             return Err(Status::LOCAL_FAULT);
         }

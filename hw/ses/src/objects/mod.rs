@@ -10,6 +10,7 @@ pub(crate) mod region;
 use context::{Context, ContextKey};
 use uet_regmap::ids::EndpointId;
 
+use crate::late::Lateness;
 use crate::table::Table;
 
 #[derive(Default)]
@@ -20,6 +21,7 @@ pub(crate) struct Objects {
     pub cqs: cq::Cqs,
     pub counters: counter::Counters,
     pub incidents: incidents::Incidents,
+    pub late: Lateness,
 }
 
 impl Objects {

@@ -181,7 +181,7 @@ impl Grant {
         ]
     }
 
-    /// ResponderCounters and reports an access that has ended well.
+    /// Counts and reports an access that has ended well.
     pub fn announce(&self, objects: &mut Objects) {
         for counter in self.counters(objects) {
             objects.counters.count(counter, true, self.length);
@@ -241,22 +241,23 @@ impl Grant {
         let (old, new) = values.split_at_mut(operand.len());
         let (operand, compare) = inputs.split_at(operand.len());
         let offset = self.offset + u64::from(request.offset);
+        let first = region.memory.pieces(offset, old.len()).next();
+        let done = first.map_or(0, |(at, _)| {
+            host.update_shared(region.context, &at, size, &mut |start, element| {
+                old[start..][..size].copy_from_slice(element);
+                apply(op, datatype, element, &operand[start..], compare);
+            })
+        });
+        let (offset, rest, new) = (offset + done as u64, &mut old[done..], &mut new[done..]);
         let unmapped = |Fault| ReturnCode::AT_INVALID;
-        region
-            .memory
-            .read(host, region.context, offset, old)
-            .map_err(unmapped)?;
-        let verdict = if self.opcode == Opcode::ATOMIC {
-            request.accepted()
-        } else {
-            fetched(request, datatype, old)
-        };
-        if op != AtomicOp::READ {
-            new.copy_from_slice(old);
-            apply(op, datatype, new, operand, compare);
-            store(host, region, offset, new, changes(old, new, size)).map_err(unmapped)?;
-        }
-        Ok(verdict)
+        (region.memory.read(host, region.context, offset, rest)).map_err(unmapped)?;
+        new.copy_from_slice(rest);
+        apply(op, datatype, new, &operand[done..], compare);
+        store(host, region, offset, new, changes(rest, new, size)).map_err(unmapped)?;
+        Ok(match self.opcode {
+            Opcode::ATOMIC => request.accepted(),
+            _ => fetched(request, datatype, old),
+        })
     }
 }
 

@@ -133,6 +133,14 @@ impl Message {
         self.info.completion(self.endpoint, self.status)
     }
 
+    /// Keeps the first failure.
+    #[inline]
+    pub(super) fn fail(&mut self, status: Status) {
+        if self.status == Status::OK {
+            self.status = status;
+        }
+    }
+
     /// Where its bytes go, unless they are buffered or unwanted.
     #[inline]
     pub(super) fn slot(&self) -> Option<Slot> {
@@ -356,9 +364,7 @@ impl Responder {
         status: Status,
     ) {
         let message = &mut self.messages[key];
-        if message.status == Status::OK {
-            message.status = status;
-        }
+        message.fail(status);
         match &mut message.body {
             Body::Buffered { complete, .. } => *complete = true,
             Body::Rendezvous(rendezvous) if rendezvous.open_parts > 1 => {

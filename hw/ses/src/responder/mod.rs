@@ -7,8 +7,8 @@
 mod access;
 mod chains;
 mod cookies;
-
 mod info;
+mod late;
 mod matching;
 mod message;
 mod receive;
@@ -24,6 +24,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use access::Grant;
 use cookies::Cookies;
 use hashbrown::HashMap;
+use late::Landing;
 pub(crate) use matching::Queues;
 use message::Message;
 pub(crate) use message::MessageKey;
@@ -100,16 +101,19 @@ pub(crate) struct BurstState<'a> {
     /// The unfinished message of the packet before. Its entry in `Responder::inbound` is out of date.
     message: Option<Inbound>,
     staging: Staging<'a>,
+    /// The count of late copies before the burst.
+    late_copies: u32,
 }
 
 impl BurstState<'_> {
     #[inline]
-    pub fn new(delivery: &Delivery<'_>) -> Self {
+    pub fn new(delivery: &Delivery<'_>, late_copies: u32) -> Self {
         Self {
             pdc: delivery.pdc,
             backlog: delivery.backlog,
             message: None,
             staging: Staging::new(delivery.pdc),
+            late_copies,
         }
     }
 }
@@ -149,6 +153,7 @@ pub(crate) struct Responder {
     pub atomics_lock: OnceLock<Arc<Mutex<()>>>,
     gather: Gather<MessageKey>,
     failed_writes: Vec<FailedWrite>,
+    landing: Landing,
     pub replies: Replies,
     pub rudi: RudiReplies,
     pub requests: Vec<ControlRequest>,
@@ -206,8 +211,17 @@ impl Responder {
         if (burst.message.as_ref()).is_some_and(|message| is_whole || message.id != id) {
             self.save_message(burst);
         }
-        if burst.message.is_none() && !is_whole {
-            burst.message = self.inbound.get(&(burst.pdc, id)).copied();
+        if burst.message.is_none() {
+            // No message may overtake a late copy for the one before it.
+            if !burst.staging.is_for_host() {
+                burst.staging.flush(cx.host, &mut self.failed_writes);
+            }
+            if cx.objects.late.copies.count() != burst.late_copies {
+                return Verdict::Busy;
+            }
+            if !is_whole {
+                burst.message = self.inbound.get(&(burst.pdc, id)).copied();
+            }
         }
         let inbound = match &mut burst.message {
             Some(inbound) if !inbound.continues_with(request) => return Verdict::Malformed,
@@ -347,7 +361,8 @@ impl Responder {
                 if request.opcode() != Opcode::WRITE {
                     staging.flush(cx.host, &mut self.failed_writes);
                     let exclusive = self.atomics_lock.get().map(|lock| lock.lock());
-                    let verdict = grant.run_atomic(cx.host, region, request, &mut self.scratch);
+                    let run = || grant.run_atomic(cx.host, region, request, &mut self.scratch);
+                    let verdict = cx.objects.late.copies.forbidding(run);
                     drop(exclusive);
                     return verdict.unwrap_or_else(|code| {
                         inbound.placement = self.refuse(code);
@@ -436,7 +451,7 @@ impl Responder {
                 self.flush_message(cx, *key, Status::SENDER_ABORTED)
             }
             Placement::Message(key) => self.flush_message(cx, *key, Status::OK),
-            Placement::Access(grant) if !inbound.aborted => grant.announce(cx.objects),
+            Placement::Access(grant) if !inbound.aborted => self.announce(cx.objects, grant),
             Placement::Read(key) => self.replies.close(cx.objects, sends, *key),
             _ => {}
         }
@@ -488,6 +503,7 @@ impl Responder {
                 }
             }
         }
+        self.landing.writes.retain(|grant| !select(grant));
         self.replies.revoke(select, code);
     }
 
@@ -505,6 +521,7 @@ impl Responder {
                 inbound.placement = Placement::Refused(ReturnCode::CANCELLED);
             }
         }
+        self.drop_held_messages(objects, id);
         (self.claims).retain(|_, key| self.messages[*key].endpoint != id);
         for key in self.messages.select(|message| message.endpoint == id) {
             self.gather.forget(key);

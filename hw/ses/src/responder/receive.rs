@@ -401,6 +401,9 @@ impl Responder {
     /// Reports the end of the message in `slot`. `about` describes the message.
     #[inline(always)]
     pub(super) fn close_slot(&mut self, objects: &mut Objects, slot: Slot, about: Completion) {
+        if objects.late.holds() && self.hold_message(slot, about) {
+            return;
+        }
         let receive = &mut self.receives[slot.receive];
         receive.open_slots -= 1;
         let counter = match about.endpoint == receive.endpoint {

@@ -176,6 +176,10 @@ impl Replies {
         }
     }
 
+    pub fn pdc_of(&self, key: ReplyKey) -> Option<PdcHandle> {
+        self.table.get(key).map(|reply| reply.pdc)
+    }
+
     pub fn has_queued(&self) -> bool {
         !self.queued.is_empty()
     }

@@ -67,6 +67,7 @@ impl RudiReplies {
             packet_id: rudi.packet_id,
             ..Rudi::default()
         };
+        let late_copies = cx.objects.late.copies.count();
         let result = check(cx, request).and_then(|grant| {
             let accessed = if request.opcode() == Opcode::READ {
                 self.put(&header(NextHeader::RESPONSE_DATA));
@@ -77,6 +78,11 @@ impl RudiReplies {
             };
             accessed.map_err(|Fault| ReturnCode::AT_INVALID)
         });
+        // With no answer, the initiator moves the transfer to a PDC, which can wait.
+        if cx.objects.late.copies.count() != late_copies {
+            self.bytes.truncate(start);
+            return Ok(());
+        }
         if let Err(code) = result {
             self.bytes.truncate(start);
             self.put(&header(NextHeader::RESPONSE));

@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 use uet_pds::PdcHandle;
-use uet_regmap::descriptor::{MAX_SEGMENTS, Segment};
+use uet_regmap::descriptor::{MAX_SEGMENTS, MemoryType, Segment};
 use uet_wire::Psn;
 use uet_wire::ses::RequestStart;
 
@@ -47,6 +47,13 @@ impl<'a> Staging<'a> {
     #[inline]
     pub fn has_room_for(&self, region: &Region) -> bool {
         self.owner == Some(region.context) && self.pieces.len() < MAX_PIECES
+    }
+
+    /// Whether what was staged last, if anything, is for host memory.
+    #[inline]
+    pub fn is_for_host(&self) -> bool {
+        self.owner.is_none()
+            || (self.pieces.last()).is_none_or(|(at, _)| at.memory == MemoryType::HOST)
     }
 
     #[inline(always)]

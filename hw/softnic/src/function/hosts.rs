@@ -4,7 +4,7 @@ use slab::Slab;
 use uet_link::{Link, PacketBuffer, Path};
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::ContextId;
-use uet_ses::{ContextKey, Fault, MIN_PAYLOAD};
+use uet_ses::{ContextKey, ElementUpdate, Fault, MIN_PAYLOAD};
 use uet_sys::UserMemory;
 
 use super::FunctionId;
@@ -144,6 +144,16 @@ impl uet_ses::HostAccess for SesHost<'_> {
             Some(outcome) => outcome.or(Err(Fault)),
             None => host.write(pieces),
         }
+    }
+
+    fn update_shared(
+        &mut self,
+        owner: ContextKey,
+        at: &Segment,
+        size: usize,
+        change: ElementUpdate<'_>,
+    ) -> usize {
+        (self.hosts.of_context(owner)).map_or(0, |host| host.update_shared(at, size, change))
     }
 
     fn payload_size(&mut self, path: &Path) -> Option<u16> {

@@ -288,9 +288,14 @@ impl Nic {
         let bursts = budget.min(most_bursts);
         let (ses, link) = (&mut self.ses, &mut *self.link);
         let cx = TxContext::new(link, &mut self.rails, &self.hosts);
+        let late_copies = ses.late_copies().count();
         (self.tx).transmit(cx, |sink| ses.transmit(now, bursts, acks, sink));
         while let Some(transfer) = self.tx.faults.pop() {
-            ses.on_memory_fault(transfer);
+            // A true fault among late reads shows again when its packet is resent.
+            match ses.late_copies().count() == late_copies {
+                true => ses.on_memory_fault(transfer),
+                false => ses.on_late_read(transfer),
+            }
         }
         ses.drain_work_queue(now, &mut SesHost::new(&self.hosts, link));
         self.now = link.now();

@@ -1,13 +1,14 @@
 //! A stand-in for accelerator memory: addresses that fault, and copy callbacks that reach them.
 
 use std::ffi::c_void;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, mpsc};
 use std::{ptr, slice};
 
 use super::abi::*;
 use super::{Domain, Outcome};
 use crate::host::{Buffer, PAGE};
+use crate::wait;
 
 static ALLOCATIONS: Mutex<Vec<DeviceMemory>> = Mutex::new(Vec::new());
 static BROKEN: AtomicBool = AtomicBool::new(false);
@@ -47,6 +48,31 @@ pub fn set_broken(broken: bool) {
 /// Makes the next callback run `hook` before it copies.
 pub fn before_next_copy(hook: impl FnOnce() + Send + 'static) {
     *HOOK.lock().expect("not poisoned") = Some(Box::new(hook));
+}
+
+/// Keeps the next callback from copying, until it is dropped.
+pub struct HoldUp {
+    has_begun: mpsc::Receiver<()>,
+    _goes_on: mpsc::Sender<()>,
+}
+
+impl HoldUp {
+    pub fn next_copy() -> Self {
+        let ((begin, has_begun), (_goes_on, end)) = (mpsc::channel(), mpsc::channel());
+        before_next_copy(move || {
+            begin.send(()).ok();
+            end.recv_timeout(wait::DEADLINE).ok();
+        });
+        Self {
+            has_begun,
+            _goes_on,
+        }
+    }
+
+    #[track_caller]
+    pub fn await_copy(&self) {
+        wait::until("a copy", || self.has_begun.try_recv().is_ok());
+    }
 }
 
 /// How many times the callbacks have been called since the last time of asking.

@@ -22,14 +22,14 @@ tests! {
     a_closed_endpoint_leaves_no_copy_behind,
 }
 
-fn setup() -> Setup {
+pub fn setup() -> Setup {
     Setup {
         mr_mode: FI_MR_ENDPOINT | FI_MR_HMEM,
         ..Setup::with_caps(FI_HMEM)
     }
 }
 
-fn accelerated_pair() -> (Node, Node) {
+pub fn accelerated_pair() -> (Node, Node) {
     let [a, b] = [(); 2].map(|()| {
         let domain = Domain::open(&setup());
         domain.override_copies();
@@ -40,7 +40,7 @@ fn accelerated_pair() -> (Node, Node) {
 }
 
 /// New device memory on `node`, open to peers under `key`.
-fn on_device(node: &Node, key: u64, len: usize, seed: u64) -> (DeviceMemory, Region) {
+pub fn on_device(node: &Node, key: u64, len: usize, seed: u64) -> (DeviceMemory, Region) {
     let memory = DeviceMemory::new(len, seed);
     let access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
     let registration = node

@@ -3,6 +3,7 @@
 mod accelerator;
 mod bulk;
 mod jobs;
+mod late_copies;
 mod lifetime;
 mod model;
 mod refusals;
@@ -19,6 +20,7 @@ pub fn tests() -> Vec<uet_api_tests::runner::Test> {
         jobs::tests(),
         lifetime::tests(),
         accelerator::tests(),
+        late_copies::tests(),
     ];
     topics.into_iter().flatten().collect()
 }

@@ -11,6 +11,8 @@ tests! {
     every_call_form_is_atomic.everywhere(),
     the_longest_array_is_served.everywhere(),
     contending_atomics_run_exactly_once.everywhere(),
+    processes_that_share_a_mapping_are_one_actor.any_link().embedded("each daemon is an actor"),
+    an_array_can_cross_from_one_mapping_into_another,
     ordered_atomics_run_in_order.ordered(),
     a_misaligned_atomic_is_done_or_refused_whole,
     a_tagged_atomic_is_turned_down_and_changes_no_region,
@@ -373,6 +375,54 @@ fn contending_atomics_run_exactly_once() {
             "{duplicates} requests came twice"
         );
     }
+}
+
+/// Each process adds to the same elements through a NIC of its own.
+fn processes_that_share_a_mapping_are_one_actor() {
+    const EACH: usize = 10_000;
+    fn add(words: &Buffer, channel: &Channel) {
+        let (node, one) = (Node::open(&Setup::default()), number(1));
+        let (_region, halves) = (
+            node.expose(words, KEY),
+            Buffer::of(&[1, 0, 0, 0, 1, 0, 0, 0]),
+        );
+        node.learn(&node.name());
+        channel.announce("ready");
+        channel.reached("ready");
+        for _ in 0..EACH / 100 {
+            let post = |_| {
+                let array = node.atomic(FI_SUM, FI_UINT32, &halves, KEY).at(8);
+                [
+                    node.atomic(FI_SUM, FI_UINT64, &one, KEY).post(),
+                    array.post(),
+                ]
+            };
+            let ops: Vec<_> = (0..100).flat_map(post).collect();
+            ops.iter().for_each(|op| _ = op.done());
+        }
+    }
+    let (_file, words) = Buffer::in_memfd(PAGE);
+    let child = Process::fork(|channel| add(&words, channel));
+    add(&words, &child);
+    child.finish();
+    let total = 2 * EACH as u64;
+    assert_eq!(words.word(), total);
+    assert_eq!(words.tail(8).word(), total << 32 | total);
+}
+
+fn an_array_can_cross_from_one_mapping_into_another() {
+    let (a, b) = pair();
+    let (_file, memory) = Buffer::in_memfd(3 * PAGE);
+    memory.tail(2 * PAGE).map_again();
+    let (_region, operand) = (b.expose(&memory, KEY), Buffer::patterned(2 * PAGE, 1));
+    let flip = || a.atomic(FI_BXOR, FI_UINT16, &operand, KEY).at(10).done();
+    flip();
+    memory.slice(10, 2 * PAGE).assert_equals(&operand);
+    flip();
+    memory.assert_zero();
+    memory.protect(libc::PROT_READ);
+    a.add(1, KEY).post().fails_somehow();
+    memory.assert_zero();
 }
 
 fn ordered_atomics_run_in_order() {
