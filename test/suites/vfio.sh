@@ -73,7 +73,7 @@ check "the guest runs, and its peer sees the right bytes" with_iommu
 check "selftest passes" step_says selftest 0 '^ok +refused access'
 check "selftest passes for an ordinary user" step_says unprivileged 0
 check "DMA to an unmapped IOVA is refused" unmapped_dma
-for name in messages "RMA from the guest" "RMA to the guest" "free and reallocate" refresh fork setuid; do
+for name in messages "RMA from the guest" "RMA to the guest" "free and reallocate" refresh contexts fork setuid; do
     check "$name" step_says exchange 0 "^passed: $name"
 done
 check "uetctl info" step_says info 0 '0000:00:04.0.*ready' "$HOST_A"

@@ -113,6 +113,81 @@ static void refresh(void)
 	TRY(fi_close(&sink_mr->fid));
 }
 
+static fi_addr_t insert_own(struct fid_av *vector, struct fid_ep *endpoint)
+{
+	char name[NAME_SIZE];
+	size_t size = sizeof(name);
+
+	TRY(fi_getname(&endpoint->fid, name, &size));
+	return insert_address(vector, name);
+}
+
+static void pass(struct fid_ep *from, fi_addr_t address, struct fid_ep *to, uint64_t seed)
+{
+	uint8_t out[5000], in[sizeof(out)];
+
+	pattern_fill(out, sizeof(out), seed);
+	TRY(fi_trecv(to, in, sizeof(in), NULL, FI_ADDR_UNSPEC, seed, 0, NULL));
+	RUN(fi_tsend(from, out, sizeof(out), NULL, address, seed, NULL));
+	await(rx_cq);
+	pattern_require(in, sizeof(in), seed, "a message between contexts");
+}
+
+static struct fi_info *with_contexts(size_t transmit, size_t receive)
+{
+	struct fi_info *hints = fi_allocinfo(), *found;
+
+	hints->caps = FI_TAGGED | FI_NAMED_RX_CTX;
+	hints->domain_attr->domain = domain;
+	hints->domain_attr->mr_mode = info->domain_attr->mr_mode;
+	*hints->ep_attr = (struct fi_ep_attr){ .type = FI_EP_RDM, .tx_ctx_cnt = transmit, .rx_ctx_cnt = receive };
+	hints->tx_attr->tclass = FI_TC_LOW_LATENCY;
+	TRY(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &found));
+	fi_freeinfo(hints);
+	return found;
+}
+
+/* A scalable endpoint, and an endpoint on a shared receive context, send to each other. */
+static void contexts(void)
+{
+	enum { RX_CTX_BITS = 2 };
+	struct fi_info *scalable_info = with_contexts(1, 2), *sharing_info = with_contexts(1, FI_SHARED_CONTEXT);
+	struct fid_ep *scalable, *tx, *rx[2], *shared, *sharing;
+	struct fid_av *vector;
+
+	TRY(fi_av_open(domain, &(struct fi_av_attr){ .rx_ctx_bits = RX_CTX_BITS }, &vector, NULL));
+	TRY(fi_scalable_ep(domain, scalable_info, &scalable, NULL));
+	TRY(fi_scalable_ep_bind(scalable, &vector->fid, 0));
+	TRY(fi_tx_context(scalable, 0, NULL, &tx, NULL));
+	TRY(fi_ep_bind(tx, &tx_cq->fid, FI_TRANSMIT));
+	TRY(fi_enable(tx));
+	for (int i = 0; i < 2; i++) {
+		TRY(fi_rx_context(scalable, i, NULL, &rx[i], NULL));
+		TRY(fi_ep_bind(rx[i], &rx_cq->fid, FI_RECV));
+		TRY(fi_enable(rx[i]));
+	}
+	TRY(fi_srx_context(domain, sharing_info->rx_attr, &shared, NULL));
+	TRY(fi_endpoint(domain, sharing_info, &sharing, NULL));
+	TRY(fi_ep_bind(sharing, &vector->fid, 0));
+	TRY(fi_ep_bind(sharing, &shared->fid, 0));
+	TRY(fi_ep_bind(sharing, &tx_cq->fid, FI_TRANSMIT));
+	TRY(fi_ep_bind(sharing, &rx_cq->fid, FI_RECV));
+	TRY(fi_enable(sharing));
+
+	fi_addr_t named = insert_own(vector, scalable);
+
+	pass(sharing, fi_rx_addr(named, 1, RX_CTX_BITS), rx[1], 70);
+	pass(sharing, fi_rx_addr(named, 0, RX_CTX_BITS), rx[0], 71);
+	pass(tx, insert_own(vector, sharing), shared, 72);
+
+	struct fid *objects[] = { &sharing->fid, &shared->fid, &rx[0]->fid, &rx[1]->fid, &tx->fid, &scalable->fid, &vector->fid };
+
+	for (size_t i = 0; i < sizeof(objects) / sizeof(*objects); i++)
+		TRY(fi_close(objects[i]));
+	fi_freeinfo(scalable_info);
+	fi_freeinfo(sharing_info);
+}
+
 /* A shell inherits what its parent holds, so it looks at the parent. */
 static bool holds_device(void)
 {
@@ -198,6 +273,7 @@ int main(int argc, char **argv)
 	run("RMA to the guest", rma_to_guest);
 	run("free and reallocate", free_and_reallocate);
 	run("refresh", refresh);
+	run("contexts", contexts);
 	run("fork", forked);
 	run("setuid", after_setuid);
 
