@@ -42,9 +42,6 @@ impl Pds {
                 continue;
             };
             pdc.scheduled = false;
-            if pdc.receiver.is_suspended {
-                continue;
-            }
             if pdc.is_stale_syn(now, &self.config) {
                 self.timers.fire_by(handle, now);
                 continue;
@@ -58,7 +55,9 @@ impl Pds {
                 self.piggyback_acks(now, &path, entropy, sink);
             }
             let pdc = &mut self.table[handle];
-            self.counters.resends += pdc.send_burst(now, entropy, source, sink);
+            if !pdc.receiver.is_suspended {
+                self.counters.resends += pdc.send_burst(now, entropy, source, sink);
+            }
             self.counters.probes += u64::from(pdc.due.probe);
             pdc.send_controls(
                 |port| self.port_numbers.get(&port).copied().unwrap_or(0),
@@ -172,6 +171,8 @@ impl Pdc {
 
     fn send_controls(&mut self, port_number: impl Fn(PortId) -> u16, sink: &mut impl PacketSink) {
         let due = std::mem::take(&mut self.due);
+        // A close acknowledges read data too.
+        self.due.close = due.close && self.receiver.is_suspended;
         let opaque = due.probe.then(|| self.sender.start_probe());
         if self.sender.owes_clear() {
             self.sender.note_clear_sent();
@@ -185,7 +186,7 @@ impl Pdc {
             };
             self.send_control(ControlType::PROBE, opaque, payload, sink);
         }
-        if due.close {
+        if due.close && !self.receiver.is_suspended {
             self.send_control(ControlType::CLOSE_COMMAND, 0, Psn(0), sink);
         }
     }

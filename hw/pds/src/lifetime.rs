@@ -58,12 +58,14 @@ impl Pds {
     pub fn on_timeout(&mut self, now: Instant, upper: &mut impl Upper) {
         while let Some(handle) = self.timers.pop_due(now) {
             let pdc = &mut self.table[handle];
-            if pdc.receiver.is_suspended {
-                continue;
-            }
             pdc.excuse_stops(now, handle, &self.config, upper);
             if pdc.is_stale_syn(now, &self.config) {
                 self.fail(now, handle, Cause::Silence, None, upper);
+                continue;
+            }
+            if pdc.receiver.is_suspended {
+                pdc.keep_alive(now, &self.config);
+                self.reschedule(handle);
                 continue;
             }
             pdc.sender.on_timer(now, &self.config);

@@ -179,8 +179,8 @@ impl Pdc {
 
     #[inline(always)]
     pub fn has_output(&self) -> bool {
-        (self.sender.can_send() || self.sender.owes_clear() || self.due.probe || self.due.close)
-            && !self.receiver.is_suspended
+        let has_more = self.sender.can_send() || self.sender.owes_clear() || self.due.close;
+        (has_more && !self.receiver.is_suspended) || self.due.probe
     }
 
     /// When to ask again, if the peer owes an answer.
@@ -211,7 +211,7 @@ impl Pdc {
 
     pub fn deadline(&self, config: &Config) -> Instant {
         if self.receiver.is_suspended {
-            return Instant::NEVER;
+            return self.keep_alive_deadline(config);
         }
         self.retry_deadline(config)
             .min(self.sender.deadline())

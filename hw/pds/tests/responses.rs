@@ -109,8 +109,8 @@ fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<u
     wire.0.iter().map(Vec::len).collect()
 }
 
-/// An initiator that has all its requests to send, and its target.
-fn pair(now: Instant, mode: Mode) -> [Pds; 2] {
+/// An initiator that has all its requests to send, its target, and its PDC.
+fn pair(now: Instant, mode: Mode) -> ([Pds; 2], PdcHandle) {
     let [mut initiator, target] = [1, 2].map(|seed| Pds::new(Config::new(seed)));
     let pdc = initiator.open(now, PATH, mode).unwrap();
     initiator.set_limits(pdc, uet_pds::PathLimits::lossy(1024));
@@ -126,7 +126,7 @@ fn pair(now: Instant, mode: Mode) -> [Pds; 2] {
         };
         initiator.submit(now, pdc, message);
     }
-    [initiator, target]
+    ([initiator, target], pdc)
 }
 
 fn exchange(mode: Mode, fetch_every: u32) {
@@ -135,7 +135,7 @@ fn exchange(mode: Mode, fetch_every: u32) {
         ..Layer::default()
     };
     let mut now = Instant(1);
-    let [mut initiator, mut target] = pair(now, mode);
+    let ([mut initiator, mut target], _) = pair(now, mode);
     let (mut round_trips, mut size_changes) = (0, 0);
     while layer.acknowledged < REQUESTS {
         if !initiator.has_output() {
@@ -180,7 +180,7 @@ fn a_suspended_pdc_acknowledges_nothing_and_outlasts_the_timeout() {
             ..Layer::default()
         };
         let mut now = Instant(1);
-        let [mut initiator, mut target] = pair(now, mode);
+        let ([mut initiator, mut target], _) = pair(now, mode);
         let end = now + 2 * target.config().timeout;
         while layer.acknowledged < REQUESTS {
             assert!(now < end + target.config().timeout, "{mode:?}");
@@ -198,5 +198,41 @@ fn a_suspended_pdc_acknowledges_nothing_and_outlasts_the_timeout() {
             carry(now, &mut target, &mut initiator, &mut layer);
         }
         assert_eq!((layer.delivered, layer.responses), (REQUESTS, REQUESTS / 3));
+    }
+}
+
+#[test]
+fn a_suspended_initiator_is_not_forgotten() {
+    for has_opened in [false, true] {
+        let mut layer = Layer {
+            fetch_every: 3,
+            ..Layer::default()
+        };
+        let mut now = Instant(1);
+        let ([mut initiator, mut target], pdc) = pair(now, Mode::Rod);
+        if has_opened {
+            carry(now, &mut initiator, &mut target, &mut layer);
+            carry(now, &mut target, &mut initiator, &mut layer);
+        }
+        // Packets whose memory could not be read in time never leave.
+        initiator.transmit(now, 1, AckPolicy::Flush, &mut layer, &mut Wire::default());
+        initiator.suspend(pdc);
+        let (end, delivered) = (now + 10 * target.config().timeout, layer.delivered);
+        while layer.acknowledged < REQUESTS {
+            assert!(now < end + target.config().timeout);
+            if !initiator.has_output() {
+                now = initiator.deadline();
+                initiator.on_timeout(now, &mut layer);
+                target.on_timeout(now, &mut layer);
+            }
+            if now < end {
+                assert_eq!(layer.delivered, delivered);
+            } else if !initiator.suspended().is_empty() {
+                initiator.resume(now, pdc);
+            }
+            carry(now, &mut initiator, &mut target, &mut layer);
+            carry(now, &mut target, &mut initiator, &mut layer);
+        }
+        assert_eq!(layer.delivered, REQUESTS);
     }
 }

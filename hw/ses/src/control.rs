@@ -491,7 +491,7 @@ impl Ses {
     }
 
     fn remove_region(&mut self, id: RegionId) {
-        self.responder.close_region(id);
+        self.responder.close_region(&mut self.objects, id);
         let region = self.objects.regions.remove(id);
         self.objects.contexts[region.context].usage.regions -= 1;
         if let Some(endpoint) = self.objects.endpoints.table.get_mut(region.endpoint) {

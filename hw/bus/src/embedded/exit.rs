@@ -9,20 +9,31 @@ use uet_softnic::{Nic, ProgressReason};
 use uet_sys::{Watch, fork};
 
 use super::engine::{ProgressEngine, now};
+use super::memory::Resources;
 use crate::threads::lock;
 
 /// How long an exiting thread tries for locks, one of which it may hold if a signal handler exits.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The NICs that are open, each with the fork generation that opened it.
-static OPEN: Mutex<Vec<(u64, Weak<ProgressEngine>)>> = Mutex::new(Vec::new());
+struct OpenNic {
+    /// The fork generation that opened it.
+    generation: u64,
+    engine: Weak<ProgressEngine>,
+    resources: Weak<Resources>,
+}
 
-pub(super) fn remember(engine: &Arc<ProgressEngine>) {
+static OPEN: Mutex<Vec<OpenNic>> = Mutex::new(Vec::new());
+
+pub(super) fn remember(engine: &Arc<ProgressEngine>, resources: &Arc<Resources>) {
     // A child that was forked while the lock is held could never open a NIC.
     fork::excluded(|| {
         let mut open = lock(&OPEN);
-        open.retain(|(_, engine)| engine.strong_count() > 0);
-        open.push((fork::generation(), Arc::downgrade(engine)));
+        open.retain(|nic| nic.engine.strong_count() > 0);
+        open.push(OpenNic {
+            generation: fork::generation(),
+            engine: Arc::downgrade(engine),
+            resources: Arc::downgrade(resources),
+        });
     });
 }
 
@@ -31,17 +42,19 @@ pub fn flush_at_exit() {
     let Ok(mut open) = OPEN.try_lock().map(|mut open| mem::take(&mut *open)) else {
         return;
     };
-    open.retain(|(generation, _)| *generation == fork::generation());
-    let engines: Vec<_> = open
-        .iter()
-        .filter_map(|(_, engine)| engine.upgrade())
-        .collect();
+    open.retain(|nic| nic.generation == fork::generation());
+    let engines: Vec<_> = open.iter().filter_map(|nic| nic.engine.upgrade()).collect();
     engines.iter().for_each(|engine| engine.stop_standby());
     let deadline = now() + LOCK_TIMEOUT;
     let nics = engines
         .iter()
         .filter_map(|engine| engine.take_at_exit(deadline));
     finish_closing(nics.collect());
+    for resources in open.iter().filter_map(|nic| nic.resources.upgrade()) {
+        if let Some(copier) = resources.accelerator.get() {
+            copier.stop_at_exit();
+        }
+    }
 }
 
 /// All at once, so that their waits for silent peers do not add up.

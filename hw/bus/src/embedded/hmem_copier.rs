@@ -18,6 +18,8 @@ use crate::threads::{Thread, lock};
 
 /// Far more than a copy takes, even on a core that others want too.
 const PATIENCE: Duration = Duration::from_millis(100);
+/// How long an exit waits for a copy, whose callback may be what exits.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 /// With this many bytes of late writes, the NIC waits for them after all.
 const MAX_QUEUED: usize = 64 << 20;
 
@@ -187,11 +189,20 @@ impl HmemCopier {
         queue
     }
 
+    /// Drops the orders that have not begun, and gives one that has a little time.
+    pub fn stop_at_exit(&self) {
+        let mut queue = lock(&self.shared.queue);
+        queue.given -= std::mem::take(&mut queue.orders).len() as u64;
+        queue.is_awaited = false;
+        drop((self.shared).wait_while(queue, EXIT_PATIENCE, |queue| queue.done < queue.given));
+    }
+
     /// Waits for the copies that have been ordered so far.
     pub fn finish(&self) {
         let queue = lock(&self.shared.queue);
         let given = queue.given;
-        drop((self.shared).wait_while(queue, Duration::MAX, |queue| queue.done < given));
+        let is_unfinished = |queue: &mut Queue| queue.done < given.min(queue.given);
+        drop((self.shared).wait_while(queue, Duration::MAX, is_unfinished));
     }
 }
 

@@ -174,7 +174,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
     let standby =
         (!ON_MEMORY_LINK).then(|| Thread::spawn_without_signals(c"uet-standby", stand_by));
     let standby = standby.transpose()?;
-    exit::remember(&engine);
+    exit::remember(&engine, &resources);
     Ok(Arc::new(Embedded {
         engine,
         resources,

@@ -5,13 +5,14 @@ use uet_regmap::descriptor::MemoryType;
 use uet_regmap::status::Status;
 use uet_wire::ses::Opcode;
 
-use super::op::{LocalData, Op, Purpose};
+use super::op::{LocalData, Op, Purpose, Stage};
 use super::{Initiator, OpKey};
 use crate::objects::Objects;
 
 impl Op {
     fn writes_accelerator(&self) -> bool {
         match (self.opcode(), &self.payload) {
+            _ if self.stage == Stage::Held => false,
             (Opcode::READ, LocalData::Memory(memory)) => !memory.is_host(),
             (Opcode::FETCHING_ATOMIC, _) => self.result.memory != MemoryType::HOST,
             _ => false,

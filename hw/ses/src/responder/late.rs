@@ -1,7 +1,7 @@
 //! Messages and writes that have arrived whole, and wait for [late copies](crate::late).
 
 use uet_regmap::completion::Completion;
-use uet_regmap::ids::EndpointId;
+use uet_regmap::ids::{EndpointId, RegionId};
 use uet_regmap::status::Status;
 
 use super::Responder;
@@ -12,6 +12,7 @@ use crate::objects::Objects;
 #[derive(Default)]
 pub(super) struct Landing {
     messages: Vec<(Slot, Completion)>,
+    /// The PDC of each is suspended, so its initiator has not heard of it either.
     pub writes: Vec<Grant>,
 }
 
@@ -25,13 +26,10 @@ impl Responder {
         waits
     }
 
-    /// Announces an access that has ended well, once its bytes are in place.
-    #[inline]
-    pub(super) fn announce(&mut self, objects: &mut Objects, grant: &Grant) {
-        match objects.late.holds() && !objects.regions.table[grant.region].memory.is_host() {
-            true => self.landing.writes.push(*grant),
-            false => grant.announce(objects),
-        }
+    /// Announces the writes to a region that is closing. The driver waits for their bytes.
+    pub(super) fn announce_held_writes(&mut self, objects: &mut Objects, region: RegionId) {
+        let writes = (self.landing.writes).extract_if(.., |grant| grant.region == region);
+        writes.for_each(|grant| grant.announce(objects));
     }
 
     pub fn on_copies_landed(&mut self, objects: &mut Objects, has_lost_write: bool) {

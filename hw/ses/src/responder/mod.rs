@@ -237,7 +237,8 @@ impl Responder {
         };
         let verdict = self.take(cx, &mut burst.staging, inbound, request, later);
         if inbound.remaining == 0 {
-            self.end(cx, sends, burst.pdc, inbound);
+            let is_late = cx.objects.late.copies.count() != burst.late_copies;
+            self.end(cx, sends, burst.pdc, inbound, is_late);
             burst.message = None;
         }
         verdict
@@ -441,6 +442,7 @@ impl Responder {
         sends: &mut Initiator,
         pdc: PdcHandle,
         inbound: &Inbound,
+        is_late: bool,
     ) {
         if inbound.is_listed {
             self.inbound.remove(&(pdc, inbound.id));
@@ -451,7 +453,9 @@ impl Responder {
                 self.flush_message(cx, *key, Status::SENDER_ABORTED)
             }
             Placement::Message(key) => self.flush_message(cx, *key, Status::OK),
-            Placement::Access(grant) if !inbound.aborted => self.announce(cx.objects, grant),
+            Placement::Access(_) if inbound.aborted => {}
+            Placement::Access(grant) if is_late => self.landing.writes.push(*grant),
+            Placement::Access(grant) => grant.announce(cx.objects),
             Placement::Read(key) => self.replies.close(cx.objects, sends, *key),
             _ => {}
         }
@@ -508,7 +512,8 @@ impl Responder {
     }
 
     /// Stops every access to a region, those under way too.
-    pub fn close_region(&mut self, id: RegionId) {
+    pub fn close_region(&mut self, objects: &mut Objects, id: RegionId) {
+        self.announce_held_writes(objects, id);
         self.revoke(|grant| grant.region == id, ReturnCode::BAD_MKEY);
     }
 

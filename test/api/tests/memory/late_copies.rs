@@ -18,6 +18,7 @@ tests! {
     nothing_reports_or_overtakes_a_write_before_it_lands.ordered().embedded(DAEMON_WAITS),
     a_hold_up_may_outlast_the_timeout.short_timeout().embedded(DAEMON_WAITS),
     a_late_copy_that_fails_is_an_error.embedded(DAEMON_WAITS),
+    closing_a_region_loses_no_completion.embedded(DAEMON_WAITS),
     closing_waits_for_a_late_copy.embedded(DAEMON_WAITS),
     copies_that_are_always_slow_get_through.embedded(DAEMON_WAITS),
 }
@@ -121,7 +122,6 @@ fn nothing_reports_or_overtakes_a_write_before_it_lands() {
 
 fn a_hold_up_may_outlast_the_timeout() {
     let (a, b) = accelerated_pair();
-    a.assert_works_with(&b);
     let ((source, from), (sink, into)) = (on_device(&a, 1, 100, 1), on_device(&a, 2, 100, 0));
     let (host_source, host_sink) = (Buffer::patterned(100, 2), Buffer::new(100));
     let hold = HoldUp::next_copy();
@@ -159,6 +159,26 @@ fn a_late_copy_that_fails_is_an_error() {
     memory.contents.assert_pattern(1);
 }
 
+fn end_soon(hold: HoldUp) {
+    std::thread::spawn(move || {
+        std::thread::sleep(3 * wait::SETTLE);
+        drop(hold);
+    });
+}
+
+fn closing_a_region_loses_no_completion() {
+    let (a, b) = accelerated_pair();
+    let ((memory, region), hold) = (on_device(&a, KEY, 100, 0), HoldUp::next_copy());
+    let write = b.write(&Buffer::patterned(100, 1), KEY).data(7).post();
+    hold.await_copy();
+    a.assert_works_with(&b);
+    end_soon(hold);
+    region.close().unwrap();
+    memory.contents.assert_pattern(1);
+    assert_eq!(a.rx_cq.next_remote().data, 7);
+    write.done();
+}
+
 fn closing_waits_for_a_late_copy() {
     let (a, b) = accelerated_pair();
     let closing = Node::open_in(&a.domain, &setup());
@@ -168,10 +188,7 @@ fn closing_waits_for_a_late_copy() {
     let send = b.send(&Buffer::patterned(100, 1)).to(address).post();
     hold.await_copy();
     a.assert_works_with(&b);
-    std::thread::spawn(move || {
-        std::thread::sleep(3 * wait::SETTLE);
-        drop(hold);
-    });
+    end_soon(hold);
     closing.close().unwrap();
     sink.contents.assert_pattern(1);
     closing.cq.drain();
