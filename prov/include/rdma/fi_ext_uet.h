@@ -21,6 +21,8 @@ extern "C" {
 #ifndef FI_PROTO_UET
 #define FI_PROTO_UET 0x80554554u /* fi_ep_attr.protocol */
 #endif
+/* The same protocol without that bit, for programs that need a positive int. */
+#define FI_PROTO_UET_POSITIVE 0x00554554
 
 /* Bits of fi_uet_addr.flags. */
 #define FI_UET_ADDR_FLAG_FEP_CAP (1u << 0)   /* fep_cap is valid */

@@ -15,6 +15,8 @@ use crate::settings::Settings;
 
 /// As in `fi_ext_uet.h`.
 const FI_PROTO_UET: u32 = 0x8055_4554;
+/// The same protocol, for programs that take a negative `int` for an error, as Mercury does.
+const FI_PROTO_UET_POSITIVE: u32 = FI_PROTO_UET & i32::MAX as u32;
 const PROTOCOL_VERSION: u32 = 1;
 /// 64 fields of one bit: any tag, and any bits ignored.
 const ANY_TAG_FORMAT: u64 = 0xAAAA_AAAA_AAAA_AAAA;
@@ -85,7 +87,10 @@ fn check_identity(request: &Request) -> Result<()> {
         }
     );
     ensure!(
-        matches!(protocol, FI_PROTO_UNSPEC | FI_PROTO_UET),
+        matches!(
+            protocol,
+            FI_PROTO_UNSPEC | FI_PROTO_UET | FI_PROTO_UET_POSITIVE
+        ),
         FI_EINVAL,
         "hints: ep_attr.protocol is {protocol:#x}, not FI_PROTO_UET"
     );
@@ -337,7 +342,10 @@ fn ep_attr(request: &Request, kind: fi_ep_type, largest: usize, in_order: bool) 
     let ordered = if in_order { largest } else { 0 };
     fi_ep_attr {
         type_: kind,
-        protocol: FI_PROTO_UET,
+        protocol: match request.ep.protocol {
+            FI_PROTO_UNSPEC => FI_PROTO_UET,
+            asked => asked,
+        },
         protocol_version: PROTOCOL_VERSION,
         max_msg_size: largest,
         max_order_raw_size: ordered,
