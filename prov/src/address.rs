@@ -174,6 +174,23 @@ impl Address {
         }
     }
 
+    fn socket_port(&self, format: Format) -> u16 {
+        match format.is_shared_socket() {
+            true => self.shared_port(),
+            false => self.endpoint.port,
+        }
+    }
+
+    /// A socket address prints in libfabric's own form, which programs parse for the host and port.
+    pub fn printed(&self, format: Format) -> String {
+        let socket = SocketAddr::new(self.ip(), self.socket_port(format));
+        match socket {
+            _ if !format.is_socket() => self.to_string(),
+            SocketAddr::V4(_) => format!("fi_sockaddr_in://{socket}"),
+            SocketAddr::V6(_) => format!("fi_sockaddr_in6://{socket}"),
+        }
+    }
+
     pub fn ip(&self) -> IpAddr {
         self.endpoint.fep().ip()
     }
@@ -192,10 +209,7 @@ impl Address {
         } else if format == Format::Text {
             return c_string(self).as_bytes_with_nul().into();
         }
-        let port = match format.is_shared_socket() {
-            true => self.shared_port().to_be_bytes(),
-            false => self.endpoint.port.to_be_bytes(),
-        };
+        let port = self.socket_port(format).to_be_bytes();
         let parts: [&[u8]; 5] = match self.ip() {
             IpAddr::V4(ip) => [&FAMILY_V4, &port, &[], &ip.octets(), &[0; 8]],
             IpAddr::V6(ip) => [&FAMILY_V6, &port, &[0; 4], &ip.octets(), &[0; 4]],

@@ -184,8 +184,11 @@ unsafe extern "C" fn straddr(
 ) -> *const c_char {
     // SAFETY: the vector, the address, the buffer and its size are the caller's.
     let print = || unsafe {
-        let address = insert::decode(&object::get::<Arc<Av>>(av)?.domain, &mut address.cast());
-        let text = address.map_or("(not an address)".into(), |address| address.to_string());
+        let domain = &object::get::<Arc<Av>>(av)?.domain;
+        let text = match insert::decode(domain, &mut address.cast()) {
+            Ok(address) => address.printed(domain.format),
+            Err(_) => "(not an address)".into(),
+        };
         abi::copy_text(&text, out, *abi::input(size)?);
         abi::output(size, text.len() + 1)
     };

@@ -220,6 +220,17 @@ fn socket_addresses_work() {
             a.deliver_at(address, &b, 50_000);
             b.send(&number(1)).done();
             assert_eq!(a.recv(&number(0)).done().source, address);
+            // It prints as a socket address, with its own port, and that text names it.
+            let name = b.name();
+            let (text, _) = a.av.printable(&name, 128);
+            let (scheme, socket) = text.split_once("://").unwrap();
+            let socket: std::net::SocketAddr = socket.parse().unwrap();
+            assert_eq!(socket.port().to_be_bytes(), name.0[2..4]);
+            let family = if exact == FI_SOCKADDR_IN { "" } else { "6" };
+            assert_eq!(scheme, format!("fi_sockaddr_in{family}"));
+            let hints = setup.hints();
+            let mut found = Info::query(api(1, 17), Some(&text), None, 0, Some(&hints)).unwrap();
+            assert_eq!(found[0].destination(), Some(name));
         }
     }
 }
