@@ -139,6 +139,7 @@ run_prints_for_a_shell() {
     [[ ! -e ran ]]
     uetctl --json run --print >settings
     holds settings 'first | .FI_PROVIDER == "uet" and .NCCL_NET == "Libfabric" and .CCL_ATL_TRANSPORT == "ofi"'
+    holds settings 'first | .SHMEM_OFI_PROVIDER == "uet" and .NA_OFI_SKIP_DOMAIN_OPS == "1"'
     uetctl run -- uetctl --json run --print 2>errors | cmp - settings
     [[ ! -s errors ]]
 }

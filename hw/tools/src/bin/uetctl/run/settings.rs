@@ -61,6 +61,8 @@ const DEFAULTS: &[Setting] = &[
     set("OMPI_MCA_osc_rdma_mtls", "ofi"),
     // The other protocol refuses an interface that has no PCI address.
     set("OFI_NCCL_PROTOCOL", "SENDRECV"),
+    // Mercury fails at this step for a provider that is only in its table.
+    set("NA_OFI_SKIP_DOMAIN_OPS", "1"),
 ];
 
 /// A variable's value, unless it is unset or empty.
