@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 mod blocking;
 mod cases;
+mod consumers;
 mod failures;
 mod local;
 mod memory;
@@ -18,6 +19,7 @@ fn main() -> ExitCode {
         transfers::tests(),
         local::tests(),
         blocking::tests(),
+        consumers::tests(),
         setup::tests(),
     ];
     uet_api_tests::runner::main(groups.into_iter().flatten().collect())

@@ -6,6 +6,7 @@ pub use uet_regmap::status::Refusal;
 pub use libfabric_sys::version as api;
 
 pub const FI_TRANSMIT: u64 = FI_SEND;
+pub const FI_ASYNC_IOV: u64 = 1 << 57;
 pub const FI_CONTEXT: u64 = 1 << 59;
 pub const FI_CONTEXT2: u64 = 1 << 52;
 pub const FI_MR_LOCAL: i32 = 1 << 2;
@@ -13,6 +14,7 @@ pub const FI_MR_LOCAL: i32 = 1 << 2;
 // From `fi_ext_uet.h`, written out again so that a change to its ABI fails a test.
 pub const FI_ADDR_UET: u32 = 0x8055_4554;
 pub const FI_PROTO_UET: u32 = 0x8055_4554;
+pub const FI_PROTO_UET_POSITIVE: u32 = 0x0055_4554;
 pub const FI_OPT_UET_ADDRESSING: u32 = -0x55_4554_i32 as u32;
 pub const FI_UET_KEY_IDEMPOTENT_SAFE: u64 = 1 << 63;
 pub const FI_UET_KEY_OPTIMIZED: u64 = 1 << 62;

@@ -116,15 +116,24 @@ impl Av {
         flags: u64,
     ) -> Outcome<usize> {
         assert_eq!(addresses.len(), slots.len());
+        self.insert_packed(addresses, slots.as_mut_ptr(), flags)
+    }
+
+    /// `fi_av_insert` with no array for the results, as `FI_AV_TABLE` allows.
+    pub fn append(&self, addresses: &[Address]) -> Outcome<usize> {
+        self.insert_packed(addresses, ptr::null_mut(), 0)
+    }
+
+    fn insert_packed(&self, addresses: &[Address], slots: *mut u64, flags: u64) -> Outcome<usize> {
         let packed: Vec<u8> = addresses
             .iter()
             .flat_map(|address| &address.0)
             .copied()
             .collect();
-        let (packed, count) = (packed.as_ptr().cast(), slots.len());
+        let (packed, count) = (packed.as_ptr().cast(), addresses.len());
         counted(call!(
             self,
-            av.insert(packed, count, slots.as_mut_ptr(), flags, ptr::null_mut())
+            av.insert(packed, count, slots, flags, ptr::null_mut())
         ))
     }
 

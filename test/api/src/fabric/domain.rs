@@ -39,7 +39,13 @@ derefs_to_handle!(Domain, fid_domain);
 impl Domain {
     #[track_caller]
     pub fn open(setup: &Setup) -> Self {
-        let open = || Self::with_info(setup.info().expect("fi_getinfo"));
+        Self::found_by(|| setup.info().expect("fi_getinfo"))
+    }
+
+    /// The domain of what `find` returns, which runs with the settings of the NIC whose turn it is.
+    #[track_caller]
+    pub fn found_by(find: impl FnOnce() -> Info) -> Self {
+        let open = || Self::with_info(find());
         crate::host::shared_nics::take_turn(open).expect("fi_domain")
     }
 

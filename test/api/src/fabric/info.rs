@@ -267,6 +267,14 @@ impl Info {
         self.fabric().name = allocated(name.as_bytes());
     }
 
+    pub fn set_provider_name(&mut self, name: &str) {
+        self.fabric().prov_name = allocated(name.as_bytes());
+    }
+
+    pub fn set_source(&mut self, address: &[u8]) {
+        (self.raw().src_addr, self.raw().src_addrlen) = (allocated(address), address.len());
+    }
+
     pub fn set_domain_key(&mut self, key: &[u8]) {
         (self.domain().auth_key, self.domain().auth_key_size) = (allocated(key), key.len());
     }
