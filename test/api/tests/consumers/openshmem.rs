@@ -324,7 +324,7 @@ fn only_a_bounced_put_writes_an_entry() {
     context.assert_no_entry();
 }
 
-/// `shmem_put_signal` against `shmem_wait_until`, which looks at memory only when the counter moves.
+/// `shmem_put_signal` against `shmem_wait_until`, which reads memory when the counter moves.
 fn a_sleeper_on_the_target_counter_finds_the_data_before_its_signal() {
     const ROUNDS: u64 = 12;
     let place = |heap: &Buffer, round: u64| {
