@@ -99,19 +99,19 @@ impl State {
             self.with_nic(|nic, _| nic.progress(ProgressReason::Idle)) == Some(false);
         match self.waiter_has_link {
             true => _ = self.with_nic(|nic, _| nic.watch_deadline(watch)),
-            false => self.watch_link(watch),
+            false => self.watch_link(watch, self.standby.application_is_away(now())),
         }
         self.with_nic(|nic, standby| standby.on_standby_ran(now() - nic.last_step().start));
     }
 
     /// Makes `watch` wake for the NIC's packets and timers.
-    fn watch_link(&mut self, watch: &mut Watch) {
+    fn watch_link(&mut self, watch: &mut Watch, may_poll: bool) {
         let link_bytes = self.with_nic(|nic, _| {
             nic.prepare_to_sleep(watch);
             nic.link_bytes()
         });
         let is_busy = link_bytes.is_some_and(|bytes| self.busy_poll.goes_on(now(), bytes));
-        if is_busy && !self.standby.is_crowded() {
+        if is_busy && may_poll && !self.standby.is_crowded() {
             watch.limit(Duration::ZERO);
         }
     }
@@ -256,7 +256,7 @@ impl ProgressEngine {
         timeout.inspect(|&timeout| watch.limit(timeout));
         self.state.call_before_sleep(|state| {
             state.progress_uncancelled(ProgressReason::Idle);
-            state.watch_link(&mut watch);
+            state.watch_link(&mut watch, true);
             (state.waiters, state.waiter_has_link) = (state.waiters + 1, true);
         });
         let signalled = watch.sleep_with_mask(mask);

@@ -34,6 +34,8 @@ pub(super) struct StandbyTimer {
     /// The application's calls without a gap, and when the last one ended.
     calls: u32,
     last_call: Instant,
+    /// The same for the last one that had no gap before it.
+    last_prompt_call: Instant,
     crowding: Crowding,
 }
 
@@ -45,6 +47,7 @@ impl StandbyTimer {
             due: None,
             calls: 0,
             last_call: Instant::default(),
+            last_prompt_call: Instant::default(),
             crowding: Crowding::default(),
         }
     }
@@ -64,6 +67,12 @@ impl StandbyTimer {
         self.crowding.holds_at(self.last_call)
     }
 
+    /// If not, the standby thread must not busy-poll: it may have preempted the application, whose
+    /// calls would then never be steady again. A poll now and then does not count.
+    pub fn application_is_away(&self, now: Instant) -> bool {
+        now >= self.last_prompt_call + TAKEOVER_DELAY
+    }
+
     /// Whether the standby thread can leave the NIC to the application, and sleep on the timer alone.
     pub fn can_rest(&self, now: Instant) -> bool {
         self.calls_are_steady() && self.due.is_some_and(|due| now < due)
@@ -81,6 +90,9 @@ impl StandbyTimer {
             false => 0,
         };
         self.last_call = call.end;
+        if self.calls > 0 {
+            self.last_prompt_call = call.end;
+        }
         if changed || self.calls_are_steady() {
             self.ensure_set(call.end);
             self.renew(call.end);
