@@ -99,7 +99,7 @@ ecmp() {
 
 incast() {
     # A round trip through the full queue takes 40 ms, and shares need some hundreds to even out.
-    local size=65536 mbit=100 seconds=12 from sender senders=()
+    local size=65536 mbit=100 seconds=24 from sender senders=()
     chain 9000 9000
     shape router1 eth2 $mbit
     start_sink $size
