@@ -14,6 +14,7 @@ faults() {
 }
 
 check "2,000 runs under random faults keep every promise" faults
+check "a rail that is too narrow in one direction holds up no new PDC" within 60 "$SIM" faults --seed 105829 --runs 1
 # Those with 1,024 hosts take too long here.
 check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots . one-flow both-ways \
     incast-15 incast-127 joined permutation-16 one-route-16 slow-link dead-link incast-dropping incast-no-ecn

@@ -80,8 +80,9 @@ impl Pdc {
         if self.peer_id.is_none() && config.network.common_port.is_none() {
             return Entropy::HOME;
         }
-        // With only a probe to send, spraying would skip routes that its search must try.
-        if !self.sends_in_order() && self.sender.is_worth_spraying() && self.sender.can_send() {
+        // Spraying would skip routes that a probe's search must try. A resent syn goes with its probe.
+        let searches = !self.sender.can_send() || (self.peer_id.is_none() && self.due.probe);
+        if !self.sends_in_order() && self.sender.is_worth_spraying() && !searches {
             self.sender.spray(now, config);
         }
         self.sender.routes.current

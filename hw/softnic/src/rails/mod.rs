@@ -144,17 +144,20 @@ impl Rails {
         }
     }
 
+    /// The peer at the far end of a rail. The port of one that is silent may be another process's by now.
+    fn answering_on(&self, wire: &Path) -> Option<&Peer> {
+        let peer = &self.peers[*self.by_wire.get(wire)?];
+        let answers = (peer.rails.iter()).any(|rail| rail.wire == *wire && rail.answers());
+        answers.then_some(peer)
+    }
+
     /// Whose rail a packet came over. Several processes share each address, and the source port
     /// of an entropy value tells nothing, so it is then the packet's PDC that names the peer.
     fn home_path(&self, wire: &Path, packet: &[u8], pds: &Pds) -> Option<Path> {
         if self.by_wire.is_empty() {
             return None;
         }
-        // The port of a rail that is silent may be another process's by now.
-        if let Some(&index) = self.by_wire.get(wire)
-            && let peer = &self.peers[index]
-            && (peer.rails.iter()).any(|rail| rail.wire == *wire && rail.answers())
-        {
+        if let Some(peer) = self.answering_on(wire) {
             return Some(peer.path);
         }
         let ends = |path: &Path| (path.local, path.remote.ip());

@@ -144,7 +144,7 @@ impl Rails {
         let peer = asker.or(self.by_wire.get(&wire).copied());
         let mut reply = RailProbe {
             is_reply: 1,
-            accepts: peer.is_some().into(),
+            accepts: (asker.is_some() || self.answering_on(&wire).is_some()).into(),
             probe_size: (size as u16).into(),
             ..RailProbe::new(probe.nonce.get())
         };
