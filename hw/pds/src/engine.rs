@@ -65,6 +65,11 @@ impl Config {
         }
     }
 
+    /// How long a target keeps an unused PDC. By then a live initiator has closed it or given it up.
+    pub(crate) fn target_idle_close(&self) -> Duration {
+        self.idle_close + 2 * self.timeout
+    }
+
     /// The longest time between two looks at a peer.
     pub fn watch_interval(&self) -> Duration {
         Duration::from_nanos(self.watch_nanos())

@@ -31,18 +31,22 @@ impl Pdc {
             self.retry_deadline(config),
             now - self.liveness.silent_since,
         );
-        let is_unused =
-            || self.role == Role::Initiator && self.sender.is_idle() && !upper.expects(handle);
-        if due > now || is_unused() {
+        if due > now {
             return;
         }
+        // Asking takes a descriptor, so it waits until the silence is about to have an effect.
+        let worrying = match (self.sender.is_idle() && !upper.expects(handle), self.role) {
+            (true, Role::Initiator) => return,
+            (true, Role::Target) => config.target_idle_close() - config.timeout / 4,
+            (false, _) => config.timeout / 2,
+        };
         let liveness = &mut self.liveness;
         if now - due > config.watch_interval() {
             // The target of a syn may have run it, and forgotten it meanwhile.
             if self.peer_id.is_some() {
                 liveness.silent_since = now.min(liveness.silent_since + (now - due));
             }
-        } else if silence >= config.timeout / 2
+        } else if silence >= worrying
             && liveness.stopped_for < config.longest_stop
             && upper.is_stopped(&self.path)
         {
@@ -142,8 +146,7 @@ impl Pds {
         pdc.sender.shrink();
         match pdc.role {
             Role::Initiator if idle >= self.config.idle_close => self.drain(now, handle, upper),
-            // By now a live initiator has closed the PDC or given it up.
-            Role::Target if idle >= self.config.idle_close + 2 * self.config.timeout => {
+            Role::Target if idle >= self.config.target_idle_close() => {
                 self.forget(now, handle, upper);
             }
             _ => {}

@@ -32,6 +32,9 @@ struct Layer {
     delivered: u32,
     /// The next burst suspends its PDC.
     suspends: bool,
+    /// What it says of a silent peer, and how often it has been asked.
+    peer_is_stopped: bool,
+    stop_checks: u32,
 }
 
 impl PacketSource<Wire> for Layer {
@@ -85,6 +88,11 @@ impl Upper for Layer {
 
     fn expects(&self, _: PdcHandle) -> bool {
         false
+    }
+
+    fn is_stopped(&mut self, _: &Path) -> bool {
+        self.stop_checks += 1;
+        self.peer_is_stopped
     }
 
     fn closed(&mut self, _: PdcHandle, _: Option<Cause>) {}
@@ -234,5 +242,25 @@ fn a_suspended_initiator_is_not_forgotten() {
             carry(now, &mut target, &mut initiator, &mut layer);
         }
         assert_eq!(layer.delivered, REQUESTS);
+    }
+}
+
+#[test]
+fn an_idle_target_asks_after_its_peer_only_before_it_would_forget_it() {
+    for peer_is_stopped in [false, true] {
+        let mut layer = Layer {
+            fetch_every: 3,
+            peer_is_stopped,
+            ..Layer::default()
+        };
+        let ([mut initiator, mut target], _) = pair(Instant(1), Mode::Rod);
+        carry(Instant(1), &mut initiator, &mut target, &mut layer);
+        while target.deadline() < Instant(1) + Duration::from_secs(600) {
+            let now = target.deadline();
+            target.on_timeout(now, &mut layer);
+            target.transmit(now, 1, AckPolicy::Flush, &mut layer, &mut Wire::default());
+        }
+        assert_eq!(target.open_pdcs(), usize::from(peer_is_stopped));
+        assert!(peer_is_stopped || (4..=8).contains(&layer.stop_checks));
     }
 }
