@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# What a message costs in the steady state, in counts that a busy machine does not change:
-# heap allocations, sends and receives on sockets, and every other system call.
+# What a message costs in the steady state: heap allocations, sends and receives on sockets, and every other system call.
+# It runs alone, since a NIC whose process is often preempted stops gathering posts, and meets higher peaks.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 
