@@ -10,6 +10,8 @@ pub const MIB: usize = 1 << 20;
 
 /// The longest that any one wait may take. It is generous because test machines are busy.
 pub const DEADLINE: Duration = Duration::from_secs(25);
+/// The same, as libfabric and `poll` take it.
+pub const DEADLINE_MS: i32 = DEADLINE.as_millis() as i32;
 /// Long enough for a packet, and the answer to it, to have had their effect.
 pub const SETTLE: Duration = Duration::from_millis(40);
 

@@ -5,6 +5,11 @@ pub use uet_regmap::status::Refusal;
 
 pub use libfabric_sys::version as api;
 
+/// `fi_rx_addr`.
+pub fn rx_addr(peer: u64, index: usize, bits: u32) -> u64 {
+    (index as u64) << (64 - bits) | peer
+}
+
 pub const FI_TRANSMIT: u64 = FI_SEND;
 pub const FI_ASYNC_IOV: u64 = 1 << 57;
 pub const FI_CONTEXT: u64 = 1 << 59;

@@ -103,6 +103,15 @@ impl Av {
         Self::with_attr(domain, &mut attr)
     }
 
+    /// One whose addresses keep `bits` for a receive context.
+    pub fn with_context_bits(domain: &Domain, bits: u32) -> Outcome<Self> {
+        let mut attr = fi_av_attr {
+            rx_ctx_bits: bits as i32,
+            ..Default::default()
+        };
+        Self::with_attr(domain, &mut attr)
+    }
+
     pub fn with_attr(domain: &Domain, attr: &mut fi_av_attr) -> Outcome<Self> {
         let open = |out| call!(domain, ops.av_open(attr, out, ptr::null_mut()));
         Handle::open(domain.clone(), open).map(|handle| Self { handle })

@@ -58,8 +58,7 @@ fn threads_share_every_object() {
         }
         scope.spawn(|| {
             for threshold in (1..=THREADS * ROUNDS).step_by(7) {
-                sent.wait(threshold, wait::DEADLINE.as_millis() as i32)
-                    .unwrap();
+                sent.wait(threshold, wait::DEADLINE_MS).unwrap();
             }
         });
         for _ in 0..30 {
@@ -181,7 +180,7 @@ fn no_call_is_a_cancellation_point() {
         assert_eq!(b.cq.sread(-1).err(), Some(FI_EAGAIN));
         b.recv(&sink).post();
         a.send(&number(7)).inject().post();
-        let entries = b.cq.sread(wait::DEADLINE.as_millis() as i32);
+        let entries = b.cq.sread(wait::DEADLINE_MS);
         assert_eq!(entries.unwrap().len(), 1);
     });
     assert_eq!(sink.word(), 7);

@@ -17,7 +17,6 @@ tests! {
     an_event_queue_carries_events,
 }
 
-const FOREVER: i32 = wait::DEADLINE.as_millis() as i32;
 const ROUNDS: u64 = 300;
 
 /// Its queue is read only when the test says so.
@@ -101,7 +100,7 @@ fn a_blocking_read_wakes_for_each_entry() {
     });
     let node = Node::across(&other, &sleepy(FI_WAIT_UNSPEC));
     rally(&node, true, || {
-        let entries = node.cq.sread_from(FOREVER).unwrap();
+        let entries = node.cq.sread_from(wait::DEADLINE_MS).unwrap();
         assert!(
             entries
                 .iter()
@@ -115,7 +114,10 @@ fn a_blocking_read_wakes_for_each_entry() {
 fn a_blocking_read_wakes_for_an_error() {
     let (a, b) = pair_with(&sleepy(FI_WAIT_UNSPEC));
     let receive = b.recv(&Buffer::new(1)).post();
-    let result = woken_by(|| _ = a.send(&number(1)).done(), || b.cq.sread(FOREVER));
+    let result = woken_by(
+        || _ = a.send(&number(1)).done(),
+        || b.cq.sread(wait::DEADLINE_MS),
+    );
     assert_eq!(result.err(), Some(FI_EAVAIL));
     receive.fails(FI_ETRUNC);
 }
@@ -127,9 +129,12 @@ fn a_signal_ends_a_blocking_read() {
         assert!(matches!(result, Err(FI_EAGAIN | FI_ECANCELED)));
         // One that comes first is not lost either, and each ends only one wait.
         b.cq.signal().unwrap();
-        assert!(bounded(wait::DEADLINE / 2, || b.cq.sread(FOREVER)).is_err());
+        assert!(bounded(wait::DEADLINE / 2, || b.cq.sread(wait::DEADLINE_MS)).is_err());
         b.recv(&number(0)).post();
-        let result = woken_by(|| _ = a.send(&number(1)).done(), || b.cq.sread(FOREVER));
+        let result = woken_by(
+            || _ = a.send(&number(1)).done(),
+            || b.cq.sread(wait::DEADLINE_MS),
+        );
         assert_eq!(result.unwrap().len(), 1);
     }
 }
@@ -141,10 +146,13 @@ fn a_counter_wait_wakes_at_its_threshold_or_an_error() {
     a.meet(&b);
     let receives = [8, 8, 8, 1].map(|room| b.recv(&Buffer::new(room)).post());
     let send = |count| (0..count).for_each(|value| _ = a.send(&number(value)).done());
-    assert_eq!(woken_by(|| send(3), || received.wait(3, FOREVER)), Ok(()));
+    assert_eq!(
+        woken_by(|| send(3), || received.wait(3, wait::DEADLINE_MS)),
+        Ok(())
+    );
     assert_eq!((received.read(), received.wait(2, 0)), ((3, 0), Ok(())));
     assert_eq!(
-        woken_by(|| send(1), || received.wait(4, FOREVER)),
+        woken_by(|| send(1), || received.wait(4, wait::DEADLINE_MS)),
         Err(FI_EAVAIL)
     );
     assert_eq!(
@@ -162,7 +170,7 @@ fn event_loop<T, U>(node: &Node, object: &Handle<U>, attempt: impl Fn() -> Optio
     let fd = object.wait_fd().unwrap();
     for _ in 0..10_000 {
         match node.domain.try_wait(object) {
-            Ok(()) => assert!(readable(fd, FOREVER), "a wake-up was lost"),
+            Ok(()) => assert!(readable(fd, wait::DEADLINE_MS), "a wake-up was lost"),
             Err(error) => assert_eq!(error, FI_EAGAIN),
         }
         if let Some(value) = attempt() {
@@ -220,7 +228,7 @@ fn an_event_queue_carries_events() {
     assert_eq!(eq.read(FI_PEEK), Ok(1));
     (1..=16).for_each(|data| assert_eq!(eq.read(0), Ok(data)));
     assert_eq!(
-        woken_by(|| eq.notify(17).unwrap(), || eq.sread(FOREVER)),
+        woken_by(|| eq.notify(17).unwrap(), || eq.sread(wait::DEADLINE_MS)),
         Ok(17)
     );
     assert_eq!(

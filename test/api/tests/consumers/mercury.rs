@@ -17,7 +17,6 @@ tests! {
     each_context_of_a_scalable_server_answers_its_own_requests.libfabric2(),
 }
 
-const PATIENCE: i32 = wait::DEADLINE.as_millis() as i32;
 /// The longest request or response.
 const MESSAGE: usize = 4096;
 const CONTEXT_BITS: u32 = 8;
@@ -56,11 +55,7 @@ fn queue(domain: &Domain) -> Cq {
 }
 
 fn address_vector(domain: &Domain) -> Av {
-    let mut attr = fi_av_attr {
-        rx_ctx_bits: CONTEXT_BITS as i32,
-        ..Default::default()
-    };
-    Av::with_attr(domain, &mut attr).unwrap()
+    Av::with_context_bits(domain, CONTEXT_BITS).unwrap()
 }
 
 /// Inserts an address and reads it back.
@@ -272,7 +267,7 @@ fn sleep_for(node: &Node, op: &Op) -> Completion {
         }
         assert!(start.elapsed() < wait::DEADLINE, "no entry came");
         match node.domain.try_wait(&node.cq) {
-            Ok(()) => assert!(readable(fd, PATIENCE), "a wake-up was lost"),
+            Ok(()) => assert!(readable(fd, wait::DEADLINE_MS), "a wake-up was lost"),
             Err(error) => assert_eq!(error, FI_EAGAIN),
         }
     }
@@ -298,7 +293,7 @@ fn the_descriptor_wakes_a_server_for_a_stranger() {
             server.domain.try_wait(&server.cq).is_ok()
         });
         asleep.send(()).unwrap();
-        assert!(readable(fd, PATIENCE));
+        assert!(readable(fd, wait::DEADLINE_MS));
         let entry = sleep_for(&server, &requests);
         assert_eq!(entry.err, FI_EADDRNOTAVAIL);
         let source = accept(&server, &buffer, &entry, 1, 64);
@@ -387,7 +382,7 @@ fn each_context_of_a_scalable_server_answers_its_own_requests() {
     for index in (0..CONTEXTS).rev() {
         let ([sender, _], (buffer, requests)) = (&contexts[index], &buffers[index]);
         let (address, tag) = (
-            (index as u64) << (64 - CONTEXT_BITS) | client.peer(),
+            rx_addr(client.peer(), index, CONTEXT_BITS),
             1 + index as u64,
         );
         request(&client, address, tag, 64).done();

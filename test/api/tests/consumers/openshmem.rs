@@ -20,7 +20,6 @@ tests! {
 
 const DATA_KEY: u64 = 0;
 const HEAP_KEY: u64 = 1;
-const PATIENCE: i32 = wait::DEADLINE.as_millis() as i32;
 /// What every context of its own asks for. `FI_RECV` comes with no kind of message.
 const CONTEXT_CAPS: u64 = FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_RECV;
 
@@ -159,7 +158,7 @@ impl Context {
     #[track_caller]
     fn quiet(&self) {
         for Tally { counter, issued } in [&self.puts, &self.gets] {
-            assert_eq!(counter.wait(issued.get(), PATIENCE), Ok(()));
+            assert_eq!(counter.wait(issued.get(), wait::DEADLINE_MS), Ok(()));
             assert_eq!(counter.read(), (issued.get(), 0));
         }
     }
@@ -341,7 +340,7 @@ fn a_sleeper_on_the_target_counter_finds_the_data_before_its_signal() {
                     if signal.word() >= round {
                         break;
                     }
-                    assert_eq!(arrivals.wait(seen + 1, PATIENCE), Ok(()));
+                    assert_eq!(arrivals.wait(seen + 1, wait::DEADLINE_MS), Ok(()));
                 }
                 place(heap, round).assert_pattern(round);
             }

@@ -118,7 +118,7 @@ fn a_connected_socket_is_served_while_the_application_sleeps() {
         assert_eq!(parent.receive_away(), b"written");
         word.assert_pattern(7);
         parent.announce("waiting");
-        let entries = b.cq.sread(wait::DEADLINE.as_millis() as i32).unwrap();
+        let entries = b.cq.sread(wait::DEADLINE_MS).unwrap();
         assert_eq!(entries[0].data, 9);
         parent.reached("stop");
     });

@@ -35,10 +35,7 @@ fn on_the_port() -> Node {
 
 /// How many files the next message on a socket brings, or None if the other end hangs up.
 fn files_received(socket: &(impl AsFd + AsRawFd)) -> Option<usize> {
-    assert!(readable(
-        socket.as_raw_fd(),
-        wait::DEADLINE.as_millis() as i32
-    ));
+    assert!(readable(socket.as_raw_fd(), wait::DEADLINE_MS));
     let message = socket::receive(socket.as_fd()).ok();
     message.filter(|m| !m.bytes.is_empty()).map(|m| m.fds.len())
 }

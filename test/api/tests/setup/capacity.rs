@@ -60,7 +60,7 @@ fn objects_past_the_doorbell_page_work() {
     assert_eq!(domain.try_wait(&received), Ok(()));
     let send = first.send(&number(1)).try_post().unwrap();
     for fd in [last.cq.wait_fd(), received.wait_fd()] {
-        assert!(readable(fd.unwrap(), wait::DEADLINE.as_millis() as i32));
+        assert!(readable(fd.unwrap(), wait::DEADLINE_MS));
     }
     receive.done();
     send.done();

@@ -16,9 +16,8 @@ tests! {
 const CONTEXTS: usize = 3;
 const BITS: u32 = 2;
 
-/// `fi_rx_addr`.
 fn context_at(peer: u64, index: usize) -> u64 {
-    (index as u64) << (64 - BITS) | peer
+    rx_addr(peer, index, BITS)
 }
 
 fn setup() -> Setup {
@@ -30,11 +29,7 @@ fn open(setup: &Setup) -> Node {
     let domain = Domain::open(setup);
     let mut info = domain.info();
     (info.ep().tx_ctx_cnt, info.ep().rx_ctx_cnt) = (CONTEXTS, CONTEXTS);
-    let mut attr = fi_av_attr {
-        rx_ctx_bits: BITS as i32,
-        ..Default::default()
-    };
-    let av = Av::with_attr(&domain, &mut attr).unwrap();
+    let av = Av::with_context_bits(&domain, BITS).unwrap();
     let endpoint = domain.scalable_endpoint(&info).unwrap();
     endpoint.bind(&av, 0).unwrap();
     let unused = Cq::open(&domain, setup.cq).unwrap();
