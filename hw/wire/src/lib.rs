@@ -50,11 +50,14 @@ macro_rules! header {
     };
 }
 
+mod flow;
 pub mod pds;
 pub mod rails;
 mod sequence;
 pub mod ses;
+pub mod tss;
 
+pub use flow::Flow;
 pub use sequence::{MessageId, PdcId, Psn};
 
 /// Why bytes are not a packet.
