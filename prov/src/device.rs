@@ -178,14 +178,14 @@ pub fn has_roles(device: &Device) -> bool {
 }
 
 /// The largest datagram that a device opened on `interface` will send.
-pub fn largest_datagram(interface: &HostInterface) -> usize {
-    embedded::largest_payload(&interface.into()) as usize
+pub fn largest_datagram(interface: &HostInterface, settings: &Settings) -> usize {
+    embedded::largest_payload(&interface.into(), settings.wire.protection) as usize
 }
 
 pub fn open(settings: &Settings, interface: &HostInterface) -> Result<Arc<Device>> {
     let bus = match &settings.device.0 {
         DeviceName::Pci(address) => return vfio::device(*address).map_err(cannot_use),
-        DeviceName::Shared(socket) => Ok(attach(socket, settings.job)?),
+        DeviceName::Shared(socket) => Ok(attach(socket, settings)?),
         DeviceName::Embedded => embedded::open(embedded::Config {
             default_job: settings.job.unwrap_or(JobId::FALLBACK),
             rails: choose_rails(settings, interface)?,
@@ -202,17 +202,21 @@ pub fn open(settings: &Settings, interface: &HostInterface) -> Result<Arc<Device
     )?)
 }
 
-fn attach(socket: &Path, job: Option<JobId>) -> Result<Arc<dyn Bus>> {
+fn attach(socket: &Path, settings: &Settings) -> Result<Arc<dyn Bus>> {
+    // A client that asks for TSS is refused by a daemon without it.
+    let has_effect =
+        |name| name == "PROTECTION" && settings.wire.protection == embedded::ProtectionMode::Tss;
     for name in settings::OF_THE_NIC
         .into_iter()
-        .filter(|name| settings::is_set(name))
+        .filter(|&name| settings::is_set(name) && !has_effect(name))
     {
         log!(
             FI_LOG_WARN,
             "FI_UET_{name} has no effect on a client of a shared NIC; give it to uet-nicd"
         );
     }
-    shared::open(socket, job).map_err(|cause| Errno::of_io("attach to the shared NIC", &cause))
+    shared::open(socket, settings.job)
+        .map_err(|cause| Errno::of_io("attach to the shared NIC", &cause))
 }
 
 fn cannot_use(cause: std::io::Error) -> Errno {

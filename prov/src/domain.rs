@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use libfabric_sys::*;
 use uet_bus::embedded::Warnings;
 use uet_bus::interface::HostInterface;
+use uet_bus::key_watch::KeyWatch;
 use uet_driver::{Context, JobHold};
 use uet_regmap::registers::Capabilities;
 
@@ -22,9 +23,11 @@ use crate::object::{self, Class};
 use crate::settings::Settings;
 use crate::statistics::{self, Report};
 use crate::table::Table;
+use crate::tss::{self, KeyFile};
 use crate::{av, counter, cq, deferred, device, ep, mr};
 
 pub struct Domain {
+    _key_watch: Option<KeyWatch>,
     /// The job of the domain's `auth_key`.
     pub explicit_job: Option<JobHold>,
     /// `FI_AV_AUTH_KEY`: endpoints take their jobs from their address vector.
@@ -55,11 +58,17 @@ pub struct Domain {
 }
 
 impl Domain {
-    fn new(fabric: &Arc<Fabric>, request: &Request, settings: Settings) -> Result<Self> {
+    fn new(fabric: &Arc<Fabric>, request: &Request, mut settings: Settings) -> Result<Self> {
         info::check(request, &settings, true)?;
         let interface = info::domain_link(request, &settings)?;
         let job = request.domain_key.job()?;
+        let keys = KeyFile::open(&settings)?;
+        settings.job = (settings.job).or(keys.as_ref().and_then(KeyFile::default_job));
         let device = device::open(&settings, &interface)?;
+        tss::require(&device, &settings)?;
+        let key_watch = keys
+            .map(|keys| keys.install(&device, &settings))
+            .transpose()?;
         let has_classes = (device.capabilities()).contains(Capabilities::TRAFFIC_CLASSES);
         info::class::check(request, &settings, has_classes)?;
         let context = Context::create(&device)?;
@@ -71,6 +80,7 @@ impl Domain {
             interface.mtu
         );
         Ok(Self {
+            _key_watch: key_watch,
             explicit_job: job.map(|job| crate::job::hold(&context, job)).transpose()?,
             keys_in_av: request.domain_key == AuthKey::InAddressVector,
             context,
@@ -144,8 +154,15 @@ impl Class for Arc<Domain> {
     fn release(&self) -> Result<()> {
         object::unshared(self)?;
         // A receiver has no failed operation to learn it from.
-        let dropped = self.context.device().statistics().drop_crc;
-        if dropped > 0 {
+        let statistics = self.context.device().statistics();
+        if let dropped @ 1.. = statistics.drop_auth {
+            log!(
+                FI_LOG_WARN,
+                "{dropped} packets failed authentication: they were damaged or forged, or their \
+                 senders have another key or FI_UET_PROTECTION"
+            );
+        }
+        if let dropped @ 1.. = statistics.drop_crc {
             log!(
                 FI_LOG_WARN,
                 "{dropped} packets failed the CRC check: the network damaged them, or their \

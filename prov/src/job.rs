@@ -33,6 +33,11 @@ pub fn hold(context: &Arc<Context>, job: JobId) -> Result<JobHold> {
              `uetctl job add {id} --user NAME` or `uetctl job run {id} -- COMMAND`, before the \
              domain is opened"
         ),
+        Status::NO_KEY => errno!(
+            FI_EACCES,
+            "the key file has no key for job {id}. `uetctl key derive` makes one from the site key, \
+             and a file can hold those of several jobs"
+        ),
         _ => error.into(),
     })
 }

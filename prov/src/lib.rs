@@ -32,6 +32,7 @@ mod provider;
 mod settings;
 mod statistics;
 mod table;
+mod tss;
 mod wait;
 
 #[global_allocator]

@@ -36,7 +36,7 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     (
         c"job_id",
         c"The job ID of objects that have no auth_key: 0 to 16777215, decimal or 0x hexadecimal \
-          (default: on a shared NIC the granted job, else 16777215)",
+          (default: on a shared NIC the granted job, with a job's key that job, else 16777215)",
     ),
     (
         c"addressing",
@@ -69,8 +69,13 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     ),
     (
         c"protection",
-        c"none: the UDP checksum guards packets. crc: each also carries a CRC-32C. Every peer \
-          needs the same value (default: none)",
+        c"none: the UDP checksum guards packets. crc: each also carries a CRC-32C. tss: each is \
+          encrypted and authenticated. Every peer needs the same value (default: none)",
+    ),
+    (
+        c"key_file",
+        c"The keys for tss, from `uetctl key new` or `uetctl key derive`. The file is read again \
+          whenever it changes (default: none)",
     ),
     (
         c"dscp",
@@ -101,12 +106,13 @@ pub const HELP: &[(&CStr, &CStr)] = &[
 ];
 
 /// The settings that apply to a whole NIC, and so to `uet-nicd` and not to its clients.
-pub const OF_THE_NIC: [&str; 8] = [
+pub const OF_THE_NIC: [&str; 9] = [
     "RAILS",
     "PORTS",
     "TIMEOUT",
     "LINKS",
     "PROTECTION",
+    "KEY_FILE",
     "DSCP",
     "FAULTS",
     "PCAP",
@@ -124,6 +130,7 @@ pub struct Settings {
     pub shows_named_contexts: bool,
     pub timeout: Option<Duration>,
     pub wire: WireOptions,
+    pub key_file: Option<PathBuf>,
     pub quiet: bool,
     pub stats: Option<Destination>,
     pub capture: Option<PathBuf>,
@@ -151,6 +158,7 @@ impl Settings {
                 dscp: wire_option("DSCP", Dscp::ACCEPTED, str::parse)?,
                 ports: wire_option("PORTS", ACCEPTED_PORTS, |text| parse_ports(text).map(Some))?,
             },
+            key_file: read("KEY_FILE", "the path of a file", |text| Some(text.into()))?,
             quiet: read("QUIET", "0, 1", parse_switch)?.unwrap_or(false),
             stats: read("STATS", Destination::ACCEPTED, Destination::parse)?.flatten(),
             capture: read("PCAP", "the path of a file", |text| Some(text.into()))?,

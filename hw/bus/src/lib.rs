@@ -4,6 +4,7 @@ pub mod embedded;
 pub mod float;
 pub mod inspect;
 pub mod interface;
+pub mod key_watch;
 mod name;
 pub mod rails;
 pub mod shared;
@@ -12,7 +13,7 @@ pub mod vfio;
 
 pub use name::DeviceName;
 pub use uet_sys::fork::generation as fork_generation;
-pub use uet_sys::{EventFd, cancel, heap, signals};
+pub use uet_sys::{EventFd, cancel, heap, signals, stderr};
 
 /// Leaves the devices that are still open safe for the process to end.
 pub fn flush_at_exit() {

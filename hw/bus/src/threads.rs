@@ -24,7 +24,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// A thread of the C library's. Those of `std` allocate past the global allocator, and abort the
-/// process if that fails. Unless it is joined, it keeps its stack.
+/// process if that fails. Unless it is joined or detached, it keeps its stack.
 pub struct Thread(libc::pthread_t);
 
 type Task = (&'static CStr, Box<dyn FnOnce() + Send>);
@@ -60,6 +60,11 @@ impl Thread {
             }
         }
         Ok(Self(id))
+    }
+
+    pub fn detach(self) {
+        // SAFETY: the thread has been neither joined nor detached.
+        unsafe { libc::pthread_detach(self.0) };
     }
 
     pub fn join(self) {

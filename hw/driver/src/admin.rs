@@ -1,13 +1,15 @@
 //! The admin queue. Commands are rare and quick, so one is in flight at a time.
 
+use std::mem::offset_of;
 use std::time::Duration;
 
 use uet_regmap::PAGE_SIZE;
-use uet_regmap::admin::{ADMIN_SLOTS, AdminSlot, Command, Reply};
+use uet_regmap::admin::{ADMIN_SLOTS, AdminOpcode, AdminSlot, Command, Reply};
 use uet_regmap::ids::ContextId;
 use uet_regmap::registers::{self, DeviceStatus};
 use uet_regmap::status::Status;
 use zerocopy::IntoBytes;
+use zeroize::Zeroize;
 
 use crate::bus::DmaMemory;
 use crate::error::{Error, Result};
@@ -47,12 +49,17 @@ impl AdminQueue {
         slot.command.as_mut_bytes()[..size_of::<C>()].copy_from_slice(command.as_bytes());
         let offset = (self.posted % ADMIN_SLOTS) as usize * size_of::<AdminSlot>();
         self.page.mapping.store(offset, slot);
+        slot.command.zeroize();
 
         self.posted = self.posted.wrapping_add(1);
         registers.write(registers::ADMIN_DOORBELL, self.posted);
-        registers.wait_for(registers::ADMIN_DONE, self.posted, timeout, || {
+        let done = registers.wait_for(registers::ADMIN_DONE, self.posted, timeout, || {
             check_running(registers)
-        })?;
+        });
+        if opcode == AdminOpcode::SET_KEY {
+            (self.page.mapping).store(offset + offset_of!(AdminSlot, command), slot.command);
+        }
+        done?;
 
         let answer: AdminSlot = self.page.mapping.load(offset);
         match answer.status {

@@ -148,7 +148,7 @@ pub enum Disconnection {
 pub enum Received {
     Burst(RxBurst),
     Undeliverable(Undeliverable),
-    /// Nothing that was sent along the path will be answered.
+    /// Nothing that was sent between these ends will be answered, in any domain.
     Disconnected(Path, Disconnection),
     /// Something came that is of no use. More may be waiting.
     Dropped,

@@ -71,7 +71,33 @@ impl Class {
     }
 }
 
-/// A pair of fabric endpoints.
+/// The secure domain whose key protects a packet, under TSS.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SecureDomain(u32);
+
+impl SecureDomain {
+    /// Without TSS.
+    pub const NONE: Self = Self(0);
+    const IS_SET: u32 = 1 << 24;
+
+    /// `sdi` has 24 bits.
+    #[inline]
+    pub const fn of(sdi: u32) -> Self {
+        Self(Self::IS_SET | sdi)
+    }
+
+    #[inline]
+    pub fn sdi(self) -> Option<u32> {
+        self.0.checked_sub(Self::IS_SET)
+    }
+
+    #[inline]
+    pub fn is_secure(self) -> bool {
+        self != Self::NONE
+    }
+}
+
+/// A pair of fabric endpoints, within a secure domain.
 #[derive(Clone, Copy, Debug, Eq)]
 pub struct Path {
     pub local: PortId,
@@ -80,6 +106,8 @@ pub struct Path {
     /// That of the packets sent along it. Paths that differ only in this are equal: all classes
     /// share a peer's channel, its rails and the news of its death.
     pub class: Class,
+    /// Paths that differ in this share only what a link keeps, which knows them by their [ends](Self::ends).
+    pub domain: SecureDomain,
 }
 
 impl Path {
@@ -88,21 +116,28 @@ impl Path {
             local,
             remote,
             class: Class::OWN,
+            domain: SecureDomain::NONE,
         }
+    }
+
+    /// The same fabric endpoints, in no domain.
+    #[inline]
+    pub const fn ends(&self) -> Self {
+        Self::new(self.local, self.remote)
     }
 }
 
 impl PartialEq for Path {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.local == other.local && self.remote == other.remote
+        self.local == other.local && self.remote == other.remote && self.domain == other.domain
     }
 }
 
 impl Hash for Path {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.local, self.remote).hash(state);
+        (self.local, self.remote, self.domain).hash(state);
     }
 }
 
@@ -243,6 +278,9 @@ pub trait Link: Send {
 
     /// Takes the next burst or report into `buffer`, which has room for 64 KiB.
     fn receive(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received>;
+
+    /// A packet of a burst has proved to come from its source. See [`udp::UdpLink::distrusting`].
+    fn on_authenticated(&mut self, _burst: &RxBurst) {}
 
     /// Makes the next receives cover the places where something seldom arrives. Call it now and
     /// then, when an answer is overdue, and after a sleep.

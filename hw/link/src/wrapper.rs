@@ -6,8 +6,8 @@ use std::net::{IpAddr, SocketAddr};
 use uet_sys::Watch;
 
 use crate::{
-    Counters, Entropy, Instant, Interface, Link, Path, PortId, Properties, Received, TxBurst,
-    Unmapped,
+    Counters, Entropy, Instant, Interface, Link, Path, PortId, Properties, Received, RxBurst,
+    TxBurst, Unmapped,
 };
 
 /// Sees or changes what crosses the `inner` link.
@@ -129,6 +129,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
 
     fn receive(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
         self.wrapper.receive(&mut *self.inner, now, buffer)
+    }
+
+    fn on_authenticated(&mut self, burst: &RxBurst) {
+        self.inner.on_authenticated(burst);
     }
 
     fn scan(&mut self) {

@@ -4,7 +4,7 @@ use uet_wire::pds::{
     Ack, Flags, MPR_UNIT, Nack, NackCode, NextHeader, NsccState, PacketType, Prologue, Request,
     Sack,
 };
-use uet_wire::{PdcId, Psn, U24};
+use uet_wire::{Psn, U24};
 use zerocopy::IntoBytes;
 
 use crate::pdc::{Pdc, Phase, Role};
@@ -46,26 +46,14 @@ impl Outbox {
 
     /// Turns back a packet of `pdc`.
     pub fn nack(&mut self, pdc: &Pdc, request: &Request, code: NackCode) {
-        self.push_nack(pdc.path, pdc.reply_route.entropy, pdc.id, request, code);
+        let nack = Nack {
+            spdcid: pdc.id.0.into(),
+            ..Nack::of(request, code)
+        };
+        self.push_nack(pdc.path, pdc.reply_route.entropy, nack);
     }
 
-    fn push_nack(
-        &mut self,
-        path: Path,
-        entropy: Entropy,
-        source: PdcId,
-        request: &Request,
-        code: NackCode,
-    ) {
-        let flags = request.prologue.flags() & Flags::RETX;
-        let nack = Nack {
-            prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, flags),
-            code,
-            psn: request.psn,
-            spdcid: source.0.into(),
-            dpdcid: request.spdcid,
-            ..Nack::default()
-        };
+    fn push_nack(&mut self, path: Path, entropy: Entropy, nack: Nack) {
         if self.nacks.len() < MAX_REPLIES {
             self.nacks.push((path, entropy, nack));
         }
@@ -85,12 +73,12 @@ impl Pds {
     /// Turns back a packet that has no PDC. One that is repeated may mean that the home port's
     /// route is dead, so half of those try another. The rest must not: a connected socket hears
     /// only the home port.
-    pub(crate) fn nack_stray(&mut self, path: Path, request: &Request, code: NackCode) {
-        let entropy = match request.prologue.has(Flags::RETX) && self.rng.bool() {
+    pub(crate) fn nack_stray(&mut self, path: Path, nack: Nack) {
+        let entropy = match nack.prologue.has(Flags::RETX) && self.rng.bool() {
             true => Entropy(self.rng.u16(..self.config.first_entropies())),
             false => Entropy::HOME,
         };
-        (self.outbox).push_nack(path, entropy, PdcId::NONE, request, code);
+        self.outbox.push_nack(path, entropy, nack);
     }
 
     /// Whether [`AckPolicy::Hold`] is keeping an ACK back.

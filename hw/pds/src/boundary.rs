@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 
-use uet_link::{Class, Entropy, Path, PortId};
+use uet_link::{Class, Entropy, Path, PortId, SecureDomain};
 use uet_wire::pds::{NackCode, NextHeader};
 use uet_wire::ses::Response;
 
-use crate::{DeliveryHeader, IncomingPackets, Observation, OutgoingPackets};
+use crate::{DeliveryHeader, IncomingPackets, Observation, OutgoingPackets, Stamp};
 
 /// Where a packet came from, and what the network said about it.
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +20,9 @@ pub struct Arrival {
     pub marked: bool,
     /// Its traffic class says that a switch has cut it short.
     pub trim: Option<Trim>,
+    /// Under TSS, whose key has opened it, and the stamp of the first packet that came with it.
+    pub domain: SecureDomain,
+    pub stamp: Stamp,
 }
 
 /// Where a packet was trimmed.
@@ -40,12 +43,26 @@ impl From<Trim> for NackCode {
 }
 
 impl Arrival {
+    /// That of a packet about which the network has said nothing, without TSS.
+    pub fn new(port: PortId, source: SocketAddr) -> Self {
+        Self {
+            port,
+            source,
+            class: Class::OWN,
+            marked: false,
+            trim: None,
+            domain: SecureDomain::NONE,
+            stamp: Stamp::default(),
+        }
+    }
+
     /// The way back, if the packet left from its sender's home port.
     pub fn path(&self) -> Path {
         Path {
             local: self.port,
             remote: self.source,
             class: self.class,
+            domain: self.domain,
         }
     }
 }

@@ -203,6 +203,8 @@ impl Pdc {
             (ControlType::PROBE, None) => self.start,
             (_, None) => return,
             (ControlType::CLOSE_COMMAND, _) => self.sender.next_psn(),
+            // The NACK for a replayed one must not pass for that of a later PDC with the same id.
+            _ if self.is_secure() => self.sender.next_psn(),
             _ => Psn(0),
         };
         // A NACK echoes retx, which keeps it from passing for that of a request's first copy.

@@ -14,6 +14,7 @@ use crate::fragments::Reassembly;
 use crate::pdc::{Pdc, Role};
 use crate::receiver::Urgency;
 use crate::reorder::ReorderBuffer;
+use crate::secure::Challenges;
 use crate::table::{MAX_PDCS, Table};
 use crate::timers::Timers;
 use crate::{Instant, Message, Mode, NetworkProfile, Path, PathLimits, PdcHandle, PortId};
@@ -104,6 +105,7 @@ pub struct Pds {
     pub(crate) reorder: ReorderBuffer,
     pub(crate) port_numbers: HashMap<PortId, u16>,
     pub(crate) reassembly: Reassembly,
+    pub(crate) challenges: Challenges,
 
     /// PDCs with something to send, served in turn.
     pub(crate) ready: VecDeque<PdcHandle>,
@@ -120,6 +122,7 @@ impl Pds {
             timers: Timers::default(),
             reorder: ReorderBuffer::new(config.max_held),
             reassembly: Reassembly::default(),
+            challenges: Challenges::new(config.seed),
             port_numbers: HashMap::new(),
             ready: VecDeque::new(),
             outbox: Outbox::default(),
@@ -177,14 +180,11 @@ impl Pds {
     /// Opens a PDC as its initiator, unless there are too many. Nothing is sent yet.
     pub fn open(&mut self, now: Instant, path: Path, mode: Mode) -> Option<PdcHandle> {
         let start = Psn(self.rng.u32(self.config.start_psns.clone()));
-        self.insert(Pdc::new(
-            now,
-            Role::Initiator,
-            mode,
-            path,
-            start,
-            &self.config,
-        ))
+        let mut pdc = Pdc::new(now, Role::Initiator, mode, path, start, &self.config);
+        if pdc.is_secure() {
+            pdc.sender.await_challenge();
+        }
+        self.insert(pdc)
     }
 
     pub(crate) fn insert(&mut self, pdc: Pdc) -> Option<PdcHandle> {

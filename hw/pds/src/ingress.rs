@@ -22,7 +22,7 @@ use crate::{
 const UNHEARD_PROBES: u8 = 4;
 
 /// A packet's PDC, or the NACK for it if it deserves one.
-type Lookup = Result<PdcHandle, Option<NackCode>>;
+type Lookup = Result<PdcHandle, Option<Nack>>;
 
 /// A request or control packet that has found its PDC.
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ impl Pds {
         upper: &mut impl Upper,
     ) {
         if let Some(trim) = arrival.trim {
-            return self.on_trimmed(arrival, header, trim);
+            return self.on_trimmed(now, arrival, header, trim);
         }
         match header {
             Header::Request(request, credit) => {
@@ -81,7 +81,7 @@ impl Pds {
 
     /// Asks for a trimmed request again. Nothing has checked it, so it changes no state.
     #[cold]
-    fn on_trimmed(&mut self, arrival: &Arrival, header: Header<'_>, trim: Trim) {
+    fn on_trimmed(&mut self, now: Instant, arrival: &Arrival, header: Header<'_>, trim: Trim) {
         let Header::Request(request, _) = header else {
             return;
         };
@@ -91,11 +91,17 @@ impl Pds {
                 match self.table.by_syn(&SynKey::of(arrival, request, start)) {
                     // Answers would keep its sender from ever timing out.
                     SynLookup::Closed => self.counters.drop_stale += 1,
-                    _ => self.nack_stray(arrival.path(), request, code),
+                    // Under TSS only a known PDC's peer is worth an answer.
+                    SynLookup::Unknown if arrival.domain.is_secure() => {
+                        self.counters.drop_stale += 1
+                    }
+                    _ => self.nack_stray(arrival.path(), Nack::of(request, code)),
                 }
             }
             Destination::Open(id) => match self.table.by_id(id).map(|handle| &self.table[handle]) {
-                Some(pdc) if pdc.accepts(arrival, request.source()) => {
+                Some(pdc)
+                    if pdc.accepts(arrival, request.source()) && pdc.is_fresh(now, arrival) =>
+                {
                     self.outbox.nack(pdc, request, code)
                 }
                 _ => self.counters.drop_stale += 1,
@@ -144,14 +150,18 @@ impl Pds {
             Destination::Syn { start } => self.find_by_syn(now, arrival, request, start),
             Destination::Open(id) => self.find_by_id(arrival, request, id),
         };
-        let Ok(handle) = found else {
-            self.counters.drop_stale += 1;
-            if let Err(Some(code)) = found {
-                self.nack_stray(arrival.path(), request, code);
+        let handle = match found {
+            Ok(handle) => handle,
+            Err(nack) => {
+                self.refuse(arrival, nack);
+                return None;
             }
-            return None;
         };
         let pdc = &mut self.table[handle];
+        if !pdc.take_stamp(now, arrival) {
+            self.refuse(arrival, None);
+            return None;
+        }
         pdc.peer_id = Some(request.source());
         pdc.heard(now);
         if pdc.receiver.is_suspended {
@@ -166,12 +176,22 @@ impl Pds {
         })
     }
 
+    #[cold]
+    fn refuse(&mut self, arrival: &Arrival, nack: Option<Nack>) {
+        let is_challenge = nack.is_some_and(|nack| nack.code == NackCode::NEW_START_PSN);
+        self.counters.drop_stale += u64::from(!is_challenge);
+        if let Some(nack) = nack {
+            self.nack_stray(arrival.path(), nack);
+        }
+    }
+
     #[inline(always)]
     fn find_by_id(&self, arrival: &Arrival, request: &Request, id: PdcId) -> Lookup {
-        let handle = self.table.by_id(id).ok_or(NackCode::INV_DPDCID)?;
+        let nack = |code| Some(Nack::of(request, code));
+        let handle = (self.table.by_id(id)).ok_or_else(|| nack(NackCode::INV_DPDCID))?;
         let pdc = &self.table[handle];
         if !pdc.accepts(arrival, request.source()) {
-            return Err(Some(NackCode::PDC_HDR_MISMATCH));
+            return Err(nack(NackCode::PDC_HDR_MISMATCH));
         }
         // Read data can overtake the first ACK. Its PSN must then vouch for its spdcid.
         if pdc.peer_id.is_none() && !(0..WINDOW as i32).contains(&(request.psn() - pdc.start)) {
@@ -193,17 +213,32 @@ impl Pds {
             true => Mode::Rod,
             false => Mode::Rud,
         };
+        let nack = |code| Some(Nack::of(request, code));
         match self.table.by_syn(&key) {
             SynLookup::Open(handle) if self.table[handle].mode == mode => Ok(handle),
-            SynLookup::Open(_) => Err(Some(NackCode::PDC_MODE_MISMATCH)),
+            SynLookup::Open(_) => Err(nack(NackCode::PDC_MODE_MISMATCH)),
             SynLookup::Closed => Err(None),
             SynLookup::Unknown if request.psn() - start >= WINDOW as i32 => {
-                Err(Some(NackCode::INVALID_SYN))
+                Err(nack(NackCode::INVALID_SYN))
             }
             SynLookup::Unknown => {
+                let is_secure = arrival.domain.is_secure();
+                if is_secure
+                    && let Err(Psn(wanted)) =
+                        self.challenges.check(&key, arrival.stamp, &self.config)
+                {
+                    return Err(Some(Nack {
+                        payload: wanted.into(),
+                        ..Nack::of(request, NackCode::NEW_START_PSN)
+                    }));
+                }
                 let mut pdc = Pdc::new(now, Role::Target, mode, key.path, start, &self.config);
                 pdc.peer_id = Some(key.source);
-                self.insert(pdc).ok_or(Some(NackCode::NO_PDC_AVAIL))
+                let handle = self.insert(pdc).ok_or(nack(NackCode::NO_PDC_AVAIL))?;
+                if is_secure {
+                    self.challenges.on_opened(&key, arrival.stamp);
+                }
+                Ok(handle)
             }
         }
     }
@@ -457,7 +492,7 @@ impl Pds {
             }
             return;
         }
-        if !from_peer || !pdc.sender.is_plausible(ack) {
+        if !(from_peer && pdc.sender.is_plausible(ack) && pdc.take_stamp(now, arrival)) {
             return self.counters.drop_stale += 1;
         }
         pdc.peer_id = Some(source);
@@ -493,20 +528,28 @@ impl Pds {
         if source == PdcId::NONE && pdc.is_stale_syn(now, &self.config) {
             return self.fail(now, handle, Cause::Silence, None, upper);
         }
+        let is_unseen =
+            !nack.prologue.has(Flags::RETX) && pdc.believes_unseen(now, psn, &self.config);
+        let refused = is_unseen.then_some(psn);
+        if source == PdcId::NONE && pdc.has_other_sender(arrival) {
+            return self.fail(now, handle, Cause::Reset, refused, upper);
+        } else if !pdc.take_stamp(now, arrival) {
+            return self.counters.drop_stale += 1;
+        }
         pdc.answered(now);
-        if source != PdcId::NONE {
+        if nack.code == NackCode::NEW_START_PSN {
+            return self.on_challenge(now, handle, (psn, Psn(nack.payload.get())), upper);
+        } else if source != PdcId::NONE {
             pdc.peer_id = Some(source);
         }
         match nack.code {
             NackCode::INV_DPDCID | NackCode::PDC_HDR_MISMATCH | NackCode::CLOSING => {
-                let refused = (!nack.prologue.has(Flags::RETX)).then_some(psn);
                 return self.fail(now, handle, Cause::Reset, refused, upper);
             }
             NackCode::CLOSING_IN_ERR
             | NackCode::GTD_RESP_UNAVAIL
             | NackCode::INVALID_SYN
             | NackCode::PDC_MODE_MISMATCH
-            | NackCode::NEW_START_PSN
             | NackCode::UNEXP_EVENT
             | NackCode::EXPERIMENTAL_FATAL => {
                 return self.fail(now, handle, Cause::Rejected, None, upper);
@@ -529,14 +572,15 @@ impl Pds {
 }
 
 impl Pdc {
-    /// Whether a NACK answers one of this PDC's packets. Probes and clears have PSN 0, and
-    /// a close command the next one.
+    /// Whether a NACK answers one of this PDC's packets. A close command has the next PSN, and
+    /// so have probes and clears under TSS. Otherwise those have PSN 0.
     fn is_nacked_by(&self, arrival: &Arrival, source: PdcId, psn: Psn) -> bool {
         let source = self
             .peer_id
             .filter(|_| source == PdcId::NONE)
             .unwrap_or(source);
-        let is_control = self.peer_id.is_some() && (psn == Psn(0) || psn == self.sender.next_psn());
+        let is_control = self.peer_id.is_some()
+            && ((psn == Psn(0) && !self.is_secure()) || psn == self.sender.next_psn());
         self.accepts(arrival, source) && (self.sender.is_unacknowledged(psn) || is_control)
     }
 }

@@ -22,6 +22,7 @@ mod receiver;
 mod reorder;
 mod routes;
 mod rtt;
+mod secure;
 mod sender;
 mod suspension;
 mod table;
@@ -36,7 +37,8 @@ pub use burst::{DeliveryHeader, Followers, IncomingPackets, OutgoingPackets};
 pub use engine::{Config, Counters, Pds};
 pub use network::{NetworkProfile, PathLimits};
 pub use observe::Observation;
-pub use uet_link::{Class, Entropy, Instant, Path, PortId};
+pub use secure::Stamp;
+pub use uet_link::{Class, Entropy, Instant, Path, PortId, SecureDomain};
 
 /// The most PSNs that may be open beyond the cumulative acknowledgement.
 pub const WINDOW: u32 = 1024;

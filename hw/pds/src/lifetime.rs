@@ -213,10 +213,11 @@ impl Pds {
         }
     }
 
-    /// Fails every PDC to a peer that the link has given up.
+    /// Fails every PDC to a peer that the link has given up, in any domain.
     pub fn fail_path(&mut self, now: Instant, path: &Path, cause: Cause, upper: &mut impl Upper) {
         let pdcs = self.pdcs_of(path.local);
-        for handle in (pdcs.filter(|&pdc| self.table[pdc].path == *path)).collect::<Vec<_>>() {
+        for handle in (pdcs.filter(|&pdc| self.table[pdc].path.ends() == *path)).collect::<Vec<_>>()
+        {
             self.fail(now, handle, cause, None, upper);
         }
     }
@@ -288,7 +289,8 @@ impl Pds {
                 .on_oversized(now, request.psn(), payload_size)
         {
             self.reschedule(handle);
-        } else {
+        } else if !path.domain.is_secure() {
+            // Under TSS the report may be forged, so that is left to the timeout.
             self.fail(now, handle, Cause::PathMtu, None, upper);
         }
     }

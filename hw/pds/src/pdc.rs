@@ -5,6 +5,7 @@ use std::time::Duration;
 use uet_wire::{PdcId, Psn};
 
 use crate::receiver::Receiver;
+use crate::secure::Freshness;
 use crate::sender::Sender;
 use crate::{Arrival, Config, Entropy, Instant, Mode, Path};
 use uet_link::nanos;
@@ -82,6 +83,8 @@ pub(crate) struct Pdc {
     pub sender: Sender,
     pub receiver: Receiver,
     pub liveness: Liveness,
+    /// Under TSS, from the peer's first packet on.
+    pub freshness: Option<Box<Freshness>>,
     /// See [`crate::Observation::last_heard`]. No timer depends on it.
     pub last_heard: Instant,
     pub reply_route: ReplyRoute,
@@ -114,6 +117,7 @@ impl Pdc {
                 checked_at: now,
                 ..Liveness::default()
             },
+            freshness: None,
             last_heard: now,
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,
@@ -131,7 +135,14 @@ impl Pdc {
     pub fn accepts(&self, arrival: &Arrival, source: PdcId) -> bool {
         arrival.port == self.path.local
             && arrival.source.ip() == self.path.remote.ip()
+            && arrival.domain == self.path.domain
             && self.peer_id.is_none_or(|id| id == source)
+    }
+
+    /// Starts again from another Start_PSN, as if nothing had been sent.
+    pub fn renumber(&mut self, start: Psn) {
+        (self.start, self.receiver) = (start, Receiver::new(start));
+        self.sender.renumber(start);
     }
 
     pub fn heard(&mut self, now: Instant) {

@@ -102,13 +102,7 @@ impl Upper for Layer {
 fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<usize> {
     let mut wire = Wire::default();
     from.transmit(now, usize::MAX, AckPolicy::Flush, layer, &mut wire);
-    let arrival = Arrival {
-        port: PATH.local,
-        source: PATH.remote,
-        class: Class::OWN,
-        marked: false,
-        trim: None,
-    };
+    let arrival = Arrival::new(PATH.local, PATH.remote);
     let mut packets = wire.0.iter().map(Vec::as_slice);
     while let Some(packet) = packets.next() {
         let (header, body) = Header::parse(packet).unwrap();

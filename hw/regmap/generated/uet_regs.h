@@ -50,7 +50,7 @@
 #define UET_CAPABILITIES_ENDPOINT_PORTS 0x1u /* An endpoint can have a UDP port of its own. */
 #define UET_CAPABILITIES_ACCELERATOR_MEMORY 0x2u /* Segments may lie in accelerator memory. */
 #define UET_CAPABILITIES_CRC 0x4u /* Packets carry the CRC trailer. */
-#define UET_CAPABILITIES_TSS 0x8u /* Reserved for transport security. */
+#define UET_CAPABILITIES_TSS 0x8u /* Every packet is encrypted and authenticated with TSS, under the key of its job. */
 #define UET_CAPABILITIES_SEGMENTATION_OFFLOAD 0x10u /* Sends use UDP segmentation offload. */
 #define UET_CAPABILITIES_RECEIVE_OFFLOAD 0x20u /* Receives use UDP receive offload. */
 #define UET_CAPABILITIES_MEMORY_TOKENS 0x40u /* Memory can be exported and imported by token. */
@@ -58,6 +58,7 @@
 #define UET_CAPABILITIES_ENDPOINT_ROLES 0x100u /* Scalable endpoints and shared receives. From ABI 1.1. */
 #define UET_CAPABILITIES_TRAFFIC_CLASSES 0x200u /* Each endpoint has a traffic class of its own. From ABI 1.1. */
 #define UET_CAPABILITIES_FREE_NAMES 0x400u /* The placement FREE_NAME. From ABI 1.1. */
+#define UET_CAPABILITIES_KEY_COMMANDS 0x800u /* The commands SET_KEY and DELETE_KEY. Without it, any keys are the operator's. From ABI 1.1. */
 
 /* The state of a function. */
 #define UET_DEVICE_STATUS_READY 0x1u /* The admin queue is running. */
@@ -103,8 +104,10 @@ struct uet_statistics {
 	uint64_t rendezvous; /* Sends that left the rest of their bytes for the target to read. */
 	uint64_t rail_tx_bytes; /* The share of `tx_bytes` that went over rails, and not between the home addresses. */
 	uint64_t rails_up; /* The rails that carry data, over all peers, as lately sampled. */
+	uint64_t drop_auth; /* Packets dropped under TSS because they are in clear, or have an unknown key or a wrong tag. */
+	uint64_t drop_binding; /* Requests dropped under TSS because they name another job than that of their key. */
 };
-static_assert(sizeof(struct uet_statistics) == 264, "size");
+static_assert(sizeof(struct uet_statistics) == 280, "size");
 static_assert(offsetof(struct uet_statistics, tx_bytes) == 8, "offset");
 static_assert(offsetof(struct uet_statistics, rx_packets) == 16, "offset");
 static_assert(offsetof(struct uet_statistics, rx_bytes) == 24, "offset");
@@ -137,6 +140,8 @@ static_assert(offsetof(struct uet_statistics, shm_channels) == 232, "offset");
 static_assert(offsetof(struct uet_statistics, rendezvous) == 240, "offset");
 static_assert(offsetof(struct uet_statistics, rail_tx_bytes) == 248, "offset");
 static_assert(offsetof(struct uet_statistics, rails_up) == 256, "offset");
+static_assert(offsetof(struct uet_statistics, drop_auth) == 264, "offset");
+static_assert(offsetof(struct uet_statistics, drop_binding) == 272, "offset");
 
 /* ---- Addresses ---- */
 
@@ -419,7 +424,7 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_TEST_INTERRUPT 0x3u /* Self-test: raises an interrupt. */
 #define UET_ADMIN_OPCODE_CREATE_CONTEXT 0x4u /* Makes a context, which holds no job yet. */
 #define UET_ADMIN_OPCODE_DESTROY_CONTEXT 0x5u /* Destroys a context and all that it owns. */
-#define UET_ADMIN_OPCODE_HOLD_JOB 0x6u /* Lets the context use a job ID, if the function has been granted it. Holds are counted. */
+#define UET_ADMIN_OPCODE_HOLD_JOB 0x6u /* Lets the context use a job ID, if the function has been granted it and, under TSS, the device has its key. Holds are counted. */
 #define UET_ADMIN_OPCODE_RELEASE_JOB 0x7u /* Undoes one HOLD_JOB. Endpoints and regions that have the job keep it. */
 #define UET_ADMIN_OPCODE_CREATE_CQ 0x8u /* Makes a completion queue. */
 #define UET_ADMIN_OPCODE_DESTROY_CQ 0x9u /* Destroys a completion queue that no endpoint uses. */
@@ -444,6 +449,8 @@ static_assert(offsetof(struct uet_completion, phase) == 124, "offset");
 #define UET_ADMIN_OPCODE_RELEASE_MEMORY 0x1cu /* Gives up an import. Operations and regions that still name it fault. */
 #define UET_ADMIN_OPCODE_STOP_SHARING_MEMORY 0x1du /* Keeps the endpoint's port, and so every endpoint on it, off shared memory for as long as it is open. Nothing is lost. It needs the SHARED_MEMORY capability. */
 #define UET_ADMIN_OPCODE_EXTEND_DOORBELLS 0x1eu /* Gives the context, once, HOST_DOORBELLS more doorbells in host memory. Their numbers follow those of its page, and each store to one is followed by one to DOORBELL_NOTICE. From ABI 1.1. */
+#define UET_ADMIN_OPCODE_SET_KEY 0x1fu /* Sets or replaces the TSS keys of a job, or of the site. Keys cannot be read back. After a reset they serve only what is left to send, and are then wiped. It needs KEY_COMMANDS. */
+#define UET_ADMIN_OPCODE_DELETE_KEY 0x20u /* Wipes the keys of one SET_KEY. The packets of a job that has none are dropped both ways. */
 
 /* The service that an endpoint gives. */
 #define UET_ENDPOINT_KIND_RELIABLE 0x0u /* Reliable messages, RMA and atomics. */
@@ -517,7 +524,7 @@ static_assert(offsetof(struct uet_reply, data) == 32, "offset");
 struct uet_admin_slot {
 	uint16_t opcode;
 	uint16_t status; /* Written by the device. */
-	uint32_t context; /* The context that the command is for; 0 for CREATE_CONTEXT and the self-tests. */
+	uint32_t context; /* The context that the command is for; 0 for CREATE_CONTEXT, the self-tests and keys. */
 	uint64_t command[25]; /* The command's structure, padded with zeros. */
 	struct uet_reply reply; /* Written by the device. */
 };
@@ -577,7 +584,7 @@ struct uet_destroy_context {
 };
 static_assert(sizeof(struct uet_destroy_context) == 4, "size");
 
-/* Lets the context use a job ID, if the function has been granted it. Holds are counted. */
+/* Lets the context use a job ID, if the function has been granted it and, under TSS, the device has its key. Holds are counted. */
 struct uet_hold_job {
 	uint32_t job;
 };
@@ -833,6 +840,28 @@ struct uet_extend_doorbells {
 };
 static_assert(sizeof(struct uet_extend_doorbells) == 8, "size");
 
+/* Sets or replaces the TSS keys of a job, or of the site. Keys cannot be read back. After a reset they serve only what is left to send, and are then wiped. It needs KEY_COMMANDS. */
+struct uet_set_key {
+	uint32_t job; /* 0xFFFFFFFF for the site key, from which a job that has none derives its own. */
+	uint8_t an; /* The association number of `key`: 0 or 1. */
+	uint8_t has_other; /* 1 if packets with the other association number are accepted too. */
+	uint8_t reserved[2];
+	uint8_t key[32]; /* Packets are sent with this one. */
+	uint8_t other_key[32];
+};
+static_assert(sizeof(struct uet_set_key) == 72, "size");
+static_assert(offsetof(struct uet_set_key, an) == 4, "offset");
+static_assert(offsetof(struct uet_set_key, has_other) == 5, "offset");
+static_assert(offsetof(struct uet_set_key, reserved) == 6, "offset");
+static_assert(offsetof(struct uet_set_key, key) == 8, "offset");
+static_assert(offsetof(struct uet_set_key, other_key) == 40, "offset");
+
+/* Wipes the keys of one SET_KEY. The packets of a job that has none are dropped both ways. */
+struct uet_delete_key {
+	uint32_t job;
+};
+static_assert(sizeof(struct uet_delete_key) == 4, "size");
+
 /* ---- Atomics ---- */
 
 #define UET_MAX_ELEMENT 0x20u /* The largest element. */
@@ -903,6 +932,7 @@ static_assert(sizeof(struct uet_extend_doorbells) == 8, "size");
 #define UET_STATUS_BAD_TOKEN 0x10u /* the token is not one of this NIC's, or has been revoked, or its owner has gone */
 #define UET_STATUS_TOKEN_RIGHTS 0x11u /* the token does not give these rights */
 #define UET_STATUS_NO_DOORBELL 0x12u /* the context has no doorbell left */
+#define UET_STATUS_NO_KEY 0x13u /* the device protects its packets with TSS, and has no key for this job */
 #define UET_STATUS_NO_MEMORY 0x1eu /* the device is short of memory */
 #define UET_STATUS_NO_FREE_PORT 0x1fu /* every port that the device may choose is in use; FI_UET_PORTS may be too narrow */
 #define UET_STATUS_CANCELLED 0x20u /* the operation was cancelled */

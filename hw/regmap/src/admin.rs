@@ -25,7 +25,7 @@ layout! {
         pub opcode: AdminOpcode,
         /// Written by the device.
         pub status: Status,
-        /// The context that the command is for; 0 for CREATE_CONTEXT and the self-tests.
+        /// The context that the command is for; 0 for CREATE_CONTEXT, the self-tests and keys.
         pub context: ContextId,
         /// The command's structure, padded with zeros.
         pub command: [u64; 25],
@@ -254,7 +254,8 @@ commands! {
     DESTROY_CONTEXT = 5, DestroyContext[4] {
         pub reserved: u32,
     }
-    /// Lets the context use a job ID, if the function has been granted it. Holds are counted.
+    /// Lets the context use a job ID, if the function has been granted it and, under TSS, the
+    /// device has its key. Holds are counted.
     HOLD_JOB = 6, HoldJob[4] {
         pub job: JobId,
     }
@@ -439,5 +440,23 @@ commands! {
     EXTEND_DOORBELLS = 30, ExtendDoorbells[8] {
         /// The device address of their words, aligned to a page.
         pub address: u64,
+    }
+    /// Sets or replaces the TSS keys of a job, or of the site. Keys cannot be read back. After a
+    /// reset they serve only what is left to send, and are then wiped. It needs KEY_COMMANDS.
+    SET_KEY = 31, SetKey[72] {
+        /// 0xFFFFFFFF for the site key, from which a job that has none derives its own.
+        pub job: JobId,
+        /// The association number of `key`: 0 or 1.
+        pub an: u8,
+        /// 1 if packets with the other association number are accepted too.
+        pub has_other: u8,
+        pub reserved: [u8; 2],
+        /// Packets are sent with this one.
+        pub key: [u8; 32],
+        pub other_key: [u8; 32],
+    }
+    /// Wipes the keys of one SET_KEY. The packets of a job that has none are dropped both ways.
+    DELETE_KEY = 32, DeleteKey[4] {
+        pub job: JobId,
     }
 }

@@ -100,7 +100,10 @@ impl Reason {
     /// None where the meaning says it all.
     fn likely_cause(self) -> Option<&'static str> {
         Some(match (self.status, self.refusal) {
-            (Status::TIMED_OUT, _) => "its host is down or cut off, or a firewall drops UDP",
+            (Status::TIMED_OUT, _) => {
+                "its host is down or cut off, or a firewall drops UDP; with tss at either end, \
+                 its process has ended, or FI_UET_PROTECTION or the key differs"
+            }
             (Status::PORT_CLOSED, _) => "its process has ended, or a firewall rejects UDP",
             (Status::UNREACHABLE, _) => "a link is down, or FI_UET_IFACE names another network",
             (Status::PEER_RESET, _) => "its process was restarted, or gave this one up",

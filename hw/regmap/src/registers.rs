@@ -51,7 +51,7 @@ flags! {
         ACCELERATOR_MEMORY = 1 << 1,
         /// Packets carry the CRC trailer.
         CRC = 1 << 2,
-        /// Reserved for transport security.
+        /// Every packet is encrypted and authenticated with TSS, under the key of its job.
         TSS = 1 << 3,
         /// Sends use UDP segmentation offload.
         SEGMENTATION_OFFLOAD = 1 << 4,
@@ -67,6 +67,8 @@ flags! {
         TRAFFIC_CLASSES = 1 << 9,
         /// The placement FREE_NAME. From ABI 1.1.
         FREE_NAMES = 1 << 10,
+        /// The commands SET_KEY and DELETE_KEY. Without it, any keys are the operator's. From ABI 1.1.
+        KEY_COMMANDS = 1 << 11,
     }
 }
 

@@ -5,7 +5,7 @@ pub const BASE: usize = 0x400;
 
 layout! {
     /// Totals since the device started.
-    pub struct Statistics[264] {
+    pub struct Statistics[280] {
         /// Packets sent, of every kind.
         pub tx_packets: u64,
         /// Bytes sent on all links, without IP and UDP headers.
@@ -72,5 +72,9 @@ layout! {
         pub rail_tx_bytes: u64,
         /// The rails that carry data, over all peers, as lately sampled.
         pub rails_up: u64,
+        /// Packets dropped under TSS because they are in clear, or have an unknown key or a wrong tag.
+        pub drop_auth: u64,
+        /// Requests dropped under TSS because they name another job than that of their key.
+        pub drop_binding: u64,
     }
 }

@@ -41,6 +41,8 @@ codes! {
         TOKEN_RIGHTS = 17,
         /// the context has no doorbell left
         NO_DOORBELL = 18,
+        /// the device protects its packets with TSS, and has no key for this job
+        NO_KEY = 19,
         /// the device is short of memory
         NO_MEMORY = 30,
         /// every port that the device may choose is in use; FI_UET_PORTS may be too narrow

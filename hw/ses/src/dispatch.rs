@@ -87,6 +87,9 @@ impl<H: HostAccess> Dispatch<'_, H> {
         let Some(request) = Request::parse(body, delivery.path, read_size) else {
             return Verdict::Malformed;
         };
+        if !(self.stateless).check_binding(delivery.path, &request.header.start) {
+            return Verdict::Malformed;
+        }
         let result = match request.opcode() {
             Opcode::DEFERRABLE_RTR => {
                 self.initiator
@@ -142,10 +145,10 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
             // This NIC's address does not offer the optimized headers.
             (NextHeader::SMALL_REQUEST | NextHeader::MEDIUM_REQUEST, true) => {
                 burst.judge_each(|body, _| match split::<RequestStart>(body) {
-                    Ok((start, _)) => {
+                    Ok((start, _)) if self.stateless.check_binding(delivery.path, start) => {
                         Verdict::Guaranteed(refusal(start, ReturnCode::UNSUPPORTED_OP))
                     }
-                    Err(_) => Verdict::Malformed,
+                    _ => Verdict::Malformed,
                 });
             }
             _ => burst.judge_each(|_, _| Verdict::Malformed),

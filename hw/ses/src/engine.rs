@@ -48,6 +48,11 @@ impl Ses {
         }
     }
 
+    /// Makes each job a secure domain of TSS. Must precede the first operation.
+    pub fn secure_jobs(&mut self) {
+        self.initiator.is_secure = true;
+    }
+
     pub fn pds(&self) -> &Pds {
         &self.pds
     }
@@ -92,9 +97,11 @@ impl Ses {
             probes: pds.probes,
             timeouts: pds.timeouts,
             drop_duplicate: pds.drop_duplicate,
-            drop_malformed: pds.drop_malformed + self.stateless.malformed,
+            // A request that names another job than its domain's has been counted as both.
+            drop_malformed: pds.drop_malformed + self.stateless.malformed - self.stateless.unbound,
             drop_stale: pds.drop_stale + self.stateless.stale,
             drop_no_resource: pds.drop_no_resource + self.stateless.no_resource,
+            drop_binding: self.stateless.unbound,
             refusals: target.refusals,
             unexpected: target.unexpected,
             deferred: target.deferred,
@@ -350,7 +357,8 @@ impl Ses {
     ) {
         let (pds, mut upper) = self.split(now, host);
         // What waits on no PDC fails first, and should say as much.
-        (pds.observations().filter(|pdc| pdc.path == *path)).for_each(|pdc| upper.failing(&pdc));
+        (pds.observations().filter(|pdc| pdc.path.ends() == *path))
+            .for_each(|pdc| upper.failing(&pdc));
         (upper.initiator).on_disconnected(upper.cx.objects, path, status_of(cause));
         pds.fail_path(now, path, cause, &mut upper);
         (upper.responder).on_disconnected(&mut upper.cx, path, status_of(cause));

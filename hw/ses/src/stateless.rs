@@ -2,7 +2,7 @@
 
 use uet_pds::{Arrival, Path};
 use uet_wire::pds::{Nack, NextHeader, PacketType, Rudi, Uud};
-use uet_wire::ses::Opcode;
+use uet_wire::ses::{Opcode, RequestStart};
 
 use crate::dispatch::Dispatch;
 use crate::responder::Request;
@@ -12,10 +12,24 @@ use crate::{HostAccess, MIN_PAYLOAD};
 #[derive(Clone, Copy, Default)]
 pub(crate) struct StatelessCounters {
     pub malformed: u64,
+    /// Requests of any kind that name another job than their secure domain's.
+    pub unbound: u64,
     pub no_resource: u64,
     pub stale: u64,
     pub tx_nacks: u64,
     pub rx_nacks: u64,
+}
+
+impl StatelessCounters {
+    /// Says whether a request may name its job, which under TSS is only as good as its key.
+    #[inline(always)]
+    pub fn check_binding(&mut self, path: &Path, request: &RequestStart) -> bool {
+        let is_bound = (path.domain.sdi()).is_none_or(|sdi| sdi == request.job_id.get());
+        if !is_bound {
+            self.unbound += 1;
+        }
+        is_bound
+    }
 }
 
 impl<H: HostAccess> Dispatch<'_, H> {
@@ -26,7 +40,10 @@ impl<H: HostAccess> Dispatch<'_, H> {
                     && arrival.trim.is_none()
                     && request.opcode() == Opcode::DATAGRAM_SEND
                     && request.is_whole()
-                    && !request.is_void() =>
+                    && !request.is_void()
+                    && self
+                        .stateless
+                        .check_binding(request.path, &request.header.start) =>
             {
                 self.stateless.no_resource +=
                     u64::from(!self.responder.on_datagram(&mut self.cx, &request));
@@ -40,6 +57,7 @@ impl<H: HostAccess> Dispatch<'_, H> {
     pub fn on_rudi(&mut self, arrival: &Arrival, rudi: &Rudi, body: &[u8]) {
         let path = &arrival.path();
         match (rudi.prologue.kind(), arrival.trim) {
+            _ if path.domain.is_secure() => self.stateless.malformed += 1,
             (PacketType::RUDI_RESP, None) => {
                 let taken = (self.initiator).on_rudi_response(&mut self.cx, path, rudi, body);
                 self.stateless.stale += u64::from(!taken);

@@ -6,18 +6,19 @@ use std::time::Duration;
 
 use uet_link::shm::Reach;
 use uet_link::{Capture, FaultInjector, Interface, Link, RxBurst, Wrapper};
+use uet_pds::Stamp;
 use uet_regmap::ids::JobId;
 use uet_ses::{Limits, MAX_PAYLOAD, MIN_PAYLOAD};
 
 use crate::{ProtectionMode, WireOptions};
 
-/// Room for the IPv6, UDP and UET headers and a trailer.
+/// Room for the IPv6, UDP, PDS and SES headers.
 const PACKET_OVERHEAD: u32 = 128;
 
 /// The largest UET payload size that fits an IP MTU, or the smallest if none does.
-pub fn payload_for(mtu: u32) -> u16 {
+pub fn payload_for(mtu: u32, protection: ProtectionMode) -> u16 {
     let room = mtu
-        .saturating_sub(PACKET_OVERHEAD)
+        .saturating_sub(PACKET_OVERHEAD + protection.overhead().size() as u32)
         .clamp(MIN_PAYLOAD.into(), MAX_PAYLOAD.into());
     1 << room.ilog2()
 }
@@ -38,6 +39,8 @@ pub struct Config {
     pub shm_reach: Reach,
     /// It writes no [`crate::Warnings`].
     pub quiet: bool,
+    /// That of its first packet under TSS. Only a test sets it: no two NICs may have the same.
+    pub first_stamp: Option<Stamp>,
 }
 
 impl Config {
@@ -51,6 +54,7 @@ impl Config {
             wire: WireOptions::default(),
             shm_reach: Reach::OwnPort,
             quiet: true,
+            first_stamp: None,
         }
     }
 
@@ -87,6 +91,8 @@ pub struct FunctionConfig {
     pub accelerator_memory: bool,
     /// Memory can be exported and imported by token.
     pub memory_tokens: bool,
+    /// Under TSS, its driver sets the keys of the whole NIC.
+    pub sets_keys: bool,
 }
 
 impl Default for FunctionConfig {
@@ -100,17 +106,23 @@ impl Default for FunctionConfig {
             endpoint_ports: false,
             accelerator_memory: false,
             memory_tokens: false,
+            sets_keys: false,
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::payload_for;
+    use super::{ProtectionMode, payload_for};
 
     #[test]
     fn the_payload_follows_the_mtu() {
-        let sizes = [576, 1280, 1500, 2176, 4200, 4224, 9000, 65536].map(payload_for);
+        let sizes = [576, 1280, 1500, 2176, 4200, 4224, 9000, 65536]
+            .map(|mtu| payload_for(mtu, ProtectionMode::None));
         assert_eq!(sizes, [1024, 1024, 1024, 2048, 2048, 4096, 8192, 8192]);
+        for (protection, least) in [(ProtectionMode::Crc, 4228), (ProtectionMode::Tss, 4256)] {
+            let sizes = [least - 1, least].map(|mtu| payload_for(mtu, protection));
+            assert_eq!(sizes, [2048, 4096]);
+        }
     }
 }

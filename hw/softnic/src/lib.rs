@@ -9,6 +9,7 @@ mod coalescing;
 mod config;
 mod function;
 mod host;
+mod keys;
 mod nic;
 mod options;
 pub mod peer_table;

@@ -3,20 +3,22 @@
 //! It lies in the receive buffer until every check is done, so that no byte of a bad packet reaches
 //! user memory.
 
-use std::io;
 use std::ops::Range;
+use std::{io, iter};
 
 use uet_link::{
-    Disconnection, Entropy, Instant, Link, Obstacle, PacketBuffer, Received, RxBurst, TxBurst,
+    Disconnection, Entropy, Instant, Link, Obstacle, PacketBuffer, Path, Received, RxBurst,
+    TxBurst, Undeliverable,
 };
 use uet_pds::{Arrival, Cause};
 use uet_ses::Ses;
-use uet_wire::pds::{PacketType, Prologue};
+use uet_wire::pds::{Header, PacketType, Prologue};
 use zerocopy::IntoBytes;
 
 use crate::function::SesHost;
-use crate::protection::{self, Flow, Overhead, Protection, mismatch};
+use crate::protection::{Flow, Overhead, Passed, Protection, mismatch};
 use crate::rails::Rails;
+use crate::tx::TxPath;
 use crate::{Dscp, ProtectionMode, WireOptions};
 
 /// A second copy of fewer bytes costs no more than a second poll.
@@ -47,21 +49,32 @@ pub(crate) struct RxPath {
     protection: Option<Box<dyn Protection>>,
     /// Packets with a wrong trailer, or with one where none was expected.
     pub drop_crc: u64,
+    /// Packets that TSS has refused.
+    pub drop_auth: u64,
     /// Empty datagrams.
     pub drop_malformed: u64,
 }
 
 impl RxPath {
-    pub fn new(link: &dyn Link, options: &WireOptions) -> io::Result<Self> {
+    pub fn new(
+        link: &dyn Link,
+        options: &WireOptions,
+        protection: Option<Box<dyn Protection>>,
+    ) -> io::Result<Self> {
         Ok(Self {
             buffer: PacketBuffer::new(PacketBuffer::RX_SIZE, link.properties().gathers)?,
             pending: None,
             dscp: options.dscp,
             mode: options.protection,
-            protection: protection::new(options.protection),
+            protection,
             drop_crc: 0,
+            drop_auth: 0,
             drop_malformed: 0,
         })
+    }
+
+    pub fn forget_keys(&mut self) {
+        self.protection.iter_mut().for_each(|it| it.forget_keys());
     }
 
     pub fn has_pending(&self) -> bool {
@@ -75,6 +88,7 @@ impl RxPath {
         now: Instant,
         ses: &mut Ses,
         rails: &mut Rails,
+        tx: &TxPath,
         host: &mut SesHost<'_>,
     ) -> Option<Taken> {
         if let Some(opened) = self.pending.take() {
@@ -89,14 +103,7 @@ impl RxPath {
                     may_overtake: burst.may_overtake,
                 });
             }
-            Received::Undeliverable(report) => {
-                let cause = match report.obstacle {
-                    Obstacle::PortClosed => Cause::PortClosed,
-                    Obstacle::TooBig => Cause::PathMtu,
-                };
-                let quote = &self.buffer[..report.len];
-                ses.on_undeliverable(now, host, &report.path, quote, cause);
-            }
+            Received::Undeliverable(report) => self.take_report(now, &report, ses, tx, host),
             Received::Disconnected(path, reason) => {
                 let cause = match reason {
                     Disconnection::PortClosed => Cause::PortClosed,
@@ -107,6 +114,32 @@ impl RxPath {
             Received::Dropped => {}
         }
         Some(Taken::default())
+    }
+
+    /// Anyone can send an ICMP error. So under TSS one can make packets smaller, and no more.
+    #[cold]
+    fn take_report(
+        &self,
+        now: Instant,
+        report: &Undeliverable,
+        ses: &mut Ses,
+        tx: &TxPath,
+        host: &mut SesHost<'_>,
+    ) {
+        let cause = match report.obstacle {
+            Obstacle::PortClosed => Cause::PortClosed,
+            Obstacle::TooBig => Cause::PathMtu,
+        };
+        let quote = &self.buffer[..report.len];
+        if self.mode != ProtectionMode::Tss {
+            ses.on_undeliverable(now, host, &report.path, quote, cause);
+        } else if let (Cause::PathMtu, Some(peeked)) = (cause, tx.peek_quote(quote)) {
+            let path = Path {
+                domain: peeked.domain,
+                ..report.path
+            };
+            ses.on_undeliverable(now, host, &path, &peeked.bytes, cause);
+        }
     }
 
     #[inline]
@@ -124,17 +157,19 @@ impl RxPath {
         };
         let mut opened = Opened {
             arrival: Arrival {
-                port: burst.port,
-                source: burst.source,
                 class: self.dscp.reply_class(burst.dscp()),
                 marked: burst.is_marked(),
                 trim: self.dscp.trim(burst.dscp()),
+                ..Arrival::new(burst.port, burst.source)
             },
             bytes: 0..0,
             segment_size: burst.segment_size,
             overhead: Overhead::default(),
         };
         self.drop_malformed += u64::from(burst.len == 0);
+        if opened.arrival.trim.is_some() && self.mode == ProtectionMode::Tss {
+            return self.take_trimmed(now, burst, &opened.arrival, ses, rails, host);
+        }
         let mut may_notify = true;
         while opened.bytes.end < burst.len {
             self.open(&flow, &mut opened, burst.len);
@@ -142,6 +177,9 @@ impl RxPath {
                 opened.bytes.end = burst.len.min(opened.bytes.start + burst.segment_size);
                 self.refuse(now, &flow, &opened, &mut may_notify, ses, host);
                 continue;
+            }
+            if opened.arrival.domain.is_secure() {
+                host.link.on_authenticated(burst);
             }
             if let Some(ack) = self.split_off_ack(&mut opened, burst.len) {
                 self.deliver(now, &ack, ses, rails, host);
@@ -151,6 +189,40 @@ impl RxPath {
                 return self.deliver(now, &opened, ses, rails, host);
             }
             self.deliver(now, &opened, ses, rails, host);
+        }
+    }
+
+    /// Under TSS, only enough of a trimmed request is decrypted to ask for it again.
+    #[cold]
+    fn take_trimmed(
+        &mut self,
+        now: Instant,
+        burst: &RxBurst,
+        arrival: &Arrival,
+        ses: &mut Ses,
+        rails: &mut Rails,
+        host: &mut SesHost<'_>,
+    ) {
+        for packet in self.buffer[..burst.len].chunks(burst.segment_size) {
+            let peeked = (self.protection.as_ref()).and_then(|it| it.peek_trimmed(packet));
+            let is_request = |bytes| matches!(Header::parse(bytes), Ok((Header::Request(..), _)));
+            let Some(peeked) = peeked.as_ref().filter(|it| is_request(&it.bytes)) else {
+                self.drop_auth += 1;
+                continue;
+            };
+            let arrival = Arrival {
+                domain: peeked.domain,
+                stamp: peeked.stamp,
+                ..*arrival
+            };
+            pass_on(
+                now,
+                arrival,
+                iter::once(&peeked.bytes[..]),
+                ses,
+                rails,
+                host,
+            );
         }
     }
 
@@ -164,8 +236,13 @@ impl RxPath {
             _ if opened.arrival.trim.is_some() => packets.len(),
             None => mismatch::open_unprotected(flow, packets, size),
             Some(protection) => {
-                opened.overhead = protection.overhead();
-                mismatch::open_protected(&mut **protection, flow, packets, size)
+                let Passed { len, domain, stamp } = match self.mode {
+                    ProtectionMode::Tss => protection.open(flow, packets, size),
+                    _ => mismatch::open_protected(&mut **protection, flow, packets, size),
+                };
+                (opened.arrival.domain, opened.arrival.stamp) = (domain, stamp);
+                opened.overhead = self.mode.overhead();
+                len
             }
         };
         opened.bytes = start..start + len;
@@ -204,14 +281,7 @@ impl RxPath {
         let mut host = host.receiving_from(&self.buffer);
         let (bytes, overhead) = (&self.buffer[opened.bytes.clone()], opened.overhead);
         let packets = (bytes.chunks(opened.segment_size)).map(move |packet| overhead.strip(packet));
-        let mut arrival = opened.arrival;
-        if rails.has_interfaces() {
-            match rails.admit(&arrival, packets.clone(), ses.pds()) {
-                Some(at_home) => arrival = at_home,
-                None => return,
-            }
-        }
-        ses.receive(now, &mut host, &arrival, packets);
+        pass_on(now, opened.arrival, packets, ses, rails, &mut host);
     }
 
     /// Deals with the one packet in `refused`, which did not pass. A burst gets one notice at most.
@@ -225,6 +295,9 @@ impl RxPath {
         ses: &mut Ses,
         host: &mut SesHost<'_>,
     ) {
+        if self.mode == ProtectionMode::Tss {
+            return self.drop_auth += 1;
+        }
         let (packet, path) = (
             &mut self.buffer[refused.bytes.clone()],
             refused.arrival.path(),
@@ -246,4 +319,23 @@ impl RxPath {
                 .transmit(&TxBurst::new(&path, Entropy::HOME, &notice, notice.len()));
         }
     }
+}
+
+/// Gives packets to the transport, as having come between the home addresses.
+#[inline(always)]
+fn pass_on<'a>(
+    now: Instant,
+    mut arrival: Arrival,
+    packets: impl Iterator<Item = &'a [u8]> + Clone,
+    ses: &mut Ses,
+    rails: &mut Rails,
+    host: &mut SesHost<'_>,
+) {
+    if rails.has_interfaces() {
+        match rails.admit(&arrival, packets.clone(), ses.pds()) {
+            Some(at_home) => arrival = at_home,
+            None => return,
+        }
+    }
+    ses.receive(now, host, &arrival, packets);
 }

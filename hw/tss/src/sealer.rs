@@ -64,12 +64,12 @@ impl Sealer {
         Some(())
     }
 
-    /// The job and the first bytes of one of its own recent packets, of which only the start is left.
-    pub fn peek(&self, quote: &[u8]) -> Option<(JobId, [u8; PEEK_SIZE])> {
+    /// The first bytes of one of its own recent packets, of which only the start is left.
+    pub fn peek(&self, quote: &[u8]) -> Option<(Header, [u8; PEEK_SIZE])> {
         let header = Header::parse(quote).filter(|header| header.ssi == self.ssi)?;
         let job = JobId(header.sdi.get());
         let key = self.keys.get(&job).filter(|key| key.serves(header))?;
-        Some((job, key.peek(header, quote)?))
+        Some((*header, key.peek(header, quote)?))
     }
 
     /// Must follow any change of the keyring.

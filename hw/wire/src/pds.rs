@@ -324,6 +324,20 @@ header! {
     }
 }
 
+impl Nack {
+    /// One that turns `request` back, from a NIC that has no PDC for it.
+    pub fn of(request: &Request, code: NackCode) -> Self {
+        let flags = request.prologue.flags() & Flags::RETX;
+        Self {
+            prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, flags),
+            code,
+            psn: request.psn,
+            dpdcid: request.spdcid,
+            ..Self::default()
+        }
+    }
+}
+
 header! {
     /// A RUDI request or response.
     Rudi[8] {

@@ -277,7 +277,10 @@ impl Offer {
         has_roles: bool,
     ) -> Option<Self> {
         let (largest, (order, ordering)) = match (kind, request.given) {
-            (FI_EP_DGRAM, _) => (device::largest_datagram(interface), caps::grant_order(0)),
+            (FI_EP_DGRAM, _) => (
+                device::largest_datagram(interface, settings),
+                caps::grant_order(0),
+            ),
             (_, true) => (limits::MESSAGE, caps::grant_order(request.order())),
             (_, false) => (limits::MESSAGE, caps::grant_order(caps::ORDER_UNMIXED)),
         };

@@ -55,7 +55,7 @@ impl Station {
             ip: ip.into(),
             ..Interface::LOOPBACK
         };
-        let mut link = ShmLink::before(network.link(Properties::new(interface)), Reach::User);
+        let mut link = ShmLink::before(network.link(Properties::new(interface)), Reach::User, None);
         let (port, _) = link.open_port(number).unwrap();
         Self {
             link,

@@ -109,8 +109,8 @@ impl From<&HostInterface> for Interface {
 }
 
 /// The largest packet payload, and so the largest datagram, on an interface.
-pub fn largest_payload(interface: &Interface) -> u32 {
-    uet_softnic::payload_for(interface.mtu).into()
+pub fn largest_payload(interface: &Interface, protection: ProtectionMode) -> u32 {
+    uet_softnic::payload_for(interface.mtu, protection).into()
 }
 
 struct Embedded {
@@ -152,6 +152,7 @@ pub fn open(config: Config) -> io::Result<Arc<dyn Bus>> {
         max_contexts: MAX_CONTEXTS,
         endpoint_ports: true,
         accelerator_memory: true,
+        sets_keys: true,
         ..FunctionConfig::default()
     };
     nic.attach(

@@ -5,6 +5,7 @@
 
 mod channel;
 mod copier;
+mod credentials;
 mod doorbell;
 mod host;
 mod pairing;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use channel::Channel;
 use copier::PageCheck;
+pub use credentials::{Credentials, Proof};
 use doorbell::Doorbells;
 use hashbrown::{HashMap, HashSet};
 use host::HostAddresses;
@@ -32,8 +34,8 @@ use uet_sys::{Epoll, EventFd, Watch};
 use crate::burst::packets;
 use crate::quota::Quota;
 use crate::{
-    Counters, Entropy, Instant, Interface, Link, Path, PortId, Properties, Received, TxBurst,
-    Unmapped,
+    Counters, Entropy, Instant, Interface, Link, Path, PortId, Properties, Received, RxBurst,
+    TxBurst, Unmapped,
 };
 
 /// For all NICs of a process. With two rings each, they map 128 MiB.
@@ -58,6 +60,7 @@ pub struct ShmLink<N> {
     reach: Reach,
     /// None if no other NIC is reached.
     directory: Option<Directory>,
+    credentials: Option<Box<dyn Credentials>>,
     host: HostAddresses,
     homes: HashMap<PortId, Home>,
     callers: Slab<Caller>,
@@ -81,18 +84,25 @@ pub struct ShmLink<N> {
 
 impl<N: Link + 'static> ShmLink<N> {
     /// `network` with shared memory in front of it, or alone if the host will not allow that.
-    pub fn before(network: N, reach: Reach) -> Box<dyn Link> {
+    /// With `credentials`, another NIC gets a channel only if it proves that it has them too.
+    pub fn before(
+        network: N,
+        reach: Reach,
+        credentials: Option<Box<dyn Credentials>>,
+    ) -> Box<dyn Link> {
         let (Ok(doorbells), Ok(page_check), Ok(sockets)) =
             (Doorbells::new(), PageCheck::new(), Epoll::new())
         else {
             return Box::new(network);
         };
         let interface = network.properties().interface;
-        let directory = (reach == Reach::User).then(|| Directory::new(&interface));
+        let directory =
+            (reach == Reach::User).then(|| Directory::new(&interface, credentials.is_some()));
         Box::new(Self {
             network,
             reach,
             directory: directory.flatten(),
+            credentials,
             host: HostAddresses::new(interface.ip),
             homes: HashMap::new(),
             callers: Slab::new(),
@@ -204,7 +214,7 @@ impl<N: Link> Link for ShmLink<N> {
 
     /// A channel can end at any time, so its packets are no larger than the network's.
     fn shares_memory_along(&self, path: &Path) -> bool {
-        self.by_path.contains_key(path)
+        self.by_path.contains_key(&path.ends())
     }
 
     fn mtu_toward(&mut self, peer: SocketAddr) -> Option<u32> {
@@ -224,7 +234,7 @@ impl<N: Link> Link for ShmLink<N> {
 
     /// A channel ends with its peer, and no network can cut it.
     fn is_stopped(&mut self, path: &Path) -> bool {
-        self.by_path.contains_key(path) || self.network.is_stopped(path)
+        self.shares_memory_along(path) || self.network.is_stopped(path)
     }
 
     fn stop_using_ecn(&mut self, peer: IpAddr) {
@@ -268,6 +278,10 @@ impl<N: Link> Link for ShmLink<N> {
 
     fn receive(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
         self.read_next(now, buffer)
+    }
+
+    fn on_authenticated(&mut self, burst: &RxBurst) {
+        self.network.on_authenticated(burst);
     }
 
     fn scan(&mut self) {

@@ -128,7 +128,7 @@ impl<N: Link> ShmLink<N> {
     /// The channel for `path`, which is made if the peer may be a neighbour.
     #[inline(never)]
     pub(super) fn find_channel(&mut self, path: &Path) -> Option<usize> {
-        if let Some(&index) = self.by_path.get(path) {
+        if let Some(&index) = self.by_path.get(&path.ends()) {
             return Some(index);
         }
         if !self.host.has(path.remote.ip()) || self.refusals.contains(path) {
@@ -170,9 +170,13 @@ impl<N: Link> ShmLink<N> {
 
     /// Makes a ring and passes it.
     fn add_channel(&mut self, path: Path, connection: Connection) -> io::Result<usize> {
+        let proof = self.proof_for(&path).ok_or(ErrorKind::PermissionDenied)?;
         let (writer, index) = (Writer::new()?, self.channels.vacant_key());
-        let address = self.homes[&path.local].address;
-        match connection.send_hello(address, index, [writer.file(), self.doorbells.file()]) {
+        let (address, files) = (
+            self.homes[&path.local].address,
+            [writer.file(), self.doorbells.file()],
+        );
+        match connection.send_hello(address, index, (path.domain, proof), files) {
             // The peer has gone, but its ring may hold its last words.
             Err(error)
                 if matches!(
@@ -187,7 +191,7 @@ impl<N: Link> ShmLink<N> {
     }
 
     fn route(&mut self, path: Path, index: usize) {
-        self.by_path.insert(path, index);
+        self.by_path.insert(path.ends(), index);
         self.last_route = None;
     }
 
@@ -269,13 +273,17 @@ impl<N: Link> ShmLink<N> {
 
     fn answer(&mut self, caller: Caller, peer: Peer, buffer: &mut [u8]) {
         let home = self.homes[&caller.port].address;
-        let path = Path::new(caller.port, peer.address);
-        if !self.homes[&caller.port].shares_memory || !self.host.has_now(path.remote.ip()) {
+        let path = Path {
+            domain: peer.domain,
+            ..Path::new(caller.port, peer.address)
+        };
+        let is_welcome = self.homes[&caller.port].shares_memory && self.believes(&path, &peer);
+        if !is_welcome || !self.host.has_now(path.remote.ip()) {
             return;
         }
         // A port that calls itself sends on the calling end, and receives on this one.
         let is_own = path.remote == home;
-        let rival = self.by_path.get(&path).copied().filter(|_| !is_own);
+        let rival = self.by_path.get(&path.ends()).copied().filter(|_| !is_own);
         if let Some(rival) = rival {
             self.hear_peer(rival);
             let rival = &self.channels[rival];
@@ -307,19 +315,19 @@ impl<N: Link> ShmLink<N> {
 
     fn hear_peer(&mut self, index: usize) {
         for _ in 0..READS_PER_SOCKET {
-            let Some(channel) = self
-                .channels
-                .get_mut(index)
-                .filter(|c| c.phase == Phase::Open)
-            else {
+            let Some(channel) = self.channels.get(index).filter(|c| c.phase == Phase::Open) else {
                 return;
             };
             match channel.connection.receive() {
                 None => break,
                 Some(Message::Wake) => {}
-                Some(Message::Hello(peer)) if channel.peer.is_none() => self.pair(index, peer),
+                Some(Message::Hello(peer))
+                    if channel.peer.is_none() && self.believes(&channel.path, &peer) =>
+                {
+                    self.pair(index, peer)
+                }
                 Some(Message::Hello(_) | Message::End) => {
-                    channel.phase = Phase::Ended;
+                    self.channels[index].phase = Phase::Ended;
                     break;
                 }
             }
@@ -334,8 +342,8 @@ impl<N: Link> ShmLink<N> {
         self.schedule.polled.retain(|&other| other != index);
         self.schedule.unarmed.retain(|&other| other != index);
         self.schedule.blocked.retain(|&other| other != index);
-        if self.by_path.get(&channel.path) == Some(&index) {
-            self.by_path.remove(&channel.path);
+        if self.by_path.get(&channel.path.ends()) == Some(&index) {
+            self.by_path.remove(&channel.path.ends());
             self.last_route = None;
         }
         channel
@@ -347,14 +355,14 @@ impl<N: Link> ShmLink<N> {
         let channel = self.remove_channel(index);
         let (path, phase, calls_left) = (channel.path, channel.phase, channel.calls_left);
         let unread = channel.close();
-        if !self.by_path.contains_key(&path) {
+        if !self.by_path.contains_key(&path.ends()) {
             if phase == Phase::Broken {
-                return Received::Disconnected(path, Disconnection::Garbage);
+                return Received::Disconnected(path.ends(), Disconnection::Garbage);
             }
             match calls_left.checked_sub(1).map(|left| self.call(&path, left)) {
                 Some(Ok(_)) => {}
                 Some(Err(error)) if error.kind() == ErrorKind::ConnectionRefused => {
-                    return Received::Disconnected(path, Disconnection::PortClosed);
+                    return Received::Disconnected(path.ends(), Disconnection::PortClosed);
                 }
                 _ => self.note_refusal(&path),
             }

@@ -14,10 +14,11 @@ use uet_sys::fork::{self, PrivateFd};
 use uet_sys::{cancel, socket};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::Proof;
 use super::doorbell::Doorbell;
 use super::ring::Reader;
-use crate::Interface;
 use crate::quota::Permit;
+use crate::{Interface, SecureDomain};
 
 /// A NIC with another format of ring or message has another version, and so is not found.
 const VERSION: u32 = 1;
@@ -34,9 +35,19 @@ struct Hello {
     doorbell: u16,
 }
 
+/// What follows a [`Hello`] under TSS.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Voucher {
+    sdi: u32,
+    proof: Proof,
+}
+
 /// What a [`Hello`] has brought.
 pub(super) struct Peer {
     pub address: SocketAddr,
+    pub domain: SecureDomain,
+    pub proof: Proof,
     pub reader: Reader,
     pub doorbell: Doorbell,
 }
@@ -52,11 +63,13 @@ pub(super) enum Message {
 pub(super) struct Directory {
     user: u32,
     scope_id: u32,
+    /// NICs with TSS and those without do not find each other.
+    suffix: &'static str,
 }
 
 impl Directory {
     /// None if this process cannot tell its user from others.
-    pub fn new(interface: &Interface) -> Option<Self> {
+    pub fn new(interface: &Interface, is_secure: bool) -> Option<Self> {
         let user = nix::unistd::geteuid().as_raw();
         // A user namespace shows every user that it does not map under one id.
         let read = |path| fs::read_to_string(path).unwrap_or_default();
@@ -66,6 +79,7 @@ impl Directory {
         is_unique.then_some(Self {
             user,
             scope_id: interface.scope_id,
+            suffix: if is_secure { "/tss" } else { "" },
         })
     }
 
@@ -75,7 +89,7 @@ impl Directory {
         {
             address.set_scope_id(self.scope_id);
         }
-        format!("\0uet-shm/{VERSION}/{address}").into()
+        format!("\0uet-shm/{VERSION}/{address}{}", self.suffix).into()
     }
 
     pub fn listen(&self, address: SocketAddr) -> io::Result<PrivateFd> {
@@ -134,6 +148,7 @@ impl Connection {
         &self,
         address: SocketAddr,
         doorbell: usize,
+        (domain, proof): (SecureDomain, Proof),
         files: [BorrowedFd<'_>; 2],
     ) -> io::Result<()> {
         let ip = match address.ip() {
@@ -145,7 +160,9 @@ impl Connection {
             port: address.port(),
             doorbell: doorbell as u16,
         };
-        cancel::deferred(|| socket::send(self.as_fd(), hello.as_bytes(), &files))
+        let voucher = domain.sdi().map(|sdi| Voucher { sdi, proof });
+        let message = [hello.as_bytes(), voucher.as_slice().as_bytes()].concat();
+        cancel::deferred(|| socket::send(self.as_fd(), &message, &files))
     }
 
     /// If this fails, the other end has gone or has unread messages to wake it.
@@ -169,12 +186,18 @@ impl Connection {
 }
 
 fn parse_hello(message: &socket::Message) -> Option<Peer> {
-    let hello = Hello::read_from_bytes(&message.bytes).ok()?;
+    let (hello, rest) = Hello::read_from_prefix(&message.bytes).ok()?;
+    let (domain, proof) = match Voucher::read_from_bytes(rest) {
+        Ok(Voucher { sdi, proof }) => (SecureDomain::of(sdi), proof),
+        Err(_) => rest.is_empty().then(Default::default)?,
+    };
     let [ring, doorbells] = &message.fds[..] else {
         return None;
     };
     Some(Peer {
         address: (Ipv6Addr::from(hello.ip).to_canonical(), hello.port).into(),
+        domain,
+        proof,
         reader: Reader::new(ring.as_fd()).ok()?,
         doorbell: Doorbell::new(doorbells.as_fd(), hello.doorbell.into()).ok()?,
     })

@@ -38,7 +38,7 @@ use wildcard::Wildcard;
 
 use crate::{
     Counters, ENTROPIES, Entropy, Instant, Interface, Link, MAX_BURST_PACKETS, Path, PortId,
-    Properties, Received, TxBurst, Unmapped,
+    Properties, Received, RxBurst, TxBurst, Unmapped,
 };
 
 /// Enough for 256 KiB. An ACK that waits meanwhile may say that a message should stop.
@@ -104,6 +104,13 @@ impl UdpLink {
             host_queue: HostQueue::default(),
             counters: Counters::default(),
         })
+    }
+
+    /// For a NIC that authenticates its packets, before any port is open. The MTU that an ICMP
+    /// message claims then stops no send, and only an authentic packet chooses a reply's address.
+    pub fn distrusting(mut self) -> Self {
+        self.opener.is_distrusting = true;
+        self
     }
 
     fn add_port(&mut self, port: Port) -> PortId {
@@ -230,6 +237,13 @@ impl Link for UdpLink {
 
     fn receive(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
         self.read_next(now, buffer)
+    }
+
+    fn on_authenticated(&mut self, burst: &RxBurst) {
+        let port = self.ports.get_mut(burst.port.0.into());
+        if let Some(wildcard) = port.and_then(|port| port.wildcard.as_mut()) {
+            wildcard.on_received(burst.source.ip(), burst.destination.ip());
+        }
     }
 
     fn scan(&mut self) {

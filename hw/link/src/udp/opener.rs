@@ -21,6 +21,8 @@ pub(super) struct SocketOpener {
     pub interface: Interface,
     pub dscp: u8,
     pub range: Option<PortRange>,
+    /// See [`super::UdpLink::distrusting`].
+    pub is_distrusting: bool,
     /// The index of the interface that packets must leave by.
     egress: Option<u32>,
 }
@@ -31,6 +33,7 @@ impl SocketOpener {
             interface,
             dscp,
             range,
+            is_distrusting: false,
             egress: None,
         }
     }
@@ -50,6 +53,9 @@ impl SocketOpener {
     fn unbound(&self) -> io::Result<Socket> {
         let socket = Socket::new(self.interface, self.dscp)?;
         (self.egress).map_or(Ok(()), |index| socket.set_egress(index))?;
+        if self.is_distrusting {
+            socket.ignore_path_mtu()?;
+        }
         Ok(socket)
     }
 

@@ -243,7 +243,9 @@ impl UdpLink {
         };
         if let Some(wildcard) = &mut port.wildcard {
             destination.set_ip(read.called.unwrap_or(destination.ip()));
-            wildcard.on_received(read.peer.ip(), destination.ip());
+            if !self.opener.is_distrusting {
+                wildcard.on_received(read.peer.ip(), destination.ip());
+            }
         }
         if port.on_received(queue.socket, read.peer)
             && (self.backlog.out_of_order == 0 || !port.is_connected())

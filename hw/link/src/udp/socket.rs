@@ -128,6 +128,14 @@ impl Socket {
         Ok(socket)
     }
 
+    /// Its packets are then limited by the interface alone, and still never fragmented.
+    pub fn ignore_path_mtu(&self) -> io::Result<()> {
+        Ok(match self.interface.ip.is_ipv6() {
+            true => setsockopt(&self.fd, extra::Ipv6MtuDiscover, &libc::IPV6_PMTUDISC_PROBE),
+            false => setsockopt(&self.fd, extra::IpMtuDiscover, &libc::IP_PMTUDISC_PROBE),
+        }?)
+    }
+
     /// Makes it bind to every address of its family, and tell which one each burst came to.
     pub fn set_wildcard(&mut self) -> io::Result<()> {
         if self.interface.ip.is_ipv6() {

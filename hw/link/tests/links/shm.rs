@@ -26,7 +26,11 @@ impl Host {
     }
 
     fn end(&self, reach: Reach) -> End {
-        End::new(ShmLink::before(self.0.link(Properties::new(self.1)), reach))
+        End::new(ShmLink::before(
+            self.0.link(Properties::new(self.1)),
+            reach,
+            None,
+        ))
     }
 
     fn pair(&self) -> (End, End) {

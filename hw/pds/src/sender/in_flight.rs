@@ -210,7 +210,7 @@ impl InFlight {
     }
 
     /// Empties it for good.
-    pub fn drain(&mut self) -> impl Iterator<Item = Packet> {
+    pub fn drain(&mut self) -> impl DoubleEndedIterator<Item = Packet> {
         self.packets.drain(..)
     }
 

@@ -64,6 +64,17 @@ struct Acknowledged {
     repeats_clear: bool,
 }
 
+impl Acknowledged {
+    fn new(start: Psn) -> Self {
+        Self {
+            cack: start.previous(),
+            window: WINDOW,
+            cleared: start.previous(),
+            repeats_clear: false,
+        }
+    }
+}
+
 /// When the congestion window counts as open, and how often an ACK is asked for.
 #[derive(Default)]
 struct Pacing {
@@ -99,12 +110,7 @@ impl Sender {
         Self {
             queue: MessageQueue::default(),
             in_flight: InFlight::new(start),
-            peer: Acknowledged {
-                cack: start.previous(),
-                window: WINDOW,
-                cleared: start.previous(),
-                repeats_clear: false,
-            },
+            peer: Acknowledged::new(start),
             pacing: Pacing {
                 sends_bursts: config.network.burst > STANDARD_PACKET,
                 ..Pacing::default()
@@ -119,6 +125,19 @@ impl Sender {
             congestion: Congestion::new(config),
             routes: Routes::new(config.first_entropies(), start.0),
         }
+    }
+
+    /// Sends a single packet at first, since the target is going to ask for another Start_PSN.
+    pub fn await_challenge(&mut self) {
+        self.peer.window = 1;
+    }
+
+    /// Takes back every packet, of which none has been acknowledged.
+    pub fn renumber(&mut self, start: Psn) {
+        (self.in_flight.drain().rev()).for_each(|packet| self.queue.put_back(&packet));
+        (self.in_flight, self.peer) = (InFlight::new(start), Acknowledged::new(start));
+        (self.losses, self.pause) = Default::default();
+        (self.pacing.unrequested_bytes, self.pacing.window_filled) = (0, false);
     }
 
     /// The highest PSN up to which every response is in.

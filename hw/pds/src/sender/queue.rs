@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::Packet;
 use crate::{Chunk, Message};
 
 #[derive(Default)]
@@ -60,6 +61,22 @@ impl MessageQueue {
             last,
             abandoned,
         }
+    }
+
+    /// Undoes the last [`Self::cut`] of one packet.
+    pub fn put_back(&mut self, packet: &Packet) {
+        let chunk = packet.chunk;
+        let rest = (!chunk.last).then(|| self.messages.pop_front()).flatten();
+        self.messages.push_front(Message {
+            handle: chunk.handle,
+            offset: chunk.offset,
+            length: chunk.length + rest.map_or(0, |rest| rest.length),
+            next_header: packet.next_header,
+            header_size: packet.header_size,
+            has_payload: packet.payload > 0,
+            awaited: packet.awaited,
+        });
+        self.head_started = !packet.first;
     }
 
     pub fn shrink(&mut self) {

@@ -239,6 +239,13 @@ impl Sender {
         }
     }
 
+    /// The target wants a newer copy of a packet, which says nothing about the network.
+    pub fn on_overtaken(&mut self, psn: Psn) {
+        if let Some(position) = self.position_in_flight(psn) {
+            self.in_flight.set_state(position, State::Lost);
+        }
+    }
+
     /// A switch had no room for a packet, and sent its headers on.
     pub fn on_trimmed(&mut self, now: Instant, psn: Psn, trim: Trim) {
         let Some(position) = self.position_in_flight(psn) else {

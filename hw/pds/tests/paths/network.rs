@@ -164,13 +164,7 @@ impl Host {
     fn step(&mut self, now: Instant, message_bytes: u32, wire: &mut Wire) {
         let Self { pds, layer, .. } = self;
         for packet in self.inbox.drain(..) {
-            let arrival = Arrival {
-                port: PortId(0),
-                source: address(packet.from),
-                class: Class::OWN,
-                marked: false,
-                trim: None,
-            };
+            let arrival = Arrival::new(PortId(0), address(packet.from));
             let (header, body) = Header::parse(&packet.headers).unwrap();
             pds.receive(now, &arrival, header, body, &mut std::iter::empty(), layer);
         }

@@ -90,7 +90,7 @@ impl Initiator {
         let mut flags = RequestFlags::empty();
         flags.set(RequestFlags::RELATIVE, endpoint.is_relative());
         let header = header_to(opcode, endpoint, sender, job, flags);
-        let flow = self.join_flow(id, endpoint, sender, class);
+        let flow = self.join_flow(id, endpoint, (sender, class), job);
         Op::control(purpose, endpoint.context, flow, header)
     }
 

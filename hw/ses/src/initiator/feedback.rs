@@ -264,13 +264,17 @@ impl Initiator {
     /// Fails what waits, on no PDC, for a peer that the link has given up: deferred sends, and
     /// operations behind others.
     pub fn on_disconnected(&mut self, objects: &mut Objects, path: &Path, status: Status) {
-        for (_, flow) in self.flows.iter().filter(|(_, flow)| flow.path == *path) {
+        for (_, flow) in self
+            .flows
+            .iter()
+            .filter(|(_, flow)| flow.path.ends() == *path)
+        {
             flow.held
                 .iter()
                 .for_each(|&held| self.ops[held].fail(status));
         }
         let waits =
-            |op: &Op| op.stage == Stage::AwaitingTarget && self.flows[op.flow].path == *path;
+            |op: &Op| op.stage == Stage::AwaitingTarget && self.flows[op.flow].path.ends() == *path;
         for key in self.ops.select(waits) {
             self.ops[key].fail(status);
             self.finish(objects, key);

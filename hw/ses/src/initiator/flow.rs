@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use smallvec::SmallVec;
-use uet_pds::{Instant, Mode, Path, PdcHandle};
+use uet_pds::{Instant, Mode, Path, PdcHandle, SecureDomain};
 use uet_regmap::address::{AvEntry, EndpointAddress, Pause};
 use uet_regmap::admin::EndpointFlags;
 use uet_regmap::ids::EndpointId;
@@ -108,11 +108,17 @@ pub(crate) struct FlowName {
     pub peer: EndpointAddress,
     /// The endpoint's own, but for its reads of the peer's rendezvous sends, which keep theirs.
     pub class: uet_pds::Class,
+    pub domain: SecureDomain,
 }
 
 impl FlowName {
     #[inline]
-    pub fn new(endpoint: EndpointId, peer: &EndpointAddress, class: uet_pds::Class) -> Self {
+    pub fn new(
+        endpoint: EndpointId,
+        peer: &EndpointAddress,
+        class: uet_pds::Class,
+        domain: SecureDomain,
+    ) -> Self {
         let peer = EndpointAddress {
             reserved: 0,
             ..*peer
@@ -121,6 +127,7 @@ impl FlowName {
             endpoint,
             peer,
             class,
+            domain,
         }
     }
 }

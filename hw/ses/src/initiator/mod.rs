@@ -31,7 +31,9 @@ use orphans::Orphans;
 pub(crate) use rendezvous::SendGrant;
 pub(crate) use rendezvous_read::ReadRequest;
 use rudi::RudiTransfers;
-use uet_pds::{Class, DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds};
+use uet_pds::{
+    Class, DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds, SecureDomain,
+};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::TxFlags;
@@ -94,6 +96,8 @@ pub(crate) struct Initiator {
     /// Operations that wait for late copies.
     landing: Vec<OpKey>,
     pub rendezvous_sends: u64,
+    /// Under TSS each job is a secure domain, with flows of its own.
+    pub is_secure: bool,
 }
 
 impl Initiator {
@@ -138,10 +142,14 @@ impl Initiator {
         &mut self,
         id: EndpointId,
         endpoint: &Endpoint,
-        peer: &EndpointAddress,
-        class: Class,
+        (peer, class): (&EndpointAddress, Class),
+        job: JobId,
     ) -> FlowKey {
-        let name = FlowName::new(id, peer, class);
+        let domain = match self.is_secure {
+            true => SecureDomain::of(job.0),
+            false => SecureDomain::NONE,
+        };
+        let name = FlowName::new(id, peer, class, domain);
         let is_named = |&key: &FlowKey| self.flows.get(key).is_some_and(|flow| flow.name == name);
         let key = self.latest_flow.filter(is_named).unwrap_or_else(|| {
             *self.flows_by_name.entry(name).or_insert_with(|| {
@@ -149,6 +157,7 @@ impl Initiator {
                     local: endpoint.name.port,
                     remote: peer.fep(),
                     class,
+                    domain,
                 };
                 (self.flows).insert(Flow::new(name, path, endpoint.bindings.flags))
             })

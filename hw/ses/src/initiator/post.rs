@@ -255,7 +255,7 @@ impl Initiator {
                 &nobody
             }
         };
-        let flow_key = self.join_flow(id, endpoint, &peer.entry.address, endpoint.class);
+        let flow_key = self.join_flow(id, endpoint, (&peer.entry.address, endpoint.class), job);
         let (key, mut op) = self.ops.insert_with(
             #[inline(always)]
             || {

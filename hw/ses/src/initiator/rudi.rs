@@ -108,6 +108,8 @@ impl Initiator {
             op.lane() == Lane::Rma
                 && !flow.orders_with_reads(Lane::Rma)
                 && !flow.avoids_rudi
+                // Nothing would tell a replay from a resend.
+                && !self.is_secure
                 && op.rudi_load() <= ALLOWANCE - flow.rudi_load
         }
     }

@@ -498,7 +498,7 @@ impl Responder {
         path: &Path,
         status: Status,
     ) {
-        let waits = |message: &Message| matches!((&message.body, message.state), (Body::Deferred(deferred), MatchState::Matched(_)) if deferred.path == *path);
+        let waits = |message: &Message| matches!((&message.body, message.state), (Body::Deferred(deferred), MatchState::Matched(_)) if deferred.path.ends() == *path);
         for key in self.messages.select(waits) {
             self.end_message(cx, key, status);
         }

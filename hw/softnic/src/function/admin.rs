@@ -21,6 +21,7 @@ use super::context::{Context, EndpointRings, av_slot};
 use super::doorbells::{Bell, Doorbells};
 use super::rings::{AddressVector, CompletionRing, CounterMirror, IrqArm, WorkRing};
 use super::{ContextSlot, Function, FunctionId, Hosts, SesHost};
+use crate::keys::Keys;
 use crate::ports::Ports;
 use crate::{Dscp, FunctionConfig};
 
@@ -35,6 +36,8 @@ pub(crate) struct AdminContext<'a> {
     pub link: &'a mut dyn Link,
     pub ports: &'a mut Ports,
     pub dscp: &'a Dscp,
+    /// None without TSS.
+    pub keys: &'a mut Option<Keys>,
 }
 
 impl AdminContext<'_> {
@@ -110,6 +113,10 @@ impl Function {
             Op::SYNC => {}
             Op::TEST_DMA => test_dma(host, &body(slot))?,
             Op::TEST_INTERRUPT => host.interrupt(body::<admin::TestInterrupt>(slot).vector),
+            Op::SET_KEY | Op::DELETE_KEY => match nic.keys {
+                Some(keys) if self.config.sets_keys => keys.execute(slot)?,
+                _ => return Err(Status::UNSUPPORTED),
+            },
             Op::CREATE_CONTEXT => return self.create_context(nic),
             Op::DESTROY_CONTEXT => match self
                 .contexts
@@ -250,6 +257,8 @@ impl ContextCommands<'_, '_> {
             return Err(Status::BAD_FIELD);
         } else if !self.host().may_use(job) {
             return Err(Status::JOB_DENIED);
+        } else if (self.nic.keys.as_ref()).is_some_and(|keys| !keys.admit(job)) {
+            return Err(Status::NO_KEY);
         } else if self.context.jobs.len() >= MAX_HELD_JOBS && !self.context.jobs.contains_key(&job)
         {
             return Err(Status::LIMIT);

@@ -24,8 +24,9 @@ use uet_regmap::status::Status;
 use uet_ses::Ses;
 use uet_sys::shared_memory::Window;
 use zerocopy::IntoBytes;
+use zeroize::Zeroize;
 
-use crate::FunctionConfig;
+use crate::{FunctionConfig, ProtectionMode};
 
 /// A function of a NIC, from [`crate::Nic::attach`] until [`crate::Nic::detach`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,11 +54,17 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    pub fn new(id: FunctionId, bar: Window, mut config: FunctionConfig, link: &Interface) -> Self {
+    pub fn new(
+        id: FunctionId,
+        bar: Window,
+        mut config: FunctionConfig,
+        link: &Interface,
+        protection: ProtectionMode,
+    ) -> Self {
         let pages = (bar.size() / PAGE_SIZE).saturating_sub(1) as u32;
         config.max_contexts = config.max_contexts.min(pages).min(map::CONTEXT_LIMIT);
         let registers = Registers::new(bar);
-        registers.describe(&config, link);
+        registers.describe(&config, link, protection);
         Self {
             id,
             config,
@@ -131,10 +138,13 @@ impl Function {
         }
         while self.commands_done != posted {
             let offset = (self.commands_done % ADMIN_SLOTS) as usize * size_of::<AdminSlot>();
-            let (status, reply) = match self.execute(&queue.read(offset), nic) {
+            let mut slot: AdminSlot = queue.read(offset);
+            let (status, reply) = match self.execute(&slot, nic) {
                 Ok(reply) => (Status::OK, reply),
                 Err(status) => (status, Reply::default()),
             };
+            // It may hold a key.
+            slot.command.zeroize();
             queue.copy_in(offset + offset_of!(AdminSlot, status), status.as_bytes());
             queue.copy_in(offset + offset_of!(AdminSlot, reply), reply.as_bytes());
             self.commands_done = self.commands_done.wrapping_add(1);
@@ -149,6 +159,9 @@ impl Function {
 
     fn reset(&mut self, request: u32, nic: &mut AdminContext<'_>) {
         self.destroy_contexts(nic);
+        if let Some(keys) = nic.keys.as_mut().filter(|_| self.config.sets_keys) {
+            keys.orphan();
+        }
         let base = u64::from(self.registers.read(map::ADMIN_BASE_HIGH)) << 32
             | u64::from(self.registers.read(map::ADMIN_BASE_LOW));
         let host = nic.hosts.of_function(self.id);

@@ -41,7 +41,7 @@ impl Registers {
     }
 
     /// Fills the registers that never change.
-    pub fn describe(&self, config: &FunctionConfig, link: &Interface) {
+    pub fn describe(&self, config: &FunctionConfig, link: &Interface, mode: ProtectionMode) {
         let ip = match link.ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
@@ -61,7 +61,7 @@ impl Registers {
             (map::DEFAULT_JOB, config.default_job.0),
             (map::LINK_MTU, link.mtu),
             (map::LINK_SPEED, link.speed_mbps),
-            (map::LINK_PAYLOAD, payload_for(link.mtu).into()),
+            (map::LINK_PAYLOAD, payload_for(link.mtu, mode).into()),
             (map::LINK_IP_0, ip[0]),
             (map::LINK_IP_1, ip[1]),
             (map::LINK_IP_2, ip[2]),
@@ -95,6 +95,9 @@ impl Registers {
         capabilities.set(Capabilities::RECEIVE_OFFLOAD, link.receive_offload);
         capabilities.set(Capabilities::SHARED_MEMORY, link.shares_memory);
         capabilities.set(Capabilities::CRC, mode == ProtectionMode::Crc);
+        let has_tss = mode == ProtectionMode::Tss;
+        capabilities.set(Capabilities::TSS, has_tss);
+        capabilities.set(Capabilities::KEY_COMMANDS, has_tss && config.sets_keys);
         self.write(map::CAPABILITIES, capabilities.bits());
     }
 

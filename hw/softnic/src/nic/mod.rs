@@ -20,10 +20,13 @@ use uet_link::{Instant, Link};
 use uet_ses::Ses;
 use uet_sys::shared_memory::Window;
 use uet_sys::{Watch, heap};
+use uet_tss::{Keyring, SharedKeyring};
 
 use crate::coalescing::Coalescer;
 use crate::function::{AdminContext, Function, Hosts};
+use crate::keys::{KeyProofs, Keys};
 use crate::ports::Ports;
+use crate::protection;
 use crate::rails::Rails;
 use crate::rx::RxPath;
 use crate::tx::TxPath;
@@ -42,7 +45,8 @@ pub struct Nic {
     coalescer: Coalescer,
     tx: TxPath,
     rx: RxPath,
-    protection: ProtectionMode,
+    /// None without TSS.
+    keys: Option<Keys>,
     dscp: Dscp,
     ports: Ports,
     rails: Rails,
@@ -56,29 +60,51 @@ pub struct Nic {
 impl Nic {
     /// A NIC on UDP sockets, and on shared memory if its options allow that.
     pub fn new(config: &Config) -> io::Result<Self> {
-        let udp = UdpLink::new(config.interface, config.wire.dscp.data, config.wire.ports)?;
+        let mut udp = UdpLink::new(config.interface, config.wire.dscp.data, config.wire.ports)?;
+        let (keyring, mut proofs) = (SharedKeyring::default(), None);
+        if config.wire.protection == ProtectionMode::Tss {
+            (udp, proofs) = (
+                udp.distrusting(),
+                Some(Box::new(KeyProofs(keyring.clone())) as _),
+            );
+        }
         let link = match config.wire.links {
-            Links::ShmAndUdp => ShmLink::before(udp, config.shm_reach),
+            Links::ShmAndUdp => ShmLink::before(udp, config.shm_reach, proofs),
             Links::Udp => Box::new(udp),
         };
-        Self::on_link(link, config)
+        let transport = Self::transport_for(&*link, config);
+        Self::assemble(link, config, transport, keyring)
     }
 
     pub fn on_link(link: Box<dyn Link>, config: &Config) -> io::Result<Self> {
+        let transport = Self::transport_for(&*link, config);
+        Self::with_transport(link, config, transport)
+    }
+
+    fn transport_for(link: &dyn Link, config: &Config) -> uet_pds::Config {
         // The hasher's keys are random, but a forked child has its parent's.
         let seed = RandomState::new().hash_one((std::process::id(), link.now()));
         let mut transport = uet_pds::Config::new(seed);
         if let Some(timeout) = config.timeout {
             (transport.timeout, transport.longest_stop) = (timeout, Duration::ZERO);
         }
-        Self::with_transport(link, config, transport)
+        transport
     }
 
     /// For simulators: `transport` has the seed and the timeout. The link may lower its limits.
     pub fn with_transport(
         link: Box<dyn Link>,
         config: &Config,
+        transport: uet_pds::Config,
+    ) -> io::Result<Self> {
+        Self::assemble(link, config, transport, SharedKeyring::default())
+    }
+
+    fn assemble(
+        link: Box<dyn Link>,
+        config: &Config,
         mut transport: uet_pds::Config,
+        keyring: SharedKeyring,
     ) -> io::Result<Self> {
         let (mut link, mut ports) = (config.wrap(link)?, Ports::default());
         if config.port != 0 {
@@ -86,16 +112,28 @@ impl Nic {
         }
         transport.max_window = transport.max_window.min(link.properties().queue_bytes);
         transport.entropies = transport.entropies.min(link.properties().entropies);
+        let mode = config.wire.protection;
+        let protection = || protection::new(mode, &keyring, config.first_stamp);
+        let rails = Rails::new(&config.rails, config.port, transport.seed, mode);
+        let (mut ses, mut hosts, has_tss) = (
+            Ses::new(transport),
+            Hosts::default(),
+            mode == ProtectionMode::Tss,
+        );
+        hosts.protection = mode;
+        if has_tss {
+            ses.secure_jobs();
+        }
         Ok(Self {
             now: link.now(),
             functions: Slab::new(),
-            hosts: Hosts::default(),
-            rails: Rails::new(&config.rails, config.port, transport.seed),
-            ses: Ses::new(transport),
+            hosts,
+            rails,
+            ses,
             coalescer: Coalescer::default(),
-            tx: TxPath::new(&*link, config.wire.protection)?,
-            rx: RxPath::new(&*link, &config.wire)?,
-            protection: config.wire.protection,
+            tx: TxPath::new(&*link, mode, protection()?)?,
+            rx: RxPath::new(&*link, &config.wire, protection()?)?,
+            keys: has_tss.then(|| Keys::new(keyring)),
             dscp: config.wire.dscp,
             ports,
             link,
@@ -114,7 +152,13 @@ impl Nic {
         config: FunctionConfig,
     ) -> FunctionId {
         let id = FunctionId(self.hosts.hosts.insert(host));
-        let function = Function::new(id, bar, config, &self.link.properties().interface);
+        let function = Function::new(
+            id,
+            bar,
+            config,
+            &self.link.properties().interface,
+            self.hosts.protection,
+        );
         let slot = self.functions.insert(function);
         debug_assert_eq!(slot, id.0);
         self.mirror_registers();
@@ -127,6 +171,26 @@ impl Nic {
         let (functions, mut nic) = self.admin();
         functions.remove(id.0).destroy_contexts(&mut nic);
         self.hosts.hosts.remove(id.0);
+    }
+
+    /// Sets all TSS keys, for an operator whose functions set none.
+    pub fn set_keys(&mut self, keyring: Keyring) {
+        self.keys
+            .iter_mut()
+            .for_each(|keys| keys.replace(keyring.clone()));
+        self.follow_keys();
+    }
+
+    /// Wipes the keys that are done with, and all that was derived from any that have changed.
+    fn follow_keys(&mut self) {
+        let Some(keys) = &mut self.keys else {
+            return;
+        };
+        keys.wipe_orphans_if(|| self.ses.holds_nothing() && !self.ses.has_output());
+        if keys.take_change() {
+            self.tx.forget_keys();
+            self.rx.forget_keys();
+        }
     }
 
     /// Stops a function and tells its driver so, until the driver resets it.
@@ -223,6 +287,7 @@ impl Nic {
             link: &mut *self.link,
             ports: &mut self.ports,
             dscp: &self.dscp,
+            keys: &mut self.keys,
         };
         (&mut self.functions, nic)
     }

@@ -175,6 +175,7 @@ impl Nic {
             }
             let (functions, mut nic) = self.admin();
             if functions[slot].serve_control(posted, &mut nic) {
+                self.follow_keys();
                 self.publish();
                 self.functions[slot].announce_commands();
                 served = true;
@@ -210,7 +211,10 @@ impl Nic {
         let host = &mut SesHost::new(&self.hosts, &mut *self.link);
         let (mut bursts, mut bytes) = (0, 0);
         let is_empty = loop {
-            let Some(taken) = self.rx.step(self.now, &mut self.ses, &mut self.rails, host) else {
+            let Some(taken) =
+                self.rx
+                    .step(self.now, &mut self.ses, &mut self.rails, &self.tx, host)
+            else {
                 break true;
             };
             (bursts, bytes) = (bursts + 1, bytes + taken.bytes);
@@ -316,6 +320,7 @@ impl Nic {
             self.rails.close_port(link, port);
             link.close_port(port);
         }
+        self.follow_keys();
         self.report_incidents();
     }
 }

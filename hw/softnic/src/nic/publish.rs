@@ -118,6 +118,7 @@ impl Nic {
             drop_tx: link.tx_dropped + self.tx.dropped,
             window_bytes: self.windows.bytes,
             drop_crc: self.rx.drop_crc,
+            drop_auth: self.rx.drop_auth,
             drop_malformed: transport.drop_malformed + self.rx.drop_malformed,
             ..transport
         }
@@ -138,7 +139,7 @@ impl Nic {
         for (_, function) in &self.functions {
             function.registers.set_link(has_carrier);
             function.registers.set_statistics(&statistics);
-            (function.registers).set_capabilities(&function.config, &link, self.protection);
+            (function.registers).set_capabilities(&function.config, &link, self.hosts.protection);
         }
     }
 }

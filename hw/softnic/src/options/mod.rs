@@ -68,17 +68,19 @@ impl FromStr for Links {
     }
 }
 
-/// What follows each packet. Every NIC of a fabric needs the same.
+/// What guards each packet. Every NIC of a fabric needs the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ProtectionMode {
     /// Nothing: the UDP checksum is the only check.
     #[default]
     None,
     Crc,
+    /// Encryption and authentication, under the key of the packet's job.
+    Tss,
 }
 
 impl ProtectionMode {
-    pub const ACCEPTED: &str = "none, crc";
+    pub const ACCEPTED: &str = "none, crc, tss";
 }
 
 impl FromStr for ProtectionMode {
@@ -88,8 +90,8 @@ impl FromStr for ProtectionMode {
         match text.trim().to_ascii_lowercase().as_str() {
             "none" => Ok(Self::None),
             "crc" => Ok(Self::Crc),
-            "tss" => Err(BadOption("transport security is not supported".into())),
-            _ => Err(BadOption(format!("'{text}' is neither none nor crc"))),
+            "tss" => Ok(Self::Tss),
+            _ => Err(BadOption(format!("'{text}' is not none, crc or tss"))),
         }
     }
 }

@@ -1,31 +1,20 @@
 //! UET's trailer: CRC-32C over both IP addresses, the UDP header and the packet.
 
-use std::net::IpAddr;
-
 use crc_fast::{CrcAlgorithm, Digest};
+use uet_link::SecureDomain;
 
-use super::{Flow, Overhead, Protection};
+use super::{Flow, Overhead, Passed, Protection};
 
 pub(super) const TRAILER: usize = 4;
-const UDP_HEADER: usize = 8;
+pub(super) const OVERHEAD: Overhead = Overhead {
+    header: 0,
+    trailer: TRAILER,
+};
 
 /// A digest that has taken the headers of a packet with `size` bytes, its trailer included.
 fn start(flow: &Flow, size: usize) -> Digest {
     let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-    for end in [flow.source, flow.destination] {
-        match end.ip() {
-            IpAddr::V4(ip) => digest.update(&ip.octets()),
-            IpAddr::V6(ip) => digest.update(&ip.octets()),
-        }
-    }
-    // The checksum counts as 0.
-    let udp = [
-        flow.source.port(),
-        flow.destination.port(),
-        (UDP_HEADER + size) as u16,
-        0,
-    ];
-    digest.update(udp.map(u16::to_be_bytes).as_flattened());
+    flow.covered(size, |bytes| digest.update(bytes));
     digest
 }
 
@@ -71,38 +60,51 @@ pub(super) struct Crc {
     rx: Headers,
 }
 
-impl Protection for Crc {
-    fn overhead(&self) -> Overhead {
-        Overhead {
-            header: 0,
-            trailer: TRAILER,
-        }
-    }
-
-    fn seal(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize) {
+impl Crc {
+    fn add_trailers(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize) {
         (self.tx).for_each_trailer(flow, burst, segment_size, |trailer, right| {
             *trailer = right;
             true
         });
     }
 
-    fn open(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize) -> usize {
+    fn check_trailers(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize) -> usize {
         (self.rx).for_each_trailer(flow, burst, segment_size, |trailer, right| {
             *trailer == right
         })
     }
 }
 
+impl Protection for Crc {
+    fn seal(
+        &mut self,
+        flow: &Flow,
+        _: SecureDomain,
+        burst: &mut [u8],
+        segment_size: usize,
+    ) -> bool {
+        self.add_trailers(flow, burst, segment_size);
+        true
+    }
+
+    fn open(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize) -> Passed {
+        Passed {
+            len: self.check_trailers(flow, burst, segment_size),
+            ..Passed::default()
+        }
+    }
+}
+
 /// One packet with its trailer.
 pub(super) fn sealed(flow: &Flow, packet: &[u8]) -> Vec<u8> {
     let mut sealed = [packet, &[0; TRAILER]].concat();
-    Crc::default().seal(flow, &mut sealed, usize::MAX);
+    Crc::default().add_trailers(flow, &mut sealed, usize::MAX);
     sealed
 }
 
 /// Whether one packet ends with the right trailer.
 pub(super) fn is_sealed(flow: &Flow, packet: &mut [u8]) -> bool {
-    Crc::default().open(flow, packet, usize::MAX) > 0
+    Crc::default().check_trailers(flow, packet, usize::MAX) > 0
 }
 
 #[cfg(test)]
@@ -132,10 +134,10 @@ mod tests {
                 [&BARE_ACK[..], &trailer].concat(),
             );
             let mut burst = blank.repeat(3);
-            crc.seal(&flow, &mut burst, 16);
+            crc.add_trailers(&flow, &mut burst, 16);
             assert_eq!(burst, right.repeat(3));
             let mut burst = [&[7; 40][..], &blank].concat();
-            crc.seal(&flow, &mut burst, 40);
+            crc.add_trailers(&flow, &mut burst, 40);
             assert_eq!(burst[40..], right);
         }
     }
@@ -144,13 +146,13 @@ mod tests {
     fn any_flipped_bit_or_other_flow_fails() {
         let flow = flow("192.0.2.1:49152", "192.0.2.2:4793");
         let (mut crc, mut burst) = (Crc::default(), sealed(&flow, &BARE_ACK).repeat(3));
-        assert_eq!(crc.open(&flow, &mut burst, 16), 48);
-        assert_eq!(crc.open(&flow.reversed(), &mut burst, 16), 0);
+        assert_eq!(crc.check_trailers(&flow, &mut burst, 16), 48);
+        assert_eq!(crc.check_trailers(&flow.reversed(), &mut burst, 16), 0);
         for bit in 0..burst.len() * 8 {
             let (mut damaged, before) = (burst.clone(), bit / 8 / 16 * 16);
             damaged[bit / 8] ^= 1 << (bit % 8);
-            assert_eq!(crc.open(&flow, &mut damaged, 16), before);
-            assert_eq!(crc.open(&flow, &mut burst[..bit / 8], 16), before);
+            assert_eq!(crc.check_trailers(&flow, &mut damaged, 16), before);
+            assert_eq!(crc.check_trailers(&flow, &mut burst[..bit / 8], 16), before);
         }
     }
 }

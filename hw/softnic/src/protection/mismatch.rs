@@ -8,7 +8,7 @@ use uet_wire::pds::{Flags, Header, Nack, NackCode, NextHeader, PacketType, Prolo
 use uet_wire::split;
 use zerocopy::IntoBytes;
 
-use super::{Flow, Protection, crc};
+use super::{Flow, Passed, Protection, crc};
 use crate::ProtectionMode;
 
 const VENDOR_CODE: u8 = b'C';
@@ -22,14 +22,14 @@ pub(crate) fn open_unprotected(flow: &Flow, burst: &mut [u8], segment_size: usiz
     refused.map_or(len, |index| index * segment_size)
 }
 
-/// [`Protection::open`], but a notice does not pass: it is not for the transport.
+/// [`Protection::open`] for a NIC with the trailer. A notice does not pass: it is not for the transport.
 #[inline]
 pub(crate) fn open_protected(
     protection: &mut dyn Protection,
     flow: &Flow,
     burst: &mut [u8],
     segment_size: usize,
-) -> usize {
+) -> Passed {
     let mut end = burst.len();
     // Only the last packet can differ in size from the first.
     if segment_size == NOTICE_SIZE || end % segment_size == NOTICE_SIZE {
@@ -62,6 +62,8 @@ pub(crate) fn notice(own: ProtectionMode, flow: &Flow, packet: &[u8]) -> Option<
             ProtectionMode::None => NackCode::EXPERIMENTAL_FATAL,
             // The packet may only be damaged. Its sender knows whether it had a trailer.
             ProtectionMode::Crc => NackCode::EXPERIMENTAL_NORMAL,
+            // It answers nothing that is not authentic.
+            ProtectionMode::Tss => return None,
         },
         vendor_code: VENDOR_CODE,
         psn: request.psn,

@@ -2,26 +2,16 @@
 
 mod crc;
 pub mod mismatch;
+mod tss;
 
-use std::net::SocketAddr;
+use std::io;
+
+use uet_link::SecureDomain;
+use uet_pds::Stamp;
+use uet_tss::{PEEK_SIZE, SharedKeyring};
+pub use uet_wire::Flow;
 
 use crate::ProtectionMode;
-
-/// The addresses and ports in a burst's IP and UDP headers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Flow {
-    pub source: SocketAddr,
-    pub destination: SocketAddr,
-}
-
-impl Flow {
-    pub fn reversed(&self) -> Self {
-        Self {
-            source: self.destination,
-            destination: self.source,
-        }
-    }
-}
 
 /// The bytes that a protection adds before and after each packet.
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,22 +39,72 @@ impl Overhead {
     }
 }
 
+/// The first packets of a burst, which have been opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Passed {
+    /// Their size together. It is 0 if the first must be refused.
+    pub len: usize,
+    pub domain: SecureDomain,
+    /// That of the first.
+    pub stamp: Stamp,
+}
+
+/// The start of an encrypted packet that has lost its end. Anyone may have changed it.
+pub struct Peeked {
+    pub bytes: [u8; PEEK_SIZE],
+    pub domain: SecureDomain,
+    pub stamp: Stamp,
+}
+
 /// Works in place on bursts: packets of `segment_size` bytes, overhead included, but for a shorter
 /// last one.
 pub trait Protection: Send {
-    fn overhead(&self) -> Overhead;
+    /// Fills the room that each packet has for the overhead. Says whether the burst may be sent.
+    #[must_use]
+    fn seal(
+        &mut self,
+        flow: &Flow,
+        domain: SecureDomain,
+        burst: &mut [u8],
+        segment_size: usize,
+    ) -> bool;
 
-    /// Fills the room that each packet has for the overhead.
-    fn seal(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize);
+    /// Opens packets up to the first that must be refused, or that another call must open.
+    fn open(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize) -> Passed;
 
-    /// Opens packets up to the first that must be refused, and returns how many bytes they have.
-    fn open(&mut self, flow: &Flow, burst: &mut [u8], segment_size: usize) -> usize;
+    /// Decrypts the start of a peer's packet that a switch has trimmed.
+    fn peek_trimmed(&self, _packet: &[u8]) -> Option<Peeked> {
+        None
+    }
+
+    /// The same for a packet of its own that an error report quotes.
+    fn peek_quote(&self, _quote: &[u8]) -> Option<Peeked> {
+        None
+    }
+
+    /// Must follow any change of its keyring.
+    fn forget_keys(&mut self) {}
 }
 
-/// None if packets go as they are.
-pub fn new(mode: ProtectionMode) -> Option<Box<dyn Protection>> {
-    match mode {
+impl ProtectionMode {
+    pub fn overhead(self) -> Overhead {
+        match self {
+            Self::None => Overhead::default(),
+            Self::Crc => crc::OVERHEAD,
+            Self::Tss => tss::OVERHEAD,
+        }
+    }
+}
+
+/// None if packets go as they are. See [`crate::Config::first_stamp`].
+pub fn new(
+    mode: ProtectionMode,
+    keyring: &SharedKeyring,
+    first_stamp: Option<Stamp>,
+) -> io::Result<Option<Box<dyn Protection>>> {
+    Ok(match mode {
         ProtectionMode::None => None,
         ProtectionMode::Crc => Some(Box::new(crc::Crc::default())),
-    }
+        ProtectionMode::Tss => Some(Box::new(tss::Tss::new(keyring, first_stamp)?)),
+    })
 }

@@ -2,6 +2,7 @@
 //!
 //! The transport knows only home addresses. This file moves each burst onto a rail on its way out,
 //! and gives it its home addresses back on its way in. [`probing`] finds the rails and watches them.
+//! Under TSS each secure domain has rails of its own, so no job can steer another's packets.
 
 mod pairing;
 mod peer;
@@ -18,6 +19,8 @@ use uet_link::{Entropy, Instant, Interface, Link, Path, PortId};
 use uet_pds::{Arrival, Pds};
 use uet_wire::pds::{ControlType, Flags, PacketType, Prologue};
 use uet_wire::rails::RailProbe;
+
+use crate::ProtectionMode;
 
 /// Any more peers are reached between the home ports alone.
 const MAX_PEERS: usize = 16_384;
@@ -38,6 +41,7 @@ pub(crate) struct Rails {
     /// Nonces are a keyed hash of a count.
     seed: u64,
     nonces: u64,
+    protection: ProtectionMode,
     /// What has been sent other than between home ports.
     pub tx_bytes: u64,
 }
@@ -54,7 +58,12 @@ fn shows_loss(packet: &[u8]) -> bool {
 
 impl Rails {
     /// Rail ports get `number` where that is free.
-    pub fn new(interfaces: &[Interface], number: u16, seed: u64) -> Self {
+    pub fn new(
+        interfaces: &[Interface],
+        number: u16,
+        seed: u64,
+        protection: ProtectionMode,
+    ) -> Self {
         Self {
             ports: RailPorts::new(interfaces, number),
             peers: Slab::new(),
@@ -65,6 +74,7 @@ impl Rails {
             next_tick: Instant::default(),
             seed,
             nonces: 0,
+            protection,
             tx_bytes: 0,
         }
     }
@@ -160,7 +170,7 @@ impl Rails {
         if let Some(peer) = self.answering_on(wire) {
             return Some(peer.path);
         }
-        let ends = |path: &Path| (path.local, path.remote.ip());
+        let ends = |path: &Path| (path.local, path.remote.ip(), path.domain);
         let path = pds
             .path_of(packet)
             .filter(|path| ends(path) != ends(wire))?;

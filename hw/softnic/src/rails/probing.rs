@@ -17,7 +17,7 @@ use super::peer::Peer;
 use super::ports::End;
 use super::rail::{PROBE_INTERVAL, Rail};
 use super::{Rails, pairing};
-use crate::payload_for;
+use crate::{ProtectionMode, payload_for};
 
 const HEADERS: usize = size_of::<Request>() + size_of::<StandardRequest>();
 
@@ -29,9 +29,9 @@ pub(crate) struct OutgoingProbe {
 }
 
 /// The size of the packets that the transport sends to a peer.
-fn full_size(link: &mut dyn Link, peer: &Peer) -> usize {
-    let mtu = link.mtu_toward(peer.path.remote);
-    HEADERS + usize::from(payload_for(mtu.unwrap_or(link.properties().interface.mtu)))
+fn full_size(link: &mut dyn Link, peer: &Peer, protection: ProtectionMode) -> usize {
+    let mtu = (link.mtu_toward(peer.path.remote)).unwrap_or(link.properties().interface.mtu);
+    HEADERS + usize::from(payload_for(mtu, protection))
 }
 
 impl Rails {
@@ -91,7 +91,11 @@ impl Rails {
             if peer.rails[position].due <= now {
                 // The way between the home ports is used whatever its MTU.
                 let is_padded = position > 0 && peer.rails[position].is_verified();
-                let size = if is_padded { full_size(link, peer) } else { 0 };
+                let size = if is_padded {
+                    full_size(link, peer, self.protection)
+                } else {
+                    0
+                };
                 let rail = &mut peer.rails[position];
                 rail.on_probe_sent(now);
                 outgoing.push(OutgoingProbe {
@@ -167,12 +171,18 @@ impl Rails {
         wire: Path,
         reply: &RailProbe,
     ) -> Option<usize> {
-        let path = Path::new(self.ports.home_of(wire.local), reply.addresses().next()?);
+        let (local, remote) = (self.ports.home_of(wire.local), reply.addresses().next()?);
+        let path = Path {
+            local,
+            remote,
+            ..wire
+        };
         let index = *self.by_path.get(&path)?;
         let peer = &mut self.peers[index];
         let is_asked = |rail: &Rail| rail.wire == wire && rail.nonce == reply.nonce.get();
         let position = peer.rails.iter().position(is_asked)?;
-        let is_wide = position == 0 || usize::from(reply.probe_size.get()) >= full_size(link, peer);
+        let is_wide = position == 0
+            || usize::from(reply.probe_size.get()) >= full_size(link, peer, self.protection);
         peer.rails[position].on_reply(now, is_wide && reply.accepts != 0);
         if position > 0 {
             self.by_wire.insert(wire, index);
@@ -201,7 +211,14 @@ impl Rails {
         let their_ips: Vec<_> = theirs.iter().map(SocketAddr::ip).collect();
         for (i, j) in pairing::pair(&our_ips, &their_ips) {
             let (local, remote) = (ours[i].port, theirs[j]);
-            let rail = self.new_rail(now, Path::new(local, remote), ours[i].speed_mbps);
+            let rail = self.new_rail(
+                now,
+                Path {
+                    domain: path.domain,
+                    ..Path::new(local, remote)
+                },
+                ours[i].speed_mbps,
+            );
             self.peers[index].rails.push(rail);
         }
         self.peers[index].addresses = theirs;

@@ -18,7 +18,7 @@ use uet_ses::{Burst, BurstSink, Payload, TransferId};
 
 use crate::ProtectionMode;
 use crate::function::Hosts;
-use crate::protection::{self, Flow, Overhead, Protection};
+use crate::protection::{Flow, Overhead, Peeked, Protection};
 use crate::rails::Rails;
 
 /// Packets in the buffer that can leave together.
@@ -70,13 +70,17 @@ pub(crate) struct TxPath {
     link_gathers: bool,
     /// Transfers whose memory could not be read.
     pub faults: Vec<TransferId>,
-    /// The packets that were left out for that reason.
+    /// The packets that were left out for that reason, or for want of a key.
     pub dropped: u64,
 }
 
 impl TxPath {
-    pub fn new(link: &dyn Link, mode: ProtectionMode) -> io::Result<Self> {
-        let (protection, gathers) = (protection::new(mode), link.properties().gathers);
+    pub fn new(
+        link: &dyn Link,
+        mode: ProtectionMode,
+        protection: Option<Box<dyn Protection>>,
+    ) -> io::Result<Self> {
+        let gathers = link.properties().gathers;
         Ok(Self {
             buffer: PacketBuffer::new(
                 holes::CHUNK + 2 * MAX_BURST_BYTES,
@@ -85,12 +89,21 @@ impl TxPath {
             open: None,
             queue: Vec::new(),
             holes: Holes::default(),
-            overhead: (protection.as_ref()).map_or(Overhead::default(), |p| p.overhead()),
+            overhead: mode.overhead(),
             link_gathers: gathers && protection.is_none(),
             protection,
             faults: Vec::new(),
             dropped: 0,
         })
+    }
+
+    /// See [`Protection::peek_quote`].
+    pub fn peek_quote(&self, quote: &[u8]) -> Option<Peeked> {
+        self.protection.as_ref()?.peek_quote(quote)
+    }
+
+    pub fn forget_keys(&mut self) {
+        self.protection.iter_mut().for_each(|it| it.forget_keys());
     }
 
     /// Says whether the application's own thread runs the NIC.
@@ -173,15 +186,14 @@ impl TxPath {
             let Some(source) = cx.link.source(path, entropy) else {
                 return Ok(());
             };
-            let destination = path.remote;
-            protection.seal(
-                &Flow {
-                    source,
-                    destination,
-                },
-                bytes,
-                burst.segment_size,
-            );
+            let flow = Flow {
+                source,
+                destination: path.remote,
+            };
+            if !protection.seal(&flow, path.domain, bytes, burst.segment_size) {
+                self.dropped += bytes.len().div_ceil(burst.segment_size) as u64;
+                return Ok(());
+            }
         }
         cx.link.transmit(&TxBurst {
             gathers: self.holes.gathers(),

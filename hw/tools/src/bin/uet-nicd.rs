@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
 use uet_bus::embedded::{
@@ -47,14 +47,12 @@ struct Arguments {
         default_value = "shm,udp"
     )]
     links: Links,
-    /// none, or crc for a CRC-32C after each packet. Every peer needs the same
-    #[arg(
-        long,
-        value_name = "MODE",
-        env = "FI_UET_PROTECTION",
-        default_value = "none"
-    )]
-    protection: ProtectionMode,
+    /// none, crc for a CRC-32C after each packet, or tss for encryption. Every peer needs the same [default: none]
+    #[arg(long, value_name = "MODE", env = "FI_UET_PROTECTION")]
+    protection: Option<ProtectionMode>,
+    /// The site key for tss, from `uetctl key new`. It is read again whenever it changes
+    #[arg(long, value_name = "FILE", env = "FI_UET_KEY_FILE")]
+    key_file: Option<PathBuf>,
     /// The fabric's code points, as data=N,trimmed=N,last_hop=N
     #[arg(long, value_name = "LIST", env = "FI_UET_DSCP")]
     dscp: Option<Dscp>,
@@ -121,6 +119,15 @@ fn choose_interface(choice: Option<&str>) -> Result<HostInterface> {
 }
 
 fn serve(arguments: Arguments) -> Result<()> {
+    let has_tss = arguments.protection == Some(ProtectionMode::Tss);
+    ensure!(
+        !has_tss || arguments.key_file.is_some(),
+        "--protection tss needs --key-file; `uetctl key new FILE` makes one"
+    );
+    ensure!(
+        arguments.protection.is_some() || arguments.key_file.is_none(),
+        "--key-file is given, but nothing would be encrypted; add --protection tss, or none if that is meant"
+    );
     let interface = choose_interface(arguments.iface.as_deref())?;
     let (choice, was_named) = (arguments.rails.as_deref(), arguments.iface.is_some());
     let chosen = rails::choose(&interface::list()?, &interface, choice, was_named)
@@ -132,7 +139,7 @@ fn serve(arguments: Arguments) -> Result<()> {
         quiet: arguments.quiet,
         wire: WireOptions {
             links: arguments.links,
-            protection: arguments.protection,
+            protection: arguments.protection.unwrap_or_default(),
             faults: arguments.faults.unwrap_or_default(),
             dscp: arguments.dscp.unwrap_or_default(),
             ports: arguments.ports,
@@ -143,6 +150,7 @@ fn serve(arguments: Arguments) -> Result<()> {
         socket: arguments.socket,
         interface,
         nic,
+        key_file: arguments.key_file.filter(|_| has_tss),
         clients_per_user: arguments.max_clients as usize,
         limits: daemon::Limits {
             endpoints: arguments.max_endpoints,

@@ -134,6 +134,6 @@ fn only_a_known_senders_trimmed_packet_is_read() {
     assert!(opener.peek(&packet[..28]).is_none());
     opens(opener, &flow(), packet.clone());
     assert_eq!(&opener.peek(&packet[..28]).unwrap().1, b"twelve bytes");
-    assert_eq!(sealer.peek(&packet[..28]), Some((JOB, *b"twelve bytes")));
+    assert_eq!(&sealer.peek(&packet[..28]).unwrap().1, b"twelve bytes");
     assert!(opener.peek(&packet[..27]).is_none());
 }

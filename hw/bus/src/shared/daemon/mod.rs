@@ -33,9 +33,11 @@ use std::path::PathBuf;
 use uet_regmap::address::STANDARD_PORT;
 pub use uet_softnic::Config as NicConfig;
 use uet_softnic::Nic;
+use uet_tss::file::WatchedFile;
 
 use crate::interface::HostInterface;
-use engine::Engine;
+use crate::key_watch::KeyWatch;
+use engine::{Engine, Handle};
 use listener::Listener;
 
 /// What one client, which is one domain, may hold.
@@ -62,6 +64,8 @@ pub struct Config {
     pub interface: HostInterface,
     /// Its port is always the standard one.
     pub nic: NicConfig,
+    /// Under TSS. It is read again whenever it changes.
+    pub key_file: Option<PathBuf>,
     pub limits: Limits,
     /// The most connections of one user.
     pub clients_per_user: usize,
@@ -71,17 +75,36 @@ fn failed_to(action: impl std::fmt::Display) -> impl FnOnce(io::Error) -> io::Er
     move |cause| io::Error::new(cause.kind(), format!("cannot {action}: {cause}"))
 }
 
+fn watch_keys(file: WatchedFile, handle: Handle) -> io::Result<KeyWatch> {
+    KeyWatch::start(file, move |keyring| {
+        match keyring.and_then(|keyring| handle.call(|engine| engine.set_keys(keyring))) {
+            Ok(()) => note!("read the key file again"),
+            Err(cause) => note!("the old keys stay in use: {cause}"),
+        }
+    })
+}
+
 /// Serves clients until SIGTERM or SIGINT. Call it before the process has a second thread.
 pub fn run(config: &Config) -> io::Result<()> {
     let signals = events::StopSignals::block();
     let interface = &config.interface;
     let fep = std::net::SocketAddr::new(interface.ip, STANDARD_PORT);
+    let keys = config
+        .key_file
+        .as_deref()
+        .map(WatchedFile::open)
+        .transpose()?;
     let nic = Nic::new(&NicConfig {
         port: STANDARD_PORT,
         ..config.nic.clone()
     });
     let nic = nic.map_err(failed_to(format!("open UDP {fep} on {}", interface.name)))?;
     let (mut engine, handle) = Engine::new(nic, config.limits)?;
+    let watch = keys.map(|(file, keyring)| {
+        engine.set_keys(keyring);
+        watch_keys(file, handle.clone())
+    });
+    let watch = watch.transpose()?;
     let socket = config.socket.display();
     let (listener, _path) =
         Listener::bind(&config.socket).map_err(failed_to(format!("listen on {socket}")))?;
@@ -99,6 +122,8 @@ pub fn run(config: &Config) -> io::Result<()> {
     }
     listener::tell_service_manager();
     engine.run();
+    // The watch may be waiting for the engine to take an order.
+    drop((engine, watch));
     note!("stopped");
     Ok(())
 }

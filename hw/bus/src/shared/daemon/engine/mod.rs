@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use uet_softnic::peer_table::PeerTable;
 use uet_softnic::{Nic, ProgressReason};
 use uet_sys::{EventFd, Watch};
+use uet_tss::Keyring;
 
 use super::Limits;
 use super::events::{Edges, Interrupter, Source};
@@ -116,6 +117,10 @@ impl Engine {
 
     pub fn stop(&mut self) {
         self.stopping = true;
+    }
+
+    pub fn set_keys(&mut self, keyring: Keyring) {
+        self.nic.set_keys(keyring);
     }
 
     /// Brings the statistics registers up to date.

@@ -53,7 +53,7 @@ pub struct Answer {
 }
 
 pub struct Prober {
-    course: Course,
+    pub course: Course,
     /// It is connected, to hear of ICMP errors.
     home: UdpSocket,
     protection: Option<Box<dyn Protection>>,
@@ -95,7 +95,7 @@ impl Prober {
             course: *course,
             home: connect(course, course.interface.ip, course.peer)
                 .map_err(|cause| explain(course, &cause))?,
-            protection: protection::new(course.wire.protection),
+            protection: protection::new(course.wire.protection, &Default::default(), None)?,
             id: PdcId((id as u16).max(1)),
             peer_id: None,
             nonce: 0,
@@ -247,6 +247,7 @@ impl Prober {
                 let theirs = match notice.theirs {
                     ProtectionMode::None => "none",
                     ProtectionMode::Crc => "crc",
+                    ProtectionMode::Tss => "tss",
                 };
                 bail!("a setting differs: the peer has FI_UET_PROTECTION={theirs}");
             }
@@ -293,7 +294,7 @@ impl Prober {
         let ip_and_udp = if is_ipv6 { 48 } else { 28 };
         let mut packet = Vec::new();
         let padding = (shape.size as usize).saturating_sub(ip_and_udp + header.len());
-        let overhead = (self.protection.as_ref()).map_or_else(Default::default, |it| it.overhead());
+        let overhead = self.course.wire.protection.overhead();
         overhead.append(
             &mut packet,
             &[header],
@@ -304,7 +305,7 @@ impl Prober {
                 source: socket.local_addr()?,
                 destination: socket.peer_addr()?,
             };
-            protection.seal(&flow, &mut packet, usize::MAX);
+            let _ = protection.seal(&flow, Default::default(), &mut packet, usize::MAX);
         }
         let class = self.course.wire.dscp.data << 2 | shape.ecn as u8;
         match is_ipv6 {

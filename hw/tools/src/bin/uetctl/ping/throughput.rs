@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail};
 use uet_link::udp::UdpLink;
 use uet_link::{Entropy, Instant, Link, Path, Received, TxBurst};
 use uet_pds::{
-    AckPolicy, Arrival, Cause, Chunk, Class, Config, Delivery, DeliveryHeader, Handle,
-    IncomingPackets, Message, Mode, OutgoingPackets, PacketSink, PacketSource, PathLimits,
-    PdcHandle, Pds, RetrySafety, Upper, Verdict,
+    AckPolicy, Arrival, Cause, Chunk, Config, Delivery, DeliveryHeader, Handle, IncomingPackets,
+    Message, Mode, OutgoingPackets, PacketSink, PacketSource, PathLimits, PdcHandle, Pds,
+    RetrySafety, Upper, Verdict,
 };
 use uet_softnic::protection::{self, Flow, Overhead, Protection};
 use uet_sys::Watch;
@@ -90,10 +90,12 @@ pub fn measure(course: &Course, payload: u16, duration: Duration) -> Result<Thro
 
 impl Wire {
     fn new(link: UdpLink, course: &Course) -> Self {
-        let protection = protection::new(course.wire.protection);
+        let protection = protection::new(course.wire.protection, &Default::default(), None)
+            .ok()
+            .flatten();
         Self {
             link,
-            overhead: (protection.as_ref()).map_or_else(Overhead::default, |it| it.overhead()),
+            overhead: course.wire.protection.overhead(),
             protection,
             outgoing: Vec::new(),
             incoming: vec![0; 1 << 16],
@@ -129,13 +131,10 @@ impl Wire {
             };
             let (bytes, size) = (&mut self.incoming[..burst.len], burst.segment_size);
             let len =
-                (self.protection.as_mut()).map_or(burst.len, |it| it.open(&flow, bytes, size));
+                (self.protection.as_mut()).map_or(burst.len, |it| it.open(&flow, bytes, size).len);
             let arrival = Arrival {
-                port: burst.port,
-                source: burst.source,
-                class: Class::OWN,
                 marked: burst.is_marked(),
-                trim: None,
+                ..Arrival::new(burst.port, burst.source)
             };
             for packet in bytes[..len].chunks(size) {
                 if let Ok((header, body)) = Header::parse(self.overhead.strip(packet)) {
@@ -155,7 +154,7 @@ impl Wire {
                 source,
                 destination,
             };
-            protection.seal(&flow, &mut self.outgoing, segment_size);
+            let _ = protection.seal(&flow, path.domain, &mut self.outgoing, segment_size);
         }
         // It gathers nothing, so it cannot fail.
         let _ = (self.link).transmit(&TxBurst::new(path, entropy, &self.outgoing, segment_size));
