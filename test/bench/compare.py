@@ -16,7 +16,20 @@ from itertools import product
 from pathlib import Path
 
 import table
-from rows import BARE, KIB, MIB, PROVIDERS, RELEASE, RELEASE_SHARED, ROWS, Link, Provider, Row, Samples
+from rows import (
+    BARE,
+    CIPHER,
+    KIB,
+    MIB,
+    PROVIDERS,
+    RELEASE,
+    RELEASE_SHARED,
+    ROWS,
+    Link,
+    Provider,
+    Row,
+    Samples,
+)
 from runners import RunError, Runner, set_link
 
 
@@ -46,6 +59,7 @@ def parse_arguments() -> argparse.Namespace:
         type=lambda text: text.split(","),
         default=PROVIDERS,
         help=f"default: {','.join(PROVIDERS)}. {RELEASE} and {RELEASE_SHARED} are the last release. "
+        f"{CIPHER} is the time that encryption alone takes. "
         "Settings follow a plus, as in uet+FI_UET_PROTECTION=crc",
     )
     add("--repeats", type=int, default=7, help="default: %(default)s")

@@ -8,6 +8,8 @@ SWEEP = (8, 64, 512, 4 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB)
 
 UET = "uet"
 BARE = "bare"
+# The time that TSS's cipher alone takes for a stream's bytes.
+CIPHER = "cipher"
 RXD = "udp;ofi_rxd"
 # uet through uet-nicd, which runs on the same core as its client.
 SHARED = "uet-shared"
@@ -93,6 +95,8 @@ class Row:
         return self.imb or self.test == "alltoall"
 
     def suits(self, provider: Provider) -> bool:
+        if provider.name == CIPHER:
+            return self.test == "stream"
         if self.one_host:
             return not provider.is_shared if provider.is_uet else provider.name == SHM and not self.figures
         if provider.label in (SHM, UET_OVER_UDP):

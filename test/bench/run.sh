@@ -19,6 +19,7 @@ fi
 if [[ $* == *uet-release* ]]; then
     need_release optimised || die "uet-release is built from commit $RELEASE, so it needs a clone that has it"
 fi
+[[ $* != *cipher* ]] || (cd "$ROOT" && cargo build --release --locked --example cipher)
 isolate "$@"
 isolated || die "the benchmark needs network namespaces; run it as root"
 
@@ -36,7 +37,10 @@ largest=$(ss -Huam | grep -Eo '\<[rt]b[0-9]+' | cut -c3- | sort -n | tail -1)
 ((largest <= 2 * 212992)) || die "uet-nicd has a socket buffer of $largest bytes, in spite of $DEFAULT_BUFFERS"
 stop_nicd a
 
+KEY_FILE=$TMPDIR/bench.key
+"$FI_PROVIDER_PATH/uetctl" key new "$KEY_FILE" >/dev/null
+
 unset FI_PROVIDER
 export FI_UET_IFACE=$LINK FI_TCP_IFACE=$LINK FI_UDP_IFACE=$LINK
-export ROOT TARGET PROGRAMS DEFAULT_BUFFERS HOST_A HOST_B
+export ROOT TARGET PROGRAMS DEFAULT_BUFFERS KEY_FILE HOST_A HOST_B
 "${python[@]}" "$@"

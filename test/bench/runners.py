@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rows import BARE, MIB, Case, Link, Provider, Row
+from rows import BARE, CIPHER, MIB, Case, Link, Provider, Row
 
 # The same as the project's client uses.
 MAX_WINDOW = 64
@@ -69,6 +69,11 @@ def mpiexec(mpich: Path) -> list[object]:
 
 def figures(output: str) -> Times:
     return {name: float(seconds) for name, seconds in re.findall(r"^(.+): ([\d.]+)$", output, re.MULTILINE)}
+
+
+def times_by_size(output: str) -> Times:
+    lines = re.findall(r"^size=(\d+) messages=(\d+) seconds=(\S+)", output, re.MULTILINE)
+    return {int(size): float(seconds) / int(messages) for size, messages, seconds in lines}
 
 
 def daemon_socket(host: str) -> Path:
@@ -140,6 +145,9 @@ class Runner:
         return times
 
     def measure(self, row: Row, provider: Provider, sizes: Sequence[int]) -> Times:
+        if provider.name == CIPHER:
+            cipher = Path(os.environ["TARGET"], "release/examples/cipher")
+            return times_by_size(finish(start([*self.on("a", provider), cipher, self.seconds, *sizes]))[0])
         if row.imb:
             return self.imb(row, provider, sizes)
         if row.test == "alltoall":
@@ -194,6 +202,11 @@ class Runner:
             f"LD_PRELOAD={':'.join(map(str, preloads))}",
             f"FI_PROVIDER_PATH={library_folder(provider)}",
             *([f"FI_UET_DEVICE={daemon_socket(host)}"] if provider.is_shared else []),
+            *(
+                [f"FI_UET_KEY_FILE={os.environ['KEY_FILE']}"]
+                if "FI_UET_PROTECTION=tss" in provider.settings
+                else []
+            ),
             *provider.settings,
         ]
 
@@ -222,8 +235,7 @@ class Runner:
 
         client, server = self.sides(row, provider)
         output = finish(side(client, "HOST_A", "client"), side(server, "HOST_B", "server"))[0]
-        lines = re.findall(r"^size=(\d+) messages=(\d+) seconds=(\S+)", output, re.MULTILINE)
-        return {int(size): float(seconds) / int(messages) for size, messages, seconds in lines}
+        return times_by_size(output)
 
     def fabtest(self, folder: Path, row: Row, provider: Provider, size: int) -> float:
         messages = self.duration(row) / self.estimates[row.name, provider][size]
