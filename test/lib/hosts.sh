@@ -57,6 +57,18 @@ make_hosts() {
     unset FI_UET_IFACE
 }
 
+# Succeeds inside the namespaces if processes there can take other user IDs.
+has_other_users() {
+    isolated && [[ $(awk '{ print $3 }' /proc/self/uid_map) != 1 ]]
+}
+
+# overlay FOLDER [ADDITIONS]: keeps all changes to a folder of the system within the namespaces.
+overlay() {
+    local layers=/run/overlay$1
+    isolated && mkdir -p "$layers"/{upper,work} &&
+        mount -t overlay overlay -o "lowerdir=${2:+$2:}$1,upperdir=$layers/upper,workdir=$layers/work" "$1"
+}
+
 link_is_up() {
     [[ $(ip -n "$1" link show "$LINK") == *"state UP"* ]]
 }

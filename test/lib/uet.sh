@@ -40,6 +40,11 @@ stop_nicd() {
     wait "${NICD_PIDS[$1]}"
 }
 
+# nic_count a|b NAME: prints a counter of that host's shared NIC.
+nic_count() {
+    "$FI_PROVIDER_PATH/uetctl" stats --json --device "/run/$1/nicd.sock" | jq ".$2"
+}
+
 # Makes each domain that is opened from now on append its counters to ./counters.
 keep_counters() {
     export FI_UET_STATS=$PWD/counters

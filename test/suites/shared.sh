@@ -7,7 +7,7 @@ source "$(dirname "$0")/../lib.sh"
 need_system_openmpi
 need_apt libfabric-bin jq
 isolate "$@"
-if ! isolated || [[ $(awk '{ print $3 }' /proc/self/uid_map) == 1 ]]; then
+if ! has_other_users; then
     skip "the shared NIC" "it needs network namespaces and other users; run as root"
     exit
 fi
@@ -25,11 +25,6 @@ chmod 1777 "$TMPDIR"
 export UETCTL=/run/bin/uetctl FI_PROVIDER_PATH=/run/bin PATH=/run/bin:$PATH FI_UET_DEVICE=/run/a/nicd.sock
 start_nicd a env FI_UET_ACCELERATORS=1
 start_nicd b
-
-# nic_count a|b NAME
-nic_count() {
-    uetctl stats --json --device "/run/$1/nicd.sock" | jq ".$2"
-}
 
 # verified_through a|b COMMAND...: the bytes that the job checked must have reached that host's daemon.
 verified_through() {

@@ -127,17 +127,15 @@ fn admit(
     }
 }
 
-/// Tells systemd, if that started the daemon, that clients can attach.
-pub fn tell_service_manager() {
+/// Tells systemd, if that started this process, that the service is ready.
+pub fn tell_service_manager() -> io::Result<()> {
     let Ok(name) = env::var("NOTIFY_SOCKET") else {
-        return;
+        return Ok(());
     };
     let address = match name.strip_prefix('@') {
         Some(name) => SocketAddr::from_abstract_name(name),
         None => SocketAddr::from_pathname(&name),
     };
     let send = |address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address);
-    if let Err(cause) = address.and_then(send) {
-        note!("cannot write to NOTIFY_SOCKET: {cause}");
-    }
+    address.and_then(send).map(drop)
 }

@@ -39,6 +39,7 @@ use crate::interface::HostInterface;
 use crate::key_watch::KeyWatch;
 use engine::{Engine, Handle};
 use listener::Listener;
+pub use listener::tell_service_manager;
 
 /// What one client, which is one domain, may hold.
 #[derive(Clone, Copy, Debug)]
@@ -120,7 +121,9 @@ pub fn run(config: &Config) -> io::Result<()> {
     if !File::open("/proc/self/maps").is_ok_and(|maps| super::maps::can_query(maps.as_fd())) {
         note!("this kernel is older than 6.11, so page protection is checked at registration only");
     }
-    listener::tell_service_manager();
+    if let Err(cause) = tell_service_manager() {
+        note!("cannot write to NOTIFY_SOCKET: {cause}");
+    }
     engine.run();
     // The watch may be waiting for the engine to take an order.
     drop((engine, watch));

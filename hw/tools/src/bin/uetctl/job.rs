@@ -56,12 +56,12 @@ enum Action {
     },
 }
 
-fn job_id(text: &str) -> Result<JobId, &'static str> {
+pub fn job_id(text: &str) -> Result<JobId, &'static str> {
     JobId::parse(text).ok_or("a job ID is 0 to 16777215 (0xFFFFFF)")
 }
 
 /// `id` asks the name service, which on a cluster is seldom just `/etc/passwd`.
-fn user_id(user: &str) -> Result<u32> {
+pub fn user_id(user: &str) -> Result<u32> {
     if let Some(number) = user.parse().ok().filter(|&number| number != u32::MAX) {
         return Ok(number);
     }

@@ -5,6 +5,7 @@ mod decode;
 mod generate;
 mod info;
 mod job;
+mod key;
 mod library;
 mod output;
 mod peers;
@@ -51,6 +52,8 @@ enum Command {
     Ping(ping::Arguments),
     /// Grant job IDs on the shared NIC, list the grants or take them back
     Job(job::Arguments),
+    /// Make, derive, rotate and compare the keys that protect packets (TSS)
+    Key(key::Arguments),
     /// Print the UET packets of a pcap or pcapng file, one a line
     Decode(decode::Arguments),
     /// Print the device ABI as a C header, SystemRDL or a manual
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Peers(arguments) => peers::run(&arguments, output),
         Command::Ping(arguments) => ping::run(&arguments, output),
         Command::Job(arguments) => job::run(arguments, output),
+        Command::Key(arguments) => key::run(&arguments, output),
         Command::Decode(arguments) => decode::run(&arguments, output),
         Command::Generate(arguments) => generate::run(&arguments, output),
     };
