@@ -4,6 +4,7 @@ mod fields;
 mod noise;
 mod pds_layout;
 mod ses_layout;
+mod vector_files;
 mod vectors;
 
 /// Bytes from hexadecimal, in which spaces set fields apart.

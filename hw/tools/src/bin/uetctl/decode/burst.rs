@@ -5,13 +5,15 @@
 
 use uet_wire::pds::{Header, NextHeader, Request};
 use uet_wire::ses::{RequestFlags, StandardRequest};
-use uet_wire::split as view;
+use uet_wire::{split as view, tss};
 
 use super::datagram::Datagram;
 use super::packet;
 
 /// Packets of one burst have PSNs this close.
 const NEAR: u32 = 1024;
+/// One counter serves all of a NIC's peers, and a receiver may join bursts that were sent apart.
+const NEAR_COUNTER: u64 = 1 << 24;
 const CRC: usize = 4;
 
 /// The captured bytes, and the length on the wire, of each packet that was captured at all.
@@ -29,6 +31,9 @@ pub fn split<'a>(datagram: &Datagram<'a>) -> Vec<(&'a [u8], usize)> {
 }
 
 fn segment_size(bytes: &[u8]) -> Option<usize> {
+    if let Some(first) = tss::Header::parse(bytes) {
+        return (uet_tss::OVERHEAD..bytes.len()).find(|&at| is_sealed_later(first, &bytes[at..]));
+    }
     let (Header::Request(first, _), rest) = Header::parse(bytes).ok()? else {
         return None;
     };
@@ -39,6 +44,14 @@ fn segment_size(bytes: &[u8]) -> Option<usize> {
         [end, end + CRC]
             .into_iter()
             .find(|&at| bytes.get(at..).is_some_and(packet::is_plausible))
+    })
+}
+
+/// Whether `bytes` start with a later packet of the same sender.
+fn is_sealed_later(first: &tss::Header, bytes: &[u8]) -> bool {
+    tss::Header::parse(bytes).is_some_and(|next| {
+        let distance = next.tsc.get().wrapping_sub(first.tsc.get());
+        next.ssi == first.ssi && (1..NEAR_COUNTER).contains(&distance)
     })
 }
 

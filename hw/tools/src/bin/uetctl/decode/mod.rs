@@ -7,6 +7,7 @@ mod fields;
 mod packet;
 mod pds;
 mod ses;
+mod tss;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -16,9 +17,12 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use serde_json::{Map, Value};
 use uet_regmap::address::STANDARD_PORT;
+use uet_wire::Flow;
 
 use self::capture::Frame;
 use self::datagram::Datagram;
+use self::fields::Fields;
+use self::tss::Decryptor;
 use crate::output::{Output, plain};
 
 /// Ports below this belong to well-known services.
@@ -32,11 +36,15 @@ pub struct Arguments {
     /// whatever looks like UET on other ports]
     #[arg(long, value_name = "PORT")]
     port: Vec<u16>,
+    /// Decrypt the headers of packets under TSS with the keys in this file
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
 }
 
 struct Decoder<'a> {
     ports: &'a [u16],
     output: Output,
+    decryptor: Decryptor,
     frames: u64,
     bad: u64,
     foreign: u64,
@@ -44,6 +52,7 @@ struct Decoder<'a> {
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
     let name = arguments.file.display();
+    let keyring = arguments.key.as_deref().map(uet_tss::file::read);
     let input: Box<dyn Read> = match arguments.file.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(&arguments.file).with_context(|| format!("cannot open {name}"))?),
@@ -51,6 +60,7 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
     let mut decoder = Decoder {
         ports: &arguments.port,
         output,
+        decryptor: Decryptor::new(keyring.transpose()?.unwrap_or_default()),
         frames: 0,
         bad: 0,
         foreign: 0,
@@ -60,11 +70,22 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
         frames,
         bad,
         foreign,
+        decryptor: Decryptor { keyless, cut, .. },
         ..
     } = decoder;
     result.with_context(|| format!("{name}, after {frames} frames"))?;
     if foreign > 0 {
         eprintln!("uetctl: skipped {foreign} of {frames} frames that are not UET");
+    }
+    if keyless > 0 {
+        let remedy = match arguments.key {
+            Some(_) => "the key file lacks their job, or their generation",
+            None => "--key FILE shows their other headers",
+        };
+        eprintln!("uetctl: {keyless} packets are encrypted: {remedy}");
+    }
+    if cut > 0 {
+        eprintln!("uetctl: {cut} packets stay encrypted, since only their start was captured");
     }
     if bad > 0 {
         bail!("{name}: could not decode {bad} of {frames} frames");
@@ -110,7 +131,8 @@ impl Decoder<'_> {
         }
         ports.contains(&STANDARD_PORT)
             || ports.iter().all(|&port| port >= FIRST_FREE_PORT)
-                && packet::is_plausible(datagram.payload)
+                && (packet::is_plausible(datagram.payload)
+                    || packet::is_plausible_tss(datagram.payload, datagram.length))
     }
 
     fn datagram(&mut self, mut start: Map<String, Value>, datagram: &Datagram) -> Result<()> {
@@ -119,10 +141,18 @@ impl Decoder<'_> {
             "destination".into(),
             datagram.destination.to_string().into(),
         );
+        let flow = Flow {
+            source: datagram.source,
+            destination: datagram.destination,
+        };
         let mut bad = false;
         for (bytes, length) in burst::split(datagram) {
             let mut line = start.clone();
-            let result = packet::describe(bytes, &mut line);
+            let fields = &mut Fields(&mut line);
+            let result = match packet::is_protected(bytes) {
+                true => self.decryptor.describe(fields, &flow, bytes, length),
+                false => packet::describe(bytes, fields).map_err(Into::into),
+            };
             line.insert("bytes".into(), length.into());
             if bytes.len() < length {
                 line.insert("captured".into(), bytes.len().into());

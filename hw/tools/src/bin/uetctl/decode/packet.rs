@@ -1,22 +1,22 @@
 //! Finds the headers of one packet.
 
-use serde_json::{Map, Value};
-use uet_wire::pds::{Fragment, Header, NextHeader, Prologue};
+use uet_wire::pds::{Fragment, Header, NextHeader, PacketType, Prologue, Uud};
 use uet_wire::rails::RailProbe;
 use uet_wire::ses::{RequestStart, ResponseStart};
-use uet_wire::{ParseError, split};
+use uet_wire::{ParseError, split, tss};
 
 use super::fields::Fields;
 use super::{pds, ses};
 
-/// Adds the packet's fields to `line`, as far as they can be read.
-pub fn describe(packet: &[u8], line: &mut Map<String, Value>) -> Result<(), ParseError> {
-    let fields = &mut Fields(line);
+/// Adds the packet's fields, as far as they can be read.
+pub fn describe(packet: &[u8], fields: &mut Fields) -> Result<(), ParseError> {
     let (prologue, _) = split::<Prologue>(packet)?;
     fields.code("type", prologue.kind());
     let (header, rest) = Header::parse(packet)?;
     pds::describe(fields, header, &packet[..packet.len() - rest.len()]);
-    if matches!(header, Header::Control(_) | Header::Nack(_)) {
+    if let (Header::Control(_), _) | (Header::Nack(_), NextHeader::NONE) =
+        (header, prologue.next_header())
+    {
         return Ok(());
     }
     fields.code("next_header", prologue.next_header());
@@ -30,6 +30,18 @@ pub fn describe(packet: &[u8], line: &mut Map<String, Value>) -> Result<(), Pars
     let (fragment, rest) = split(rest)?;
     pds::fragment(fields, fragment);
     ses::describe(fields, fragment.next_header, rest)
+}
+
+pub fn is_protected(packet: &[u8]) -> bool {
+    split::<Prologue>(packet).is_ok_and(|(prologue, _)| prologue.kind() == PacketType::TSS)
+}
+
+/// Whether a packet of `length` bytes starts with a TSS header that has no reserved bit set.
+pub fn is_plausible_tss(packet: &[u8], length: usize) -> bool {
+    length >= uet_tss::OVERHEAD + size_of::<Uud>()
+        && tss::Header::parse(packet).is_some_and(|it| {
+            *it == tss::Header::new(it.sdi.get(), it.an(), it.ssi.get(), it.tsc.get())
+        })
 }
 
 /// Whether every code in the headers is one that `uet_wire` knows.

@@ -32,7 +32,8 @@ pub fn describe(fields: &mut Fields, header: Header, bytes: &[u8]) {
         Header::Control(header) => control(fields, header),
         Header::Nack(header) => {
             nack(fields, header);
-            if let state @ [_, ..] = &bytes[size_of::<Nack>()..] {
+            if let state @ [first, ..] = &bytes[size_of::<Nack>()..] {
+                fields.add("cc_type", first >> 4);
                 cc_state(fields, CcState::Other(state));
             }
         }
@@ -121,6 +122,9 @@ fn sack(fields: &mut Fields, ack: &Ack, sack: &Sack) {
     }
     fields.add("mpr", sack.mpr);
     fields.add("cc_type", sack.cc_type >> 4);
+    if let flags @ 1.. = sack.cc_type & 0xF {
+        fields.hex("cc_flags", flags);
+    }
 }
 
 fn cc_state(fields: &mut Fields, state: CcState) {

@@ -78,17 +78,25 @@ fn standard_request<'a>(fields: &mut Fields, start: &RequestStart, bytes: &'a [u
     fields.add("position", request.message_offset());
     fields.add("length", request.request_length.get());
     fields.add("initiator", request.initiator.get());
-    if let Some(data) = request.header_data() {
+    // Without its flag the field means nothing, but a sender that fills it is worth seeing.
+    let unflagged =
+        Some(request.header_data.get()).filter(|&data| data != 0 && start.has(RequestFlags::SOM));
+    if let Some(data) = request.header_data().or(unflagged) {
         fields.hex("header_data", data);
     }
     if let Some(length) = request.payload_length() {
         fields.add("payload_length", length);
     }
-    // An RTR's tokens stay as one number in `match`, since implementations differ on their order.
     if let Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND = start.opcode() {
         let tokens = Tokens::from_bits(request.buffer_offset.get());
         fields.add("initiator_token", tokens.initiator);
         fields.add("target_token", tokens.target);
+    }
+    // They are named by position, since implementations differ on whose comes first.
+    if start.opcode() == Opcode::DEFERRABLE_RTR {
+        let tokens = Tokens::from_bits(request.match_bits.get());
+        fields.add("first_token", tokens.initiator);
+        fields.add("second_token", tokens.target);
     }
     Ok(rest)
 }

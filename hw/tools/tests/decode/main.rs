@@ -1,5 +1,8 @@
 //! `uetctl decode` on captures that are built here, byte by byte.
 
+mod tss;
+mod vectors;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -104,8 +107,13 @@ struct Decoded {
 }
 
 fn decode(file: &[u8]) -> Decoded {
+    decode_with(&[], file)
+}
+
+fn decode_with(options: &[&str], file: &[u8]) -> Decoded {
     let mut child = Command::new(env!("CARGO_BIN_EXE_uetctl"))
         .args(["decode", "--json", "-"])
+        .args(options)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
@@ -355,12 +363,23 @@ fn every_pds_field_is_shown() {
         (
             "6028 0a 00 00000064 0000 0000 00000000  10000000000000000000000000000002",
             "type=NACK_CCX psn=100 spdcid=0 dpdcid=0 nack=NO_RESOURCE pds_flags=[marked,rudi] \
-             vendor_code=0 payload=0 cc_state=0x10000000000000000000000000000002",
+             vendor_code=0 payload=0 cc_type=1 cc_state=0x10000000000000000000000000000002",
         ),
         (
             "5ca8 0011 00000064 0001 0002 00000022",
             "type=CONTROL control=NEGOTIATION psn=100 spdcid=1 dpdcid=2 pds_flags=[ar] mode=ROD \
              probe_opaque=17 payload=34",
+        ),
+        (
+            "4000 0000 00000064 0001 0002  1f 08 0000 0000000000000000  000009 000000 0006",
+            "type=ACK_CC psn=100 cack_psn=100 spdcid=1 dpdcid=2 sack_psn=100 mpr=8 cc_type=1 \
+             cc_flags=0xf credit=9 ooo_count=6 next_header=NONE",
+        ),
+        (
+            "5200 0d 00 00000064 0001 0002 00000000  01 01 0007 09 00000a 00000020",
+            "type=NACK psn=100 spdcid=1 dpdcid=2 nack=ROD_OOO vendor_code=0 payload=0 \
+             next_header=RESPONSE opcode=RESPONSE version=0 job=10 result=OK list=0 message=7 \
+             length=32 generation=9",
         ),
         (
             "2830 0000 00000064",
@@ -420,6 +439,16 @@ fn every_ses_field_is_shown() {
                  match=0xaa offset=0x40 position=2048 length=65536 initiator=5 payload_length=1024 \
                  eager_length=4096 read_pid=13 read_index=14 read_generation=2 read_offset=0x50 \
                  read_key=0xbb"
+            ),
+        ),
+        (
+            3,
+            "0c 01 0007 09 00000a 0003 0004  0000000000000000 00000005 0000000b0000000c \
+             00000000000000dd 00010000",
+            format!(
+                "STANDARD_REQUEST opcode=DEFERRABLE_RTR {TARGET} ses_flags=[som] message=7 \
+                 match=0xb0000000c offset=0x0 position=0 length=65536 initiator=5 \
+                 header_data=0xdd first_token=11 second_token=12"
             ),
         ),
         (
