@@ -10,6 +10,9 @@ pkginclude_HEADERS = hw/regmap/generated/uet_regs.h
 pkgdata_DATA = hw/regmap/generated/uet.rdl
 man_MANS = docs/man/fi_uet.7 docs/man/uetctl.1 docs/man/uet-nicd.8
 unitdir = $(prefix)/lib/systemd/system
+units = uet-nicd.service uet-nicd-key.service
+slurm_scripts = slurm-prolog slurm-task-prolog slurm-epilog
+fill_in = sed 's|@bindir[@]|$(bindir)|'
 
 EXTRA_DIST = .ci .shellcheckrc Cargo.lock Cargo.toml LICENSE README.md docs examples fabric-sys fabtests-config hw \
 	packaging prov quickstart.sh ruff.toml test
@@ -52,12 +55,19 @@ install-exec-local:
 	for tool in $(tools); do $(INSTALL_PROGRAM) '$(built)'/$$tool '$(DESTDIR)$(bindir)' || exit; done
 
 install-data-local:
-	$(MKDIR_P) '$(DESTDIR)$(unitdir)'
-	sed 's|@bindir[@]|$(bindir)|' '$(srcdir)/packaging/uet-nicd.service.in' >'$(DESTDIR)$(unitdir)/uet-nicd.service'
-	chmod 644 '$(DESTDIR)$(unitdir)/uet-nicd.service'
+	$(MKDIR_P) '$(DESTDIR)$(unitdir)' '$(DESTDIR)$(pkglibexecdir)'
+	for unit in $(units); do \
+		to='$(DESTDIR)$(unitdir)'/$$unit; \
+		$(fill_in) '$(srcdir)'/packaging/$$unit.in >"$$to" && chmod 644 "$$to" || exit; \
+	done
+	for script in $(slurm_scripts); do \
+		to='$(DESTDIR)$(pkglibexecdir)'/$$script; \
+		$(fill_in) '$(srcdir)'/packaging/$$script.sh >"$$to" && chmod 755 "$$to" || exit; \
+	done
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(unitdir)/uet-nicd.service'
+	for unit in $(units); do rm -f '$(DESTDIR)$(unitdir)'/$$unit || exit; done
+	for script in $(slurm_scripts); do rm -f '$(DESTDIR)$(pkglibexecdir)'/$$script || exit; done
 	rm -f '$(DESTDIR)$(providerdir)/libuet-fi.so'
 	for tool in $(tools); do rm -f '$(DESTDIR)$(bindir)'/$$tool || exit; done
 

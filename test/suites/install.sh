@@ -41,6 +41,8 @@ installs() {
     ls "$2"/{bin/uetctl,include/rdma/fi_ext_uet.h,include/uet/uet_regs.h,share/man/man1/uetctl.1}
     ls "$2"/{bin/uet-nicd,share/man/man8/uet-nicd.8}
     expect "^ExecStart=$2/bin/uet-nicd\$" "$2/lib/systemd/system/uet-nicd.service"
+    expect "^ExecStart=$2/bin/uetctl key mirror" "$2/lib/systemd/system/uet-nicd-key.service"
+    expect "'$2/bin/uetctl' job add" "$2/libexec/uet/slurm-prolog"
     UETCTL=$2/bin/uetctl mpi_job
     make -C "$1" uninstall
     no_files_in "$2"
@@ -81,9 +83,7 @@ with_libfabric() {
 overlay_system() {
     local folder
     for folder in /usr /var/lib/dpkg /var/log /var/cache; do
-        mkdir -p "/run/overlay$folder"/{upper,work} &&
-            mount -t overlay overlay -o "lowerdir=$folder,upperdir=/run/overlay$folder/upper,workdir=/run/overlay$folder/work" \
-                "$folder" || return
+        overlay "$folder" || return
     done
 }
 
@@ -94,6 +94,8 @@ from_deb() {
     FI_UET_IFACE=lo uetctl info
     uet-nicd --version
     expect '^ExecStart=/usr/bin/uet-nicd$' /usr/lib/systemd/system/uet-nicd.service
+    ls /usr/lib/systemd/system/uet-nicd-key.service
+    [[ $(stat -c %a /usr/libexec/uet/slurm-{prolog,task-prolog,epilog} | xargs) == '755 755 755' ]]
     dpkg --no-triggers --purge uet
     must_fail fi_info -p uet
 }
@@ -108,7 +110,7 @@ system_prefix() {
 check "from a fresh clone" from_clone
 check "make distcheck" distcheck
 check "from the tarball" installs "$OUTSIDE/tarball" "$OUTSIDE/from-tarball"
-if isolated && [[ -O /usr && $(awk '{ print $3 }' /proc/self/uid_map) != 1 ]] && overlay_system; then
+if has_other_users && [[ -O /usr ]] && overlay_system; then
     check "from the .deb" from_deb
 else
     skip "from the .deb" "it needs root and overlayfs"
