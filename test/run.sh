@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 
 SUITE_SECONDS=900
 # In both lists the longest come first, so that none of them is left to run alone at the end.
-CORE=(api sim unit uetctl regmap nccl cuda)
+CORE=(api sim unit uetctl keys regmap nccl cuda)
 LONGEST_OTHERS=(api-shared install vfio clusters network rails libfabric compat)
 # Their processes spin on both cores, so anything beside them would slow all down.
 SOLITARY=" mpi mpi4py applications hot-path "

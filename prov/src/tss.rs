@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use libfabric_sys::*;
 use uet_bus::embedded::ProtectionMode;
-use uet_bus::key_watch::KeyWatch;
+use uet_bus::key_watch::{self, KeyWatch};
 use uet_driver::{Device, InstalledKeys};
 use uet_regmap::ids::JobId;
 use uet_regmap::registers::Capabilities;
@@ -36,22 +36,15 @@ fn warn(quiet: bool, text: impl Display) {
 impl KeyFile {
     /// None if this process is to hold no key.
     pub fn open(settings: &Settings) -> Result<Option<Self>> {
-        let invalid = |cause| Err(refuse(settings, FI_EINVAL, cause));
-        match (settings.wire.protection, &settings.key_file) {
-            _ if settings.device.is_shared() => Ok(None),
-            (ProtectionMode::Tss, Some(path)) => match WatchedFile::open(path) {
-                Ok((file, keyring)) => Ok(Some(Self { file, keyring })),
-                Err(cause) => Err(refuse(settings, FI_EKEYREJECTED, cause)),
-            },
-            (ProtectionMode::Tss, None) => invalid(
-                "FI_UET_PROTECTION=tss needs FI_UET_KEY_FILE; `uetctl key new FILE` makes one",
-            ),
-            (_, Some(_)) if !settings::is_set("PROTECTION") => invalid(
-                "FI_UET_KEY_FILE is set, but nothing would be encrypted; set FI_UET_PROTECTION \
-                 to tss, or to none if that is meant",
-            ),
-            _ => Ok(None),
+        if settings.device.is_shared() {
+            return Ok(None);
         }
+        let protection = settings::is_set("PROTECTION").then_some(settings.wire.protection);
+        let needed = key_watch::needed_file(protection, settings.key_file.as_deref())
+            .map_err(|cause| refuse(settings, FI_EINVAL, cause))?;
+        let opened = (needed.map(WatchedFile::open).transpose())
+            .map_err(|cause| refuse(settings, FI_EKEYREJECTED, cause))?;
+        Ok(opened.map(|(file, keyring)| Self { file, keyring }))
     }
 
     pub fn default_job(&self) -> Option<JobId> {

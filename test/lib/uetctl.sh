@@ -20,6 +20,11 @@ fi_pair() {
     wait $!
 }
 
+# saw_all FILTER [OPTION...]: the jq filter makes ./sent of the packets in ./kernel.pcap.
+saw_all() {
+    uetctl decode --json "${@:2}" kernel.pcap | jq -c "$1" | sort -u | cmp - sent
+}
+
 # with_ping_server ADDRESS COMMAND...
 with_ping_server() {
     unset FI_UET_IFACE

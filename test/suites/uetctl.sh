@@ -273,10 +273,6 @@ tcpdump_agrees() {
     kill $!
 }
 
-saw_all() {
-    uetctl decode --json kernel.pcap | jq -c "$1" | sort -u | cmp - sent
-}
-
 # at_b RULE: what host b's firewall does to UDP.
 at_b() {
     on b nft flush ruleset

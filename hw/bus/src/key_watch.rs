@@ -1,5 +1,6 @@
 //! The thread that takes a changed key file to a running NIC, while the application may be computing.
 
+use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::{io, mem};
 
@@ -7,7 +8,26 @@ use uet_sys::fork;
 use uet_tss::Keyring;
 use uet_tss::file::{WATCH_INTERVAL, WatchedFile};
 
+use crate::embedded::ProtectionMode;
 use crate::threads::{Thread, lock};
+
+/// The key file that the two settings call for, or why they do not fit each other.
+pub fn needed_file(
+    protection: Option<ProtectionMode>,
+    key_file: Option<&Path>,
+) -> Result<Option<&Path>, &'static str> {
+    match (protection, key_file) {
+        (Some(ProtectionMode::Tss), Some(path)) => Ok(Some(path)),
+        (Some(ProtectionMode::Tss), None) => {
+            Err("FI_UET_PROTECTION=tss needs FI_UET_KEY_FILE; `uetctl key new FILE` makes one")
+        }
+        (None, Some(_)) => Err(
+            "FI_UET_KEY_FILE is set, but nothing would be encrypted; set FI_UET_PROTECTION \
+             to tss, or to none if that is meant",
+        ),
+        _ => Ok(None),
+    }
+}
 
 type Install = Box<dyn FnMut(io::Result<Keyring>) + Send>;
 

@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use uet_regmap::admin::{ADMIN_SLOTS, Synchronize};
 use uet_regmap::ids::ContextId;
 use uet_regmap::registers::{self, DeviceStatus};
+use uet_tss::Keyring;
 
 use self::loopback::Loopback;
 use crate::bus::{Bus, Notice};
 use crate::device::Device;
 use crate::error::Error;
+use crate::keys::InstalledKeys;
 use crate::mmio::Registers;
 
 /// What a stage found wrong.
@@ -89,10 +91,12 @@ impl fmt::Display for Fault {
 }
 
 /// Runs the stages up to the first that fails, and returns that one's name. No wait is longer
-/// than `timeout`. The function is reset, so nothing else may be using it.
+/// than `timeout`. The function is reset, so nothing else may be using it. `keyring` is for one
+/// that has TSS and takes its keys from its driver.
 pub fn run(
     bus: &Arc<dyn Bus>,
     timeout: Duration,
+    keyring: Option<&Keyring>,
     report: &mut dyn FnMut(Report),
 ) -> Result<(), &'static str> {
     let mut stages = Stages(report);
@@ -104,6 +108,11 @@ pub fn run(
     stages.run("admin queue", || wrap_admin_queue(&device))?;
     stages.run("DMA from host", || dma::from_host(&device))?;
     stages.run("DMA to host", || dma::to_host(&device))?;
+    if let Some(keyring) = keyring {
+        stages.run("keys", || {
+            Ok(InstalledKeys::default().replace(&device, keyring)?)
+        })?;
+    }
     let mut rig = stages.run("context", || Loopback::create(&device, timeout))?;
     stages.run("doorbell", || rig.doorbell())?;
     stages.run("interrupt", || rig.interrupt())?;

@@ -1,11 +1,14 @@
 //! `uetctl selftest`: runs the driver's stages and prints how each ended.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::Args;
 use serde_json::json;
+use uet_driver::Bus;
 use uet_driver::selftest::{self, Fault, Report};
+use uet_tss::Keyring;
 
 use crate::output::{Output, Unwritable, seconds};
 use crate::target::Choice;
@@ -20,8 +23,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
-    let bus = arguments.choice.open_with_timeout(arguments.timeout);
-    let bus = bus.inspect_err(|error| {
+    let (bus, keyring) = open(arguments).inspect_err(|error| {
         if output.json {
             println!(
                 "{}",
@@ -30,11 +32,17 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
         }
     })?;
     let mut printed = Ok(());
-    let result = selftest::run(&bus, arguments.timeout, &mut |report| {
+    let result = selftest::run(&bus, arguments.timeout, keyring.as_ref(), &mut |report| {
         printed = print(&report, output)
     });
     result.map_err(|stage| anyhow!("the self-test failed at the stage \"{stage}\""))?;
     Ok(printed?)
+}
+
+fn open(Arguments { choice, timeout }: &Arguments) -> Result<(Arc<dyn Bus>, Option<Keyring>)> {
+    let keyring = choice.keyring()?;
+    let job = keyring.as_ref().and_then(Keyring::default_job);
+    Ok((choice.open_to_test(*timeout, job)?, keyring))
 }
 
 fn print(

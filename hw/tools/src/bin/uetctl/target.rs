@@ -11,6 +11,10 @@ use uet_bus::interface::{self, HostInterface};
 use uet_bus::vfio::VfioBus;
 use uet_bus::{DeviceName, embedded, inspect, rails, shared};
 use uet_driver::{Bus, RegisterPage};
+use uet_regmap::ids::JobId;
+use uet_tss::Keyring;
+
+use crate::key;
 
 #[derive(Args)]
 pub struct Choice {
@@ -23,7 +27,7 @@ pub struct Choice {
 }
 
 /// As in the provider, an empty setting counts as unset.
-fn or_setting(option: &Option<String>, name: &str) -> Option<String> {
+pub fn or_setting(option: &Option<String>, name: &str) -> Option<String> {
     option
         .clone()
         .or_else(|| env::var(name).ok())
@@ -54,17 +58,31 @@ impl Choice {
         })
     }
 
+    /// The keys that a job would give this device. A shared NIC has its own.
+    pub fn keyring(&self) -> Result<Option<Keyring>> {
+        match self.name()? {
+            DeviceName::Shared(_) => Ok(None),
+            _ => Ok(key::setting::keys()?.map(|(_, keyring)| keyring)),
+        }
+    }
+
     pub fn open(&self) -> Result<Arc<dyn Bus>> {
+        self.open_in(JobId::FALLBACK)
+    }
+
+    fn open_in(&self, default_job: JobId) -> Result<Arc<dyn Bus>> {
         Ok(match self.name()? {
             DeviceName::Embedded => {
                 let interface = best_interface(&self.iface)?;
                 let capture = or_setting(&None, "FI_UET_PCAP").map(Into::into);
                 let wire = embedded::WireOptions {
                     links: setting("FI_UET_LINKS", str::parse)?,
+                    protection: key::setting::protection()?.unwrap_or_default(),
                     ..Default::default()
                 };
                 embedded::open(embedded::Config {
                     capture,
+                    default_job,
                     wire,
                     ..embedded::Config::new((&interface).into())
                 })
@@ -80,10 +98,10 @@ impl Choice {
         rails(home, &self.iface)
     }
 
-    /// As [`Self::open`], with a limit on each wait for a daemon.
-    pub fn open_with_timeout(&self, timeout: Duration) -> Result<Arc<dyn Bus>> {
+    /// As [`Self::open`], with a limit on each wait for a daemon, and a job for an embedded NIC.
+    pub fn open_to_test(&self, timeout: Duration, job: Option<JobId>) -> Result<Arc<dyn Bus>> {
         let DeviceName::Shared(socket) = self.name()? else {
-            return self.open();
+            return self.open_in(job.unwrap_or(JobId::FALLBACK));
         };
         let connection = shared::Connection::open_with_timeout(&socket, timeout)?;
         Ok(shared::attach(connection, None)?)

@@ -1,13 +1,15 @@
-//! What works, but costs a software NIC speed. Each warning ends with its remedy.
+//! What would stop a job under TSS, and what costs a software NIC speed. Each warning ends with its remedy.
 
 use std::fs;
 use std::process::Command;
 
 use uet_bus::DeviceName;
+use uet_bus::embedded::ProtectionMode;
 use uet_bus::interface::{self, HostInterface, Reach};
 use uet_driver::Device;
 use uet_regmap::registers::Capabilities;
 
+use crate::key;
 use crate::target::Choice;
 
 /// The payload below which a link has no jumbo frames to speak of.
@@ -15,11 +17,11 @@ const JUMBO_PAYLOAD: u32 = 4096;
 const SOCKET_BUFFER: u64 = uet_link::udp::BUFFER_SIZE as u64;
 
 pub fn find(name: &DeviceName, choice: &Choice, device: &Device) -> Vec<String> {
+    let mut warnings = Vec::from_iter(tss_problem(choice, device));
     if matches!(name, DeviceName::Pci(_)) {
-        return Vec::new();
+        return warnings;
     }
     let link = device.link();
-    let mut warnings = Vec::new();
     warnings.extend(small_mtu(link.mtu, link.payload));
     warnings.extend(old_kernel(device.capabilities()));
     let interfaces = interface::list().unwrap_or_default();
@@ -38,6 +40,20 @@ pub fn find(name: &DeviceName, choice: &Choice, device: &Device) -> Vec<String> 
         }));
     }
     warnings
+}
+
+fn tss_problem(choice: &Choice, device: &Device) -> Option<String> {
+    let is_wanted = matches!(key::setting::protection(), Ok(Some(ProtectionMode::Tss)));
+    let cause = match choice.keyring() {
+        Err(error) => format!("{error:#}"),
+        Ok(_) if is_wanted && !device.capabilities().contains(Capabilities::TSS) => {
+            "FI_UET_PROTECTION is tss, but this device sends in clear; a shared NIC needs \
+             `uet-nicd --protection tss --key-file FILE`"
+                .into()
+        }
+        Ok(_) => return None,
+    };
+    Some(format!("no domain will open: {cause}"))
 }
 
 fn small_mtu(mtu: u32, payload: u32) -> Option<String> {

@@ -1,6 +1,7 @@
 //! `uetctl key`: the key files of TSS. No key is ever printed.
 
 mod rotate;
+pub mod setting;
 mod show;
 mod store;
 
@@ -139,13 +140,15 @@ fn mirror(original: &Path, copy: &Path) -> Result<()> {
     tell_service_manager().context("cannot write to NOTIFY_SOCKET")?;
     loop {
         thread::sleep(WATCH_INTERVAL);
-        match watched.poll() {
-            Some(Ok(keyring)) => {
-                store::replace(copy, &keyring, Access::OWN)?;
-                eprintln!("uetctl: copied the new keys of {original:?}");
-            }
-            Some(Err(error)) => eprintln!("uetctl: keeping the old keys: {error}"),
-            None => {}
+        if let Some(keyring) = new_keys(&mut watched) {
+            store::replace(copy, &keyring, Access::OWN)?;
+            eprintln!("uetctl: copied the new keys of {original:?}");
         }
     }
+}
+
+/// Those of a file that has changed. A change that cannot be read is only reported.
+pub fn new_keys(file: &mut WatchedFile) -> Option<Keyring> {
+    let report = |cause: &_| eprintln!("uetctl: the old keys stay in use: {cause}");
+    file.poll()?.inspect_err(report).ok()
 }

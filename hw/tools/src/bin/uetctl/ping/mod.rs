@@ -3,25 +3,31 @@
 //! Its packets are requests with no SES header, which any software NIC acknowledges and discards.
 //! So the far end needs no endpoint, job or region, and may even be a rank of a running job.
 
+mod causes;
 mod prober;
+mod server;
 mod throughput;
 
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 use uet_bus::embedded::{Interface, Links, WireOptions, parse_ports};
 use uet_bus::interface::{self, HostInterface};
-use uet_link::ENTROPIES;
+use uet_link::{ENTROPIES, SecureDomain};
 use uet_regmap::address::STANDARD_PORT;
-use uet_softnic::{Nic, ProgressReason, payload_for};
-use uet_sys::Watch;
+use uet_regmap::ids::JobId;
+use uet_softnic::payload_for;
+use uet_softnic::protection::{self, Protection};
+use uet_tss::Keyring;
 
 use self::prober::{Ecn, Prober, Shape};
+use crate::job::job_id;
 use crate::output::{self, Output, seconds};
-use crate::target;
+use crate::{key, target};
 
 const ROUND_TRIPS: usize = 20;
 /// No UET packet is larger than a jumbo frame.
@@ -50,31 +56,60 @@ pub struct Arguments {
 }
 
 /// The two ends, and how packets between them are sent.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Course {
     interface: Interface,
     peer: SocketAddr,
     wire: WireOptions,
     timeout: Duration,
+    /// Under TSS, the keys and the job whose key is used.
+    keyring: Keyring,
+    domain: SecureDomain,
+}
+
+impl Course {
+    fn protection(&self) -> io::Result<Option<Box<dyn Protection>>> {
+        protection::new(self.wire.protection, &self.keyring.clone().into(), None)
+    }
+}
+
+/// The job that a rank with the same settings would be in.
+fn domain_for(keyring: &Keyring) -> Result<SecureDomain> {
+    let named = target::or_setting(&None, "FI_UET_JOB_ID").map(|text| job_id(text.trim()));
+    let named = named
+        .transpose()
+        .map_err(|cause| anyhow!("FI_UET_JOB_ID is not valid: {cause}"))?;
+    let job = (named.or(keyring.default_job())).unwrap_or(JobId::FALLBACK);
+    ensure!(
+        keyring.admits(job),
+        "FI_UET_JOB_ID is {}, for which the key file has no key",
+        job.0
+    );
+    Ok(SecureDomain::of(job.0))
 }
 
 pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
     let wire = WireOptions {
         links: Links::Udp,
-        protection: target::setting("FI_UET_PROTECTION", str::parse)?,
+        protection: key::setting::protection()?.unwrap_or_default(),
         dscp: target::setting("FI_UET_DSCP", str::parse)?,
         ports: target::setting("FI_UET_PORTS", |text| parse_ports(text).map(Some))?,
         ..WireOptions::default()
     };
     let Some(host) = &arguments.host else {
-        return serve(arguments, wire);
+        return server::serve(arguments, wire);
     };
     let (own, peer) = find_ends(host, &arguments.iface)?;
+    let keyring = key::setting::keys()?.map(|(_, keyring)| keyring);
     let course = Course {
         interface: (&own).into(),
         peer,
         wire,
         timeout: arguments.timeout,
+        domain: keyring
+            .as_ref()
+            .map_or(Ok(SecureDomain::NONE), domain_for)?,
+        keyring: keyring.unwrap_or_default(),
     };
     let mut report = Report {
         output,
@@ -82,33 +117,16 @@ pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
         problems: Vec::new(),
     };
     report.line("path", &format!("{} ({}) to {peer}", own.ip, own.name))?;
+    if let Some(job) = course.domain.sdi() {
+        report.record["tss_job"] = job.into();
+        report.line("protection", &format!("tss, with the key of job {job}"))?;
+    }
     match check(&course, arguments.duration, &mut report) {
         Err(error) if error.is::<output::Unwritable>() => return Err(error),
         Err(error) => report.problems.push(format!("{error:#}")),
         Ok(()) => {}
     }
     report.finish()
-}
-
-fn serve(arguments: &Arguments, wire: WireOptions) -> Result<()> {
-    let own = target::best_interface(&arguments.iface)?;
-    let address = SocketAddr::new(own.ip, arguments.port);
-    let config = uet_softnic::Config {
-        port: arguments.port,
-        rails: target::rails(&own, &arguments.iface)?,
-        wire,
-        ..uet_softnic::Config::new((&own).into())
-    };
-    let mut nic = Nic::new(&config).with_context(|| format!("cannot open UDP {address}"))?;
-    eprintln!("uetctl: answering pings at {address} on {}", own.name);
-    let mut watch = Watch::default();
-    loop {
-        while nic.progress(ProgressReason::Serve) {}
-        nic.progress(ProgressReason::Idle);
-        watch.clear();
-        nic.prepare_to_sleep(&mut watch);
-        watch.sleep();
-    }
 }
 
 /// `host` may also be a peer as an error names it, with its PIDonFEP and index.

@@ -4,20 +4,19 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, bail};
-use rustix::io::Errno;
+use anyhow::{Result, bail};
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
 use uet_bus::interface::source_toward;
-use uet_softnic::ProtectionMode;
-use uet_softnic::protection::{self, Flow, Protection, mismatch};
+use uet_softnic::protection::{Flow, Protection, mismatch};
 use uet_wire::pds::{
-    Control, ControlType, Flags, Header, NextHeader, PacketType, Prologue, Request,
+    Control, ControlType, Flags, Header, NackCode, NextHeader, PacketType, Prologue, Request,
 };
 use uet_wire::rails::RailProbe;
 use uet_wire::{PdcId, Psn};
 use zerocopy::IntoBytes;
 
 use super::Course;
+use super::causes::{Silence, explain, explain_silence, other_protection};
 
 const REPLY_ROOM: usize = 256;
 const RESEND_INTERVAL: Duration = Duration::from_millis(200);
@@ -60,6 +59,8 @@ pub struct Prober {
     id: PdcId,
     peer_id: Option<PdcId>,
     next: Psn,
+    /// Under TSS, the Start_PSN that the peer has just asked for.
+    challenge: Option<Psn>,
     /// That of the last rail probe, and its reply if that came to the home port.
     nonce: u64,
     rail_reply: Option<RailProbe>,
@@ -87,17 +88,32 @@ fn connect(course: &Course, from: IpAddr, to: SocketAddr) -> io::Result<UdpSocke
     Ok(socket)
 }
 
+fn outward(socket: &UdpSocket) -> io::Result<Flow> {
+    Ok(Flow {
+        source: socket.local_addr()?,
+        destination: socket.peer_addr()?,
+    })
+}
+
 impl Prober {
     /// Fails with the likely cause unless the peer answers.
     pub fn open(course: &Course) -> Result<Self> {
+        Self::greet(course).map_err(|error| match error.downcast::<Silence>() {
+            Ok(silence) => explain_silence(course, &silence),
+            Err(other) => other,
+        })
+    }
+
+    pub fn greet(course: &Course) -> Result<Self> {
         let [id, start] = uet_sys::random_secret()?;
         let mut prober = Self {
-            course: *course,
+            course: course.clone(),
             home: connect(course, course.interface.ip, course.peer)
                 .map_err(|cause| explain(course, &cause))?,
-            protection: protection::new(course.wire.protection, &Default::default(), None)?,
+            protection: course.protection()?,
             id: PdcId((id as u16).max(1)),
             peer_id: None,
+            challenge: None,
             nonce: 0,
             rail_reply: None,
             next: Psn(start as u32),
@@ -172,11 +188,23 @@ impl Prober {
             }
             socket.set_read_timeout(Some(patience))?;
             let len = socket.recv(&mut buffer).unwrap_or(0);
-            if let Some(reply) = self.as_rail_reply(&buffer[..len]) {
+            let packet = self.unseal(&outward(socket)?.reversed(), &mut buffer[..len]);
+            if let Some(reply) = self.as_rail_reply(packet) {
                 return Ok(Some(reply));
             }
         }
         Ok(None)
+    }
+
+    /// What a packet holds, which is nothing if its protection refuses it.
+    fn unseal<'a>(&mut self, flow: &Flow, packet: &'a mut [u8]) -> &'a [u8] {
+        let Some(protection) = &mut self.protection else {
+            return packet;
+        };
+        match packet.is_empty() || protection.open(flow, packet, packet.len()).len == 0 {
+            true => &[],
+            false => self.course.wire.protection.overhead().strip(packet),
+        }
     }
 
     fn as_rail_reply(&self, packet: &[u8]) -> Option<RailProbe> {
@@ -194,7 +222,7 @@ impl Prober {
         let _ = self.send(control.as_bytes(), Shape::default());
     }
 
-    fn deliver(&mut self, psn: Psn, shape: Shape) -> Result<Answer> {
+    fn deliver(&mut self, mut psn: Psn, shape: Shape) -> Result<Answer> {
         let (start, mut repeats) = (Instant::now(), 0);
         loop {
             let sent = Instant::now();
@@ -206,10 +234,10 @@ impl Prober {
                 return Ok(Answer { repeats, ..answer });
             } else if start.elapsed() >= self.course.timeout {
                 let Course { peer, timeout, .. } = self.course;
-                bail!(
-                    "no answer from {peer} in {timeout:?}: its host is down, its process is \
-                     stopped, or a firewall drops UDP either way"
-                );
+                bail!(Silence { peer, timeout });
+            } else if let Some(start) = self.challenge.take() {
+                (psn, self.next) = (start, start + 1);
+                continue;
             }
             std::thread::sleep(RESEND_INTERVAL.saturating_sub(sent.elapsed()));
             repeats += 1;
@@ -226,10 +254,7 @@ impl Prober {
     }
 
     fn await_ack(&mut self, psn: Psn, sent: Instant) -> Result<Option<Answer>> {
-        let flow = Flow {
-            source: self.course.peer,
-            destination: self.home.local_addr()?,
-        };
+        let flow = outward(&self.home)?.reversed();
         let mut buffer = [0; REPLY_ROOM];
         while let Some(left) = RESEND_INTERVAL.checked_sub(sent.elapsed()) {
             (self.home).set_read_timeout(Some(left.max(Duration::from_micros(1))))?;
@@ -240,16 +265,19 @@ impl Prober {
                     continue;
                 }
             };
-            self.rail_reply = self.as_rail_reply(packet).or(self.rail_reply);
             if let Some(notice) = mismatch::parse_notice(&flow, packet)
                 && notice.theirs != self.course.wire.protection
             {
-                let theirs = match notice.theirs {
-                    ProtectionMode::None => "none",
-                    ProtectionMode::Crc => "crc",
-                    ProtectionMode::Tss => "tss",
-                };
-                bail!("a setting differs: the peer has FI_UET_PROTECTION={theirs}");
+                return Err(other_protection(notice.theirs));
+            }
+            let packet = self.unseal(&flow, packet);
+            self.rail_reply = self.as_rail_reply(packet).or(self.rail_reply);
+            if let Ok((Header::Nack(nack), _)) = Header::parse(packet)
+                && (nack.code, self.peer_id) == (NackCode::NEW_START_PSN, None)
+                && (PdcId(nack.dpdcid.get()), Psn(nack.psn.get())) == (self.id, psn)
+            {
+                self.challenge = Some(Psn(nack.payload.get()));
+                return Ok(None);
             }
             if let Ok((Header::Ack(ack, ..), _)) = Header::parse(packet)
                 && PdcId(ack.dpdcid.get()) == self.id
@@ -300,12 +328,15 @@ impl Prober {
             &[header],
             padding.saturating_sub(overhead.size()),
         );
-        if let Some(protection) = &mut self.protection {
-            let flow = Flow {
-                source: socket.local_addr()?,
-                destination: socket.peer_addr()?,
-            };
-            let _ = protection.seal(&flow, Default::default(), &mut packet, usize::MAX);
+        if let Some(protection) = &mut self.protection
+            && !protection.seal(
+                &outward(socket)?,
+                self.course.domain,
+                &mut packet,
+                usize::MAX,
+            )
+        {
+            return Err(ErrorKind::OutOfMemory.into());
         }
         let class = self.course.wire.dscp.data << 2 | shape.ecn as u8;
         match is_ipv6 {
@@ -317,24 +348,5 @@ impl Prober {
             socket.take_error()?;
         }
         socket.send(&packet).map(drop)
-    }
-}
-
-fn explain(course: &Course, cause: &io::Error) -> anyhow::Error {
-    let (peer, host) = (course.peer, course.peer.ip());
-    match Errno::from_io_error(cause) {
-        Some(Errno::CONNREFUSED) => anyhow!(
-            "the port of {peer} is closed: run `uetctl ping --serve --iface {host}` or uet-nicd \
-             there; if one runs, a firewall rejects UDP"
-        ),
-        Some(Errno::ADDRINUSE) => anyhow!("every port of FI_UET_PORTS is in use"),
-        Some(Errno::PERM) => anyhow!("this host's firewall forbids UDP to {peer}"),
-        Some(Errno::HOSTUNREACH | Errno::ACCESS) => {
-            anyhow!("{host} is unreachable: it is down, or a firewall rejects UDP")
-        }
-        _ => anyhow!(
-            "cannot send from {} to {peer}: {cause}",
-            course.interface.ip
-        ),
     }
 }

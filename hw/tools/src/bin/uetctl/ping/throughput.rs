@@ -10,7 +10,7 @@ use uet_pds::{
     Message, Mode, OutgoingPackets, PacketSink, PacketSource, PathLimits, PdcHandle, Pds,
     RetrySafety, Upper, Verdict,
 };
-use uet_softnic::protection::{self, Flow, Overhead, Protection};
+use uet_softnic::protection::{Flow, Overhead, Passed, Protection};
 use uet_sys::Watch;
 use uet_wire::pds::{Header, NextHeader};
 
@@ -60,10 +60,13 @@ pub fn measure(course: &Course, payload: u16, duration: Duration) -> Result<Thro
         ..defaults
     });
     pds.set_port_number(local, number);
-    let remote = course.peer;
-    let pdc = (pds.open(start, Path::new(local, remote), Mode::Rud)).context("no PDC is free")?;
+    let path = Path {
+        domain: course.domain,
+        ..Path::new(local, course.peer)
+    };
+    let pdc = (pds.open(start, path, Mode::Rud)).context("no PDC is free")?;
     pds.set_limits(pdc, PathLimits::lossy(payload));
-    let (mut wire, mut stream) = (Wire::new(link, course), Stream::default());
+    let (mut wire, mut stream) = (Wire::new(link, course)?, Stream::default());
     let mut now = start;
     while now - start < duration || stream.acknowledged == 0 {
         if stream.open < 2 {
@@ -89,17 +92,14 @@ pub fn measure(course: &Course, payload: u16, duration: Duration) -> Result<Thro
 }
 
 impl Wire {
-    fn new(link: UdpLink, course: &Course) -> Self {
-        let protection = protection::new(course.wire.protection, &Default::default(), None)
-            .ok()
-            .flatten();
-        Self {
+    fn new(link: UdpLink, course: &Course) -> Result<Self> {
+        Ok(Self {
             link,
             overhead: course.wire.protection.overhead(),
-            protection,
+            protection: course.protection()?,
             outgoing: Vec::new(),
             incoming: vec![0; 1 << 16],
-        }
+        })
     }
 
     /// Sends what may be sent, or else sleeps, and takes what has come. Returns the time.
@@ -129,14 +129,16 @@ impl Wire {
                 source: burst.source,
                 destination: burst.destination,
             };
-            let (bytes, size) = (&mut self.incoming[..burst.len], burst.segment_size);
-            let len =
-                (self.protection.as_mut()).map_or(burst.len, |it| it.open(&flow, bytes, size).len);
-            let arrival = Arrival {
+            let mut arrival = Arrival {
                 marked: burst.is_marked(),
                 ..Arrival::new(burst.port, burst.source)
             };
-            for packet in bytes[..len].chunks(size) {
+            for packet in self.incoming[..burst.len].chunks_mut(burst.segment_size.max(1)) {
+                match (self.protection.as_mut()).map(|it| it.open(&flow, packet, packet.len())) {
+                    Some(Passed { len: 0, .. }) => continue,
+                    Some(passed) => (arrival.domain, arrival.stamp) = (passed.domain, passed.stamp),
+                    None => {}
+                }
                 if let Ok((header, body)) = Header::parse(self.overhead.strip(packet)) {
                     pds.receive(now, &arrival, header, body, &mut std::iter::empty(), stream);
                 }
@@ -154,7 +156,9 @@ impl Wire {
                 source,
                 destination,
             };
-            let _ = protection.seal(&flow, path.domain, &mut self.outgoing, segment_size);
+            if !protection.seal(&flow, path.domain, &mut self.outgoing, segment_size) {
+                return self.outgoing.clear();
+            }
         }
         // It gathers nothing, so it cannot fail.
         let _ = (self.link).transmit(&TxBurst::new(path, entropy, &self.outgoing, segment_size));

@@ -8,12 +8,14 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path;
 use std::process::{self, Command};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::{Map, Value};
 
+use crate::key::setting::{KEY_FILE, key_file};
 use crate::library;
 use crate::output::Output;
 
@@ -36,6 +38,10 @@ type Variable = (&'static str, OsString);
 pub fn run(arguments: &Arguments, output: Output) -> Result<()> {
     let mut variables = vec![(library::SEARCH_PATH, library::search_path()?)];
     variables.extend(settings::variables());
+    // Ranks may start in another folder.
+    if let Some(file) = key_file() {
+        variables.push((KEY_FILE, path::absolute(file)?.into()));
+    }
     variables.extend(forwarding::variables(&variables));
     settings::report_replaced();
     overrides::report(&arguments.command);
