@@ -50,6 +50,23 @@ need_apt() {
     ((${#missing[@]} == 0)) || apt_install "${missing[@]}" || die "could not install ${missing[*]}"
 }
 
+# unpack_apt PACKAGES FOLDER [LONE_PACKAGE...]: unpacks, without installing, the packages and what else they need.
+unpack_apt() {
+    local package wanted
+    read -ra wanted <<<"$1"
+    apt_update "$1"
+    mapfile -t -O ${#wanted[@]} wanted < <(
+        apt-get --simulate --no-install-recommends install "${wanted[@]}" | awk '/^Inst/ { print $2 }'
+    )
+    say "unpacking into $2: $1 ${*:3}"
+    mkdir -p "$2/debs"
+    (cd "$2/debs" && quietly apt-get download "${wanted[@]}" "${@:3}") || return
+    for package in "$2"/debs/*.deb; do
+        dpkg --extract "$package" "$2" || return
+    done
+    rm -r "$2/debs"
+}
+
 # at_least VERSION MINIMUM
 at_least() {
     printf '%s\n' "$2" "$1" | sort --check=quiet --version-sort

@@ -8,23 +8,11 @@ GUEST_SECONDS=200
 GUEST_MEGABYTES=512
 VM=$UET_TEST_CACHE/vm
 
-# unpack_debs PACKAGES FOLDER: unpacks, without installing, the packages and what else they need.
+# unpack_debs PACKAGES FOLDER: unpacks the packages and Debian's kernel.
 # An installed QEMU would conflict with a newer qemu-utils, and an installed kernel would run the boot loader's hooks.
 unpack_debs() {
-    local package wanted
-    read -ra wanted <<<"$1"
     apt_update "$1"
-    mapfile -t -O ${#wanted[@]} wanted < <(
-        apt-get --simulate --no-install-recommends install "${wanted[@]}" | awk '/^Inst/ { print $2 }'
-        apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $2 }'
-    )
-    say "unpacking into $2: $1, and Debian's kernel"
-    mkdir -p "$2/debs"
-    (cd "$2/debs" && quietly apt-get download "${wanted[@]}") || return
-    for package in "$2"/debs/*.deb; do
-        dpkg --extract "$package" "$2" || return
-    done
-    rm -r "$2/debs"
+    unpack_apt "$1" "$2" "$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends: linux-image/ { print $2 }')"
 }
 
 # Fails on a host that cannot supply the guest.
