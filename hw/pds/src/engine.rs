@@ -179,7 +179,11 @@ impl Pds {
 
     /// Opens a PDC as its initiator, unless there are too many. Nothing is sent yet.
     pub fn open(&mut self, now: Instant, path: Path, mode: Mode) -> Option<PdcHandle> {
-        let start = Psn(self.rng.u32(self.config.start_psns.clone()));
+        // Under TSS the target chooses, and this one only tells which syn its challenge answers.
+        let start = Psn(match path.domain.is_secure() {
+            true => self.rng.u32(..),
+            false => self.rng.u32(self.config.start_psns.clone()),
+        });
         let mut pdc = Pdc::new(now, Role::Initiator, mode, path, start, &self.config);
         if pdc.is_secure() {
             pdc.sender.await_challenge();

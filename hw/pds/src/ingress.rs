@@ -225,7 +225,7 @@ impl Pds {
                 let is_secure = arrival.domain.is_secure();
                 if is_secure
                     && let Err(Psn(wanted)) =
-                        self.challenges.check(&key, arrival.stamp, &self.config)
+                        self.challenges.check(now, &key, arrival.stamp, &self.config)
                 {
                     return Err(Some(Nack {
                         payload: wanted.into(),

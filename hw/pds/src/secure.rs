@@ -7,6 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use hashbrown::HashMap;
+use uet_link::nanos;
 use uet_sys::heap;
 use uet_wire::Psn;
 
@@ -136,18 +137,28 @@ impl Challenges {
         hasher.finish()
     }
 
-    /// The hashes of a syn's sender and of its PDC.
-    fn names(&self, key: &SynKey, stamp: Stamp) -> (u64, u64) {
-        let sender = self.hash((key.path, stamp.ssi));
-        (sender, self.hash((sender, key.source)))
+    /// The hash of a syn's sender, and the slot of its PDC.
+    fn names(&self, key: &SynKey, stamp: Stamp) -> (u64, usize) {
+        let slot = self.hash((key.path, key.source)) as usize % SLOTS;
+        (self.hash((key.path, stamp.ssi)), slot)
     }
 
     /// Fails with the Start_PSN to ask for, unless the syn has that and is no replay.
-    pub fn check(&self, key: &SynKey, stamp: Stamp, config: &Config) -> Result<(), Psn> {
-        let (sender, pdc) = self.names(key, stamp);
-        let opens = self.opens.get(pdc as usize % SLOTS).copied().unwrap_or(0);
-        let mut draw = fastrand::Rng::with_seed(self.hash((pdc, opens)));
-        let start = Psn(draw.u32(config.start_psns.clone()));
+    ///
+    /// A challenge lasts for one to two timeouts. Its initiator has given up by then, so a syn that
+    /// was kept back cannot run long after its operation has failed.
+    pub fn check(&self, now: Instant, key: &SynKey, stamp: Stamp, config: &Config) -> Result<(), Psn> {
+        let (sender, slot) = self.names(key, stamp);
+        let opens = self.opens.get(slot).copied().unwrap_or(0);
+        let challenge = |period: u64| {
+            let seed = self.hash((sender, key.source, opens, period));
+            Psn(fastrand::Rng::with_seed(seed).u32(config.start_psns.clone()))
+        };
+        let period = now.0 / nanos(config.timeout).max(1);
+        let start = match challenge(period.wrapping_sub(1)) {
+            last if last == key.start => last,
+            _ => challenge(period),
+        };
         let is_new =
             (self.last_opens.get(&sender)).is_none_or(|&tsc| distance(stamp.tsc, tsc) >= 0);
         (key.start == start && is_new).then_some(()).ok_or(start)
@@ -155,9 +166,9 @@ impl Challenges {
 
     /// Uses a challenge up.
     pub fn on_opened(&mut self, key: &SynKey, stamp: Stamp) {
-        let (sender, pdc) = self.names(key, stamp);
+        let (sender, slot) = self.names(key, stamp);
         self.opens.resize(SLOTS, 0);
-        let opens = &mut self.opens[pdc as usize % SLOTS];
+        let opens = &mut self.opens[slot];
         *opens = opens.wrapping_add(1);
         let (senders, room) = (self.last_opens.len(), self.last_opens.capacity());
         if senders >= MAX_SENDERS || (senders == room && heap::is_short()) {
