@@ -104,6 +104,8 @@ pub struct Pds {
     pub(crate) timers: Timers,
     pub(crate) reorder: ReorderBuffer,
     pub(crate) port_numbers: HashMap<PortId, u16>,
+    /// Since when each home port has certainly been this NIC's.
+    pub(crate) ports_held_since: HashMap<PortId, Instant>,
     pub(crate) reassembly: Reassembly,
     pub(crate) challenges: Challenges,
 
@@ -124,6 +126,7 @@ impl Pds {
             reassembly: Reassembly::default(),
             challenges: Challenges::new(config.seed),
             port_numbers: HashMap::new(),
+            ports_held_since: HashMap::new(),
             ready: VecDeque::new(),
             outbox: Outbox::default(),
             is_backlogged: false,
@@ -140,6 +143,11 @@ impl Pds {
     /// Must precede the first PDC of a home port.
     pub fn set_port_number(&mut self, port: PortId, number: u16) {
         self.port_numbers.insert(port, number);
+    }
+
+    /// Must follow each opening of a home port. A later call does no harm.
+    pub fn on_port_held(&mut self, now: Instant, port: PortId) {
+        self.ports_held_since.insert(port, now);
     }
 
     /// Says whether this host's own transmit queue is too long, which is congestion as a mark is.

@@ -153,13 +153,13 @@ impl Pds {
         let handle = match found {
             Ok(handle) => handle,
             Err(nack) => {
-                self.refuse(arrival, nack);
+                self.refuse(now, arrival, nack);
                 return None;
             }
         };
         let pdc = &mut self.table[handle];
         if !pdc.take_stamp(now, arrival) {
-            self.refuse(arrival, None);
+            self.refuse(now, arrival, None);
             return None;
         }
         pdc.peer_id = Some(request.source());
@@ -177,10 +177,11 @@ impl Pds {
     }
 
     #[cold]
-    fn refuse(&mut self, arrival: &Arrival, nack: Option<Nack>) {
+    fn refuse(&mut self, now: Instant, arrival: &Arrival, nack: Option<Nack>) {
         let is_challenge = nack.is_some_and(|nack| nack.code == NackCode::NEW_START_PSN);
         self.counters.drop_stale += u64::from(!is_challenge);
-        if let Some(nack) = nack {
+        if let Some(mut nack) = nack {
+            self.add_port_age(now, arrival, &mut nack);
             self.nack_stray(arrival.path(), nack);
         }
     }
@@ -225,7 +226,8 @@ impl Pds {
                 let is_secure = arrival.domain.is_secure();
                 if is_secure
                     && let Err(Psn(wanted)) =
-                        self.challenges.check(now, &key, arrival.stamp, &self.config)
+                        self.challenges
+                            .check(now, &key, arrival.stamp, &self.config)
                 {
                     return Err(Some(Nack {
                         payload: wanted.into(),
@@ -529,7 +531,7 @@ impl Pds {
             return self.fail(now, handle, Cause::Silence, None, upper);
         }
         let is_unseen =
-            !nack.prologue.has(Flags::RETX) && pdc.believes_unseen(now, psn, &self.config);
+            !nack.prologue.has(Flags::RETX) && pdc.believes_unseen(now, nack, &self.config);
         let refused = is_unseen.then_some(psn);
         if source == PdcId::NONE && pdc.has_other_sender(arrival) {
             return self.fail(now, handle, Cause::Reset, refused, upper);

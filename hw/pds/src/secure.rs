@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use uet_link::nanos;
 use uet_sys::heap;
 use uet_wire::Psn;
+use uet_wire::pds::{Nack, NackCode};
 
 use crate::pdc::{Pdc, Role};
 use crate::table::SynKey;
@@ -70,6 +71,11 @@ impl Freshness {
     }
 }
 
+/// Whether its payload says for how many microseconds its sender has held the port.
+fn tells_port_age(nack: &Nack) -> bool {
+    matches!(nack.code, NackCode::INV_DPDCID | NackCode::PDC_HDR_MISMATCH)
+}
+
 impl Pdc {
     pub fn is_secure(&self) -> bool {
         self.path.domain.is_secure()
@@ -102,11 +108,17 @@ impl Pdc {
     }
 
     /// Whether a NACK for an unknown PDC proves that the packet it names has not run. Under TSS it
-    /// may answer a replay, so the target must have had no time to run the packet and forget.
-    pub fn believes_unseen(&self, now: Instant, psn: Psn, config: &Config) -> bool {
+    /// may answer a replay. So the target must have had no time to run the packet and forget, and
+    /// no earlier process can have had its port when the packet left.
+    pub fn believes_unseen(&self, now: Instant, nack: &Nack, config: &Config) -> bool {
+        let psn = Psn(nack.psn.get());
+        let port_age = match tells_port_age(nack) {
+            true => Duration::from_micros(nack.payload.get().into()),
+            false => Duration::ZERO,
+        };
         let is_recent = || {
             let packet = self.sender.packet(psn);
-            !packet.is_resent() && now - packet.sent_at < config.timeout
+            !packet.is_resent() && now - packet.sent_at < config.timeout.min(port_age)
         };
         !self.is_secure() || (self.sender.is_unacknowledged(psn) && is_recent())
     }
@@ -147,7 +159,13 @@ impl Challenges {
     ///
     /// A challenge lasts for one to two timeouts. Its initiator has given up by then, so a syn that
     /// was kept back cannot run long after its operation has failed.
-    pub fn check(&self, now: Instant, key: &SynKey, stamp: Stamp, config: &Config) -> Result<(), Psn> {
+    pub fn check(
+        &self,
+        now: Instant,
+        key: &SynKey,
+        stamp: Stamp,
+        config: &Config,
+    ) -> Result<(), Psn> {
         let (sender, slot) = self.names(key, stamp);
         let opens = self.opens.get(slot).copied().unwrap_or(0);
         let challenge = |period: u64| {
@@ -179,6 +197,17 @@ impl Challenges {
 }
 
 impl Pds {
+    /// Completes the NACK for a packet that has no PDC. See [`Pdc::believes_unseen`].
+    pub(crate) fn add_port_age(&self, now: Instant, arrival: &Arrival, nack: &mut Nack) {
+        if arrival.domain.is_secure()
+            && tells_port_age(nack)
+            && let Some(&since) = self.ports_held_since.get(&arrival.port)
+        {
+            let micros = u32::try_from((now - since).as_micros());
+            nack.payload = micros.unwrap_or(u32::MAX).into();
+        }
+    }
+
     /// Takes a NEW_START_PSN that names the unacknowledged packet `psn`.
     pub(crate) fn on_challenge(
         &mut self,

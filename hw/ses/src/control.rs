@@ -48,7 +48,8 @@ impl Ses {
     pub const MAX_JOBS: u32 = MAX_JOBS as u32;
 
     /// Gives the UDP port number of a home port, before an endpoint is made on it.
-    pub fn set_port_number(&mut self, port: PortId, number: u16) {
+    pub fn set_port_number(&mut self, now: Instant, port: PortId, number: u16) {
+        self.pds.on_port_held(now, port);
         self.pds.set_port_number(port, number);
     }
 

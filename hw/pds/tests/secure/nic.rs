@@ -116,6 +116,7 @@ impl Nic {
         };
         let (mut pds, sent) = (Pds::new(Config::new(ssi.into())), Vec::new());
         pds.set_port_number(PORT, address.port());
+        pds.on_port_held(now, PORT);
         Self {
             pds,
             log: Log::default(),

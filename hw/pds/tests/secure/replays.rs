@@ -132,6 +132,38 @@ fn a_replay_to_a_target_that_has_forgotten_is_not_taken_for_a_first_copy() {
 }
 
 #[test]
+fn a_replay_to_a_restarted_target_is_not_taken_for_a_first_copy() {
+    let (mut pair, request) = unacknowledged();
+    pair.wait(TICK);
+    pair.restart_target();
+    pair.wait(SECOND);
+    assert_eq!(refused(pair, &request, NackCode::INV_DPDCID), [RESET]);
+}
+
+#[test]
+fn nor_is_the_replay_of_a_syn() {
+    let mut pair = Pair::new();
+    pair.open(&[8]);
+    let syn = pair.challenged();
+    pair.target.answer(&syn);
+    pair.restart_target();
+    assert_eq!(refused(pair, &syn, NackCode::NEW_START_PSN), [RESET]);
+}
+
+#[test]
+fn what_was_sent_after_a_restart_may_be_sent_again() {
+    let (mut pair, pdc) = used();
+    pair.restart_target();
+    pair.wait(TICK);
+    pair.submit(pdc, 8);
+    let request = pair.initiator.transmit();
+    assert_eq!(
+        refused(pair, &request, NackCode::INV_DPDCID),
+        [RetrySafety::NeverRan]
+    );
+}
+
+#[test]
 fn a_forged_trimmed_packet_gets_a_nack_at_most() {
     let (mut pair, pdc) = used();
     pair.submit(pdc, 8);

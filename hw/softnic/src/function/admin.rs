@@ -438,7 +438,7 @@ impl ContextCommands<'_, '_> {
             io::ErrorKind::QuotaExceeded => Status::LIMIT,
             _ => Status::ADDRESS_UNAVAILABLE,
         })?;
-        self.nic.ses.set_port_number(port, number);
+        self.nic.ses.set_port_number(self.nic.now, port, number);
         let name = self.choose_name(port, command);
         Ok((name.inspect_err(|_| self.nic.leave_port(port))?, number))
     }
