@@ -16,6 +16,7 @@ use uet_regmap::ring::{self, MIN_UNITS, RingHeader, RingSpec, UNIT};
 use uet_regmap::status::Status;
 use uet_softnic::{FunctionConfig, Host, Nic, ProgressReason};
 use uet_sys::shared_memory::{Pages, Window};
+use uet_tss::{Keyring, Scope};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Room for any ring, and for the first block of an address vector.
@@ -65,7 +66,7 @@ impl Dma {
     }
 }
 
-/// A context that holds its driver's job, with one completion queue and one address vector.
+/// A context that holds its driver's jobs, with one completion queue and one address vector.
 #[derive(Clone, Copy)]
 pub struct Context {
     pub id: ContextId,
@@ -96,6 +97,8 @@ pub struct Ring {
 pub struct Driver {
     pub dma: Arc<Dma>,
     pub job: JobId,
+    /// Its contexts and endpoints are in these too.
+    pub other_jobs: Vec<JobId>,
     pub bar: Window,
     admin_address: u64,
     admin: Window,
@@ -134,6 +137,7 @@ impl Driver {
             admin: dma.window(admin_address).unwrap(),
             dma,
             job,
+            other_jobs: Vec::new(),
             bar,
             admin_address,
             commands: 0,
@@ -143,6 +147,10 @@ impl Driver {
         };
         driver.reset(nic);
         driver
+    }
+
+    pub fn jobs(&self) -> Vec<JobId> {
+        [&[self.job], &self.other_jobs[..]].concat()
     }
 
     pub fn read(&self, offset: usize) -> u32 {
@@ -233,6 +241,23 @@ impl Driver {
 
 /// Objects that must come about.
 impl Driver {
+    pub fn set_keys(&mut self, nic: &mut Nic, keyring: &Keyring) {
+        for (scope, keys) in keyring.iter() {
+            let command = admin::SetKey {
+                job: match scope {
+                    Scope::Site => JobId::UNSPECIFIED,
+                    Scope::Job(job) => job,
+                },
+                an: keys.current.an().into(),
+                has_other: keys.other.is_some().into(),
+                key: *keys.current.key.bytes(),
+                other_key: (keys.other.as_ref()).map_or([0; _], |other| *other.key.bytes()),
+                ..Default::default()
+            };
+            self.call(nic, ContextId::NONE, &command);
+        }
+    }
+
     pub fn open_context(&mut self, nic: &mut Nic, completions: u32, av_block: u64) -> Context {
         let id = ContextId(self.call(nic, ContextId::NONE, &admin::CreateContext::default()));
         let create_cq = admin::CreateCq {
@@ -247,7 +272,9 @@ impl Driver {
             address: av_block,
         };
         self.call(nic, id, &extend);
-        self.call(nic, id, &admin::HoldJob { job: self.job });
+        for job in self.jobs() {
+            self.call(nic, id, &admin::HoldJob { job });
+        }
         let ring = self.completion.len() - 1;
         Context { id, cq, av, ring }
     }
@@ -278,8 +305,10 @@ impl Driver {
             index,
             ..Default::default()
         };
-        let (endpoint, job) = (EndpointId(self.call(nic, context.id, &create)), self.job);
-        self.call(nic, context.id, &admin::AddEndpointJob { endpoint, job });
+        let endpoint = EndpointId(self.call(nic, context.id, &create));
+        for job in self.jobs() {
+            self.call(nic, context.id, &admin::AddEndpointJob { endpoint, job });
+        }
         let enable = admin::EnableEndpoint {
             endpoint,
             av: context.av,

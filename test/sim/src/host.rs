@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use uet_link::memory::MemoryNetwork;
 use uet_link::{Entropy, Instant, Interface, Obstacle, Properties};
+use uet_pds::Stamp;
 use uet_regmap::address::{AvEntry, AvFlags, AvRef, EndpointAddress, Pause};
 use uet_regmap::admin::{
     Command, DestroyContext, DestroyEndpoint, DestroyRegion, EndpointCounters, EndpointFlags,
@@ -19,6 +20,7 @@ use uet_regmap::ring::MIN_UNITS;
 use uet_regmap::status::Status;
 use uet_softnic::{Config, Fault, FunctionConfig, Limits, Nic, ProgressReason, ProtectionMode};
 use uet_sys::shared_memory::Window;
+use uet_tss::Keyring;
 use zerocopy::IntoBytes;
 
 use crate::driver::{Context, Dma, Driver, Endpoint};
@@ -33,6 +35,14 @@ pub struct Setup {
     pub transport: uet_pds::Config,
     pub limits: Limits,
     pub protection: ProtectionMode,
+    /// Under TSS, the keys that a host starts with.
+    pub keys: Keyring,
+    /// With None its NIC draws one from the system.
+    pub first_stamp: Option<Stamp>,
+    /// Each endpoint is in these as well as in the default job. Two hosts use one job between them.
+    pub other_jobs: Vec<JobId>,
+    /// When its process starts.
+    pub started_at: Instant,
     /// The packet payload on the route to each host. The first also serves those not listed.
     pub payload_sizes: Vec<u16>,
     pub receive_offload: bool,
@@ -48,11 +58,24 @@ impl Setup {
             transport: uet_pds::Config::new(0),
             limits: Limits::default(),
             protection: ProtectionMode::None,
+            keys: Keyring::default(),
+            first_stamp: None,
+            other_jobs: Vec::new(),
+            started_at: Instant::default(),
             payload_sizes: vec![payload_size],
             receive_offload: true,
             has_rail: false,
             completions: 32,
         }
+    }
+
+    pub fn has_tss(&self) -> bool {
+        self.protection == ProtectionMode::Tss
+    }
+
+    /// What TSS adds to each packet, and the network has room for.
+    pub fn tss_overhead(&self) -> usize {
+        usize::from(self.has_tss()) * uet_tss::OVERHEAD
     }
 }
 
@@ -99,7 +122,9 @@ impl Host {
     /// Its endpoint is still to be opened.
     pub fn new(index: usize, seed: u64, setup: &Setup, memory: &SharedMemory) -> Self {
         let (network, home) = (MemoryNetwork::manual(), address_of(index, Entropy::HOME));
-        let mtu = |peer: usize| u32::from(setup.payload_sizes[peer]) + HEADROOM;
+        network.set_time(setup.started_at);
+        let headroom = HEADROOM + setup.tss_overhead() as u32;
+        let mtu = |peer: usize| u32::from(setup.payload_sizes[peer]) + headroom;
         for peer in 1..setup.payload_sizes.len() {
             network.set_mtu_toward(address_of(peer, Entropy::HOME).ip(), mtu(peer));
         }
@@ -119,7 +144,7 @@ impl Host {
             ip: address_on(true, index, Entropy::HOME).ip(),
             ..interface
         }));
-        config.wire.protection = setup.protection;
+        (config.wire.protection, config.first_stamp) = (setup.protection, setup.first_stamp);
         let transport = uet_pds::Config {
             seed,
             ..setup.transport.clone()
@@ -129,11 +154,14 @@ impl Host {
         let function = FunctionConfig {
             max_contexts: 1,
             limits: setup.limits,
+            sets_keys: true,
             ..FunctionConfig::default()
         };
         let dma = Arc::<Dma>::default();
         let (process, av) = (Process(dma.clone(), memory.clone()), dma.allocate());
         let mut driver = Driver::attach(&mut nic, dma, Box::new(process), function);
+        driver.other_jobs.clone_from(&setup.other_jobs);
+        driver.set_keys(&mut nic, &setup.keys);
         Self {
             index,
             context: driver.open_context(&mut nic, setup.completions, av),
@@ -240,6 +268,10 @@ impl Host {
         self.step(|driver, nic, context| driver.call(nic, context.id, command));
     }
 
+    pub fn set_keys(&mut self, keys: &Keyring) {
+        self.step(|driver, nic, _| driver.set_keys(nic, keys));
+    }
+
     pub fn create_counter(&mut self) -> (CounterId, Window) {
         self.step(Driver::create_counter)
     }
@@ -286,9 +318,13 @@ impl Host {
 
     fn peer(&self, host: usize) -> AvRef {
         if !self.av_entry(host).flags.contains(AvFlags::VALID) {
+            let jobs = self.driver.jobs();
             let entry = AvEntry {
                 address: EndpointAddress::new(address_of(host, Entropy::HOME), 0, 0),
-                job: JobId::UNSPECIFIED,
+                job: match jobs.len() {
+                    1 => JobId::UNSPECIFIED,
+                    count => jobs[(self.index + host) % count],
+                },
                 flags: AvFlags::VALID,
                 ..AvEntry::default()
             };

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser};
-use uet_sim::campaign::{self, Totals};
+use uet_sim::campaign::{self, Options, Totals};
 use uet_sim::fabric::{self, SCENARIOS, Scenario, plot};
 use uet_sim::progress::Progress;
 
@@ -35,6 +35,9 @@ struct Seeds {
     /// Print every packet and completion.
     #[arg(long)]
     trace: bool,
+    /// Run every seed with TSS, and not only each fourth.
+    #[arg(long)]
+    tss: bool,
 }
 
 #[derive(Args)]
@@ -106,13 +109,15 @@ fn run_scenario(scenario: &Scenario, options: &Scenarios) -> bool {
 
 fn faults(seeds: &Seeds) -> bool {
     let (mut progress, mut totals, mut failures) = (Progress::default(), Totals::default(), 0);
+    let (trace, tss) = (seeds.trace, seeds.tss);
     for seed in (seeds.seed..).take(seeds.runs as usize) {
         progress.show(format_args!("seed {seed}"));
-        match catch_unwind(|| campaign::run(seed, seeds.trace)) {
+        match catch_unwind(|| campaign::run(seed, Options { trace, tss })) {
             Ok(run) => totals += run,
             Err(_) => {
                 eprintln!(
-                    "seed {seed} FAILED; repeat it with: uet-sim faults --seed {seed} --trace"
+                    "seed {seed} FAILED; repeat it with: uet-sim faults --seed {seed} --trace{}",
+                    if tss { " --tss" } else { "" }
                 );
                 failures += 1;
             }
@@ -135,12 +140,21 @@ fn faults(seeds: &Seeds) -> bool {
         unreadable,
         reports,
         exits,
+        tss_runs,
+        replays,
+        rotations,
+        forks,
+        rekeys,
+        epochs,
     } = totals;
     println!(
         "{failures} runs failed; {transfers} transfers ({deferred} deferred, {rendezvous} by rendezvous, {failed} with an explained error), {packets} packets ({resends} resent), {rail_bytes} bytes on rails"
     );
     println!(
         "{held_posts} holds of posts, {held_acks} holds of ACKs, {damaged} damaged packets, {unreadable} unreadable packets, {reports} undeliverable reports, {exits} exits"
+    );
+    println!(
+        "{tss_runs} runs with TSS, {replays} replays, {rotations} rotations, {forks} forks, {rekeys} changes of key, {epochs} changes of epoch"
     );
     failures == 0
 }

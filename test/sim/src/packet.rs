@@ -6,7 +6,10 @@ use uet_link::memory::Datagram;
 use uet_link::{Entropy, RxBurst};
 use uet_pds::Trim;
 use uet_regmap::address::STANDARD_PORT;
+use uet_regmap::ids::JobId;
 use uet_softnic::Dscp;
+use uet_tss::{Keyring, Opener, Sealer};
+use uet_wire::{Flow, tss};
 
 const FIRST_ADDRESS: u32 = Ipv4Addr::new(198, 18, 0, 0).to_bits();
 /// How far the address of a host's second interface is from its first.
@@ -86,6 +89,35 @@ impl Packet {
 
     pub fn destination(&self) -> SocketAddr {
         address_on(self.is_on_rail, self.to, self.to_entropy)
+    }
+}
+
+/// What the holder of a key can do with a packet under TSS.
+impl Packet {
+    fn flow(&self) -> Flow {
+        Flow {
+            source: self.source(),
+            destination: self.destination(),
+        }
+    }
+
+    /// Its TSS header, and the packet as it would be without TSS. None if it does not open.
+    pub fn open(&self, keys: &Keyring) -> Option<(tss::Header, Self)> {
+        let (mut plain, mut opener) = (self.clone(), Opener::new(keys.clone().into()));
+        let opened = opener.open(&self.flow(), &mut plain.bytes, self.size())?;
+        plain.bytes.truncate(self.size() - tss::TAG_SIZE);
+        plain.bytes.drain(..size_of::<tss::Header>());
+        Some((opened.header, plain))
+    }
+
+    /// Undoes [`Self::open`].
+    pub fn seal(&mut self, keys: &Keyring, header: &tss::Header) {
+        let room = [0; size_of::<tss::Header>()];
+        self.bytes = [&room[..], &self.bytes, &[0; tss::TAG_SIZE]].concat();
+        let (flow, size, job) = (self.flow(), self.size(), JobId(header.sdi.get()));
+        Sealer::starting_at(keys.clone().into(), header.ssi.get(), header.tsc.get())
+            .seal(&flow, job, &mut self.bytes, size)
+            .expect("the job has a key");
     }
 }
 

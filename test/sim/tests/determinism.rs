@@ -1,13 +1,17 @@
 //! A seed that a failure prints must repeat that run, whatever order the hash maps have.
 
-use uet_sim::campaign::{self, Totals};
+use uet_sim::campaign::{self, Options, Totals};
 
 #[test]
 fn a_seed_repeats_its_run_and_the_first_hundred_reach_every_mechanism() {
     let mut sum = Totals::default();
     for seed in 0..100 {
-        let totals = campaign::run(seed, false);
-        assert_eq!(campaign::run(seed, false), totals, "seed {seed}");
+        let totals = campaign::run(seed, Options::default());
+        assert_eq!(
+            campaign::run(seed, Options::default()),
+            totals,
+            "seed {seed}"
+        );
         sum += totals;
     }
     let counts = [
@@ -18,6 +22,11 @@ fn a_seed_repeats_its_run_and_the_first_hundred_reach_every_mechanism() {
         sum.reports,
         sum.exits,
         sum.rendezvous,
+        sum.replays,
+        sum.rotations,
+        sum.forks,
+        sum.rekeys,
+        sum.epochs,
     ];
     assert!(!counts.contains(&0), "{sum:?}");
 }

@@ -157,7 +157,10 @@ impl Ledger {
             Status::NO_MESSAGE => receive.opcode == RxOpcode::PEEK,
             Status::LOCAL_FAULT => memory[receive.buffer].unmapped.is_some(),
             // A syn can reach a restarted process after its sender has heard that the port is closed.
-            _ => receive.at.process > 0 || self.may_break_off(host_of(completion.source.fep())),
+            _ => {
+                (self.syns_may_repeat && receive.at.process > 0)
+                    || self.may_break_off(host_of(completion.source.fep()))
+            }
         };
         assert!(
             excused,
@@ -216,11 +219,9 @@ impl Ledger {
             .flags
             .intersects(RxFlags::RESERVE | RxFlags::DISCARD);
         if receive.opcode == RxOpcode::RECEIVE || (receive.opcode == RxOpcode::PEEK && takes) {
-            // A syn that is resent after its target's restart is new to that process.
-            let again = transfer
-                .matches
-                .iter()
-                .any(|m| self.receives[m.receive].at.process == receive.at.process);
+            let again = transfer.matches.iter().any(|m| {
+                !self.syns_may_repeat || self.receives[m.receive].at.process == receive.at.process
+            });
             assert!(
                 !again,
                 "transfer {number} was delivered twice: {transfer:?}"

@@ -55,7 +55,7 @@ impl World {
         let is_closed = node.closes_by.is_none() && self.now < node.down_until;
         if !is_closed {
             if self.trace {
-                println!("{:>12} got  {packet}", self.now.0);
+                println!("{:>12} got  {}", self.now.0, self.keys.in_clear(&packet));
             }
             if node.host.queued() < QUEUE_LIMIT {
                 node.host.deliver(packet);
@@ -159,7 +159,13 @@ impl World {
     fn send(&mut self, packets: Vec<Packet>) {
         for packet in packets {
             if self.trace {
-                println!("{:>12} sent {packet}", self.now.0);
+                println!("{:>12} sent {}", self.now.0, self.keys.in_clear(&packet));
+            }
+            if self.plan.setup.has_tss() {
+                self.nonces.check(&packet);
+            }
+            if self.plan.security.replays {
+                self.record_packet(&packet);
             }
             self.network.send(self.now, packet);
         }

@@ -64,6 +64,7 @@ pub struct Transfer {
     pub opcode: TxOpcode,
     pub flags: TxFlags,
     pub compares: bool,
+    /// Its region allows RUDI, and so does the NIC.
     pub idempotent: bool,
     pub from: Life,
     pub to: Life,
@@ -157,6 +158,8 @@ pub struct Ledger {
     pub reserved: Vec<(usize, usize)>,
     /// The outages add up to so much that peers may have given each other up.
     pub timeouts_excused: bool,
+    /// A PDC's first packets are new to a target that has restarted, and may run there too.
+    pub syns_may_repeat: bool,
     /// The hosts that have turned packets back for lack of room.
     pub full_hosts: Vec<usize>,
     /// Transfers from this number on were posted to a calm network, and nothing excuses them.

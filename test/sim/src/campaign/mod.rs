@@ -5,20 +5,26 @@
 mod audit;
 mod completions;
 mod events;
+mod keys;
 mod ledger;
 mod network;
 mod node;
+mod nonces;
 mod plan;
+mod replay;
 mod trouble;
 mod workload;
 
 use std::time::Duration;
 
 use fastrand::Rng;
+use keys::Keys;
 use ledger::{Ledger, Life};
 use network::Network;
 use node::Node;
+use nonces::Nonces;
 use plan::{Plan, Weather, one_in, up_to};
+use replay::Recording;
 use uet_link::Instant;
 use uet_regmap::descriptor::{RxFlags, TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::status::Status;
@@ -31,6 +37,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(600);
 
 /// Rails are watched for a while after the last packet.
 const RAIL_TIMERS: Duration = Duration::from_secs(10);
+
+/// Under TSS a NACK for an unknown PDC counts only from a port that is older than the round trip.
+const PORT_AGE: Duration = Duration::from_millis(10);
 
 /// How much happened in one run, or in many.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,13 +55,22 @@ pub struct Totals {
     /// The steps after which a NIC held posts, or ACKs, for company.
     pub held_posts: u64,
     pub held_acks: u64,
-    /// Packets that failed their CRC, and those left out of a burst as unreadable.
+    /// Packets that failed their CRC or tag, and those left out of a burst as unreadable.
     pub damaged: u64,
     pub unreadable: u64,
     /// Reports of undeliverable packets.
     pub reports: u64,
     /// Processes that exited in the midst of traffic.
     pub exits: u64,
+    pub tss_runs: u64,
+    /// Recorded packets that were played again.
+    pub replays: u64,
+    /// Rotations whose three steps every host has taken.
+    pub rotations: u64,
+    pub forks: u64,
+    /// The times that a counter which the run chose has passed into another key, or another epoch.
+    pub rekeys: u64,
+    pub epochs: u64,
 }
 
 impl std::ops::AddAssign for Totals {
@@ -70,12 +88,26 @@ impl std::ops::AddAssign for Totals {
         self.unreadable += other.unreadable;
         self.reports += other.reports;
         self.exits += other.exits;
+        self.tss_runs += other.tss_runs;
+        self.replays += other.replays;
+        self.rotations += other.rotations;
+        self.forks += other.forks;
+        self.rekeys += other.rekeys;
+        self.epochs += other.epochs;
     }
 }
 
-/// Runs one seed, and panics at the first broken promise. `trace` prints every packet and completion.
-pub fn run(seed: u64, trace: bool) -> Totals {
-    let mut world = World::new(seed, trace);
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Prints every packet and completion.
+    pub trace: bool,
+    /// Every seed has TSS, and not only each fourth.
+    pub tss: bool,
+}
+
+/// Runs one seed, and panics at the first broken promise.
+pub fn run(seed: u64, options: Options) -> Totals {
+    let mut world = World::new(seed, options);
     for _ in 0..world.plan.steps {
         world.step();
     }
@@ -97,6 +129,9 @@ struct World {
     network: Network,
     nodes: Vec<Node>,
     ledger: Ledger,
+    keys: Keys,
+    nonces: Nonces,
+    recording: Recording,
     /// The total length of all stalls and partitions, and when the last trouble ends.
     outages: Duration,
     troubled_until: Instant,
@@ -106,15 +141,22 @@ struct World {
 
 /// The course of a run.
 impl World {
-    fn new(seed: u64, trace: bool) -> Self {
+    fn new(seed: u64, Options { trace, tss }: Options) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let plan = Plan::draw(&mut rng);
+        let mut plan = Plan::draw(&mut rng);
+        if tss || seed % 4 == 3 {
+            plan.add_tss(&mut rng);
+        }
         if trace {
             println!("{plan:?}");
         }
+        let keys = Keys::new(&plan);
         let memory = SharedMemory::default();
         let mut nodes: Vec<_> = (0..plan.hosts())
-            .map(|host| Node::new(host, &plan, rng.u64(..), &memory))
+            .map(|host| {
+                let setup = keys.setup_for(host, &plan, Instant::default(), &mut rng);
+                Node::new(host, &setup, rng.u64(..), &memory)
+            })
             .collect();
         for (node, &flags) in nodes.iter_mut().zip(&plan.orders) {
             node.host.open_endpoint(flags, node.counters());
@@ -129,12 +171,16 @@ impl World {
         Self {
             now: Instant::default(),
             memory,
-            network: Network::new(plan.weather, rng.fork()),
+            network: Network::new(plan.weather, plan.setup.tss_overhead(), rng.fork()),
             nodes,
             ledger: Ledger {
                 lives,
+                syns_may_repeat: !plan.security.has_strong_challenges,
                 ..Ledger::default()
             },
+            keys,
+            nonces: Nonces::default(),
+            recording: Recording::default(),
             outages: Duration::ZERO,
             troubled_until: Instant::default(),
             totals: Totals::default(),
@@ -171,7 +217,15 @@ impl World {
             26..28 => self.raise_trigger(host),
             _ => self.make_trouble(host),
         }
+        if self.plan.setup.has_tss() && self.now >= self.nodes[host].down_until {
+            self.try_tss(host);
+        }
         self.poll_soon(host);
+    }
+
+    fn start_process(&mut self, host: usize) -> Node {
+        let setup = (self.keys).setup_for(host, &self.plan, self.now, &mut self.rng);
+        Node::new(host, &setup, self.rng.u64(..), &self.memory)
     }
 
     fn cancel_something(&mut self, host: usize) {
@@ -203,6 +257,9 @@ impl World {
     /// After whatever happened, every host must reach every other at the first try.
     fn greet_in_calm(&mut self) {
         self.run_until(self.now + self.network.lifetime());
+        if self.plan.setup.has_tss() {
+            self.run_until(self.now + PORT_AGE);
+        }
         self.network.weather = Weather {
             latency: self.plan.weather.latency,
             ..Weather::default()
@@ -235,6 +292,9 @@ impl World {
         }
         (0..self.nodes.len()).for_each(|host| self.poll_soon(host));
         self.settle("close its PDCs", |node| node.ses().pds().open_pdcs() == 0);
+        if self.plan.security.replays {
+            self.replay_everything();
+        }
         if self.plan.setup.has_rail {
             self.run_until(self.now + RAIL_TIMERS);
         }
@@ -294,7 +354,13 @@ impl World {
     fn totals(&self) -> Totals {
         let transfers = &self.ledger.transfers;
         let statistics = || self.nodes.iter().map(|node| node.host.nic.statistics());
+        // Whether a counter that a NIC drew crosses anything is not up to the seed.
+        let chosen = u64::from(self.plan.security.chooses_stamps);
         Totals {
+            tss_runs: self.plan.setup.has_tss().into(),
+            rotations: self.keys.rotations(),
+            rekeys: chosen * self.nonces.rekeys,
+            epochs: chosen * self.nonces.epochs,
             transfers: transfers.len() as u64,
             failed: transfers
                 .iter()
@@ -305,7 +371,7 @@ impl World {
             deferred: statistics().map(|s| s.deferred).sum(),
             rendezvous: statistics().map(|s| s.rendezvous).sum(),
             rail_bytes: statistics().map(|s| s.rail_tx_bytes).sum(),
-            damaged: statistics().map(|s| s.drop_crc).sum(),
+            damaged: statistics().map(|s| s.drop_crc + s.drop_auth).sum(),
             unreadable: statistics().map(|s| s.drop_tx).sum(),
             ..self.totals
         }

@@ -23,6 +23,7 @@ pub struct Network {
     /// The start of packets whose senders are to be told that they were too large.
     pub oversized: Vec<Packet>,
     route_salt: usize,
+    narrow_size: usize,
     /// The directions that are cut, and until when.
     cuts: BTreeMap<(usize, usize), Instant>,
     /// The same for a host's first interface, or for its rail's.
@@ -30,10 +31,11 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(weather: Weather, mut rng: Rng) -> Self {
+    pub fn new(weather: Weather, overhead: usize, mut rng: Rng) -> Self {
         Self {
             weather,
             route_salt: rng.usize(..8),
+            narrow_size: NARROW_SIZE + overhead,
             oversized: Vec::new(),
             rng,
             in_flight: BTreeMap::new(),
@@ -70,7 +72,11 @@ impl Network {
         if cut || (self.weather.dead_routes && route < 3) || self.rng.f32() < self.weather.loss {
             return;
         }
-        if let Some(reported) = self.weather.narrow.filter(|_| packet.size() > NARROW_SIZE) {
+        if let Some(reported) = self
+            .weather
+            .narrow
+            .filter(|_| packet.size() > self.narrow_size)
+        {
             packet.bytes.truncate(HEADER_SIZE);
             return self
                 .oversized
@@ -97,6 +103,11 @@ impl Network {
         if late {
             at = at + up_to(&mut self.rng, self.weather.lateness);
         }
+        self.deliver_at(at, packet);
+    }
+
+    /// No weather and no cut stands in its way.
+    pub fn deliver_at(&mut self, at: Instant, packet: Packet) {
         self.sent += 1;
         self.in_flight.insert((at, self.sent), packet);
     }

@@ -8,12 +8,13 @@ use uet_ses::Ses;
 use uet_softnic::DoorbellBudget;
 use uet_sys::shared_memory::Window;
 
-use super::plan::Plan;
-use crate::host::Host;
+use crate::host::{Host, Setup};
 use crate::memory::{BufferId, SharedMemory};
 
 pub struct Node {
     pub host: Host,
+    /// That of its transport.
+    pub seed: u64,
     /// When its application next calls. Until then nothing else runs the NIC.
     pub poll_at: Instant,
     /// What the NIC said after its last step.
@@ -34,12 +35,13 @@ pub struct Node {
 
 impl Node {
     /// Its endpoint is still to be opened.
-    pub fn new(index: usize, plan: &Plan, seed: u64, memory: &SharedMemory) -> Self {
-        let mut host = Host::new(index, seed, &plan.setup, memory);
+    pub fn new(index: usize, setup: &Setup, seed: u64, memory: &SharedMemory) -> Self {
+        let mut host = Host::new(index, seed, setup, memory);
         Self {
             trigger: host.create_counter().0,
             counter: host.create_counter(),
             host,
+            seed,
             poll_at: Instant::NEVER,
             deadline: Instant::NEVER,
             doorbell_budget: DoorbellBudget::default(),

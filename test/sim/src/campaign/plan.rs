@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use uet_pds::{Config, NetworkProfile};
 use uet_regmap::admin::EndpointFlags;
+use uet_regmap::ids::JobId;
 use uet_softnic::{Limits, ProtectionMode};
 
 use crate::host::Setup;
@@ -31,7 +32,7 @@ pub struct Weather {
     pub marking: f32,
     pub reordering: f32,
     pub trimming: f32,
-    /// One bit is flipped. Only NICs with a CRC meet this.
+    /// One bit is flipped. Only NICs with a CRC or TSS meet this.
     pub damage: f32,
     /// Some entropy values of each direction, the home port's perhaps, lead nowhere.
     pub dead_routes: bool,
@@ -54,8 +55,20 @@ pub struct Troubles {
     pub memory_faults: bool,
 }
 
+/// What a run with TSS has besides. Without TSS all is off.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Security {
+    pub replays: bool,
+    pub rotations: bool,
+    /// The run chooses each NIC's first stamp, close to a change of key or epoch.
+    pub chooses_stamps: bool,
+    /// A target's challenge has too many values to come up twice.
+    pub has_strong_challenges: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
+    pub security: Security,
     pub weather: Weather,
     pub troubles: Troubles,
     pub setup: Setup,
@@ -81,6 +94,7 @@ impl Plan {
             EndpointFlags::ORDER_ALL,
         ];
         Self {
+            security: Security::default(),
             weather: Weather {
                 loss: pick(rng, &[0.0, 0.01, 0.05, 0.15, 0.3]),
                 duplication: pick(rng, &[0.0, 0.02, 0.2]),
@@ -123,12 +137,29 @@ impl Plan {
                 receive_offload: !one_in(rng, 4),
                 has_rail: one_in(rng, 3),
                 completions: pick(rng, &[1, 32, 32]),
+                ..Setup::new(0)
             },
             orders: (0..hosts).map(|_| pick(rng, &orders)).collect(),
             steps: pick(rng, &[10, 60, 150, 400]),
             longest_message: pick(rng, &[3000, 70_000, 70_000, 300_000]),
             pace: up_to(rng, Duration::from_millis(5)),
         }
+    }
+
+    pub fn add_tss(&mut self, rng: &mut Rng) {
+        self.setup.protection = ProtectionMode::Tss;
+        self.setup.other_jobs = (0..rng.u32(..3)).map(JobId).collect();
+        self.weather.damage = pick(rng, &[0.0, 0.02, 0.1]);
+        // A run makes PSNs wrap by leaving few Start_PSNs, and a replay would soon guess one.
+        let wraps = *self.setup.transport.start_psns.start() > 0;
+        self.troubles.restarts |= one_in(rng, 4);
+        self.security = Security {
+            replays: !wraps && !one_in(rng, 8),
+            rotations: rng.bool(),
+            // Where a PSN wraps depends on the sender id, and must be the same each time.
+            chooses_stamps: wraps,
+            has_strong_challenges: !wraps,
+        };
     }
 
     fn draw_config(rng: &mut Rng) -> Config {

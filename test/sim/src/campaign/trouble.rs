@@ -6,7 +6,6 @@ use uet_link::Instant;
 use uet_regmap::status::Status;
 
 use super::World;
-use super::node::Node;
 use super::plan::up_to;
 use crate::host::Host;
 
@@ -27,6 +26,17 @@ impl World {
             8..=13 if troubles.memory_faults => self.unmap(),
             14 if self.plan.setup.has_rail => self.fail_rail(host),
             15 if self.plan.setup.has_rail && troubles.outages => self.fail_home_interface(host),
+            _ => {}
+        }
+    }
+
+    /// The same for what only TSS has to withstand.
+    pub(super) fn try_tss(&mut self, host: usize) {
+        let security = self.plan.security;
+        match self.rng.u8(..128) {
+            0 => self.fork(host),
+            1..16 if security.rotations => self.rotate_keys(host),
+            16..32 if security.replays => self.replay_something(),
             _ => {}
         }
     }
@@ -107,11 +117,14 @@ impl World {
         let until = ended + self.network.lifetime() * 2 + pause;
         self.nodes[host].down_until = until;
         self.troubled_until = self.troubled_until.max(until);
+        if self.plan.security.replays {
+            self.replay_to_restarted(host, until);
+        }
     }
 
     fn replace_process(&mut self, host: usize) {
         let until = self.nodes[host].down_until;
-        self.nodes[host] = Node::new(host, &self.plan, self.rng.u64(..), &self.memory);
+        self.nodes[host] = self.start_process(host);
         (self.nodes[host].down_until, self.nodes[host].stalled_until) = (until, until);
     }
 

@@ -199,9 +199,10 @@ impl World {
             .memory
             .lock()
             .add(region_contents(number, transfer.length).to_vec());
-        transfer.idempotent = one_in(&mut self.rng, 4);
+        let is_idempotent = one_in(&mut self.rng, 4);
+        transfer.idempotent = is_idempotent && !self.plan.setup.has_tss();
         let key = number as u64
-            | if transfer.idempotent {
+            | if is_idempotent {
                 MemoryKey::IDEMPOTENT_SAFE
             } else {
                 0
