@@ -5,6 +5,7 @@
 
 pub mod device;
 mod input;
+mod keys;
 pub mod parser;
 pub mod receiver;
 pub mod ring;

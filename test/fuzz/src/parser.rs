@@ -1,12 +1,20 @@
 //! Any bytes as a packet. The headers that are found must be exactly the bytes that were consumed,
-//! whatever follows them, and every field must be readable.
+//! whatever follows them, and every field must be readable. The same bytes also serve as a TSS
+//! packet, as a key file, and as damage to a key file.
 
 use std::hint::black_box;
+use std::net::SocketAddr;
 
-use uet_wire::ParseError;
+use uet_regmap::ids::JobId;
+use uet_tss::file::text;
+use uet_tss::{Keyring, Opener, Scope};
 use uet_wire::pds::{self, CcState, NextHeader, PacketType};
 use uet_wire::ses::{self, Extension, RequestStart};
+use uet_wire::{Flow, ParseError, tss};
 use zerocopy::IntoBytes;
+
+use crate::input::Input;
+use crate::keys;
 
 /// The state that follows the header of a NACK_CCX, which no view shows.
 const NACK_STATE: usize = 16;
@@ -94,7 +102,65 @@ fn parse(packet: &[u8]) -> Result<usize, ParseError> {
     Ok(packet.len() - payload.len())
 }
 
+/// Nothing that the fuzzer makes up has the right tag.
+fn read_tss(packet: &[u8]) {
+    let Some(header) = tss::Header::parse(packet) else {
+        return;
+    };
+    assert!(packet.starts_with(header.as_bytes()));
+    let tsc = u64::from(header.epoch()) << 48 | header.counter();
+    assert_eq!(header.next().tsc.get(), tsc.wrapping_add(1));
+    let end = SocketAddr::new(uet_link::Interface::LOOPBACK.ip, 1);
+    let flow = Flow {
+        source: end,
+        destination: end,
+    };
+    let mut opener = Opener::new(keys::site().into());
+    for size in [packet.len(), packet.len() / 2, 1] {
+        assert!(opener.open(&flow, &mut packet.to_vec(), size).is_none());
+    }
+    assert!(opener.peek(packet).is_none());
+}
+
+/// What is read can be written and read again.
+fn read_key_file(bytes: &[u8]) -> Option<Keyring> {
+    let parsed = text::parse(bytes).inspect_err(|error| assert!(!error.to_string().is_empty()));
+    let keyring = parsed.ok()?;
+    assert_eq!(
+        text::parse(text::format(&keyring).as_bytes()).as_ref(),
+        Ok(&keyring)
+    );
+    Some(keyring)
+}
+
+/// Damage may cost a file whole lines, but changes no key.
+fn damage_key_file(input: &mut Input) {
+    let mut keyring = Keyring::default();
+    for _ in 0..=input.below(3) {
+        let job = Scope::Job(JobId(input.any::<u32>() >> 8));
+        assert!(keyring.set(input.pick(&[Scope::Site, job]), keys::any(input)));
+    }
+    let mut bytes = text::format(&keyring).as_bytes().to_vec();
+    assert_eq!(read_key_file(&bytes).as_ref(), Some(&keyring));
+    let at = input.below(bytes.len());
+    match input.below(4) {
+        0 => input.damage(&mut bytes),
+        1 => bytes.truncate(at),
+        2 => _ = bytes.remove(at),
+        _ => bytes.insert(at, input.pick(b" \t\r\n#:=+0aF")),
+    }
+    for (scope, keys) in read_key_file(&bytes).iter().flat_map(Keyring::iter) {
+        assert_eq!(keyring.get(scope), Some(keys));
+    }
+}
+
 pub fn run(packet: &[u8]) {
+    read_tss(packet);
+    read_key_file(packet);
+    let input = &mut Input(packet);
+    if input.one_in(8) {
+        damage_key_file(input);
+    }
     match parse(packet) {
         Ok(size) => {
             assert_eq!(parse(&packet[..size]), Ok(size));

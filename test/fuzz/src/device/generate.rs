@@ -180,7 +180,27 @@ fn region(input: &mut Input, job: JobId) -> CreateRegion {
     region
 }
 
+/// For the site, a job of either function, or none that exists.
+fn key_command(input: &mut Input, context: ContextId) -> AdminSlot {
+    let job = JobId(input.pick(&[JobId::UNSPECIFIED.0, 2, 2, 1, 3, 1 << 24]));
+    if input.one_in(3) {
+        return slot_of(context, &DeleteKey { job });
+    }
+    let set = SetKey {
+        job,
+        an: input.pick(&[0, 1, 0, 1, 2]),
+        has_other: input.pick(&[0, 1, 0, 1, 2]),
+        key: [input.below(3) as u8; _],
+        other_key: [input.below(3) as u8; _],
+        ..SetKey::default()
+    };
+    slot_of(context, &set)
+}
+
 pub fn command(input: &mut Input, driver: &Driver, context: ContextId) -> AdminSlot {
+    if input.one_in(12) {
+        return key_command(input, context);
+    }
     let (opcode, job) = (AdminOpcode(input.below(26) as u16), driver.job);
     let vector = Vector(input.below(2) as u32);
     match opcode {

@@ -43,10 +43,11 @@ impl Memory {
     }
 
     /// Gives the NIC a function with this memory.
-    pub fn attach(self: &Arc<Self>, nic: &mut Nic) -> Driver {
+    pub fn attach(self: &Arc<Self>, nic: &mut Nic, sets_keys: bool) -> Driver {
         let config = FunctionConfig {
             default_job: self.job,
             max_contexts: CONTEXTS,
+            sets_keys,
             // Small enough to be reached.
             limits: Limits {
                 eager_size: 32_768,

@@ -3,6 +3,7 @@
 //! The NIC sends only to its own port, in virtual time. Two bystanders must work afterwards: a context
 //! of another function, and one of the same function unless garbage was aimed at it or at the
 //! function as a whole. A reset must revive the function, and the closed NIC must hold nothing.
+//! A function that may set keys can take away everyone's, so they are put back first.
 
 mod context;
 mod generate;
@@ -25,6 +26,7 @@ use uet_softnic::{Config, Nic, ProgressReason, ProtectionMode};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::input::Input;
+use crate::keys;
 
 /// The entries of [`memory::PEERS`] that the contexts are found at.
 const FUZZED: usize = 0;
@@ -42,12 +44,13 @@ struct Device {
 
 impl Device {
     fn new(input: &mut Input) -> Self {
-        use ProtectionMode::{Crc, None};
+        use ProtectionMode::{Crc, None, Tss};
         let mut config = Config::new(Interface {
             mtu: 9000,
             ..Interface::LOOPBACK
         });
-        (config.port, config.wire.protection) = (FEP.port(), input.pick(&[None, None, Crc]));
+        (config.port, config.wire.protection) = (FEP.port(), input.pick(&[None, Tss, Crc]));
+        config.first_stamp = Some(keys::first_stamp(0));
         let transport = uet_pds::Config {
             timeout: Duration::from_secs(1),
             ..uet_pds::Config::new(0)
@@ -224,8 +227,19 @@ pub fn run(bytes: &[u8]) {
     let device = &mut Device::new(&mut input);
     let nic = &mut device.nic;
     let memories = [JobId(1), JobId(2)].map(Memory::new);
-    let [mut other, mut driver] = memories.each_ref().map(|memory| memory.attach(nic));
     let [others_memory, memory] = &memories;
+    let sets_keys = !input.one_in(3);
+    let (mut other, mut driver) = (
+        others_memory.attach(nic, false),
+        memory.attach(nic, sets_keys),
+    );
+    nic.set_keys(keys::site());
+    let restore_keys = |nic: &mut Nic| {
+        if sets_keys {
+            nic.progress(ProgressReason::Control);
+            nic.set_keys(keys::site());
+        }
+    };
     let plain = EndpointFlags::empty();
     let stranger = Context::open(nic, &mut other, STRANGER, plain);
     let sibling = Some(Context::open(nic, &mut driver, SIBLING, plain));
@@ -247,6 +261,7 @@ pub fn run(bytes: &[u8]) {
     let sibling = session.sibling;
 
     assert!(*others_memory.data.lock().unwrap() == [0; memory::DATA_SIZE]);
+    restore_keys(&mut device.nic);
     stranger.assert_works(device, &mut other, others_memory);
     if let Some(sibling) = sibling {
         // The two share their data, which the fuzzed contexts must have stopped writing.
@@ -258,6 +273,7 @@ pub fn run(bytes: &[u8]) {
     }
     driver.replace_admin_queue();
     driver.reset(&mut device.nic);
+    restore_keys(&mut device.nic);
     let revived = Context::open(&mut device.nic, &mut driver, SIBLING, plain);
     revived.assert_works(device, &mut driver, memory);
 

@@ -16,6 +16,7 @@ use uet_softnic::ProgressReason;
 use zerocopy::IntoBytes;
 
 use crate::input::Input;
+use crate::keys;
 
 const LENGTHS: [usize; 8] = [8, 0, 100, 1024, 1028, 3000, 9000, 33_000];
 const KEYS: [u64; 2] = [1, 2 | MemoryKey::IDEMPOTENT_SAFE];
@@ -45,7 +46,11 @@ fn register(host: &mut Host, exposed: BufferId) -> [RegionId; 2] {
 
 impl Application {
     pub fn new(index: usize, setup: &Setup, order: EndpointFlags, memory: &SharedMemory) -> Self {
-        let mut host = Host::new(index, index as u64, setup, memory);
+        let setup = Setup {
+            first_stamp: Some(keys::first_stamp(index)),
+            ..setup.clone()
+        };
+        let mut host = Host::new(index, index as u64, &setup, memory);
         host.open_endpoint(order, Default::default());
         let exposed = memory.lock().add(vec![0; REGION.end + REGION.start]);
         Self {

@@ -1,4 +1,4 @@
-//! Damaged, repeated and reordered packets between two NICs, with or without a CRC, in virtual time.
+//! Damaged, repeated and reordered packets between two NICs, under each protection, in virtual time.
 //!
 //! Random bytes would hardly ever find a PDC, so the input spoils packets that the NICs made. Then
 //! the two are cut apart. Each must end every transfer once, have kept within its region and its
@@ -19,6 +19,7 @@ use uet_softnic::ProgressReason::{Idle, Poll, Serve, Transmit};
 use uet_softnic::ProtectionMode;
 
 use crate::input::Input;
+use crate::keys;
 
 const BYSTANDER: usize = 2;
 /// Packets on the wire. The oldest give way.
@@ -29,17 +30,24 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 struct Session<'a> {
     input: Input<'a>,
     now: Instant,
-    has_crc: bool,
+    protection: ProtectionMode,
     applications: [Application; 3],
     wire: Vec<Packet>,
 }
 
 fn draw_setup(input: &mut Input) -> Setup {
     let mut setup = Setup {
-        protection: input.pick(&[ProtectionMode::None, ProtectionMode::Crc]),
+        protection: input.pick(&[
+            ProtectionMode::None,
+            ProtectionMode::Crc,
+            ProtectionMode::Tss,
+        ]),
         payload_sizes: (0..3).map(|_| input.pick(&[1024, 4096])).collect(),
         ..Setup::new(0)
     };
+    if setup.has_tss() {
+        setup.keys = keys::site();
+    }
     setup.limits.unexpected_bytes = 20_000;
     // With the smaller, the two longest sends of an ordered endpoint use rendezvous.
     setup.limits.eager_size = input.pick(&[2000, 32_768]);
@@ -66,7 +74,7 @@ impl<'a> Session<'a> {
         Self {
             input,
             now: Instant::default(),
-            has_crc: setup.protection == ProtectionMode::Crc,
+            protection: setup.protection,
             applications,
             wire: Vec::new(),
         }
@@ -100,15 +108,18 @@ impl<'a> Session<'a> {
                     0 => self.wire[position].clone(),
                     _ => self.wire.remove(position),
                 };
-                if self.has_crc {
+                let has_crc = self.protection == ProtectionMode::Crc;
+                if has_crc {
                     let mut resealed = packet.clone();
                     spoil::reseal(&mut resealed);
                     assert!(resealed.bytes == packet.bytes, "wrong CRC on {packet:?}");
                 }
-                if choice >= 20 {
+                if choice >= 20 && self.protection == ProtectionMode::Tss && !input.one_in(4) {
+                    spoil::with_key(input, &mut packet, &self.wire);
+                } else if choice >= 20 {
                     spoil::packet(input, &mut packet, &self.wire);
                     // Now and then a NIC gets a packet that is not protected as it expects.
-                    if self.has_crc != input.one_in(8) {
+                    if has_crc != input.one_in(8) {
                         spoil::reseal(&mut packet);
                     }
                 }

@@ -5,10 +5,12 @@ use std::net::IpAddr;
 use crc_fast::{CrcAlgorithm, checksum};
 use uet_pds::Trim;
 use uet_sim::packet::Packet;
+use uet_wire::U24;
 use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue};
 use zerocopy::IntoBytes;
 
 use crate::input::Input;
+use crate::keys;
 
 /// A request's PDS and SES headers, with an extension.
 const HEADERS: usize = 64;
@@ -50,6 +52,24 @@ pub fn packet(input: &mut Input, packet: &mut Packet, others: &[Packet]) {
             _ => packet.marked = true,
         }
     }
+}
+
+/// Spoils what TSS has sealed and seals it again, so that the damage reaches the transport.
+pub fn with_key(input: &mut Input, sealed: &mut Packet, others: &[Packet]) {
+    let keys = keys::site();
+    let open = |packet: &Packet| packet.open(&keys).expect("a NIC has sealed it");
+    let (mut header, mut plain) = open(sealed);
+    let other = others.get(input.below(others.len().max(1)));
+    packet(input, &mut plain, other.map(|it| open(it).1).as_slice());
+    match input.below(16) {
+        0 => header.sdi = U24::new(input.below(3) as u32),
+        1 => header.ssi = (input.below(3) as u32).into(),
+        2 => input.damage(header.tsc.as_mut_bytes()),
+        3..8 => header = header.next(),
+        _ => {}
+    }
+    plain.seal(&keys, &header);
+    *sealed = plain;
 }
 
 /// Ends a packet with the right CRC, so that its damage reaches the transport.
