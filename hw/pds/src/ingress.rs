@@ -234,7 +234,16 @@ impl Pds {
                         ..Nack::of(request, NackCode::NEW_START_PSN)
                     }));
                 }
-                let mut pdc = Pdc::new(now, Role::Target, mode, key.path, start, &self.config);
+                // A PDC's first PSN seeds its routes, which a simulator's seed alone must decide.
+                let first = if is_secure {
+                    Psn(self.rng.u32(..))
+                } else {
+                    start
+                };
+                let mut pdc = Pdc::new(now, Role::Target, mode, key.path, first, &self.config);
+                if is_secure {
+                    pdc.renumber(start);
+                }
                 pdc.peer_id = Some(key.source);
                 let handle = self.insert(pdc).ok_or(nack(NackCode::NO_PDC_AVAIL))?;
                 if is_secure {

@@ -146,6 +146,7 @@ fn faults(seeds: &Seeds) -> bool {
         forks,
         rekeys,
         epochs,
+        chance_rekeys: _,
     } = totals;
     println!(
         "{failures} runs failed; {transfers} transfers ({deferred} deferred, {rendezvous} by rendezvous, {failed} with an explained error), {packets} packets ({resends} resent), {rail_bytes} bytes on rails"

@@ -71,6 +71,8 @@ pub struct Totals {
     /// The times that a counter which the run chose has passed into another key, or another epoch.
     pub rekeys: u64,
     pub epochs: u64,
+    /// The times that one which a NIC drew has. That splits a burst, whatever the seed says.
+    pub chance_rekeys: u64,
 }
 
 impl std::ops::AddAssign for Totals {
@@ -94,6 +96,7 @@ impl std::ops::AddAssign for Totals {
         self.forks += other.forks;
         self.rekeys += other.rekeys;
         self.epochs += other.epochs;
+        self.chance_rekeys += other.chance_rekeys;
     }
 }
 
@@ -354,12 +357,12 @@ impl World {
     fn totals(&self) -> Totals {
         let transfers = &self.ledger.transfers;
         let statistics = || self.nodes.iter().map(|node| node.host.nic.statistics());
-        // Whether a counter that a NIC drew crosses anything is not up to the seed.
         let chosen = u64::from(self.plan.security.chooses_stamps);
         Totals {
             tss_runs: self.plan.setup.has_tss().into(),
             rotations: self.keys.rotations(),
             rekeys: chosen * self.nonces.rekeys,
+            chance_rekeys: (1 - chosen) * self.nonces.rekeys,
             epochs: chosen * self.nonces.epochs,
             transfers: transfers.len() as u64,
             failed: transfers
