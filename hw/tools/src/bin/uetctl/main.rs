@@ -1,6 +1,7 @@
 //! `uetctl`: runs jobs over uet, inspects and tests UET devices, and decodes their packets.
 #![forbid(unsafe_code)]
 
+mod conform;
 mod decode;
 mod generate;
 mod info;
@@ -42,6 +43,8 @@ enum Command {
     Info(target::Choice),
     /// Reset a device and test it, stage by stage
     Selftest(selftest::Arguments),
+    /// Judge a device's protocol with scripted packets, from another host
+    Conform(conform::Arguments),
     /// Dump the registers, or read or write one
     Regs(regs::Arguments),
     /// Show the live counters of a device or of a running process
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments, output),
         Command::Info(choice) => info::run(&choice, output),
         Command::Selftest(arguments) => selftest::run(&arguments, output),
+        Command::Conform(arguments) => conform::run(&arguments, output),
         Command::Regs(arguments) => regs::run(&arguments, output),
         Command::Stats(arguments) => stats::run(&arguments, output),
         Command::Peers(arguments) => peers::run(&arguments, output),
