@@ -4,11 +4,14 @@
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=../vfio/rig.sh
 source "$ROOT/test/vfio/rig.sh"
+# shellcheck source=../conform/lib.sh
+source "$ROOT/test/conform/lib.sh"
 
 if ! need_vm; then
     skip "VFIO" "the guest is made from Debian's packages for x86-64"
     exit
 fi
+need_apt jq
 isolated || build_test_tools
 isolate "$@"
 if ! isolated; then
@@ -47,6 +50,23 @@ without_iommu() {
     echo 'step selftest uetctl selftest --device 0000:00:04.0' >script
     boot script intel_iommu=off 04
     CONSOLE=console step_says selftest 1 'no IOMMU.*intel_iommu=on'
+}
+
+# The guest's only other card is for the tester's TCP connections, and reaches nothing itself.
+conforms() {
+    export FI_UET_DSCP=$TRIMMING
+    GUEST_DEVICES=(-netdev "user,id=control,restrict=on,hostfwd=tcp:$HOST_A:4794-:4794,hostfwd=tcp:$HOST_A:4795-:4795"
+        -device "virtio-net-pci,netdev=control,addr=2,romfile=")
+    guest_root
+    guest_add "$TARGET/release/uetctl" /bin/uetctl
+    boot "$ROOT/test/conform/guest.sh" intel_iommu=on 04 &
+    local guest=$!
+    await 100 grep -qs 'serving the device' console
+    run_cases on b "$TARGET/release/uetctl" conform "$HOST_A" --timeout 3
+    : >"/dev/tcp/$HOST_A/4795"
+    wait $guest
+    expect_failures socket_departures other_departures
+    expect_skips '^crc/'
 }
 
 # step_says STEP STATUS PATTERN...
@@ -98,3 +118,4 @@ check "no permission" step_says permission 1 'chown USER /dev/vfio/'
 check "a low RLIMIT_MEMLOCK" step_says memlock 1 'RLIMIT_MEMLOCK.*ulimit -l'
 check "the provider logs the remedy too" step_says "provider memlock" 1 'RLIMIT_MEMLOCK.*ulimit -l'
 check "a missing IOMMU" without_iommu
+check "uetctl conform finds only the listed departures" conforms

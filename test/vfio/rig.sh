@@ -7,6 +7,8 @@
 GUEST_SECONDS=200
 GUEST_MEGABYTES=512
 VM=$UET_TEST_CACHE/vm
+# More arguments for QEMU.
+GUEST_DEVICES=()
 
 # unpack_debs PACKAGES FOLDER: unpacks the packages and Debian's kernel.
 # An installed QEMU would conflict with a newer qemu-utils, and an installed kernel would run the boot loader's hooks.
@@ -22,16 +24,17 @@ need_vm() {
     cached vm unpack_debs "qemu-system-x86 qemu-system-common qemu-system-data seabios busybox-static"
 }
 
-# Starts the guest's root in ./root, with a shell and the VFIO modules.
+# Starts the guest's root in ./root, with a shell and the modules for VFIO and for a network card.
 guest_root() {
     local module file
     mkdir -p root/{bin,dev,etc,modules,proc,sys,tmp}
     cp "$(find "$VM" -name busybox -path '*/bin/*' -type f)" root/bin
     cp "$ROOT/test/vfio/init.sh" root/init
     # Newer kernels have fewer modules, and compress them.
-    for module in irqbypass vfio vfio_iommu_type1 vfio_virqfd vfio-pci-core vfio-pci uio uio_pci_generic; do
+    for module in irqbypass vfio vfio_iommu_type1 vfio_virqfd vfio-pci-core vfio-pci uio uio_pci_generic \
+        virtio_ring virtio virtio_pci_{legacy,modern}_dev virtio_pci failover net_failover virtio_net; do
         file=$(find "$VM" -name "$module.ko" -o -name "$module.ko.xz")
-        [[ ! $file ]] || { xz -dcf "$file" >"root/modules/$module.ko" && echo $module >>root/modules/order; }
+        [[ ! $file ]] || { xz -dcf "$file" >"root/modules/$module.ko" && echo "$module" >>root/modules/order; }
     done
 }
 
@@ -48,7 +51,7 @@ guest_add() {
 # boot SCRIPT KERNEL_OPTIONS SLOT[=FAULT]...: runs SCRIPT in the guest, with a NIC at 0000:00:SLOT.0 for each
 # slot. The output goes to ./console, and that of the NICs to ./nics.
 boot() {
-    local script=$1 options=$2 slot devices=() model
+    local script=$1 options=$2 slot devices=("${GUEST_DEVICES[@]}") model
     shift 2
     cp "$script" root/script
     (cd root && find . | cpio --quiet --create --format=newc --owner=0:0) >initrd

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use uet_link::Interface;
 use uet_regmap::PAGE_SIZE;
 use uet_regmap::registers::{CONTEXT_LIMIT, DeviceStatus, STATUS};
 use uet_softnic::{Config, FunctionConfig, FunctionId, Nic, ProgressReason};
@@ -42,7 +41,7 @@ impl Card {
         slot: u8,
         fault: Fault,
         iommu: Arc<Iommu>,
-        link: Interface,
+        config: &Config,
     ) -> Result<Self> {
         let file = sealed_file(uet_bus::embedded::REGISTER_FILE, BAR_SIZE)?;
         let pages = if fault == Fault::LostDoorbell {
@@ -57,7 +56,7 @@ impl Card {
             .collect::<Result<_, _>>()?;
         let guest = Guest::new(iommu, slot, fault, vectors.clone());
 
-        let mut nic = Nic::new(&Config::new(link))?;
+        let mut nic = Nic::new(config)?;
         let config = FunctionConfig {
             max_contexts: CONTEXT_LIMIT,
             endpoint_ports: true,

@@ -1,7 +1,8 @@
 //! `uet-qemu-nic FOLDER SLOT[=FAULT]...`: serves one software NIC for each slot of a QEMU guest.
 //!
 //! The folder holds the guest's memory (`ram`) and QEMU's control socket (`qmp`), and gets a socket
-//! named after each slot for QEMU's `ivshmem-doorbell`. The NICs send on `FI_UET_IFACE`, else `lo`.
+//! named after each slot for QEMU's `ivshmem-doorbell`. The NICs send on `FI_UET_IFACE`, else `lo`,
+//! and follow `FI_UET_DSCP`.
 
 mod card;
 mod fault;
@@ -15,6 +16,7 @@ use std::{env, process, thread};
 
 use anyhow::{Context, Result};
 use uet_bus::interface;
+use uet_softnic::Config;
 
 use crate::card::Card;
 use crate::fault::Fault;
@@ -30,17 +32,15 @@ fn main() -> Result<()> {
         &interface::list()?,
         &env::var("FI_UET_IFACE").unwrap_or("lo".into()),
     )?;
+    let mut config = Config::new((&links[0]).into());
+    config.wire.dscp = env::var("FI_UET_DSCP").unwrap_or_default().parse()?;
     let iommu = Arc::new(Iommu::new(folder)?);
     for argument in arguments {
         let (slot, fault) = argument.split_once('=').unwrap_or((&argument, "none"));
         let (socket, fault) = (folder.join(slot), Fault::named(fault)?);
-        let (slot, iommu, link) = (
-            u8::from_str_radix(slot, 16)?,
-            iommu.clone(),
-            (&links[0]).into(),
-        );
+        let (slot, iommu, config) = (u8::from_str_radix(slot, 16)?, iommu.clone(), config.clone());
         thread::spawn(move || {
-            let Err(error) = Card::plug_in(&socket, slot, fault, iommu, link).map(Card::run);
+            let Err(error) = Card::plug_in(&socket, slot, fault, iommu, &config).map(Card::run);
             eprintln!("slot {slot:02x}: {error:#}");
             process::exit(1);
         });

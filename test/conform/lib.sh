@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# Judges a run of `uetctl conform` by the tables of departures in its manual.
+
+# shellcheck disable=SC2034
+TRIMMING=trimmed=9,last_hop=10
+
+# run_cases COMMAND...: runs a tester to its end, and keeps its JSON in ./results.
+run_cases() {
+    "$@" --json >results || (($? == 1))
+    jq -r 'select(.outcome == "failed") | "\(.case): \(.field): expected \(.expected), got \(.actual)"' results
+    jq --slurp --exit-status '(last | add) == first.cases' results || die "the run did not reach its end"
+}
+
+# cases_that OUTCOME
+cases_that() {
+    jq -r --arg outcome "$1" 'select(.outcome == $outcome) | .case' results | sort
+}
+
+# rows_under HEADING
+rows_under() {
+    awk -v heading="### $1" '/^#/ { inside = $0 == heading } inside && /^\| `/' "$ROOT/docs/protocol-tester.md"
+}
+
+socket_departures() {
+    rows_under "Departures of sockets" | sed '/Over IPv6 only/d'
+}
+
+ipv6_departures() {
+    rows_under "Departures of sockets" | sed -n '/Over IPv6 only/p'
+}
+
+other_departures() {
+    rows_under "Other departures"
+}
+
+missing_from_hpc() {
+    rows_under "Missing from HPC"
+}
+
+# expect_failures TABLE...: the cases of these tables failed, unless they were skipped, and no others.
+expect_failures() {
+    local table
+    for table; do
+        $table | cut -d'|' -f2 | tr -cs 'a-z/-' '\n' | sed '/^$/d'
+    done | sort | comm -23 - <(cases_that skipped) >listed
+    cases_that failed | diff listed - || die "the failures (>) are not those that the manual lists (<)"
+}
+
+# expect_skips PATTERN: of the profiles that the device claims, just the cases that match were skipped.
+expect_skips() {
+    jq --slurp -r --arg pattern "$1" '.[0].device.profiles as $claimed | .[] | select(.case)
+        | select((.outcome == "skipped") != ((.case | test($pattern)) or (.profile | IN($claimed[]) | not)))
+        | "\(.case) \(.outcome): \(.reason)"' results | diff /dev/null -
+}
