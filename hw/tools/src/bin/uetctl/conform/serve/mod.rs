@@ -60,7 +60,7 @@ pub fn run(arguments: &Arguments, addresses: &[SocketAddr]) -> Result<()> {
 fn open_bus(arguments: &Arguments, listening: IpAddr) -> Result<Arc<dyn Bus>> {
     let choice = &arguments.choice;
     if !matches!(choice.name()?, DeviceName::Embedded) {
-        return choice.open_with_timeout(arguments.timeout);
+        return choice.open_to_test(arguments.timeout, None);
     }
     let option = choice.settings().find(|(name, _)| *name == "FI_UET_IFACE");
     let (interfaces, is_named) = target::interfaces(&option.map(|(_, value)| value.clone()))?;
