@@ -9,7 +9,7 @@ use std::thread;
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::fabric::library;
-use crate::host::{Faults, Relay, network, process, shared_nics};
+use crate::host::{Faults, KeyFile, Relay, keys, network, process, shared_nics};
 
 const TEST: &str = "UET_TEST_NAME";
 const VARIANT: &str = "UET_TEST_VARIANT";
@@ -93,6 +93,8 @@ pub struct Test {
     variants: Vec<Variant>,
     /// Why it cannot run on another NIC.
     embedded: Option<&'static str>,
+    /// Why it cannot run under TSS.
+    plain: Option<&'static str>,
     /// Whether it runs over shared memory, where that has been said.
     shm: Option<bool>,
     one_host: bool,
@@ -110,6 +112,7 @@ impl Test {
             body,
             variants: Vec::new(),
             embedded: None,
+            plain: None,
             shm: None,
             one_host: false,
             nic_each: false,
@@ -153,6 +156,12 @@ impl Test {
     /// Marks a test of something that only the embedded NIC has, and says what.
     pub fn embedded(mut self, reason: &'static str) -> Self {
         self.embedded = Some(reason);
+        self
+    }
+
+    /// Marks a test of something that TSS changes on purpose, and says what.
+    pub fn plain(mut self, reason: &'static str) -> Self {
+        self.plain = Some(reason);
         self
     }
 
@@ -208,6 +217,15 @@ impl Test {
         self.env("FI_UET_TIMEOUT", "2")
     }
 
+    /// Marks a test that meets a closed port, which under TSS only the timeout reveals.
+    pub fn closed_port(self) -> Self {
+        if keys::are_used() {
+            self.short_timeout()
+        } else {
+            self
+        }
+    }
+
     fn runs_in(&self, variant: &Variant) -> bool {
         let has_shm = self.shm.unwrap_or(!self.one_host);
         match shared_nics::count() {
@@ -221,29 +239,41 @@ impl Test {
         }
     }
 
+    /// Those that it runs in. Of more than `UET_TEST_VARIANTS`, its name and the seed pick so many.
+    fn chosen_variants(&self) -> Vec<&Variant> {
+        let mut chosen = Vec::from_iter(self.variants.iter().filter(|it| self.runs_in(it)));
+        if let Ok(most) = env::var("UET_TEST_VARIANTS") {
+            let mix = |seed: u64, byte| seed.wrapping_mul(31).wrapping_add(u64::from(byte));
+            let seed = self.name.bytes().fold(random().get_seed(), mix);
+            fastrand::Rng::with_seed(seed).shuffle(&mut chosen);
+            chosen.truncate(most.parse().expect("a number"));
+        }
+        chosen
+    }
+
     fn trials(&self, capture: bool) -> impl Iterator<Item = Trial> {
-        let variants = self.variants.iter();
-        variants
-            .filter(|variant| self.runs_in(variant))
-            .map(move |variant| {
-                let mut command = process::this_program();
-                command.env(TEST, &self.name).env(VARIANT, variant.name);
-                command.env(LINKS, if variant.shm { "" } else { "udp" });
-                command.envs(self.env.iter().copied());
-                if let Some(path) = env::var_os(library::LIBFABRIC2).filter(|_| self.libfabric2) {
-                    command.env(library::LIBFABRIC, path);
-                }
-                if !capture {
-                    command.stderr(Stdio::inherit());
-                }
-                let name = format!("{}::{}", self.name, variant.name);
-                Trial::ignorable_test(name, move || verdict(command.output()?))
-            })
+        self.chosen_variants().into_iter().map(move |variant| {
+            let mut command = process::this_program();
+            command.env(TEST, &self.name).env(VARIANT, variant.name);
+            command.env(LINKS, if variant.shm { "" } else { "udp" });
+            command.envs(self.env.iter().copied());
+            if let Some(path) = env::var_os(library::LIBFABRIC2).filter(|_| self.libfabric2) {
+                command.env(library::LIBFABRIC, path);
+            }
+            if !capture {
+                command.stderr(Stdio::inherit());
+            }
+            let name = format!("{}::{}", self.name, variant.name);
+            Trial::ignorable_test(name, move || verdict(command.output()?))
+        })
     }
 
     fn run_here(&self) {
         if let Some(reason) = self.embedded.filter(|_| !is_embedded()) {
             skip(&format!("embedded NIC only: {reason}"));
+        }
+        if let Some(reason) = self.plain.filter(|_| keys::are_used()) {
+            skip(&format!("not under TSS: {reason}"));
         }
         if self.libfabric2 && env::var_os(library::LIBFABRIC2).is_none() {
             missing("UET_TEST_LIBFABRIC2 does not name a libfabric 2.x");
@@ -252,6 +282,9 @@ impl Test {
             network::isolate();
         } else if self.one_host {
             network::require_private();
+        }
+        if keys::are_used() {
+            KeyFile::of(&keys::random()).choose();
         }
         Variant::current().prepare();
         shared_nics::start();

@@ -155,6 +155,34 @@ pub fn start_server(node: &Node) -> (Process, u64) {
     (process, peer)
 }
 
+/// Why a test of the host's reports of closed ports cannot run under TSS.
+pub const NO_REPORTS: &str = "an ICMP error ends nothing";
+
+/// The same for a test of RUDI.
+pub const NO_RUDI: &str = "RUDI is off";
+
+/// How an operation to a closed UDP port fails.
+pub fn closed_port_error() -> i32 {
+    if keys::are_used() {
+        FI_ETIMEDOUT
+    } else {
+        FI_ECONNREFUSED
+    }
+}
+
+/// The values of `FI_UET_PROTECTION` for a test that goes through them.
+pub fn protections() -> &'static [&'static str] {
+    if keys::are_used() {
+        &["tss"]
+    } else {
+        &["none", "crc"]
+    }
+}
+
+pub fn in_job(job: u32) -> Setup {
+    Setup::with(|setup| setup.job = Some(job))
+}
+
 pub fn datagram_setup() -> Setup {
     Setup::with(|setup| {
         (setup.ep_type, setup.caps, setup.order) = (FI_EP_DGRAM, FI_MSG | FI_SOURCE, 0)

@@ -3,18 +3,20 @@
 //! They speak just enough UET for a path that loses nothing: each acknowledges a message, and sends
 //! it back on a PDC of its own.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 use rustix::net::sockopt;
-use uet_wire::pds::{self, ControlType, Flags, Header, NextHeader, PacketType, Prologue};
+use uet_regmap::ids::JobId;
+use uet_wire::Flow;
+use uet_wire::pds::{self, ControlType, Flags, Header, NackCode, NextHeader, PacketType, Prologue};
 use uet_wire::ses::StandardRequest;
 use zerocopy::IntoBytes;
 
-use super::{Buffer, check, network};
+use super::{Buffer, Cipher, check, network};
 use crate::fabric::{Address, Node};
 use crate::wait;
 
@@ -39,6 +41,9 @@ pub struct Crowd {
     members: Vec<Member>,
     /// The member and the last PSN of each PDC that the node has closed.
     closed: HashSet<(usize, u32)>,
+    cipher: Cipher,
+    /// The messages in unanswered syns, which TSS has a member send again.
+    in_syns: HashMap<usize, Vec<u8>>,
 }
 
 /// An `IP_PKTINFO` control message.
@@ -80,6 +85,8 @@ impl Crowd {
             node: node.name(),
             members: vec![member; count],
             closed: HashSet::new(),
+            cipher: Cipher::chosen(),
+            in_syns: HashMap::new(),
         }
     }
 
@@ -91,13 +98,21 @@ impl Crowd {
 
     /// Answers all that has arrived, and returns how many messages were new.
     pub fn serve(&mut self) -> usize {
-        let (mut space, mut messages) = ([0; 2048], 0);
-        while let Some((member, len)) = self.receive(&mut space) {
-            match Header::parse(&space[..len]).expect("a UET packet") {
+        let mut messages = 0;
+        while let Some((member, packet)) = self.receive() {
+            match Header::parse(&packet).expect("a UET packet") {
                 (Header::Request(request, _), body) => {
                     messages += usize::from(self.echo(member, request, body))
                 }
-                (Header::Ack(ack, ..), _) => self.members[member].peer_id = Some(ack.spdcid.get()),
+                (Header::Ack(ack, ..), _) => {
+                    self.members[member].peer_id = Some(ack.spdcid.get());
+                    self.in_syns.remove(&member);
+                }
+                (Header::Nack(nack, ..), _) if nack.code == NackCode::NEW_START_PSN => {
+                    let body = self.in_syns.remove(&member).expect("a syn");
+                    self.members[member].next_psn = nack.payload.get();
+                    self.send_message(member, &body);
+                }
                 (Header::Control(control), _)
                     if control.request.prologue.control_type() == ControlType::CLOSE_COMMAND =>
                 {
@@ -133,6 +148,15 @@ impl Crowd {
         if member.answered.replace(request.psn.get()) == Some(request.psn.get()) {
             return false;
         }
+        self.send_message(index, body);
+        true
+    }
+
+    fn send_message(&mut self, index: usize, body: &[u8]) {
+        let member = &mut self.members[index];
+        if member.peer_id.is_none() && self.cipher.has_keys() {
+            self.in_syns.insert(index, body.to_vec());
+        }
         let mut flags = Flags::ACK_REQUEST;
         flags.set(Flags::SYN, member.peer_id.is_none());
         let header = pds::Request {
@@ -140,43 +164,60 @@ impl Crowd {
             clear_psn_offset: (-1).into(),
             psn: member.next_psn.into(),
             spdcid: INITIATOR_ID.into(),
-            dpdcid: member.peer_id.unwrap_or(member.next_psn as u16).into(),
+            dpdcid: member.peer_id.unwrap_or(0).into(),
         };
-        member.next_psn += 1;
+        member.next_psn = member.next_psn.wrapping_add(1);
         // Every member has the node's own PIDonFEP and index, so the message needs no change.
         assert!(body.len() >= size_of::<StandardRequest>());
         self.send(index, &[header.as_bytes(), body].concat());
-        true
     }
 
-    fn message(part: &mut libc::iovec, local: &mut LocalAddress) -> libc::msghdr {
+    fn message(
+        part: &mut libc::iovec,
+        local: &mut LocalAddress,
+        name: &mut libc::sockaddr_in,
+    ) -> libc::msghdr {
         // SAFETY: zeros are an empty message.
         let mut message: libc::msghdr = unsafe { mem::zeroed() };
         (message.msg_iov, message.msg_iovlen) = (part, 1);
         message.msg_control = ptr::from_mut(local).cast();
         message.msg_controllen = size_of::<LocalAddress>();
+        message.msg_name = ptr::from_mut(name).cast();
+        message.msg_namelen = size_of::<libc::sockaddr_in>() as u32;
         message
     }
 
-    fn receive(&self, space: &mut [u8]) -> Option<(usize, usize)> {
+    fn receive(&self) -> Option<(usize, Vec<u8>)> {
+        let mut space = [0u8; 2048];
         let mut part = libc::iovec {
             iov_base: space.as_mut_ptr().cast(),
             iov_len: space.len(),
         };
         // SAFETY: zeros are a valid value.
-        let mut local: LocalAddress = unsafe { mem::zeroed() };
-        let mut message = Self::message(&mut part, &mut local);
+        let (mut local, mut name): (LocalAddress, libc::sockaddr_in) = unsafe { mem::zeroed() };
+        let mut message = Self::message(&mut part, &mut local, &mut name);
         // SAFETY: all that the message points to outlives the call.
         let len = unsafe { libc::recvmsg(self.socket.as_raw_fd(), &mut message, 0) };
         let len = usize::try_from(len).ok()?;
-        let member = u32::from_be(local.info.ipi_addr.s_addr) - FIRST_ADDRESS;
-        Some((member as usize, len))
+        let member = (u32::from_be(local.info.ipi_addr.s_addr) - FIRST_ADDRESS) as usize;
+        let mut flow = self.flow_from(member).reversed();
+        flow.source.set_port(u16::from_be(name.sin_port));
+        Some((member, self.cipher.open(&flow, &space[..len])))
+    }
+
+    fn flow_from(&self, member: usize) -> Flow {
+        let (source, destination) = (self.address(member).fep(), self.node.fep());
+        Flow {
+            source,
+            destination,
+        }
     }
 
     fn send(&self, member: usize, packet: &[u8]) {
         let SocketAddr::V4(node) = self.node.fep() else {
             panic!("a crowd needs IPv4");
         };
+        let packet = (self.cipher).seal(&self.flow_from(member), JobId::FALLBACK.0, packet);
         let mut part = libc::iovec {
             iov_base: packet.as_ptr().cast_mut().cast(),
             iov_len: packet.len(),
@@ -188,9 +229,7 @@ impl Crowd {
         local.info.ipi_spec_dst.s_addr = (FIRST_ADDRESS + member as u32).to_be();
         (name.sin_family, name.sin_port) = (libc::AF_INET as u16, node.port().to_be());
         name.sin_addr.s_addr = node.ip().to_bits().to_be();
-        let mut message = Self::message(&mut part, &mut local);
-        message.msg_name = (&raw mut name).cast();
-        message.msg_namelen = size_of::<libc::sockaddr_in>() as u32;
+        let message = Self::message(&mut part, &mut local, &mut name);
         // SAFETY: all that the message points to outlives the call.
         check(
             "sendmsg",
@@ -214,7 +253,7 @@ impl Crowd {
             let before = Instant::now();
             served += self.serve();
             own += before.elapsed();
-            served == peers.len()
+            served == peers.len() && self.in_syns.is_empty()
         });
         ops.iter().for_each(|op| _ = op.done());
         start.elapsed() - own

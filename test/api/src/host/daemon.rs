@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Output};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{check, network, process, users};
+use super::{check, keys, network, process, users};
 use crate::fabric::library;
 use crate::wait;
 
@@ -61,6 +61,7 @@ impl Daemon {
         command.args(["--socket", &socket]).args(arguments);
         if users::exist() {
             command.uid(OWNER).gid(OWNER);
+            command.envs(keys::copy_for(OWNER).map(|file| (keys::KEY_FILE, file.path)));
         }
         let child = command.env("NOTIFY_SOCKET", &notices).spawn();
         let child = child.expect("starting uet-nicd");

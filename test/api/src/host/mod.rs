@@ -2,8 +2,10 @@
 
 mod buffer;
 mod channel;
+mod cipher;
 mod crowd;
 pub mod daemon;
+pub mod keys;
 pub mod network;
 pub mod process;
 mod relay;
@@ -14,8 +16,10 @@ pub mod users;
 
 pub use buffer::{Buffer, PAGE, pattern};
 pub use channel::{Channel, readable};
+pub use cipher::Cipher;
 pub use crowd::Crowd;
 pub use daemon::Daemon;
+pub use keys::KeyFile;
 pub use process::{Process, assert_mentions, set_limit};
 pub use relay::{Action, Faults, Packet, Relay};
 pub use sandbox::forbid;

@@ -37,6 +37,11 @@ pub(crate) fn limit_lifetime() {
     }
 }
 
+/// Whether a test has started this process.
+pub(super) fn is_child() -> bool {
+    env::var_os(ROLE).is_some()
+}
+
 fn anchor() -> usize {
     run_if_child as fn() -> bool as usize
 }

@@ -14,12 +14,15 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, thread};
 
-use super::{check, network};
+use uet_wire::Flow;
+
+use super::{Cipher, check, network};
 use crate::runner::missing;
 
 const INTERFACE: &str = "relay0";
 const IPV4: &str = "198.51.100.1";
 const IPV6: &str = "2001:db8::1";
+const ICMP: u8 = 1;
 const UDP: u8 = 17;
 const UDP_HEADER: usize = 8;
 
@@ -28,6 +31,15 @@ static RELAY: OnceLock<Relay> = OnceLock::new();
 /// An IP packet that holds a UDP datagram.
 #[derive(Clone)]
 pub struct Packet(Vec<u8>);
+
+/// The Internet checksum.
+fn checksum(bytes: &[u8]) -> u16 {
+    let word = |pair: &[u8]| u16::from_be_bytes([pair[0], *pair.get(1).unwrap_or(&0)]);
+    !bytes.chunks(2).map(word).fold(0u16, |sum, word| {
+        let (sum, carry) = sum.overflowing_add(word);
+        sum + u16::from(carry)
+    })
+}
 
 impl Packet {
     fn is_ipv6(&self) -> bool {
@@ -46,6 +58,10 @@ impl Packet {
         u16::from_be_bytes([self.0[at], self.0[at + 1]])
     }
 
+    fn set_half_word(&mut self, at: usize, value: u16) {
+        self.0[at..at + 2].copy_from_slice(&value.to_be_bytes());
+    }
+
     fn is_fragment(&self) -> bool {
         match self.is_ipv6() {
             true => self.protocol() == 44,
@@ -62,13 +78,36 @@ impl Packet {
         self.half_word(self.udp_start())
     }
 
-    pub fn destination(&self) -> SocketAddr {
-        let header = &self.0[..self.udp_start()];
-        let ip = match self.is_ipv6() {
-            true => header.last_chunk::<16>().copied().map(IpAddr::from),
-            false => header.last_chunk::<4>().copied().map(IpAddr::from),
+    pub fn flow(&self) -> Flow {
+        let end = |index: usize| {
+            let ip = match self.is_ipv6() {
+                true => self.0[8 + 16 * index..]
+                    .first_chunk::<16>()
+                    .map(|it| (*it).into()),
+                false => self.0[12 + 4 * index..]
+                    .first_chunk::<4>()
+                    .map(|it| (*it).into()),
+            };
+            SocketAddr::new(
+                ip.expect("a header"),
+                self.half_word(self.udp_start() + 2 * index),
+            )
         };
-        SocketAddr::new(ip.expect("a header"), self.half_word(header.len() + 2))
+        let (source, destination) = (end(0), end(1));
+        Flow {
+            source,
+            destination,
+        }
+    }
+
+    pub fn destination(&self) -> SocketAddr {
+        self.flow().destination
+    }
+
+    /// The UET bytes, decrypted if they need to be.
+    #[track_caller]
+    pub fn opened(&self, cipher: &Cipher) -> Vec<u8> {
+        cipher.open(&self.flow(), self.payload())
     }
 
     /// The UET bytes.
@@ -87,19 +126,56 @@ impl Packet {
 
     /// The IPv4 packet as a switch would leave it that trims to `payload` bytes and mends the UDP header.
     pub fn trimmed(&self, dscp: u8, payload: usize) -> Self {
-        let (udp, size) = (self.udp_start(), self.udp_start() + UDP_HEADER + payload);
+        let size = self.udp_start() + UDP_HEADER + payload;
         let mut packet = Self(self.0[..size].to_vec());
         packet.0[1] = dscp << 2 | self.0[1] & 3;
-        for (at, value) in [(2, size), (10, 0), (udp + 4, size - udp), (udp + 6, 0)] {
-            packet.0[at..at + 2].copy_from_slice(&(value as u16).to_be_bytes());
-        }
-        let words = (0..udp).step_by(2).map(|at| packet.half_word(at));
-        let sum = words.fold(0u16, |sum, word| {
-            let (sum, carry) = sum.overflowing_add(word);
-            sum + u16::from(carry)
-        });
-        packet.0[10..12].copy_from_slice(&(!sum).to_be_bytes());
+        packet.mend();
         packet
+    }
+
+    /// Sets the lengths and the checksum of an IPv4 header, and turns UDP's checksum off.
+    fn mend(&mut self) {
+        let (udp, size) = (self.udp_start(), self.size());
+        for (at, value) in [(2, size), (10, 0), (udp + 4, size - udp), (udp + 6, 0)] {
+            self.set_half_word(at, value as u16);
+        }
+        self.set_half_word(10, checksum(&self.0[..udp]));
+    }
+
+    /// An IPv4 packet like this one, between other ends and with other UET bytes.
+    pub fn forged(&self, flow: &Flow, payload: &[u8]) -> Self {
+        let mut packet = Self([&self.0[..self.udp_start() + UDP_HEADER], payload].concat());
+        for (index, end) in [flow.source, flow.destination].into_iter().enumerate() {
+            let SocketAddr::V4(end) = end else {
+                panic!("only IPv4 packets can be forged");
+            };
+            packet.0[12 + 4 * index..][..4].copy_from_slice(&end.ip().octets());
+            packet.set_half_word(self.udp_start() + 2 * index, end.port());
+        }
+        packet.mend();
+        packet
+    }
+
+    /// The ICMP error that says that this IPv4 packet's port is closed.
+    pub fn port_unreachable(&self) -> Self {
+        self.unreachable(3, 0)
+    }
+
+    /// The one that says that it does not fit `mtu`.
+    pub fn fragmentation_needed(&self, mtu: u16) -> Self {
+        self.unreachable(4, mtu)
+    }
+
+    fn unreachable(&self, code: u8, mtu: u16) -> Self {
+        let (icmp, quote) = (self.udp_start(), &self.0[..self.size().min(548)]);
+        let mut error = self.forged(&self.flow().reversed(), quote);
+        error.0[9] = ICMP;
+        error.mend();
+        for (at, value) in [(0, u16::from_be_bytes([3, code])), (2, 0), (4, 0), (6, mtu)] {
+            error.set_half_word(icmp + at, value);
+        }
+        error.set_half_word(icmp + 2, checksum(&error.0[icmp..]));
+        error
     }
 
     /// Flips a payload bit where the UDP checksum cannot tell, by turning that off (IPv4 only).

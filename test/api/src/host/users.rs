@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::process;
+use super::{keys, process};
 use crate::fabric::Setup;
 use crate::runner::skip;
 
@@ -27,6 +27,9 @@ pub fn require() {
 pub fn drop_root(user: u32) {
     // The user may be unable to read the provider's folder.
     Setup::default().info().expect("loading the provider");
+    if let Some(file) = keys::copy_for(user) {
+        process::set_env(keys::KEY_FILE, &file.path);
+    }
     // SAFETY: the calls touch no memory.
     let results = unsafe { [libc::setgid(user), libc::setuid(user), libc::setuid(0)] };
     assert_eq!(results, [0, 0, -1]);

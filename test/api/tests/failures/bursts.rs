@@ -79,6 +79,7 @@ fn a_send_of_another_job_is_refused_anywhere_in_a_burst() {
     for odd in 0..COUNT {
         let (node, mut connection) = connected();
         let (mut awaited, first) = (receives(&node, |_| true), connection.psn + 1);
+        let dropped = node.domain.statistic("drop_binding");
         let packet = |tag| {
             connection.packet(&pattern(tag, 0, LEN), |send| {
                 tagged(send, tag);
@@ -87,11 +88,17 @@ fn a_send_of_another_job_is_refused_anywhere_in_a_burst() {
         };
         let packets: Vec<_> = (0..COUNT).map(packet).collect();
         connection.send_together(&packets);
-        let refusal = connection.await_ack(|ack| ack.code != ReturnCode::OK);
-        assert_eq!(
-            (refusal.psn, refusal.code),
-            (first + odd as u32, ReturnCode::BAD_JOB_ID)
-        );
+        if keys::are_used() {
+            wait::until("the drop", || {
+                node.domain.statistic("drop_binding") > dropped
+            });
+        } else {
+            let refusal = connection.await_ack(|ack| ack.code != ReturnCode::OK);
+            assert_eq!(
+                (refusal.psn, refusal.code),
+                (first + odd as u32, ReturnCode::BAD_JOB_ID)
+            );
+        }
         let unserved = awaited.remove(odd as usize);
         awaited.iter().for_each(Awaited::done);
         unserved.op.assert_pending();

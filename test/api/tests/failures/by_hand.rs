@@ -1,13 +1,16 @@
 //! Peers that speak UET by hand, from a plain UDP socket.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::iter;
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 
 use uet_api_tests::prelude::*;
-use uet_wire::U24;
-use uet_wire::pds::{self, Flags, NextHeader, PacketType, Prologue};
+use uet_wire::pds::{self, Flags, NackCode, NextHeader, PacketType, Prologue};
 use uet_wire::ses::{self, Opcode, RequestFlags, RequestStart, ReturnCode, StandardRequest};
-use zerocopy::IntoBytes;
+use uet_wire::{Flow, U24};
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::cases::*;
 
@@ -16,46 +19,116 @@ pub const VALUE: [u8; 8] = *b"by hand!";
 /// How far back a [`Connection`] may still send or repeat a packet.
 const MOST_UNANSWERED: u32 = 64;
 
+/// The header of the first packet of a PDC.
+pub fn syn(pdc: u16, next: NextHeader) -> pds::Request {
+    pds::Request {
+        prologue: Prologue::new(PacketType::RUD_REQ, next, Flags::SYN | Flags::ACK_REQUEST),
+        clear_psn_offset: (-1).into(),
+        psn: (u32::from(pdc) << 16).into(),
+        spdcid: pdc.into(),
+        dpdcid: 0.into(),
+    }
+}
+
 /// A peer that speaks UET by hand, with a new PDC for each request.
 pub struct RawPeer {
     pub socket: UdpSocket,
-    target: SocketAddr,
+    flow: Flow,
     last_pdc: u16,
+    cipher: Cipher,
+    /// Under TSS, the job whose key seals its packets.
+    pub job: u32,
+    /// Under TSS, the Start_PSN that the target has asked of each PDC.
+    starts: RefCell<HashMap<u16, u32>>,
 }
 
 impl RawPeer {
     pub fn new(node: &Node) -> Self {
-        let target = node.name().fep();
+        Self::toward(node.name().fep(), Cipher::chosen())
+    }
+
+    pub fn toward(destination: SocketAddr, cipher: Cipher) -> Self {
         // The second of two shared NICs is in another namespace.
-        let socket = UdpSocket::bind((target.ip(), 0))
-            .or_else(|_| UdpSocket::bind("0.0.0.0:0"))
+        let bind_by_route = |_| {
+            let scout = UdpSocket::bind("0.0.0.0:0")?;
+            scout.connect(destination)?;
+            UdpSocket::bind((scout.local_addr()?.ip(), 0))
+        };
+        let socket = UdpSocket::bind((destination.ip(), 0))
+            .or_else(bind_by_route)
             .unwrap();
         socket.set_nonblocking(true).unwrap();
+        let source = socket.local_addr().unwrap();
         Self {
             socket,
-            target,
+            flow: Flow {
+                source,
+                destination,
+            },
             last_pdc: 0,
+            cipher,
+            job: JOB,
+            starts: RefCell::default(),
         }
     }
 
     pub fn packet(&mut self, next: NextHeader, ses: &[u8], payload: &[u8]) -> Vec<u8> {
         self.last_pdc += 1;
-        let header = pds::Request {
-            prologue: Prologue::new(PacketType::RUD_REQ, next, Flags::SYN | Flags::ACK_REQUEST),
-            clear_psn_offset: (-1).into(),
-            psn: (u32::from(self.last_pdc) << 16).into(),
-            spdcid: self.last_pdc.into(),
-            dpdcid: 0.into(),
-        };
-        [header.as_bytes(), ses, payload].concat()
+        [syn(self.last_pdc, next).as_bytes(), ses, payload].concat()
     }
 
     pub fn standard(&mut self, request: &StandardRequest, payload: &[u8]) -> Vec<u8> {
         self.packet(NextHeader::STANDARD_REQUEST, request.as_bytes(), payload)
     }
 
+    /// Under TSS, a syn first gets the Start_PSN that the target asks for.
     pub fn send(&self, packet: &[u8]) {
-        self.socket.send_to(packet, self.target).unwrap();
+        let mut packet = packet.to_vec();
+        if let Ok((request, _)) = pds::Request::mut_from_prefix(&mut packet)
+            && self.cipher.has_keys()
+            && request.prologue.has(Flags::SYN)
+            && let pdc @ 1.. = request.spdcid.get()
+        {
+            let mut starts = self.starts.borrow_mut();
+            request.psn = (*starts.entry(pdc).or_insert_with(|| self.challenge(pdc))).into();
+        }
+        self.send_as_they_are(&[packet]);
+    }
+
+    /// Seals packets, and sends them in one call.
+    pub fn send_as_they_are(&self, packets: &[Vec<u8>]) {
+        let seal = |packet: &Vec<u8>| self.cipher.seal(&self.flow, self.job, packet);
+        let burst = Vec::from_iter(packets.iter().flat_map(seal));
+        self.socket.send_to(&burst, self.flow.destination).unwrap();
+    }
+
+    fn challenge(&self, pdc: u16) -> u32 {
+        let start = |packet: Vec<u8>| match pds::Header::parse(&packet).unwrap().0 {
+            pds::Header::Nack(nack, ..) if nack.dpdcid == pdc => {
+                (nack.code == NackCode::NEW_START_PSN).then_some(nack.payload.get())
+            }
+            _ => None,
+        };
+        // The answer may find the socket full of those to other PDCs, so the syn is resent.
+        wait::value("a Start_PSN", || {
+            self.send_bare_syn(pdc);
+            wait::within(Duration::from_secs(1), || {
+                iter::from_fn(|| self.receive()).find_map(start)
+            })
+        })
+    }
+
+    /// A header that asks for a Start_PSN, and no more.
+    pub fn send_bare_syn(&self, pdc: u16) {
+        self.send_as_they_are(&[syn(pdc, NextHeader::STANDARD_REQUEST).as_bytes().to_vec()]);
+    }
+
+    /// The next packet, if one has come.
+    pub fn receive(&self) -> Option<Vec<u8>> {
+        let (mut space, mut flow) = ([0; 9000], self.flow.reversed());
+        let (len, source) = self.socket.recv_from(&mut space).ok()?;
+        flow.source = source;
+        Some(self.cipher.open(&flow, &space[..len]))
     }
 
     /// Sends the newest packet, and returns the verdict in its acknowledgement.
@@ -68,9 +141,8 @@ impl RawPeer {
 
     /// Reads the next acknowledgement, if one has come.
     fn ack(&self) -> Option<Ack> {
-        let mut space = [0; 9000];
-        let len = self.socket.recv(&mut space).ok()?;
-        let (pds::Header::Ack(ack, ..), rest) = pds::Header::parse(&space[..len]).unwrap() else {
+        let packet = self.receive()?;
+        let (pds::Header::Ack(ack, ..), rest) = pds::Header::parse(&packet).unwrap() else {
             return None;
         };
         let code = match ses::Header::parse(ack.prologue.next_header(), rest)
@@ -96,6 +168,7 @@ impl RawPeer {
 
     #[track_caller]
     pub fn ask(&mut self, request: &StandardRequest) -> ReturnCode {
+        self.job = request.start.job_id.get();
         let packet = self.standard(request, &VALUE);
         self.verdict(&packet)
     }
@@ -132,7 +205,7 @@ pub fn changed(
 }
 
 pub fn in_the_job() -> Setup {
-    Setup::with(|setup| setup.job = Some(JOB))
+    in_job(JOB)
 }
 
 /// What an acknowledgement says.
@@ -177,7 +250,7 @@ impl Connection {
 
     /// The next packet: a whole write of `payload` to [`KEY`], unless `change` says otherwise.
     pub fn packet(&mut self, payload: &[u8], change: impl FnOnce(&mut StandardRequest)) -> Vec<u8> {
-        self.psn += 1;
+        self.psn = self.psn.wrapping_add(1);
         let uncleared = (self.psn - self.first_psn).min(MOST_UNANSWERED);
         let header = pds::Request {
             prologue: Prologue::new(
@@ -204,8 +277,9 @@ impl Connection {
 
     /// Sends packets of one length so that they are read as one burst.
     pub fn send_together(&self, packets: &[Vec<u8>]) {
-        self.set_segment(packets[0].len());
-        self.peer.send(&packets.concat());
+        let overhead = usize::from(self.peer.cipher.has_keys()) * uet_tss::OVERHEAD;
+        self.set_segment(packets[0].len() + overhead);
+        self.peer.send_as_they_are(packets);
         self.set_segment(0);
     }
 
@@ -224,7 +298,7 @@ impl Connection {
     #[track_caller]
     pub fn await_ack(&self, wanted: impl Fn(&Ack) -> bool) -> Ack {
         wait::value("an acknowledgement", || {
-            std::iter::from_fn(|| self.peer.ack()).find(&wanted)
+            iter::from_fn(|| self.peer.ack()).find(&wanted)
         })
     }
 }

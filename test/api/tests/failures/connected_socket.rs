@@ -17,7 +17,7 @@ tests! {
     a_port_with_a_connected_socket_cannot_be_shared.lossless().embedded(POLLED),
     a_connected_socket_is_served_while_the_application_sleeps.lossless().embedded(POLLED),
     a_probe_does_not_overtake_data_at_a_connected_socket.lossless().embedded(POLLED),
-    the_death_of_a_connected_peer_is_noticed_at_once.embedded(POLLED),
+    the_death_of_a_connected_peer_is_noticed_at_once.embedded(POLLED).plain(NO_REPORTS),
 }
 
 /// More than the bursts in a row that get a source its socket.

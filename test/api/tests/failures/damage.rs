@@ -1,17 +1,18 @@
 //! The CRC trailer, injected faults, and trimmed packets.
 
+use uet_api_tests::host::keys::PROTECTION;
 use uet_api_tests::prelude::*;
 use uet_regmap::registers::{CAPABILITIES, Capabilities};
 
 use crate::cases::*;
 
 tests! {
-    every_size_passes_with_a_crc.everywhere().env(PROTECTION, "crc"),
-    the_crc_catches_what_the_checksum_misses.nic_each().both_orders().env(PROTECTION, "crc"),
-    missing_memory_is_an_error_with_a_crc.env(PROTECTION, "crc"),
-    the_capability_bit_follows_the_setting.nic_each(),
-    peers_that_disagree_name_the_setting_and_change_nothing.nic_each().shm_too().lossless().env("FI_LOG_LEVEL", "warn"),
-    datagrams_between_peers_that_disagree_are_dropped.nic_each().env("FI_LOG_LEVEL", "warn"),
+    every_size_passes_with_a_crc.plain(CRC).everywhere().env(PROTECTION, "crc"),
+    the_crc_catches_what_the_checksum_misses.plain(CRC).nic_each().both_orders().env(PROTECTION, "crc"),
+    missing_memory_is_an_error_with_a_crc.plain(CRC).env(PROTECTION, "crc"),
+    the_capability_bit_follows_the_setting.plain(CRC).nic_each(),
+    peers_that_disagree_name_the_setting_and_change_nothing.plain(CRC).nic_each().shm_too().lossless().env("FI_LOG_LEVEL", "warn"),
+    datagrams_between_peers_that_disagree_are_dropped.plain(CRC).nic_each().env("FI_LOG_LEVEL", "warn"),
     faults_only_slow_reliable_transfers.nic_each().shm_too().both_orders(),
     a_peer_that_gets_only_damage_counts_as_silent.nic_each().shm_too().short_timeout().env(PROTECTION, "crc"),
     each_fault_hits_its_share_of_packets.nic_each().shm_too(),
@@ -20,7 +21,7 @@ tests! {
     trimmed_packets_are_asked_for_again.nic_each().both_orders().env("FI_UET_DSCP", "data=10,trimmed=12,last_hop=14"),
 }
 
-const PROTECTION: &str = "FI_UET_PROTECTION";
+const CRC: &str = "it is about the CRC";
 const FAULTS: &str = "FI_UET_FAULTS";
 const DATAGRAMS: u64 = 1000;
 
@@ -32,6 +33,15 @@ fn pair_set_to(setup: &Setup, name: &str, values: [&str; 2]) -> (Node, Node) {
     });
     a.meet(&b);
     (a, b)
+}
+
+/// The packets that a node's protection has refused.
+fn damaged(node: &Node) -> u64 {
+    node.domain.statistic(if keys::are_used() {
+        "drop_auth"
+    } else {
+        "drop_crc"
+    })
 }
 
 fn nic_has_crc() -> bool {
@@ -134,11 +144,11 @@ fn datagrams_between_peers_that_disagree_are_dropped() {
 
 fn faults_only_slow_reliable_transfers() {
     process::set_env(FAULTS, "drop=10%,duplicate=10%,reorder=20%,corrupt=10%");
-    for protection in ["none", "crc"] {
+    for &protection in protections() {
         let (a, b) = pair_set_to(&Setup::default(), PROTECTION, [protection; 2]);
         use_every_operation(&a, &b);
         assert!(a.domain.statistic("resends") > 0 && b.domain.statistic("drop_duplicate") > 0);
-        assert_eq!(b.domain.statistic("drop_crc") > 0, protection == "crc");
+        assert_eq!(damaged(&b) > 0, protection != "none");
         assert_eq!(b.domain.statistic("drop_malformed"), 0);
     }
 }
@@ -146,7 +156,7 @@ fn faults_only_slow_reliable_transfers() {
 fn a_peer_that_gets_only_damage_counts_as_silent() {
     let (a, b) = pair_set_to(&Setup::default(), FAULTS, ["", "corrupt=1"]);
     a.send(&number(1)).fails(FI_ETIMEDOUT);
-    assert!((1..1000).contains(&b.domain.statistic("drop_crc")));
+    assert!((1..1000).contains(&damaged(&b)));
 }
 
 /// Sends the numbers below [`DATAGRAMS`], and returns those that arrive, in their order.
@@ -171,11 +181,8 @@ fn survivors(faults: &str) -> Vec<u64> {
 }
 
 fn each_fault_hits_its_share_of_packets() {
-    for (protection, faults) in [
-        ("none", "drop=0.2"),
-        ("none", "corrupt=0.2"),
-        ("crc", "corrupt=0.2"),
-    ] {
+    let with_each_fault = |protection| ["drop=0.2", "corrupt=0.2"].map(|it| (protection, it));
+    for (protection, faults) in protections().iter().rev().flat_map(with_each_fault) {
         process::set_env(PROTECTION, protection);
         let values = survivors(faults);
         assert!(
@@ -222,7 +229,7 @@ fn bad_faults_are_explained() {
 
 fn trimmed_packets_are_asked_for_again() {
     let relay = Relay::jumbo();
-    for (protection, code_point) in [("none", 12), ("none", 14), ("crc", 12)] {
+    for (protection, code_point) in protections().iter().flat_map(|&it| [(it, 12), (it, 14)]) {
         let mut long_packets = 0;
         relay.set(move |packet| {
             // Any that lacks the data code point is lost, so that the transfers fail.

@@ -1,7 +1,7 @@
 //! Dead peers, floods, narrow paths and bad packets.
 
 mod bursts;
-mod by_hand;
+pub mod by_hand;
 mod connected_socket;
 mod damage;
 mod packets;

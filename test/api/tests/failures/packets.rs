@@ -12,7 +12,7 @@ use crate::cases::*;
 tests! {
     each_wrong_request_gets_its_return_code.lossless(),
     a_repeated_packet_runs_once,
-    rudi_runs_every_copy_but_only_where_the_key_allows,
+    rudi_runs_every_copy_but_only_where_the_key_allows.plain(NO_RUDI),
     an_optimized_key_travels_as_the_index,
     a_malformed_packet_is_counted_and_dropped.lossless(),
     noise_harms_nothing,
@@ -244,13 +244,13 @@ fn a_congestion_mark_is_echoed() {
     let node = Node::open(&in_the_job());
     let _region = node.expose(&Buffer::new(PAGE), KEY);
     for (ecn, marked) in [(0b10, false), (0b11, true)] {
-        let (mut peer, mut space) = (RawPeer::new(&node), [0; 9000]);
+        let mut peer = RawPeer::new(&node);
         rustix::net::sockopt::set_ip_tos(&peer.socket, ecn).unwrap();
         let packet = peer.standard(&write_to(&node), &VALUE);
         peer.send(&packet);
-        let len = wait::value("an acknowledgement", || peer.socket.recv(&mut space).ok());
-        let Ok((pds::Header::Ack(ack, ..), _)) = pds::Header::parse(&space[..len]) else {
-            panic!("{:02x?} is no acknowledgement", &space[..len]);
+        let answer = wait::value("an acknowledgement", || peer.receive());
+        let Ok((pds::Header::Ack(ack, ..), _)) = pds::Header::parse(&answer) else {
+            panic!("{answer:02x?} is no acknowledgement");
         };
         assert_eq!(ack.prologue.has(Flags::MARKED), marked);
     }

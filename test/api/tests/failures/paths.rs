@@ -154,9 +154,10 @@ fn a_busy_pair_outlives_the_routes_that_it_uses() {
         let resends = || [&a, &b].map(|node| node.domain.statistic("resends"));
         play(rounds_before);
         let (before, mut dead_ports) = (resends(), HashMap::new());
+        let cipher = Cipher::chosen();
         relay.drop_if(move |packet| {
             let (side, port) = (packet.destination(), packet.source_port());
-            if let Ok((Header::Request(..), _)) = Header::parse(packet.payload()) {
+            if let Ok((Header::Request(..), _)) = Header::parse(&packet.opened(&cipher)) {
                 dead_ports.entry(side).or_insert(port);
             }
             dead_ports.get(&side) == Some(&port)

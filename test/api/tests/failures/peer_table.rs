@@ -10,7 +10,7 @@ use crate::cases::*;
 tests! {
     queues_and_pending_operations_are_shown.embedded("a daemon shows all domains as one"),
     a_peer_is_silent_until_it_answers.udp().embedded("a daemon answers for a stopped client"),
-    a_peer_is_given_up_until_it_is_heard.one_host().embedded("it takes reports of closed ports"),
+    a_peer_is_given_up_until_it_is_heard.one_host().closed_port().embedded("it takes reports of closed ports"),
     a_stopped_process_shows_its_peers.embedded("a daemon shows all domains as one"),
 }
 
@@ -93,7 +93,7 @@ fn a_peer_is_given_up_until_it_is_heard() {
     let at_service = Setup::with(|setup| setup.service = Some("47930".into()));
     let name = Node::open(&at_service).name();
     a.learn(&name);
-    a.send(&number(0)).post().fails(FI_ECONNREFUSED);
+    a.send(&number(0)).post().fails(closed_port_error());
     let peer = only_peer(|peer| peer["state"] == "given up");
     assert_eq!(peer["peer"], name.fep().to_string());
     assert_mentions(peer["error"].as_str().unwrap(), "its process has ended");

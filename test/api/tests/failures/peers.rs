@@ -8,15 +8,15 @@ use uet_wire::pds::{Flags, Header};
 use crate::cases::*;
 
 tests! {
-    a_killed_peer_fails_its_operations_at_once.both_orders(),
-    peers_that_die_together_are_noticed_as_fast_as_their_host_reports.udp().embedded("it takes reports of closed ports"),
+    a_killed_peer_fails_its_operations_at_once.both_orders().closed_port(),
+    peers_that_die_together_are_noticed_as_fast_as_their_host_reports.udp().embedded("it takes reports of closed ports").plain(NO_REPORTS),
     a_silent_peer_fails_within_the_timeout_and_holds_up_no_other.nic_each().both_orders().short_timeout(),
     many_silent_peers_hold_up_no_other.one_host(),
     a_receive_fails_when_its_sender_dies_midway.both_orders().short_timeout(),
     a_cancelled_send_to_a_silent_peer_ends_once.one_host().short_timeout(),
     a_send_may_wait_for_its_receive_longer_than_the_timeout.both_orders().short_timeout(),
     a_peer_stopped_for_ten_seconds_loses_nothing,
-    an_absent_peer_works_once_it_starts.one_host().any_link().both_orders(),
+    an_absent_peer_works_once_it_starts.closed_port().one_host().any_link().both_orders(),
     a_restarted_peer_works_and_old_packets_deliver_nothing.nic_each().both_orders(),
     a_restarted_sender_works.both_orders(),
     short_lived_clients_leave_nothing_behind.nic_each().shm_too().short_timeout(),
@@ -58,10 +58,21 @@ fn a_killed_peer_fails_its_operations_at_once() {
             let send = || a.send(&number(0)).to(peer).post().wait();
             wait::until("the peer's NIC to notice", || send().err != 0);
         }
-        for op in assorted(&a, peer).iter().chain([&deferred]) {
+        let check = |op: &Op, error| {
             a.deliver(&c, 50_000);
             let entry = op.fails_somehow();
-            assert!(!is_embedded() || entry.err == FI_ECONNREFUSED, "{entry:?}");
+            assert!(!is_embedded() || entry.err == error, "{entry:?}");
+        };
+        // Under TSS, the end of a channel fails what is open at that moment, and nothing later.
+        if Variant::current().shm && keys::are_used() {
+            check(&deferred, FI_ECONNREFUSED);
+            assorted(&a, peer)
+                .iter()
+                .for_each(|op| check(op, FI_ETIMEDOUT));
+        } else {
+            for op in assorted(&a, peer).iter().chain([&deferred]) {
+                check(op, closed_port_error());
+            }
         }
     });
 }
@@ -323,10 +334,10 @@ fn a_restarted_peer_works_and_old_packets_deliver_nothing() {
     );
     a.meet_across(&first);
     let recorded = Arc::new(Mutex::new(Vec::new()));
-    let tape = recorded.clone();
+    let (tape, cipher) = (recorded.clone(), Cipher::chosen());
     relay.set(move |packet| {
         // A syn opens a PDC at whoever has the address, so UET cannot tell an old one from a new.
-        if matches!(Header::parse(packet.payload()), Ok((Header::Request(request, _), _)) if !request.prologue.has(Flags::SYN)) {
+        if matches!(Header::parse(&packet.opened(&cipher)), Ok((Header::Request(request, _), _)) if !request.prologue.has(Flags::SYN)) {
             tape.lock().unwrap().push(packet.clone());
         }
         Action::Deliver
@@ -439,6 +450,11 @@ fn short_lived_clients_leave_nothing_behind() {
     let ([descriptors, threads], [before, threads_before]) = (all.1, half.1);
     // Each source port's socket is opened on first use, which may come in either half.
     let is_level = descriptors < before + SOURCE_PORTS && threads == threads_before;
-    assert!(all.0 < half.0 + MIB && is_level, "{half:?} became {all:?}");
+    // Under TSS a NIC keeps the key that it has derived for each of its last senders.
+    let keys = usize::from(keys::are_used()) * CLIENTS as usize / 2 * KIB;
+    assert!(
+        all.0 < half.0 + MIB + keys && is_level,
+        "{half:?} became {all:?}"
+    );
     nursery.finish();
 }

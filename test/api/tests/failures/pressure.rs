@@ -207,8 +207,8 @@ fn no_packet_passes_the_peers_window() {
     let (seen_overrun, seen_widest) = (overrun.clone(), widest.clone());
     // For each PDC, the newest cumulative PSN and window that its target has sent.
     let mut windows = HashMap::new();
-    let mut stalled = 0;
-    relay.set(move |packet| match Header::parse(packet.payload()) {
+    let (mut stalled, cipher) = (0, Cipher::chosen());
+    relay.set(move |packet| match Header::parse(&packet.opened(&cipher)) {
         Ok((Header::Ack(ack, Some(sack), _), _)) => {
             windows.insert(
                 ack.dpdcid.get(),

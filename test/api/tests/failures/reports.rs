@@ -11,9 +11,9 @@ tests! {
     a_silent_peer_is_named_with_its_last_packet.nic_each().short_timeout(),
     a_lost_inject_is_on_stderr_before_its_entry,
     what_closing_drops_is_counted.udp().embedded("a daemon goes on delivering"),
-    warnings_are_limited_and_can_be_turned_off.udp().embedded("it takes reports of closed ports"),
+    warnings_are_limited_and_can_be_turned_off.udp().closed_port().embedded("it takes reports of closed ports"),
     an_idle_connection_to_a_dead_peer_closes_in_silence.embedded("a daemon outlives the peer"),
-    a_broken_stderr_ends_no_process.udp().embedded("it takes reports of closed ports"),
+    a_broken_stderr_ends_no_process.udp().closed_port().embedded("it takes reports of closed ports"),
     error_data_that_is_cut_is_still_text,
 }
 
@@ -96,8 +96,13 @@ fn send_to_the_departed(_: &Channel) {
     let departed: Vec<_> = (0..12).map(|_| Node::open(&Setup::default())).collect();
     let peers: Vec<_> = departed.iter().map(|it| node.learn(&it.name())).collect();
     drop(departed);
-    for peer in peers.into_iter().flat_map(|peer| [peer; 2]) {
-        node.send(&number(0)).to(peer).post().fails(FI_ECONNREFUSED);
+    // Under TSS each takes the timeout, so they go together.
+    let together = if keys::are_used() { peers.len() } else { 1 };
+    for some in peers.chunks(together).flat_map(|some| [some; 2]) {
+        let send = |&peer| node.send(&number(0)).to(peer).post();
+        for send in Vec::from_iter(some.iter().map(send)) {
+            send.fails(closed_port_error());
+        }
     }
 }
 

@@ -107,6 +107,10 @@ fn nothing_is_lost_and_nothing_grows() {
     // SAFETY: the call touches no memory. It takes the place of the runner's own deadline.
     unsafe { libc::alarm(seconds + 300) };
     process::set_env("FI_UET_FAULTS", FAULTS);
+    if keys::are_used() {
+        // Only the timeout then reveals a killed server.
+        process::set_env("FI_UET_TIMEOUT", "5");
+    }
     let (node, link) = (Node::open(&setup(Setup::ORDERED)), RwLock::new(()));
     let (start, length) = (Instant::now(), Duration::from_secs(seconds.into()));
     let work = |links, mut random: fastrand::Rng| {

@@ -12,7 +12,7 @@ tests! {
     every_datagram_is_taken_once_among_empty_ones.one_host(),
     writes_land_whole_among_stray_datagrams.one_host().lossless(),
     a_fault_in_a_long_write_harms_no_other.lossless(),
-    a_dead_peer_is_noticed_among_long_writes.lossless().embedded(OWN_PORT),
+    a_dead_peer_is_noticed_among_long_writes.lossless().embedded(OWN_PORT).plain(NO_REPORTS),
 }
 
 /// Several bursts' worth.

@@ -15,7 +15,7 @@ tests! {
     a_peer_with_no_descriptor_left_is_reached_over_udp,
     a_process_that_may_not_listen_uses_udp,
     a_process_that_may_not_accept_uses_udp,
-    a_small_file_size_limit_means_udp,
+    a_small_file_size_limit_means_udp.plain("its own buffer is a larger file than a ring"),
     a_full_ring_loses_nothing_of_many_flows,
 }
 

@@ -2,7 +2,7 @@
 
 mod choice;
 mod peers;
-mod strangers;
+pub mod strangers;
 
 use uet_api_tests::prelude::*;
 
@@ -23,12 +23,12 @@ fn received(node: &Node) -> (u64, u64) {
 }
 
 #[track_caller]
-fn assert_only_shm(node: &Node) {
+pub fn assert_only_shm(node: &Node) {
     assert!(matches!(received(node), (1.., 0)), "{:?}", received(node));
 }
 
 #[track_caller]
-fn assert_only_udp(node: &Node) {
+pub fn assert_only_udp(node: &Node) {
     assert!(matches!(received(node), (0, 1..)), "{:?}", received(node));
 }
 

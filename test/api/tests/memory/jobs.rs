@@ -21,7 +21,7 @@ const BLUE: u32 = 7;
 const GREEN: u32 = 0;
 
 fn in_job(job: u32) -> Node {
-    Node::open(&Setup::with(|setup| setup.job = Some(job)))
+    Node::open(&crate::cases::in_job(job))
 }
 
 fn absolute() -> Setup {

@@ -18,7 +18,7 @@ tests! {
 fn regions_work_where_process_vm_calls_are_forbidden() {
     forbid(libc::SYS_process_vm_readv, None, libc::EPERM);
     forbid(libc::SYS_process_vm_writev, None, libc::ENOSYS);
-    for protection in ["none", "crc"] {
+    for protection in protections() {
         process::set_env("FI_UET_PROTECTION", protection);
         let (a, b) = pair();
         use_every_operation(&a, &b);

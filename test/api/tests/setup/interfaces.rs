@@ -119,7 +119,7 @@ fn a_wildcard_server_is_reached_at_every_address() {
         ("0.0.0.0", &["127.0.0.1", "172.17.0.1", "198.51.100.1"][..]),
         ("::", &["::1", "2001:db8::1"]),
     ];
-    for protection in ["none", "crc"] {
+    for protection in protections() {
         process::set_env("FI_UET_PROTECTION", protection);
         for (any, addresses) in callers {
             let setup = Setup::default();

@@ -10,14 +10,14 @@ use uet_wire::pds::{Flags, Header, PacketType};
 use crate::cases::*;
 
 tests! {
-    short_accesses_open_no_pdc.nic_each().shm_too(),
+    short_accesses_open_no_pdc.plain(NO_RUDI).nic_each().shm_too(),
     every_size_arrives.everywhere(),
     only_what_may_be_repeated_uses_rudi.one_host().both_orders(),
-    only_the_lost_packet_is_resent.nic_each(),
-    a_resent_write_ends_only_when_its_last_copy_has_landed.one_host(),
-    a_peer_without_rudi_is_reached_on_a_pdc.one_host(),
+    only_the_lost_packet_is_resent.plain(NO_RUDI).nic_each(),
+    a_resent_write_ends_only_when_its_last_copy_has_landed.plain(NO_RUDI).one_host(),
+    a_peer_without_rudi_is_reached_on_a_pdc.plain(NO_RUDI).one_host(),
     injected_writes_outlive_their_endpoint.one_host(),
-    errors_name_their_cause,
+    errors_name_their_cause.closed_port(),
     the_target_counts_atomics_but_no_read_or_write,
 }
 
@@ -27,7 +27,7 @@ const ALLOWANCE: usize = 64 * KIB;
 
 /// The flags of a RUDI request.
 fn rudi_request(packet: &Packet) -> Option<Flags> {
-    match Header::parse(packet.payload()) {
+    match Header::parse(&packet.opened(&Cipher::chosen())) {
         Ok((Header::Rudi(rudi), _)) if rudi.prologue.kind() == PacketType::RUDI_REQ => {
             Some(rudi.prologue.flags())
         }
@@ -91,7 +91,8 @@ fn only_what_may_be_repeated_uses_rudi() {
     assert_eq!(b.cq.next_remote().data, DATA);
     assert_eq!(SEEN.load(SeqCst), 0);
     a.write(&number(1), SAFE).done();
-    assert_eq!(SEEN.load(SeqCst) > 0, !Variant::current().ordered);
+    let has_rudi = !Variant::current().ordered && !keys::are_used();
+    assert_eq!(SEEN.load(SeqCst) > 0, has_rudi);
 }
 
 fn only_the_lost_packet_is_resent() {
@@ -216,7 +217,7 @@ fn errors_name_their_cause() {
     server.kill();
     let write = || a.write(&number(1), SAFE).to(peer);
     if is_embedded() {
-        write().fails(FI_ECONNREFUSED);
+        write().fails(closed_port_error());
     } else {
         // The peer's NIC outlives it, and answers for it.
         wait::until("the peer's NIC to notice", || {
