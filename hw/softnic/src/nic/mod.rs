@@ -29,7 +29,7 @@ use crate::ports::Ports;
 use crate::protection;
 use crate::rails::Rails;
 use crate::rx::RxPath;
-use crate::tx::TxPath;
+use crate::tx::{TxPath, longest_burst};
 use crate::{
     Config, DoorbellBudget, Dscp, FunctionConfig, FunctionId, Host, Links, ProtectionMode, Warnings,
 };
@@ -113,6 +113,7 @@ impl Nic {
         transport.max_window = transport.max_window.min(link.properties().queue_bytes);
         transport.entropies = transport.entropies.min(link.properties().entropies);
         let mode = config.wire.protection;
+        transport.network.burst = transport.network.burst.min(longest_burst(mode));
         let protection = || protection::new(mode, &keyring, config.first_stamp);
         let rails = Rails::new(&config.rails, config.port, transport.seed, mode);
         let (mut ses, mut hosts, has_tss) = (

@@ -42,6 +42,13 @@ impl Queued {
     }
 }
 
+/// The most bytes of the transport's that still make one burst once they are sealed, with an ACK
+/// behind them.
+pub(crate) fn longest_burst(mode: ProtectionMode) -> u32 {
+    const ACK_ROOM: usize = 128;
+    (MAX_BURST_BYTES - ACK_ROOM - MAX_BURST_PACKETS * mode.overhead().size()) as u32
+}
+
 /// Where a transmit finds its payloads, and where its bursts go.
 pub(crate) struct TxContext<'a> {
     link: &'a mut dyn Link,

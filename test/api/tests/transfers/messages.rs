@@ -16,6 +16,7 @@ tests! {
     held_back_doorbells_ring_later.both_orders(),
     two_processes_play_ping_pong.both_orders_and_loss(),
     a_long_answer_finds_the_receive_posted_after_its_question.lossless(),
+    a_sealed_burst_has_room_for_that_acknowledgement.lossless().udp().embedded("it gives each NIC its keys"),
     bad_calls_are_turned_down,
     a_failed_post_starts_those_held_back,
     a_post_in_either_direction_starts_those_held_back,
@@ -290,6 +291,12 @@ fn a_long_answer_finds_the_receive_posted_after_its_question() {
     // A shared NIC does not wait for its client, nor does the standby thread for a descheduled one.
     let deferred = a.domain.statistic("deferred");
     assert!(deferred < ROUNDS / 2 || !is_embedded(), "{deferred}");
+}
+
+/// At MTU 1500, TSS adds two packets' worth to a burst.
+fn a_sealed_burst_has_room_for_that_acknowledgement() {
+    KeyFile::of(&keys::random()).choose();
+    a_long_answer_finds_the_receive_posted_after_its_question();
 }
 
 fn bad_calls_are_turned_down() {
