@@ -8,6 +8,7 @@ mod consumers;
 mod failures;
 mod local;
 mod memory;
+mod security;
 mod setup;
 mod transfers;
 
@@ -15,6 +16,7 @@ fn main() -> ExitCode {
     // The longest tests come first, so that no core idles at the end.
     let groups = [
         failures::tests(),
+        security::tests(),
         memory::tests(),
         transfers::tests(),
         local::tests(),

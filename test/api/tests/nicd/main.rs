@@ -14,6 +14,7 @@ mod lifetime;
 mod limits;
 mod rogue;
 mod tokens;
+mod tss;
 
 fn main() -> ExitCode {
     let topics = [
@@ -24,6 +25,7 @@ fn main() -> ExitCode {
         grants::tests(),
         identity::tests(),
         isolation::tests(),
+        tss::tests(),
         tokens::tests(),
     ];
     uet_api_tests::runner::main(topics.into_iter().flatten().map(Test::any_link).collect())
