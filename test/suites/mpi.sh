@@ -12,6 +12,7 @@ isolate "$@"
 
 REMOTE_SHELL=$ROOT/test/mpi/remote-shell.sh
 THIRD_HOST=10.77.0.3
+RAIL=rail1
 MIB=$((1 << 20))
 
 # moves_verified LAUNCHER RANKS [OPTION...] PROGRAM
@@ -122,6 +123,29 @@ with_loss() {
     [[ $FI_PROVIDER != uet ]] || (($(dropped a) > 50 && $(dropped b) > 50 && $(counter resends) > 100))
 }
 
+# A second link between the hosts, and a key.
+with_tss_and_two_rails() {
+    local host end=1
+    ip -n a link add $RAIL mtu 9000 type veth peer $RAIL mtu 9000 netns b
+    trap 'ip -n a link delete $RAIL' EXIT
+    for host in a b; do
+        ip -n $host address add "10.79.1.$((end++))/24" dev $RAIL
+        ip -n $host link set $RAIL addrgenmode none up
+    done
+    export FI_UET_PROTECTION=tss FI_UET_KEY_FILE=$PWD/key FI_UET_IFACE=$LINK FI_UET_RAILS=auto
+    rm -f key && "$UETCTL" key new key
+    keep_counters
+    # The NICs drop some packets themselves, so that the second link is lossy too.
+    (FI_UET_FAULTS=drop=2% "$@")
+    local carried
+    carried=$(on b cat /sys/class/net/$RAIL/statistics/rx_bytes)
+    echo "the second link carried $carried bytes"
+    ((carried > MIB && $(counter rail_tx_bytes) > 2 * MIB))
+    # Under TSS alone, each PDC's first packet is turned back.
+    (($(counter rx_nacks) >= 12))
+    (($(counter drop_auth) == 0 && $(counter drop_binding) == 0))
+}
+
 # A third host, which reaches only a.
 add_host_c() {
     ip netns add c
@@ -198,6 +222,8 @@ OMPI_MCA_mca_base_env_list=OF_THE_USER \
 if [[ $FI_PROVIDER == uet ]]; then
     compile_mpi until-failure mpi/until_failure.c
     check_hosts "Open MPI: stderr and uetctl peers name a host that is cut off" one_host_of_three_is_cut_off
+    check_hosts "Open MPI: four ranks on two hosts, with TSS, two rails and loss" \
+        with_tss_and_two_rails with_loss openmpi_on_two_hosts system_openmpi "$PROGRAMS/verify"
 fi
 
 if [[ ! $conda ]]; then
