@@ -8,7 +8,7 @@ need_libfabric2 || say "there is no libfabric 2.x, so the tests that need it wil
 export FI_UET_IFACE=lo UET_TEST_TSS=1
 export UET_TEST_VARIANTS=${UET_TEST_VARIANTS:-1} UET_TEST_SOAK_SECONDS=${UET_TEST_SOAK_SECONDS:-20}
 
-# The tests of security choose their own keys, so the api suite has run them as they are.
-check_cargo -p uet-api-tests --test api -- --skip security::
+# The tests of security choose their own keys, so the api suite has run them as they are. Many others wait for a timeout.
+check_cargo -p uet-api-tests --test api -- --skip security:: --test-threads $((3 * $(nproc)))
 UET_TEST_SHARED_NICS=1 check_cargo -p uet-api-tests --test api -- transfers::
 UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- memory::jobs

@@ -17,7 +17,7 @@ tests! {
     a_malformed_packet_is_counted_and_dropped.lossless(),
     noise_harms_nothing,
     a_congestion_mark_is_echoed,
-    a_flood_of_syns_stays_under_its_cap.nic_each(),
+    a_flood_of_syns_stays_under_its_cap.nic_each().plain("a syn opens no PDC before its round trip"),
 }
 
 fn each_wrong_request_gets_its_return_code() {
