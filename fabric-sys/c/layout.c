@@ -40,6 +40,7 @@ AT(fi_mr_attr, base_mr, 96);
 IS(FI_DIFF, 19);
 IS(FI_BFLOAT16, 17);
 IS(FI_OPT_INJECT_ATOMIC_SIZE, 19);
+IS(FI_MR_SINGLE_USE, 1ULL << 41);
 #endif
 
 #if HEADERS >= FI_VERSION(2, 5)

@@ -62,6 +62,7 @@ pub const FI_CLAIM: u64 = 1 << 59;
 pub const FI_EVENT: u64 = 1 << 24;
 pub const FI_AFFINITY: u64 = 1 << 29;
 pub const FI_MR_DMABUF: u64 = 1 << 40;
+pub const FI_MR_SINGLE_USE: u64 = 1 << 41;
 pub const FI_HMEM_HOST_ALLOC: u64 = 1 << 45;
 pub const FI_HMEM_DEVICE_ONLY: u64 = 1 << 46;
 pub const FI_NUMERICHOST: u64 = 1 << 55;

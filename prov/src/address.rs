@@ -8,7 +8,7 @@ use std::{fmt, ptr};
 use libfabric_sys::*;
 use smallvec::SmallVec;
 use uet_bus::shared::SERVICE_PIDS;
-use uet_regmap::address::{EndpointAddress, MAX_PID_OR_INDEX, STANDARD_PORT};
+use uet_regmap::address::{AvFlags, EndpointAddress, MAX_PID_OR_INDEX, STANDARD_PORT};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use crate::abi;
@@ -48,6 +48,9 @@ impl Native {
     const IPV6: u16 = 1 << 6;
     /// The AI Base and AI Full profiles.
     const PROFILES: u16 = 0b11;
+    /// The other bits of `fep_cap`.
+    const FEATURES: [(u16, AvFlags); 2] =
+        [(1 << 2, AvFlags::HPC), (1 << 7, AvFlags::SMALL_HEADERS)];
 }
 
 /// What `sockaddr_in` and `sockaddr_in6` start with, and their sizes.
@@ -143,13 +146,31 @@ pub struct Address {
     /// With port 0, any endpoint at that IP address.
     pub endpoint: EndpointAddress,
     pub absolute: bool,
+    /// What it is known to take. Only the native form has room for that.
+    pub features: AvFlags,
 }
 
 impl Address {
     /// The endpoint that has a port to itself.
     pub fn of_socket(socket: SocketAddr, absolute: bool) -> Self {
-        let endpoint = EndpointAddress::new(socket, 0, 0);
-        Self { endpoint, absolute }
+        Self::plain(EndpointAddress::new(socket, 0, 0), absolute)
+    }
+
+    /// Those of the endpoints of a NIC like this provider's own.
+    pub fn features_of_nic(has_hpc: bool) -> AvFlags {
+        match has_hpc {
+            true => AvFlags::FEATURES,
+            false => AvFlags::empty(),
+        }
+    }
+
+    fn plain(endpoint: EndpointAddress, absolute: bool) -> Self {
+        let features = AvFlags::empty();
+        Self {
+            endpoint,
+            absolute,
+            features,
+        }
     }
 
     /// A shared NIC has one UDP port, so there the port of a socket address is a PIDonFEP in its
@@ -160,7 +181,7 @@ impl Address {
             socket.set_port(STANDARD_PORT);
         }
         let endpoint = EndpointAddress::new(socket, port % SERVICE_PIDS, port / SERVICE_PIDS);
-        Self { endpoint, absolute }
+        Self::plain(endpoint, absolute)
     }
 
     /// The inverse, or 0 if no port names this endpoint.
@@ -244,7 +265,10 @@ impl Address {
     fn to_native(self) -> Native {
         let mut native = Native::new_zeroed();
         native.flags = Native::FEP_CAP | Native::FA;
-        native.fep_cap = Native::PROFILES;
+        let features = Native::FEATURES
+            .iter()
+            .filter(|it| self.features.contains(it.1));
+        native.fep_cap = features.fold(Native::PROFILES, |bits, it| bits | it.0);
         match self.ip() {
             IpAddr::V4(ip) => native.fa[..4].copy_from_slice(&ip.octets()),
             IpAddr::V6(ip) => {
@@ -272,17 +296,18 @@ impl Address {
         let standard = native.flags & Native::INITIATOR != 0;
         let fep = SocketAddr::new(ip, if standard { STANDARD_PORT } else { native.port });
         let address = Self::new(fep, native.pid_on_fep, native.start_index)?;
+        let fep_cap = u16::from(native.flags & Native::FEP_CAP != 0) * native.fep_cap;
+        let features = Native::FEATURES.iter().filter(|it| fep_cap & it.0 != 0);
         (native.version == 0 && native.flags & Native::FA != 0).then_some(Self {
             absolute: native.flags & Native::ABSOLUTE != 0,
+            features: features.fold(AvFlags::empty(), |flags, it| flags | it.1),
             ..address
         })
     }
 
     fn new(fep: SocketAddr, pid: u16, index: u16) -> Option<Self> {
-        (pid.max(index) <= MAX_PID_OR_INDEX).then(|| Self {
-            endpoint: EndpointAddress::new(fep, pid, index),
-            absolute: false,
-        })
+        (pid.max(index) <= MAX_PID_OR_INDEX)
+            .then(|| Self::plain(EndpointAddress::new(fep, pid, index), false))
     }
 }
 

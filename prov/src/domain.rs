@@ -43,6 +43,8 @@ pub struct Domain {
     pub has_tokens: bool,
     /// The NIC has scalable endpoints and shared receives.
     pub has_roles: bool,
+    /// The NIC has UET's HPC profile.
+    pub has_hpc: bool,
     /// The NIC has traffic classes.
     pub has_classes: bool,
     pub has_shared_transmit: bool,
@@ -91,6 +93,7 @@ impl Domain {
             regions: RegionRules::new(request, &settings),
             has_tokens: (device.capabilities()).contains(Capabilities::MEMORY_TOKENS),
             has_roles: device::has_roles(&device),
+            has_hpc: device.capabilities().contains(Capabilities::HPC),
             has_classes,
             tclass: request.domain.tclass,
             has_shared_transmit: request.wants_shared_transmit(),

@@ -155,7 +155,12 @@ fn refusal_errno(refusal: Refusal) -> c_int {
         | Refusal::BAD_JOB_ID
         | Refusal::BAD_MKEY
         | Refusal::BAD_ADDR => FI_EACCES,
-        Refusal::AT_INVALID => FI_EFAULT,
+        Refusal::AT_INVALID
+        | Refusal::AT_PERM
+        | Refusal::AT_ATS_ERROR
+        | Refusal::AT_NO_TRANS
+        | Refusal::AT_OUT_OF_RANGE => FI_EFAULT,
+        Refusal::TOO_LONG => FI_ETRUNC,
         Refusal::UNSUPPORTED_OP | Refusal::AMO_UNSUPPORTED_OP | Refusal::AMO_UNSUPPORTED_DT => {
             FI_EOPNOTSUPP
         }

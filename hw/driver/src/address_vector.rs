@@ -29,6 +29,8 @@ pub struct Peer {
     pub job: JobId,
     /// Whether the peer uses absolute addressing.
     pub absolute: bool,
+    /// Which of [`AvFlags::FEATURES`] it has.
+    pub features: AvFlags,
 }
 
 impl From<AvEntry> for Peer {
@@ -37,6 +39,7 @@ impl From<AvEntry> for Peer {
             address: entry.address,
             job: entry.job,
             absolute: entry.flags.contains(AvFlags::ABSOLUTE),
+            features: entry.flags & AvFlags::FEATURES,
         }
     }
 }
@@ -85,7 +88,7 @@ impl AddressVector {
         if vacant.removed.pop_first().is_none() {
             vacant.end += 1;
         }
-        let mut flags = AvFlags::VALID;
+        let mut flags = AvFlags::VALID | peer.features;
         flags.set(AvFlags::ABSOLUTE, peer.absolute);
         block.store(entry + ADDRESS, peer.address);
         block.store(entry + JOB, peer.job);
@@ -97,6 +100,16 @@ impl AddressVector {
             generation: block.load(entry + GENERATION),
             context: 0,
         })
+    }
+
+    /// Takes from the peer at `index` any feature that is not among these.
+    pub fn keep_features(&self, index: u32, features: AvFlags) {
+        let _exclusive = lock(&self.vacant);
+        if let Some((block, entry)) = self.in_use(index) {
+            let mut flags: AvFlags = block.load(entry + FLAGS);
+            flags.remove(AvFlags::FEATURES - features);
+            block.store(entry + FLAGS, flags);
+        }
     }
 
     /// Frees entries, after the device has fetched the operations already posted to them.

@@ -23,6 +23,7 @@ pub struct RegionSpec {
     pub access: Access,
     pub counter: CounterId,
     pub counted: Access,
+    pub is_single_use: bool,
 }
 
 pub struct Region {
@@ -77,6 +78,7 @@ impl Region {
             access,
             counter,
             counted,
+            is_single_use,
         } = *spec;
         let mut command = CreateRegion {
             key,
@@ -88,7 +90,8 @@ impl Region {
             counted,
             scope,
             segment_count: post::count(segments)?,
-            segments: Default::default(),
+            single_use: is_single_use.into(),
+            ..Default::default()
         };
         command.segments[..segments.len()].copy_from_slice(segments);
         let writes = access.contains(Access::REMOTE_WRITE);
@@ -111,6 +114,11 @@ impl Region {
         let Some(pinned) = &mut self.pinned else {
             return Ok(());
         };
+        if pinned.command.single_use != 0 {
+            return Err(Error::Invalid(
+                "a single-use region cannot be refreshed, since it could then be used again",
+            ));
+        }
         let context = Arc::clone(&self.object.context);
         let (fresh, command) = Pinned::new(&context, pinned.command)?;
         // The old region may be all that holds its job.

@@ -230,6 +230,17 @@ impl Pds {
         self.table[pdc].sender.mtu.route
     }
 
+    /// The same, or less while larger packets are being lost.
+    #[inline]
+    pub fn current_payload_size(&self, now: Instant, pdc: PdcHandle) -> u16 {
+        self.table[pdc].sender.mtu.payload_size(now)
+    }
+
+    /// Whether a PDC has a message that is not yet acknowledged.
+    pub fn is_sending(&self, pdc: PdcHandle) -> bool {
+        !self.table[pdc].sender.is_idle()
+    }
+
     /// The bytes that a PDC may have in flight.
     pub fn window(&self, pdc: PdcHandle) -> u32 {
         self.table[pdc].sender.congestion.window()

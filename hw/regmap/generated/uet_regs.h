@@ -59,6 +59,7 @@
 #define UET_CAPABILITIES_TRAFFIC_CLASSES 0x200u /* Each endpoint has a traffic class of its own. From ABI 1.1. */
 #define UET_CAPABILITIES_FREE_NAMES 0x400u /* The placement FREE_NAME. From ABI 1.1. */
 #define UET_CAPABILITIES_KEY_COMMANDS 0x800u /* The commands SET_KEY and DELETE_KEY. Without it, any keys are the operator's. From ABI 1.1. */
+#define UET_CAPABILITIES_HPC 0x1000u /* UET's HPC profile, with small headers, tagged atomics and single-use regions. From ABI 1.1. */
 
 /* The state of a function. */
 #define UET_DEVICE_STATUS_READY 0x1u /* The admin queue is running. */
@@ -154,6 +155,8 @@ static_assert(offsetof(struct uet_statistics, drop_binding) == 272, "offset");
 /* The state of an address vector entry. */
 #define UET_AV_FLAGS_VALID 0x1u /* The entry is in use. */
 #define UET_AV_FLAGS_ABSOLUTE 0x2u /* The peer uses absolute addressing. */
+#define UET_AV_FLAGS_HPC 0x4u /* The peer has UET's HPC profile: medium headers, rendezvous and tagged atomics. From ABI 1.1. */
+#define UET_AV_FLAGS_SMALL_HEADERS 0x8u /* The peer takes small headers. From ABI 1.1. */
 
 /* Classes of operation of which the device holds enough for one peer. The driver posts no more of them until the bit clears, so a slow peer never fills the ring for the others. */
 #define UET_PAUSE_SENDS 0x1u /* Messages and tagged messages. */
@@ -255,6 +258,7 @@ static_assert(offsetof(struct uet_counter_values, errors) == 8, "offset");
 #define UET_TX_FLAGS_MATCH_COMPLETE 0x10u /* End a send only once a receive has matched it. */
 #define UET_TX_FLAGS_INJECT_COMPLETE 0x20u /* Report success once the device holds the inline payload, which makes a later failure a completion with cookie 0. Without it, success means that the target has the data. */
 #define UET_TX_FLAGS_UNCOUNTED 0x40u /* Leave the endpoint's counter alone. */
+#define UET_TX_FLAGS_TAGGED 0x80u /* An atomic works on the receive that its tag matches, and `remote_address` is an offset in that. It needs the HPC capability. */
 
 /* What a receive descriptor asks for. */
 #define UET_RX_OPCODE_RECEIVE 0x1u /* Post a buffer. */
@@ -373,6 +377,8 @@ static_assert(offsetof(struct uet_rx_descriptor, trigger) == 48, "offset");
 #define UET_COMPLETION_FLAGS_RELEASED 0x8u /* This is the last completion of a multi-receive buffer. */
 #define UET_COMPLETION_FLAGS_SOURCE 0x10u /* `source` and `job` are valid. */
 #define UET_COMPLETION_FLAGS_ABSOLUTE_SOURCE 0x20u /* `source` uses absolute addressing. */
+#define UET_COMPLETION_FLAGS_HPC_SOURCE 0x40u /* `source` has the HPC profile, and takes small headers. From ABI 1.1. */
+#define UET_COMPLETION_FLAGS_ATOMIC 0x80u /* A tagged atomic has ended the receive. `length` reaches to its last element. From ABI 1.1. */
 #define UET_COMPLETION_FLAGS_TARGET 0x100u /* A transmit operation failed, and `source` and `job` name its target. From ABI 1.1. */
 #define UET_COMPLETION_FLAGS_HEARD 0x200u /* `silence_ms` counts from the peer's last packet. From ABI 1.1. */
 #define UET_COMPLETION_FLAGS_UNANSWERED 0x400u /* `silence_ms` counts from the opening of a PDC that the peer never answered. From ABI 1.1. */
@@ -764,8 +770,10 @@ struct uet_create_region {
 	uint8_t scope;
 	uint8_t segment_count;
 	struct uet_segment segments[4];
+	uint8_t single_use; /* If not 0, the first access that passes every check is the last. It needs the HPC capability, and a key that is not idempotent-safe. */
+	uint8_t reserved[7];
 };
-static_assert(sizeof(struct uet_create_region) == 128, "size");
+static_assert(sizeof(struct uet_create_region) == 136, "size");
 static_assert(offsetof(struct uet_create_region, base) == 8, "offset");
 static_assert(offsetof(struct uet_create_region, endpoint) == 16, "offset");
 static_assert(offsetof(struct uet_create_region, job) == 20, "offset");
@@ -775,6 +783,8 @@ static_assert(offsetof(struct uet_create_region, counted) == 29, "offset");
 static_assert(offsetof(struct uet_create_region, scope) == 30, "offset");
 static_assert(offsetof(struct uet_create_region, segment_count) == 31, "offset");
 static_assert(offsetof(struct uet_create_region, segments) == 32, "offset");
+static_assert(offsetof(struct uet_create_region, single_use) == 128, "offset");
+static_assert(offsetof(struct uet_create_region, reserved) == 129, "offset");
 
 /* Sets the counter of a region. */
 struct uet_bind_region_counter {
@@ -950,14 +960,27 @@ static_assert(sizeof(struct uet_delete_key) == 4, "size");
 #define UET_STATUS_PROTECTION_MISMATCH 0x2cu /* the peer has another protection setting: only one end puts a CRC on its packets */
 
 /* UET return codes that come with REFUSED. */
+#define UET_REFUSAL_BAD_GENERATION 0x2u /* the target's resource index has another generation */
+#define UET_REFUSAL_DISABLED 0x3u /* the target's resource index is disabled */
+#define UET_REFUSAL_DISABLED_GEN 0x4u /* the target's resource index is disabled until its next generation */
 #define UET_REFUSAL_NO_MATCH 0x5u /* the target no longer holds the message */
 #define UET_REFUSAL_UNSUPPORTED_OP 0x6u /* the target does not support the operation */
 #define UET_REFUSAL_UNSUPPORTED_SIZE 0x7u /* the target does not support the size */
 #define UET_REFUSAL_AT_INVALID 0x8u /* the target's memory is unmapped or protected, or its token has ended */
+#define UET_REFUSAL_AT_PERM 0x9u /* the target's memory is mapped without that right */
+#define UET_REFUSAL_AT_ATS_ERROR 0xau /* the target's address translation service failed */
+#define UET_REFUSAL_AT_NO_TRANS 0xbu /* the target has no translation for the address */
+#define UET_REFUSAL_AT_OUT_OF_RANGE 0xcu /* the address lies outside what the target can translate */
+#define UET_REFUSAL_HOST_POISONED 0xdu /* the target's memory is poisoned */
+#define UET_REFUSAL_HOST_UNSUCCESS_CMPL 0xeu /* the target's host did not complete the access */
 #define UET_REFUSAL_AMO_UNSUPPORTED_OP 0xfu /* the target does not support the atomic operation */
 #define UET_REFUSAL_AMO_UNSUPPORTED_DT 0x10u /* the target does not support the atomic datatype */
 #define UET_REFUSAL_AMO_UNSUPPORTED_SIZE 0x11u /* the atomic's length is not a whole number of elements */
 #define UET_REFUSAL_AMO_UNALIGNED 0x12u /* the atomic's target is misaligned */
+#define UET_REFUSAL_AMO_FP_NAN 0x13u /* the atomic met a floating-point NaN */
+#define UET_REFUSAL_AMO_FP_UNDERFLOW 0x14u /* the atomic's floating-point result underflowed */
+#define UET_REFUSAL_AMO_FP_OVERFLOW 0x15u /* the atomic's floating-point result overflowed */
+#define UET_REFUSAL_AMO_FP_INEXACT 0x16u /* the atomic's floating-point result is inexact */
 #define UET_REFUSAL_PERM_VIOLATION 0x17u /* the target endpoint does not admit this job */
 #define UET_REFUSAL_OP_VIOLATION 0x18u /* the region or endpoint lacks the access right */
 #define UET_REFUSAL_BAD_INDEX 0x19u /* the target has no endpoint with this index in this job and addressing mode */
@@ -966,5 +989,11 @@ static_assert(sizeof(struct uet_delete_key) == 4, "size");
 #define UET_REFUSAL_BAD_MKEY 0x1cu /* the key names no region that this job can reach on that endpoint */
 #define UET_REFUSAL_BAD_ADDR 0x1du /* the range lies outside the region */
 #define UET_REFUSAL_CANCELLED 0x1eu /* the target closed its endpoint during the transfer */
+#define UET_REFUSAL_UNDELIVERABLE 0x1fu /* the target could not deliver the request */
+#define UET_REFUSAL_UNCOR 0x20u /* the target met an uncorrectable error, or its answer made no sense */
+#define UET_REFUSAL_UNCOR_TRNSNT 0x21u /* the target met an uncorrectable error that may pass */
+#define UET_REFUSAL_TOO_LONG 0x22u /* the message is longer than the target's receive buffer */
+#define UET_REFUSAL_INITIATOR_ERROR 0x23u /* the request was marked as in error by its own sender */
+#define UET_REFUSAL_DROPPED 0x24u /* the target dropped the request */
 
 #endif

@@ -17,6 +17,8 @@ pub const FIRST_BLOCK_ENTRIES: u32 = 1024;
 pub const MAX_BLOCKS: usize = 16;
 /// Set in the `initiator` field of a request whose sender uses absolute addressing.
 pub const ABSOLUTE_INITIATOR: u32 = 1 << 24;
+/// Set in the same field by a device with the HPC capability.
+pub const HPC_INITIATOR: u32 = 1 << 25;
 
 layout! {
     /// Where an endpoint is.
@@ -74,7 +76,16 @@ flags! {
         VALID = 1 << 0,
         /// The peer uses absolute addressing.
         ABSOLUTE = 1 << 1,
+        /// The peer has UET's HPC profile: medium headers, rendezvous and tagged atomics. From ABI 1.1.
+        HPC = 1 << 2,
+        /// The peer takes small headers. From ABI 1.1.
+        SMALL_HEADERS = 1 << 3,
     }
+}
+
+impl AvFlags {
+    /// The flags that say what a peer takes.
+    pub const FEATURES: Self = Self::HPC.union(Self::SMALL_HEADERS);
 }
 
 flags! {

@@ -380,7 +380,7 @@ commands! {
         pub endpoint: EndpointId,
     }
     /// Opens memory to peers.
-    CREATE_REGION = 22, CreateRegion[128] {
+    CREATE_REGION = 22, CreateRegion[136] {
         pub key: MemoryKey,
         /// The remote address of the first byte.
         pub base: u64,
@@ -396,6 +396,10 @@ commands! {
         pub scope: JobScope,
         pub segment_count: u8,
         pub segments: [Segment; MAX_SEGMENTS],
+        /// If not 0, the first access that passes every check is the last. It needs the HPC
+        /// capability, and a key that is not idempotent-safe.
+        pub single_use: u8,
+        pub reserved: [u8; 7],
     }
     /// Sets the counter of a region.
     BIND_REGION_COUNTER = 23, BindRegionCounter[12] {

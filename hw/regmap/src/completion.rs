@@ -45,6 +45,10 @@ flags! {
         SOURCE = 1 << 4,
         /// `source` uses absolute addressing.
         ABSOLUTE_SOURCE = 1 << 5,
+        /// `source` has the HPC profile, and takes small headers. From ABI 1.1.
+        HPC_SOURCE = 1 << 6,
+        /// A tagged atomic has ended the receive. `length` reaches to its last element. From ABI 1.1.
+        ATOMIC = 1 << 7,
         /// A transmit operation failed, and `source` and `job` name its target. From ABI 1.1.
         TARGET = 1 << 8,
         /// `silence_ms` counts from the peer's last packet. From ABI 1.1.

@@ -84,6 +84,9 @@ flags! {
         INJECT_COMPLETE = 1 << 5,
         /// Leave the endpoint's counter alone.
         UNCOUNTED = 1 << 6,
+        /// An atomic works on the receive that its tag matches, and `remote_address` is an offset
+        /// in that. It needs the HPC capability.
+        TAGGED = 1 << 7,
     }
 }
 

@@ -69,6 +69,8 @@ flags! {
         FREE_NAMES = 1 << 10,
         /// The commands SET_KEY and DELETE_KEY. Without it, any keys are the operator's. From ABI 1.1.
         KEY_COMMANDS = 1 << 11,
+        /// UET's HPC profile, with small headers, tagged atomics and single-use regions. From ABI 1.1.
+        HPC = 1 << 12,
     }
 }
 

@@ -87,6 +87,12 @@ impl Status {
 codes! {
     /// UET return codes that come with REFUSED.
     pub struct Refusal(u8) {
+        /// the target's resource index has another generation
+        BAD_GENERATION = 0x02,
+        /// the target's resource index is disabled
+        DISABLED = 0x03,
+        /// the target's resource index is disabled until its next generation
+        DISABLED_GEN = 0x04,
         /// the target no longer holds the message
         NO_MATCH = 0x05,
         /// the target does not support the operation
@@ -95,6 +101,18 @@ codes! {
         UNSUPPORTED_SIZE = 0x07,
         /// the target's memory is unmapped or protected, or its token has ended
         AT_INVALID = 0x08,
+        /// the target's memory is mapped without that right
+        AT_PERM = 0x09,
+        /// the target's address translation service failed
+        AT_ATS_ERROR = 0x0A,
+        /// the target has no translation for the address
+        AT_NO_TRANS = 0x0B,
+        /// the address lies outside what the target can translate
+        AT_OUT_OF_RANGE = 0x0C,
+        /// the target's memory is poisoned
+        HOST_POISONED = 0x0D,
+        /// the target's host did not complete the access
+        HOST_UNSUCCESS_CMPL = 0x0E,
         /// the target does not support the atomic operation
         AMO_UNSUPPORTED_OP = 0x0F,
         /// the target does not support the atomic datatype
@@ -103,6 +121,14 @@ codes! {
         AMO_UNSUPPORTED_SIZE = 0x11,
         /// the atomic's target is misaligned
         AMO_UNALIGNED = 0x12,
+        /// the atomic met a floating-point NaN
+        AMO_FP_NAN = 0x13,
+        /// the atomic's floating-point result underflowed
+        AMO_FP_UNDERFLOW = 0x14,
+        /// the atomic's floating-point result overflowed
+        AMO_FP_OVERFLOW = 0x15,
+        /// the atomic's floating-point result is inexact
+        AMO_FP_INEXACT = 0x16,
         /// the target endpoint does not admit this job
         PERM_VIOLATION = 0x17,
         /// the region or endpoint lacks the access right
@@ -119,6 +145,18 @@ codes! {
         BAD_ADDR = 0x1D,
         /// the target closed its endpoint during the transfer
         CANCELLED = 0x1E,
+        /// the target could not deliver the request
+        UNDELIVERABLE = 0x1F,
+        /// the target met an uncorrectable error, or its answer made no sense
+        UNCOR = 0x20,
+        /// the target met an uncorrectable error that may pass
+        UNCOR_TRNSNT = 0x21,
+        /// the message is longer than the target's receive buffer
+        TOO_LONG = 0x22,
+        /// the request was marked as in error by its own sender
+        INITIATOR_ERROR = 0x23,
+        /// the target dropped the request
+        DROPPED = 0x24,
     }
 }
 

@@ -16,7 +16,7 @@ use crate::objects::context::Context;
 use crate::objects::counter::{Action, Counter, Triggered};
 use crate::objects::cq::Cq;
 use crate::objects::endpoint::{Endpoint, MAX_JOBS};
-use crate::objects::region::Region;
+use crate::objects::region::{Region, Uses};
 use crate::scatter::Scatter;
 use crate::{ContextKey, HostAccess, Limits, Name, Ses};
 
@@ -56,7 +56,7 @@ impl Ses {
     /// Runs each packet of an atomic under `lock`, which other NICs that reach the same memory
     /// take too. Only the first call has an effect.
     pub fn share_atomics(&self, lock: Arc<Mutex<()>>) {
-        self.responder.atomics_lock.get_or_init(|| lock);
+        self.responder.atomics.lock.get_or_init(|| lock);
     }
 
     pub fn create_context(&mut self, limits: Limits) -> ContextKey {
@@ -430,7 +430,8 @@ impl Ses {
         }
         self.check_optional_counter(context, command.counter)?;
         require(
-            command.counter.is_none() || !command.key.is_idempotent_safe(),
+            (command.counter.is_none() && command.single_use == 0)
+                || !command.key.is_idempotent_safe(),
             Status::KEY_REJECTED,
         )?;
         let segments = command
@@ -452,6 +453,12 @@ impl Ses {
             },
             counter: command.counter,
             counted: command.counted,
+            uses: if command.single_use == 0 {
+                Uses::Any
+            } else {
+                Uses::One
+            }
+            .into(),
         };
         let Context { limits, usage, .. } = &mut self.objects.contexts[context];
         require(usage.regions < limits.regions, Status::LIMIT)?;

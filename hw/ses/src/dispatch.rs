@@ -7,12 +7,11 @@ use uet_pds::{
 use uet_regmap::status::Status;
 
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{Opcode, RENDEZVOUS_QUERY, RequestStart, ReturnCode, SendKey, Tokens};
-use uet_wire::split;
+use uet_wire::ses::{Format, Opcode, RENDEZVOUS_QUERY, ReturnCode, SendKey, Tokens};
 
 use crate::initiator::{Initiator, OpKey};
 use crate::objects::Objects;
-use crate::responder::{BurstState, ReplyKey, Request, Responder, refusal};
+use crate::responder::{BurstState, ReplyKey, Request, Responder, guaranteed};
 use crate::stateless::StatelessCounters;
 use crate::table::Key;
 use crate::{BurstSink, HostAccess, MIN_PAYLOAD};
@@ -75,7 +74,7 @@ impl<H: HostAccess> Dispatch<'_, H> {
         &mut self,
         delivery: &Delivery<'a>,
         state: &mut BurstState<'a>,
-        body: &'a [u8],
+        (format, body): (Format, &'a [u8]),
         later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
     ) -> Verdict {
         let read_size = || {
@@ -84,16 +83,16 @@ impl<H: HostAccess> Dispatch<'_, H> {
                 .payload_size(delivery.path)
                 .unwrap_or(MIN_PAYLOAD)
         };
-        let Some(request) = Request::parse(body, delivery.path, read_size) else {
+        let Some(request) = Request::parse(format, body, delivery.path, read_size) else {
             return Verdict::Malformed;
         };
-        if !(self.stateless).check_binding(delivery.path, &request.header.start) {
+        if !(self.stateless).check_binding(delivery.path, &request.header) {
             return Verdict::Malformed;
         }
         let result = match request.opcode() {
-            Opcode::DEFERRABLE_RTR => {
+            Opcode::DEFERRABLE_RTR if request.suits_format() => {
                 self.initiator
-                    .on_ready_to_restart(self.cx.objects, delivery.path, request.header)
+                    .on_ready_to_restart(self.cx.objects, delivery.path, &request.header)
             }
             Opcode::NO_OP => return self.on_no_op(&request),
             _ => {
@@ -107,10 +106,14 @@ impl<H: HostAccess> Dispatch<'_, H> {
     /// Its `match_bits` may make it a query, the cancel of a rendezvous, or an inquiry.
     #[inline(never)]
     fn on_no_op(&mut self, request: &Request<'_>) -> Verdict {
-        let bits = request.header.match_bits.get();
+        let bits = request.header.match_bits;
         let tokens = Tokens::from_bits(bits);
         match SendKey(bits).token() {
-            _ if bits == RENDEZVOUS_QUERY.into() => return request.answered(RENDEZVOUS_QUERY),
+            _ if bits == RENDEZVOUS_QUERY.into() => {
+                return Verdict::Guaranteed(guaranteed(
+                    request.addressee().answer(RENDEZVOUS_QUERY),
+                ));
+            }
             // No send has token 0, and every inquiry has it in that half.
             Some(token @ 1..) => self.initiator.on_cancel(self.cx.objects, token, request),
             _ if tokens.initiator == 0 || self.responder.holds_deferred(request.path, tokens) => {}
@@ -128,27 +131,27 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
         burst: &mut IncomingPackets<'a, '_, impl Iterator<Item = &'a [u8]> + Clone>,
     ) {
         let late_copies = self.cx.objects.late.copies.count();
-        match (delivery.next_header, delivery.at_target) {
-            (NextHeader::STANDARD_REQUEST, true) => {
+        match (
+            Format::of(delivery.next_header),
+            delivery.next_header,
+            delivery.at_target,
+        ) {
+            (Some(format), _, true) => {
                 let mut state = BurstState::new(&delivery, late_copies);
                 burst.judge_each(
                     #[inline(always)]
-                    |body, later| self.on_request(&delivery, &mut state, body, later),
+                    |body, later| self.on_request(&delivery, &mut state, (format, body), later),
                 );
                 self.responder.end_burst(self.cx.host, &mut state);
             }
-            (NextHeader::RESPONSE_DATA, false) => {
+            (_, NextHeader::RESPONSE_DATA, false) => {
                 burst.judge_each(|body, later| {
                     (self.initiator).on_read_data(&mut self.cx, delivery.pdc, body, later)
                 });
             }
-            // This NIC's address does not offer the optimized headers.
-            (NextHeader::SMALL_REQUEST | NextHeader::MEDIUM_REQUEST, true) => {
-                burst.judge_each(|body, _| match split::<RequestStart>(body) {
-                    Ok((start, _)) if self.stateless.check_binding(delivery.path, start) => {
-                        Verdict::Guaranteed(refusal(start, ReturnCode::UNSUPPORTED_OP))
-                    }
-                    _ => Verdict::Malformed,
+            (_, NextHeader::SMALL_RESPONSE_DATA, false) => {
+                burst.judge_each(|body, _| {
+                    (self.initiator).on_small_read_data(&mut self.cx, delivery.pdc, body)
                 });
             }
             _ => burst.judge_each(|_, _| Verdict::Malformed),
@@ -168,7 +171,7 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
     #[inline(always)]
     fn acknowledged(&mut self, chunk: Chunk) {
         match chunk.handle.into() {
-            Owner::Op(key) => self.initiator.on_acknowledged(self.cx.objects, key, chunk),
+            Owner::Op(key) => self.initiator.on_acknowledged(&mut self.cx, key, chunk),
             Owner::Reply(key) => {
                 let replies = &mut self.responder.replies;
                 replies.on_acknowledged(self.cx.objects, self.initiator, key, chunk.length)
@@ -213,7 +216,7 @@ impl<H: HostAccess> Upper for Dispatch<'_, H> {
 /// Fills packets as they are sent.
 pub(crate) struct Contents<'a> {
     pub objects: &'a Objects,
-    pub initiator: &'a Initiator,
+    pub initiator: &'a mut Initiator,
     pub responder: &'a Responder,
 }
 

@@ -380,6 +380,7 @@ impl Ses {
     #[inline]
     pub fn deadline(&self) -> Instant {
         let own = (self.initiator.rudi.deadline()).min(self.initiator.orphan_deadline());
+        let own = own.min(self.initiator.backoff_deadline());
         (self.pds.deadline().min(self.next_sweep)).min(own.min(self.objects.late.deadline()))
     }
 
@@ -395,6 +396,9 @@ impl Ses {
         }
         self.objects.incidents.is_abandoning = false;
         self.initiator.on_rudi_timeout(now);
+        if self.initiator.backoff_deadline() <= now {
+            self.initiator.end_backoffs(now, &self.pds);
+        }
         if self.next_sweep <= now {
             self.next_sweep = Instant::NEVER;
             self.initiator.sweep();
@@ -444,7 +448,7 @@ impl Ses {
         }
         let mut contents = Contents {
             objects: &self.objects,
-            initiator: &self.initiator,
+            initiator: &mut self.initiator,
             responder: &self.responder,
         };
         self.pds.transmit(now, bursts, acks, &mut contents, sink);

@@ -2,7 +2,7 @@
 
 use uet_pds::{Arrival, Path};
 use uet_wire::pds::{Nack, NextHeader, PacketType, Rudi, Uud};
-use uet_wire::ses::{Opcode, RequestStart};
+use uet_wire::ses::{Format, Opcode, RequestHeader};
 
 use crate::dispatch::Dispatch;
 use crate::responder::Request;
@@ -23,8 +23,8 @@ pub(crate) struct StatelessCounters {
 impl StatelessCounters {
     /// Says whether a request may name its job, which under TSS is only as good as its key.
     #[inline(always)]
-    pub fn check_binding(&mut self, path: &Path, request: &RequestStart) -> bool {
-        let is_bound = (path.domain.sdi()).is_none_or(|sdi| sdi == request.job_id.get());
+    pub fn check_binding(&mut self, path: &Path, request: &RequestHeader) -> bool {
+        let is_bound = (path.domain.sdi()).is_none_or(|sdi| sdi == request.job_id);
         if !is_bound {
             self.unbound += 1;
         }
@@ -34,16 +34,15 @@ impl StatelessCounters {
 
 impl<H: HostAccess> Dispatch<'_, H> {
     pub fn on_datagram(&mut self, arrival: &Arrival, uud: &Uud, body: &[u8]) {
-        match Request::parse(body, &arrival.path(), || 0) {
+        let (path, format) = (&arrival.path(), Format::of(uud.prologue.next_header()));
+        match format.and_then(|format| Request::parse(format, body, path, || 0)) {
             Some(request)
-                if uud.prologue.next_header() == NextHeader::STANDARD_REQUEST
+                if request.suits_format()
                     && arrival.trim.is_none()
                     && request.opcode() == Opcode::DATAGRAM_SEND
                     && request.is_whole()
                     && !request.is_void()
-                    && self
-                        .stateless
-                        .check_binding(request.path, &request.header.start) =>
+                    && self.stateless.check_binding(request.path, &request.header) =>
             {
                 self.stateless.no_resource +=
                     u64::from(!self.responder.on_datagram(&mut self.cx, &request));
@@ -73,9 +72,8 @@ impl<H: HostAccess> Dispatch<'_, H> {
             }
             (_, None) => {
                 let read_size = || self.cx.host.payload_size(path).unwrap_or(MIN_PAYLOAD);
-                let is_standard = rudi.prologue.next_header() == NextHeader::STANDARD_REQUEST;
-                let Some(request) = Request::parse(body, path, read_size).filter(|_| is_standard)
-                else {
+                let parse = |format| Request::parse(format, body, path, read_size);
+                let Some(request) = Format::of(rudi.prologue.next_header()).and_then(parse) else {
                     return self.stateless.malformed += 1;
                 };
                 let served = (self.responder.rudi).serve(&mut self.cx, rudi, arrival, &request);

@@ -69,6 +69,8 @@ pub enum ParseError {
     UnknownType(pds::PacketType),
     /// `next_hdr` names no SES header that UET defines.
     UnknownNextHeader(pds::NextHeader),
+    /// An SES header is of another version than 0.
+    UnknownVersion(u8),
 }
 
 impl core::fmt::Display for ParseError {
@@ -77,6 +79,7 @@ impl core::fmt::Display for ParseError {
             Self::Truncated => f.write_str("the packet ends inside a header"),
             Self::UnknownType(kind) => write!(f, "unknown PDS type {kind:?}"),
             Self::UnknownNextHeader(next) => write!(f, "unknown SES header {next:?}"),
+            Self::UnknownVersion(version) => write!(f, "unknown SES version {version}"),
         }
     }
 }

@@ -26,6 +26,17 @@ codes! {
     }
 }
 
+impl NextHeader {
+    /// Whether it has no room for a position, so that its packet carries a whole message.
+    #[inline]
+    pub fn is_short(self) -> bool {
+        matches!(
+            self,
+            Self::SMALL_REQUEST | Self::MEDIUM_REQUEST | Self::SMALL_RESPONSE_DATA
+        )
+    }
+}
+
 codes! {
     /// What a control packet asks for.
     ControlType {

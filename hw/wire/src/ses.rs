@@ -1,13 +1,14 @@
 //! Headers of the semantic sublayer. The PDS header's `next_hdr` says which one follows it.
 
-use zerocopy::IntoBytes;
 use zerocopy::network_endian::{U16, U32, U64};
 
 use crate::{MessageId, U24};
 
 mod parse;
+mod request;
 
 pub use parse::{Extension, Header};
+pub use request::{Format, RequestHeader};
 
 /// The bits of a 14-bit payload length.
 const PAYLOAD_LENGTH: u16 = 0x3FFF;
@@ -30,6 +31,40 @@ impl Opcode {
         matches!(
             self,
             Self::TAGGED_SEND | Self::RENDEZVOUS_TSEND | Self::DEFERRABLE_TSEND
+        )
+    }
+
+    #[inline]
+    pub fn is_tagged_atomic(self) -> bool {
+        matches!(self, Self::TSEND_ATOMIC | Self::TSEND_FETCH_ATOMIC)
+    }
+
+    /// Whether its `match_bits` are a tag.
+    #[inline]
+    pub fn is_tagged(self) -> bool {
+        self.is_tagged_send() || self.is_tagged_atomic()
+    }
+
+    /// Whether an [`AtomicExtension`] follows its header.
+    #[inline]
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::ATOMIC | Self::FETCHING_ATOMIC) || self.is_tagged_atomic()
+    }
+
+    #[inline]
+    pub fn fetches(self) -> bool {
+        matches!(self, Self::FETCHING_ATOMIC | Self::TSEND_FETCH_ATOMIC)
+    }
+
+    /// Whether its target may keep only the header, and so stop the sender.
+    #[inline]
+    pub fn can_be_deferred(self) -> bool {
+        matches!(
+            self,
+            Self::DEFERRABLE_SEND
+                | Self::DEFERRABLE_TSEND
+                | Self::RENDEZVOUS_SEND
+                | Self::RENDEZVOUS_TSEND
         )
     }
 }
@@ -198,21 +233,28 @@ impl StandardRequest {
             .then(|| self.header_data.get())
     }
 
-    /// Whether this is `other`, which is no first packet, moved to `message_offset`.
-    #[inline(always)]
-    pub fn is_moved(&self, other: &Self, message_offset: u32) -> bool {
-        const POSITION: usize = core::mem::offset_of!(StandardRequest, header_data) + 4;
-        self.as_bytes()[..POSITION] == other.as_bytes()[..POSITION]
-            && self.header_data.get() as u32 == message_offset
-            && self.request_length == other.request_length
-    }
-
     /// Makes this a packet other than the first.
     pub fn set_position(&mut self, message_offset: u32, payload_length: u16) {
         self.start.flags &= !RequestFlags::SOM.bits();
         self.header_data
             .set(u64::from(payload_length & PAYLOAD_LENGTH) << 32 | u64::from(message_offset));
     }
+}
+
+/// Whether one packet's standard header is that of another, which is no first packet, moved to
+/// `message_offset`. That is quicker to tell than to parse it.
+#[inline(always)]
+pub fn is_moved(packet: &[u8], other: &[u8], message_offset: u32) -> bool {
+    const POSITION: usize = core::mem::offset_of!(StandardRequest, header_data) + 4;
+    const LENGTH: usize = core::mem::offset_of!(StandardRequest, request_length);
+    const SIZE: usize = Format::Standard.size();
+    let (Some(this), Some(other)) = (packet.first_chunk::<SIZE>(), other.first_chunk::<SIZE>())
+    else {
+        return false;
+    };
+    this[..POSITION] == other[..POSITION]
+        && this[POSITION..LENGTH] == message_offset.to_be_bytes()
+        && this[LENGTH..] == other[LENGTH..]
 }
 
 /// The two ends' names for a deferrable send.
@@ -236,6 +278,13 @@ impl Tokens {
         Self {
             initiator,
             target: 0,
+        }
+    }
+
+    pub const fn swapped(self) -> Self {
+        Self {
+            initiator: self.target,
+            target: self.initiator,
         }
     }
 
@@ -284,7 +333,7 @@ impl RendezvousExtension {
     }
 }
 
-/// Our own: a NO_OP with this as its `match_bits` asks whether its target takes rendezvous sends.
+/// Our own: a NO_OP with this as its `match_bits` asks whether its target has the HPC profile.
 /// One that does answers with the same `modified_length`.
 pub const RENDEZVOUS_QUERY: u32 = u32::from_be_bytes(*b"RDV1");
 
@@ -369,21 +418,6 @@ header! {
 }
 
 impl DataResponse {
-    /// The response to `request` that `length` bytes follow, from `offset` of the `total` that it reads.
-    #[inline]
-    pub fn new(request: &RequestStart, offset: u32, length: u16, total: u32) -> Self {
-        Self {
-            start: ResponseStart::new(ResponseOpcode::WITH_DATA, ReturnCode::OK),
-            response_message_id: request.message_id,
-            reserved: 0,
-            job_id: request.job_id,
-            read_request_message_id: request.message_id,
-            payload_length: length.into(),
-            modified_length: total.into(),
-            message_offset: offset.into(),
-        }
-    }
-
     pub fn payload_length(&self) -> u16 {
         self.payload_length.get() & PAYLOAD_LENGTH
     }

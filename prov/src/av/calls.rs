@@ -171,6 +171,7 @@ unsafe extern "C" fn lookup(
         let address = Address {
             endpoint: peer.address,
             absolute: peer.absolute,
+            features: peer.features,
         };
         abi::copy_out(&address.encode(av.domain.format), out, size).map(drop)
     })

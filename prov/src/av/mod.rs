@@ -198,6 +198,7 @@ impl Av {
             address: address.endpoint,
             job,
             absolute: address.absolute,
+            features: address.features,
         };
         require_memory(INDEX_BYTES)?;
         let mut index = lock(&self.index);
@@ -208,7 +209,10 @@ impl Av {
             .transpose()
             .map_err(cannot_share)?;
         self.catch_up(&mut index)?;
-        if let Some(entry) = index.find(&self.table, &peer.address, |known| known == peer) {
+        let is_same = |known: Peer| (known.job, known.absolute) == (peer.job, peer.absolute);
+        if let Some(entry) = index.find(&self.table, &peer.address, is_same) {
+            // Another release may have taken its port.
+            self.table.keep_features(entry, peer.features);
             *index.repeats.entry(entry).or_default() += 1;
             return Ok(entry.into());
         }

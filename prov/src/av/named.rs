@@ -200,6 +200,7 @@ impl Turn<'_> {
         let mut entry = AvEntry {
             address: peer.address,
             job: peer.job,
+            flags: peer.features,
             ..AvEntry::default()
         };
         entry.flags.set(AvFlags::ABSOLUTE, peer.absolute);

@@ -96,10 +96,16 @@ fn flags(completion: &Completion) -> u64 {
         CompletionKind::SEND => FI_SEND | message,
         CompletionKind::WRITE => FI_RMA | FI_WRITE,
         CompletionKind::READ => FI_RMA | FI_READ,
-        CompletionKind::ATOMIC => FI_ATOMIC | FI_WRITE,
-        CompletionKind::FETCH_ATOMIC => FI_ATOMIC | FI_READ,
+        CompletionKind::ATOMIC => FI_ATOMIC | FI_WRITE | when(CompletionFlags::TAGGED, FI_TAGGED),
+        CompletionKind::FETCH_ATOMIC => {
+            FI_ATOMIC | FI_READ | when(CompletionFlags::TAGGED, FI_TAGGED)
+        }
         CompletionKind::RECEIVE | CompletionKind::PEEK => {
-            FI_RECV | message | data | when(CompletionFlags::RELEASED, FI_MULTI_RECV)
+            FI_RECV
+                | message
+                | data
+                | when(CompletionFlags::ATOMIC, FI_ATOMIC)
+                | when(CompletionFlags::RELEASED, FI_MULTI_RECV)
         }
         CompletionKind::REMOTE_WRITE => FI_RMA | FI_REMOTE_WRITE | data,
         CompletionKind::REMOTE_ATOMIC => FI_ATOMIC | FI_REMOTE_WRITE | data,

@@ -181,9 +181,16 @@ impl Cq {
             Source::Stranger(av) => {
                 let endpoint = completion.source;
                 let absolute = completion.flags.contains(CompletionFlags::ABSOLUTE_SOURCE);
+                let features = Address::features_of_nic(
+                    completion.flags.contains(CompletionFlags::HPC_SOURCE),
+                );
                 (
                     av.name_of_job(completion.job),
-                    Some(Address { endpoint, absolute }),
+                    Some(Address {
+                        endpoint,
+                        absolute,
+                        features,
+                    }),
                 )
             }
         };

@@ -350,6 +350,15 @@ entry_points! {
             &fetched(results, result_desc, result_count), Form::Flagged(flags));
 }
 
+pub fn require_tagged(domain: &Domain) -> Result<()> {
+    ensure!(
+        domain.has_hpc,
+        FI_EOPNOTSUPP,
+        "this NIC has no atomics on tagged buffers"
+    );
+    Ok(())
+}
+
 /// MPIs ask about every pair, so a "no" is not logged.
 unsafe extern "C" fn valid<const FAMILY: u64>(
     ep: Ep,
@@ -374,12 +383,11 @@ pub unsafe extern "C" fn query(
 ) -> c_int {
     // SAFETY: the domain and the attributes are the caller's.
     guard(|| unsafe {
-        object::get::<Arc<Domain>>(domain)?;
-        ensure!(
-            flags & FI_TAGGED == 0,
-            FI_EOPNOTSUPP,
-            "uet has no atomics on tagged buffers"
-        );
+        let domain = object::get::<Arc<Domain>>(domain)?;
+        if flags & FI_TAGGED != 0 {
+            require_tagged(domain)?;
+        }
+        let flags = flags & !FI_TAGGED;
         ensure!(
             matches!(flags, UPDATE | FETCH | COMPARE),
             FI_EBADFLAGS,

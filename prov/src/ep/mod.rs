@@ -248,6 +248,7 @@ impl Endpoint {
         Ok(Address {
             endpoint: setup.device.address(),
             absolute: setup.absolute,
+            features: Address::features_of_nic(self.domain.has_hpc),
         })
     }
 

@@ -242,13 +242,6 @@ impl Post<'_> {
                 (descriptor.cookie, &mut descriptor.name),
             )
         }?;
-        // The tag would be taken for a key, and the atomic would change a region.
-        ensure!(
-            !(terms.has(FI_TAGGED)
-                && matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC)),
-            FI_EOPNOTSUPP,
-            "uet has no tagged atomics"
-        );
         let length = total_length(segments);
         let copied = terms.has(FI_INJECT) && descriptor.opcode != TxOpcode::READ;
         let (most, limit) = match descriptor.opcode {
@@ -265,6 +258,13 @@ impl Post<'_> {
         descriptor.peer = self.active.av.reference(peer)?;
         descriptor.trigger = terms.trigger;
         descriptor.flags = tx_flags(&terms, descriptor.opcode, length);
+        if terms.has(FI_TAGGED)
+            && matches!(descriptor.opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC)
+        {
+            // An older NIC would take the tag for a key, and change a region.
+            super::atomic::require_tagged(&self.endpoint.domain)?;
+            descriptor.flags |= TxFlags::TAGGED;
+        }
         if descriptor.flags.contains(TxFlags::INJECT_COMPLETE)
             && (segments.iter()).any(|run| run.memory == MemoryType::IMPORTED)
         {

@@ -43,6 +43,7 @@ struct Plan {
     access: Access,
     admitted: Admitted,
     counted: Access,
+    is_single_use: bool,
 }
 
 enum Stage {
@@ -190,6 +191,7 @@ impl Mr {
             access: plan.access,
             counter: (bindings.counter().map(|counter| counter.device.id())).unwrap_or_default(),
             counted: plan.counted,
+            is_single_use: plan.is_single_use,
         };
         // SAFETY: the application registered this memory for peers to use until it closes the region.
         bindings.stage = Stage::Open(unsafe { Region::create(context, &spec, &plan.segments) }?);

@@ -30,8 +30,12 @@ pub static OPS: Table<fi_ops_mr> = Table::new(fi_ops_mr {
     regattr: Some(regattr),
 });
 
-const FLAGS: u64 =
-    FI_RMA_EVENT | FI_MR_DMABUF | FI_AUTH_KEY | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+const FLAGS: u64 = FI_RMA_EVENT
+    | FI_MR_SINGLE_USE
+    | FI_MR_DMABUF
+    | FI_AUTH_KEY
+    | FI_HMEM_DEVICE_ONLY
+    | FI_HMEM_HOST_ALLOC;
 
 /// A region's memory.
 pub(super) struct Buffers {
@@ -74,6 +78,7 @@ impl Mr {
         buffers: Buffers,
         (access, key, admitted): (u64, MemoryKey, Admitted),
         sharing: Option<Sharing>,
+        is_single_use: bool,
     ) -> Result<Self> {
         let remote = remote_access(access);
         let first_length = buffers.segments.first().map_or(0, |run| run.length);
@@ -97,6 +102,7 @@ impl Mr {
                 access: remote,
                 admitted,
                 counted: Access::empty(),
+                is_single_use,
             }))),
         };
         let mr = Self {
@@ -141,8 +147,25 @@ impl Attr {
         // SAFETY: the caller's promise.
         let (admitted, buffers) =
             unsafe { (self.admitted(domain, flags)?, self.buffers(domain, flags)?) };
+        let is_single_use = flags & FI_MR_SINGLE_USE != 0;
+        ensure!(
+            !is_single_use || domain.has_hpc,
+            FI_EBADFLAGS,
+            "this NIC has no FI_MR_SINGLE_USE"
+        );
+        ensure!(
+            !(is_single_use && key.is_idempotent_safe()),
+            FI_EKEYREJECTED,
+            "accesses to a region with FI_UET_KEY_IDEMPOTENT_SAFE may repeat, so it cannot be FI_MR_SINGLE_USE"
+        );
         let sharing = Sharing::of_own(domain, &buffers, access);
-        Mr::new(domain, buffers, (access, key, admitted), sharing)
+        Mr::new(
+            domain,
+            buffers,
+            (access, key, admitted),
+            sharing,
+            is_single_use,
+        )
     }
 
     unsafe fn admitted(self, domain: &Domain, flags: u64) -> Result<Admitted> {

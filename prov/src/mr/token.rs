@@ -137,7 +137,13 @@ impl Mr {
             lineage: None,
         };
         let sharing = Some(Sharing::Imported(import));
-        let mr = Self::new(domain, buffers, (access, key, Admitted::ByDefault), sharing)?;
+        let mr = Self::new(
+            domain,
+            buffers,
+            (access, key, Admitted::ByDefault),
+            sharing,
+            false,
+        )?;
         domain.memories.imports.open(id, length);
         Ok((mr, length))
     }

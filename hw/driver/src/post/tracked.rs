@@ -43,7 +43,8 @@ pub(super) fn push_transmit(
             TxOpcode::FETCH_ATOMIC => CompletionKind::FETCH_ATOMIC,
             _ => CompletionKind::SEND,
         },
-        tagged: descriptor.opcode == TxOpcode::TAGGED_SEND,
+        tagged: descriptor.opcode == TxOpcode::TAGGED_SEND
+            || descriptor.flags.contains(TxFlags::TAGGED),
         reported: descriptor.flags.contains(TxFlags::COMPLETION),
         cancellable: !descriptor.trigger.counter.is_none(),
         trigger: descriptor.trigger.counter,

@@ -81,6 +81,7 @@ impl Loopback {
             address: endpoint.address(),
             job: JobId::UNSPECIFIED,
             absolute: false,
+            features: Default::default(),
         })?;
         let (regions, buffers) = Default::default();
         Ok(Self {

@@ -333,7 +333,7 @@ impl Sender {
     ) -> Option<(Packet, u32, Chunk)> {
         let (message, first) = (*self.queue.head()?, !self.queue.head_started());
         let abandoned = is_abandoned(message.handle);
-        let size = match abandoned {
+        let size = match abandoned || message.next_header.is_short() {
             true => message.length,
             false => message.length.min(self.mtu.payload_size(now).into()),
         };

@@ -5,7 +5,7 @@ use uet_regmap::address::EndpointAddress;
 use uet_regmap::descriptor::TxFlags;
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_wire::ses::{Opcode, RequestFlags, StandardRequest, Tokens};
+use uet_wire::ses::{Opcode, RequestFlags, RequestHeader, Tokens};
 
 use super::deferral::RestartRequest;
 use super::flow::FlowKey;
@@ -51,7 +51,7 @@ impl Op {
         purpose: Purpose,
         context: ContextKey,
         flow: FlowKey,
-        header: StandardRequest,
+        header: RequestHeader,
     ) -> Self {
         let report = Report {
             context,
@@ -97,14 +97,16 @@ impl Initiator {
     /// Sends a NO_OP with `tokens` to the target of an operation.
     pub(super) fn send_no_op(&mut self, purpose: Purpose, about: OpKey, tokens: Tokens) {
         let op = &self.ops[about];
-        let mut header = StandardRequest {
-            start: op.header.start,
+        let header = RequestHeader {
+            opcode: Opcode::NO_OP,
+            flags: op.header.flags & RequestFlags::RELATIVE,
+            job_id: op.header.job_id,
+            pid: op.header.pid,
+            index: op.header.index,
             initiator: op.header.initiator,
-            match_bits: tokens.to_bits().into(),
+            match_bits: tokens.to_bits(),
             ..Default::default()
         };
-        header.start.opcode = Opcode::NO_OP.0;
-        header.start.flags &= RequestFlags::RELATIVE.bits();
         self.flows[op.flow].users += 1;
         let control = Op::control(purpose, op.report.context, op.flow, header);
         self.launching.push_back(self.ops.insert(control));
@@ -113,7 +115,7 @@ impl Initiator {
     #[inline(never)]
     pub(super) fn finish_control(&mut self, objects: &mut Objects, key: OpKey) {
         let mut control = self.ops.remove(key);
-        let tokens = Tokens::from_bits(control.header.match_bits.get());
+        let tokens = Tokens::from_bits(control.header.match_bits);
         match control.purpose {
             Purpose::ReadyToRestart => self.outcomes.push(ControlOutcome::Restart {
                 path: self.flows[control.flow].path,

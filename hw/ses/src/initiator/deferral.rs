@@ -4,10 +4,10 @@
 //! therefore asks now and then whether the target still holds it.
 
 use uet_pds::Path;
-use uet_regmap::address::EndpointAddress;
+use uet_regmap::address::{EndpointAddress, HPC_INITIATOR};
 use uet_regmap::ids::{EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_wire::ses::{Opcode, ReturnCode, StandardRequest, Tokens};
+use uet_wire::ses::{Opcode, RequestHeader, ReturnCode, Tokens};
 
 use super::op::{Op, Purpose, Stage};
 use super::{Initiator, OpKey};
@@ -62,25 +62,26 @@ impl Initiator {
         &mut self,
         objects: &mut Objects,
         path: &Path,
-        request: &StandardRequest,
+        request: &RequestHeader,
     ) -> Result<(), ReturnCode> {
-        let (tokens, wanted) = (
-            Tokens::from_bits(request.match_bits.get()),
-            request.request_length.get(),
-        );
-        let &key = self
-            .tokens
-            .get(&tokens.initiator)
+        let find = |tokens: Tokens| {
+            let &key = self.tokens.get(&tokens.initiator)?;
+            let op = &self.ops[key];
+            let is_own = self.flows[op.flow].path == *path && op.header.job_id == request.job_id;
+            (is_own && op.stage != Stage::Held && !op.is_rendezvous()).then_some((key, tokens))
+        };
+        // Other implementations put their own token first, and may leave the length out.
+        let written = Tokens::from_bits(request.match_bits);
+        let is_ours = request.initiator & HPC_INITIATOR != 0;
+        let (key, tokens) = find(written)
+            .or_else(|| find(written.swapped()).filter(|_| !is_ours))
             .ok_or(ReturnCode::NO_MATCH)?;
         let op = &mut self.ops[key];
-        if self.flows[op.flow].path != *path
-            || op.header.start.job_id != request.start.job_id
-            || op.stage == Stage::Held
-            || op.is_rendezvous()
-        {
-            return Err(ReturnCode::NO_MATCH);
-        }
-        if request.buffer_offset.get() != 0 || wanted > op.report.length || tokens.target == 0 {
+        let wanted = match request.request_length {
+            0 if tokens != written => op.report.length,
+            wanted => wanted,
+        };
+        if request.buffer_offset != 0 || wanted > op.report.length || tokens.target == 0 {
             return Err(ReturnCode::UNSUPPORTED_OP);
         }
         if op.deferral.ready.is_none() {
@@ -96,8 +97,8 @@ impl Initiator {
         let id = request.endpoint;
         let sender = (&request.sender, objects.endpoints[id].class);
         let mut op = self.control_to(objects, purpose, opcode, id, sender, request.job);
-        op.header.match_bits.set(request.tokens.to_bits());
-        op.header.request_length.set(request.wanted);
+        op.header.match_bits = request.tokens.to_bits();
+        op.header.request_length = request.wanted;
         self.launching.push_back(self.ops.insert(op));
     }
 

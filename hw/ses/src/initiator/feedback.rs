@@ -4,8 +4,8 @@ use uet_pds::{Cause, Chunk, Followers, Path, PdcHandle, RetrySafety, Verdict};
 use uet_regmap::atomic::MAX_ELEMENT;
 use uet_regmap::status::Status;
 use uet_wire::pds::NextHeader;
-use uet_wire::ses::{DataResponse, Header, Opcode, ReturnCode};
-use uet_wire::{MessageId, split};
+use uet_wire::ses::{DataResponse, Header, Opcode, ResponseOpcode, ReturnCode, SmallDataResponse};
+use uet_wire::{MessageId, Psn, split};
 
 use super::flow::Lane;
 use super::op::{Extension, LocalData, Op, Purpose, Stage};
@@ -47,7 +47,7 @@ impl Op {
             true => data.len() as u32,
             false => response.modified_length.get(),
         };
-        let fits = response.read_request_message_id == self.header.start.message_id
+        let fits = response.read_request_message_id == self.header.message_id.0
             && span <= self.unread
             && response.message_offset.get() <= self.length() - span;
         (fits && data.len() == response.payload_length().into()).then_some(ReadData {
@@ -128,15 +128,23 @@ impl Initiator {
         let asked = op.asked_by(chunk);
         let (start, data) = match Header::parse(next, body) {
             Ok((Header::Response(response), _)) => {
-                let kept_nothing =
-                    response.start.list() == 1 && response.modified_length.get() == 0;
+                let (start, code) = (response.start, response.start.return_code());
+                // An empty message that found its receive has the same answer, on the expected list.
+                let kept_nothing = (start.opcode(), code.is_success())
+                    == (ResponseOpcode::RESPONSE, true)
+                    && response.modified_length.get() == 0
+                    && (start.list() == 1 || op.length() > 0);
                 op.deferral.deferred |= kept_nothing && op.deferral.token != 0;
+                if code == ReturnCode::BAD_GENERATION && op.status == Status::OK {
+                    op.header.ri_generation = response.ri_generation;
+                }
                 if op.purpose == Purpose::Query {
                     op.report.length = response.modified_length.get();
                 }
                 (response.start, None)
             }
             Ok((Header::Data(response), data)) => (response.start, Some(data)),
+            Ok((Header::SmallData(response), data)) => (response.start, Some(data)),
             _ => (
                 uet_wire::ses::ResponseStart::new(Default::default(), ReturnCode::UNCOR),
                 None,
@@ -145,7 +153,7 @@ impl Initiator {
         match (op.opcode(), data) {
             _ if chunk.abandoned => return,
             _ if !start.return_code().is_success() => op.refuse(start.return_code()),
-            (Opcode::FETCHING_ATOMIC, Some(data)) => op.place_fetched(host, data),
+            (opcode, Some(data)) if opcode.fetches() => op.place_fetched(host, data),
             (Opcode::READ, Some(data)) if data.len() == asked as usize => {
                 op.place_read_data(host, chunk.offset, data);
             }
@@ -158,12 +166,18 @@ impl Initiator {
     }
 
     #[inline(always)]
-    pub fn on_acknowledged(&mut self, objects: &mut Objects, key: OpKey, chunk: Chunk) {
+    pub fn on_acknowledged(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: OpKey,
+        chunk: Chunk,
+    ) {
         if !chunk.last {
             return;
         }
-        let op = &mut self.ops[key];
+        let (op, objects) = (&mut self.ops[key], &mut *cx.objects);
         match op.opcode() {
+            _ if op.is_turned_down() => self.back_off(cx.now, key),
             Opcode::READ => {
                 if chunk.abandoned {
                     op.unread = op.unread.saturating_sub(op.asked_by(chunk));
@@ -171,7 +185,7 @@ impl Initiator {
                 op.stage = Stage::AwaitingData;
                 self.finish_if_read(objects, key);
             }
-            Opcode::FETCHING_ATOMIC if op.unread > 0 => {
+            opcode if opcode.fetches() && op.unread > 0 => {
                 op.refuse(ReturnCode::UNCOR);
                 self.finish(objects, key);
             }
@@ -209,6 +223,36 @@ impl Initiator {
         Verdict::Default(None)
     }
 
+    /// Takes all the data of a read that had a short header.
+    #[inline(never)]
+    pub fn on_small_read_data(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        pdc: PdcHandle,
+        body: &[u8],
+    ) -> Verdict {
+        let Ok((header, data)) = split::<SmallDataResponse>(body) else {
+            return Verdict::Malformed;
+        };
+        let Some(&key) = self
+            .short_reads
+            .get(&(pdc, Psn(header.original_request_psn.get())))
+        else {
+            return Verdict::Malformed;
+        };
+        let (op, code) = (&mut self.ops[key], header.start.return_code());
+        let is_whole =
+            data.len() == op.unread as usize && data.len() == header.payload_length().into();
+        match code.is_success() {
+            true if is_whole => op.place_read_data(cx.host, 0, data),
+            true => return Verdict::Malformed,
+            false => op.refuse(code),
+        }
+        op.unread = 0;
+        self.finish_if_read(cx.objects, key);
+        Verdict::Default(None)
+    }
+
     /// A read keeps its message id until every byte is accounted for, even after an error, so
     /// that late data can never land in a later read's buffer.
     pub(super) fn finish_if_read(&mut self, objects: &mut Objects, key: OpKey) {
@@ -224,13 +268,11 @@ impl Initiator {
         let flow = &self.flows[op.flow];
         if op.is_read()
             && let Some(pdc) = flow.pdc(op.lane())
-            && self
-                .reads
-                .remove(&(pdc, op.header.start.message_id()))
-                .is_some()
+            && self.reads.remove(&(pdc, op.header.message_id)).is_some()
             && let Some(used) = &mut self.pdcs[pdc.slot()]
         {
             used.reads -= 1;
+            self.forget_psn(pdc, key);
         }
     }
 
@@ -301,6 +343,7 @@ impl Initiator {
             // The map's order differs from run to run, and a seed must repeat.
             orphans.sort_unstable_by_key(|&((_, message), _)| message.0);
             for (_, key) in orphans {
+                self.forget_psn(pdc, key);
                 self.give_up(objects, key, cause.unwrap_or(Cause::Reset));
             }
         }

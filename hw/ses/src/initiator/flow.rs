@@ -61,9 +61,13 @@ pub(crate) enum Lane {
     Atomics,
     /// The NIC's own operations, and restarts.
     Rendezvous,
+    /// They wait for room as sends do, so they share that PDC, unless only atomics are ordered.
+    TaggedAtomics,
 }
 
-const LANES: usize = 4;
+const LANES: usize = 5;
+/// Those that can have a PDC of their own.
+const PDC_LANES: usize = 4;
 
 /// For each lane, the one that in fact carries its traffic, and that one's mode.
 fn routes(order: EndpointFlags) -> [(Lane, Mode); LANES] {
@@ -84,16 +88,21 @@ fn routes(order: EndpointFlags) -> [(Lane, Mode); LANES] {
         (Lane::Rma, rma),
         (Lane::Atomics, atomics),
         (Lane::Rendezvous, Mode::Rud),
+        (Lane::Sends, sends),
     ];
     if order.contains(EndpointFlags::ORDER_ALL) {
         routes[..Lane::Rendezvous as usize].fill((Lane::Sends, Mode::Rod));
     } else if atomics == rma {
         routes[Lane::Atomics as usize].0 = Lane::Rma;
     }
+    routes[Lane::TaggedAtomics as usize] = match (routes[Lane::Sends as usize], atomics) {
+        ((_, Mode::Rud), Mode::Rod) => routes[Lane::Atomics as usize],
+        (with_sends, _) => with_sends,
+    };
     routes
 }
 
-/// Whether to use rendezvous toward a peer.
+/// Whether a peer has the HPC profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Support {
     Unknown,
@@ -137,16 +146,21 @@ pub(crate) struct Flow {
     pub name: FlowName,
     pub path: Path,
     routes: [(Lane, Mode); LANES],
-    pub pdcs: [Option<PdcHandle>; LANES],
+    pub pdcs: [Option<PdcHandle>; PDC_LANES],
     /// Operations that refer to the flow.
     pub users: u32,
     /// The application's operations that have started and not ended, and the reads among them.
-    /// A query about rendezvous counts as a read, so that one test finds both.
+    /// A query about the profile counts as a read, so that one test finds both.
     pub started: u32,
     pub reads: u32,
     /// Operations behind a fence, in order.
     pub held: VecDeque<OpKey>,
-    pub rendezvous: Support,
+    pub hpc: Support,
+    /// Whether the way to the peer can have several, once a long ordered send has asked.
+    pub has_routes: Option<bool>,
+    /// That of the peer's resource index, and whether its sends [back off](super::backoff) from it.
+    pub generation: u8,
+    pub is_disabled: bool,
     /// For sizing eager parts: the shortest round trip seen, and the bytes that deferrable and
     /// rendezvous sends have on the PDC for sends.
     pub round_trip: Option<Duration>,
@@ -170,12 +184,15 @@ impl Flow {
             name,
             path,
             routes: routes(order),
-            pdcs: [None; LANES],
+            pdcs: [None; PDC_LANES],
             users: 0,
             started: 0,
             reads: 0,
             held: VecDeque::new(),
-            rendezvous: Support::Unknown,
+            hpc: Support::Unknown,
+            has_routes: None,
+            generation: 0,
+            is_disabled: false,
             round_trip: None,
             pushed: 0,
             rendezvous_reads: 0,
@@ -188,7 +205,7 @@ impl Flow {
     }
 
     pub fn has_pdcs(&self) -> bool {
-        self.pdcs != [None; LANES]
+        self.pdcs != [None; PDC_LANES]
     }
 
     pub fn is_unused(&self) -> bool {
@@ -214,8 +231,12 @@ impl Flow {
     pub fn on_closed(&mut self, lane: Lane) {
         self.pdcs[lane as usize] = None;
         // The next PDC may reach another process.
-        if lane == Lane::Sends && self.rendezvous != Support::Asked {
-            (self.rendezvous, self.round_trip) = (Support::Unknown, None);
+        if lane == Lane::Sends {
+            (self.has_routes, self.round_trip) = (None, None);
+            // An operation that has not started may count on a "no".
+            if self.hpc == Support::Yes || self.users == 0 {
+                self.hpc = Support::Unknown;
+            }
         }
     }
 

@@ -14,7 +14,7 @@ impl Op {
         match (self.opcode(), &self.payload) {
             _ if self.stage == Stage::Held => false,
             (Opcode::READ, LocalData::Memory(memory)) => !memory.is_host(),
-            (Opcode::FETCHING_ATOMIC, _) => self.result.memory != MemoryType::HOST,
+            (opcode, _) if opcode.fetches() => self.result.memory != MemoryType::HOST,
             _ => false,
         }
     }

@@ -4,6 +4,7 @@
 //! on none: `rudi`), hears from its target (`feedback`), may be deferred and restarted
 //! (`deferral`) or be read by its target (`rendezvous`), and is finished.
 
+mod backoff;
 mod control;
 mod deferral;
 mod feedback;
@@ -12,6 +13,7 @@ mod late;
 mod op;
 mod orphans;
 mod post;
+mod profile;
 mod rendezvous;
 mod rendezvous_read;
 mod rudi;
@@ -19,6 +21,7 @@ mod rudi;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
+use backoff::Backoffs;
 pub(crate) use control::{ControlOutcome, ControlRequest};
 pub(crate) use deferral::RestartRequest;
 use flow::{Flow, FlowKey, FlowName, Lane, Support};
@@ -39,9 +42,9 @@ use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::TxFlags;
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_wire::MessageId;
-use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Uud};
-use uet_wire::ses::Opcode;
+use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Request, Uud};
+use uet_wire::ses::{Opcode, ReturnCode};
+use uet_wire::{MessageId, Psn};
 
 use crate::buffers::Buffers;
 use crate::dispatch::{EventContext, Owner};
@@ -76,6 +79,9 @@ pub(crate) struct Initiator {
     /// By PDC slot.
     pdcs: Vec<Option<PdcUse>>,
     reads: HashMap<(PdcHandle, MessageId), OpKey>,
+    /// Those of them that have been sent with a short header.
+    short_reads: HashMap<(PdcHandle, Psn), OpKey>,
+    backoffs: Backoffs,
     /// Deferrable and rendezvous sends.
     tokens: HashMap<u32, OpKey>,
     last_token: u32,
@@ -113,6 +119,7 @@ impl Initiator {
     pub fn is_idle(&self) -> bool {
         self.ops.is_empty()
             && self.reads.is_empty()
+            && self.short_reads.is_empty()
             && self.tokens.is_empty()
             && self
                 .flows
@@ -242,8 +249,17 @@ impl Initiator {
     ) -> Result<(), Status> {
         let op = &self.ops[key];
         let (flow, lane) = (op.flow, op.lane());
-        if let Extension::Atomic(..) = op.extension {
+        let is_matched = matches!(lane, Lane::Sends | Lane::TaggedAtomics);
+        // An older release would not even refuse it.
+        if lane == Lane::TaggedAtomics && self.flows[flow].hpc == Support::No {
+            self.ops[key].refuse(ReturnCode::UNSUPPORTED_OP);
+            return Err(Status::REFUSED);
+        } else if let Extension::Atomic(..) = op.extension {
             self.load_payload(cx, key)?;
+        }
+        if is_matched && self.flows[flow].is_disabled {
+            self.backoffs.keep_unsent(flow, key);
+            return Ok(());
         }
         let pdc = match self.flows[flow].pdc(lane) {
             Some(pdc) => pdc,
@@ -259,11 +275,15 @@ impl Initiator {
         while used.reads > 0 && self.reads.contains_key(&(pdc, used.next_message)) {
             used.next_message = used.next_message.next();
         }
-        op.header.start.message_id.set(used.next_message.0);
+        op.header.message_id = used.next_message;
+        if is_matched {
+            op.header.ri_generation = self.flows[flow].generation;
+        }
+        op.choose_format(|| pds.current_payload_size(cx.now, pdc));
         let id = used.next_message;
         used.next_message = id.next();
         let mut message = op.message(Owner::Op(key).into());
-        if op.opcode() == Opcode::FETCHING_ATOMIC {
+        if op.opcode().fetches() {
             op.unread = op.report.length;
         } else if op.is_read() {
             op.unread = op.length();
@@ -351,12 +371,36 @@ impl Initiator {
 
     #[inline(always)]
     pub fn fill(
-        &self,
+        &mut self,
         key: OpKey,
         burst: &OutgoingPackets<'_, impl DeliveryHeader>,
         sink: &mut impl BurstSink,
     ) {
-        self.ops[key].fill(burst, sink);
+        let op = &self.ops[key];
+        op.fill(burst, sink);
+        if op.is_read() && op.header.format.is_short() {
+            self.note_short_read(key, burst.header.as_bytes());
+        }
+    }
+
+    /// Its PSN changes if a secure PDC starts again.
+    #[inline(never)]
+    fn note_short_read(&mut self, key: OpKey, header: &[u8]) {
+        if let (Some(pdc), Ok((request, _))) =
+            (self.pdc_of(key), uet_wire::split::<Request>(header))
+        {
+            self.forget_psn(pdc, key);
+            self.ops[key].psn = Some(request.psn());
+            self.short_reads.insert((pdc, request.psn()), key);
+        }
+    }
+
+    fn forget_psn(&mut self, pdc: PdcHandle, key: OpKey) {
+        if let Some(psn) = self.ops[key].psn.take()
+            && self.short_reads.get(&(pdc, psn)) == Some(&key)
+        {
+            self.short_reads.remove(&(pdc, psn));
+        }
     }
 
     pub fn on_memory_fault(&mut self, key: OpKey) {
@@ -463,6 +507,9 @@ impl Initiator {
                 self.finish(objects, key);
             }
         }
+        flows
+            .into_iter()
+            .for_each(|flow| self.cancel_backoff(objects, flow));
         pdcs
     }
 
@@ -513,7 +560,7 @@ impl Op {
         // A target reads its memory again for each resend, so an ordered write waits for reads,
         // and so does a send that is ordered with them.
         let must_wait = flow.reads > 0
-            && (flow.rendezvous == Support::Asked
+            && (flow.hpc == Support::Asked
                 || (!self.is_read() && flow.orders_with_reads(self.lane())));
         if must_wait || (self.report.flags.contains(TxFlags::FENCE) && flow.started > 0) {
             return false;
@@ -526,7 +573,7 @@ impl Op {
             .flags
             .contains(TxFlags::INJECT_COMPLETE | TxFlags::INLINE)
             && self.status == Status::OK
-            && self.opcode() != Opcode::FETCHING_ATOMIC
+            && !self.opcode().fetches()
         {
             self.report_success(objects);
             (self.report.cookie, self.report.counter) = (0, CounterId::NONE);
@@ -550,7 +597,7 @@ impl Op {
     fn report_failure(&self, objects: &mut Objects, kind: CompletionKind, peer: &EndpointAddress) {
         let mut completion = self.completion(kind);
         completion.flags |= CompletionFlags::TARGET;
-        (completion.source, completion.job) = (*peer, JobId(self.header.start.job_id.get()));
+        (completion.source, completion.job) = (*peer, JobId(self.header.job_id));
         if let Some(endpoint) = objects.endpoints.table.get(self.report.endpoint) {
             let cq = endpoint.bindings.tx_cq;
             let is_inject =

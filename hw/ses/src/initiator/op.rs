@@ -1,23 +1,25 @@
 //! One transmit operation, from its descriptor to its completion.
 
 use uet_pds::{Chunk, DeliveryHeader, Handle, Message, OutgoingPackets};
+use uet_regmap::address::AvFlags;
 use uet_regmap::atomic::{AtomicOp, Datatype};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{Segment, TxFlags};
-use uet_regmap::ids::{CounterId, EndpointId};
+use uet_regmap::ids::{CounterId, EndpointId, MemoryKey};
 use uet_regmap::status::Status;
-use uet_wire::pds::NextHeader;
+use uet_wire::Psn;
 use uet_wire::ses::{
-    AtomicExtension, Opcode, RendezvousExtension, RequestFlags, ReturnCode, StandardRequest, Tokens,
+    AtomicExtension, Format, Opcode, RendezvousExtension, RequestFlags, RequestHeader, ReturnCode,
+    Tokens,
 };
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::IntoBytes;
 
 use super::flow::{Class, FlowKey, Lane};
 use crate::dispatch::Owner;
 use crate::host::fill;
 use crate::scatter::Scatter;
 use crate::table::key;
-use crate::{BurstSink, ContextKey, Payload, TransferId};
+use crate::{BurstSink, ContextKey, MIN_PAYLOAD, Payload, TransferId};
 
 key! {
     /// A transmit operation.
@@ -49,7 +51,7 @@ pub(crate) enum Purpose {
     ReadyToRestart,
     /// Asks a target whether it still holds a deferred message.
     Inquiry,
-    /// Asks a target whether it takes rendezvous sends. The answer goes in `Report::length`.
+    /// Asks a target whether it has the HPC profile. The answer goes in `Report::length`.
     Query,
     /// Reads the rest of a rendezvous send. `Report::cookie` names the message, or is 0 once that
     /// has ended.
@@ -125,7 +127,13 @@ pub(crate) struct Op {
     pub flow: FlowKey,
     pub stage: Stage,
     /// The header of the first packet, less som and eom.
-    pub header: StandardRequest,
+    pub header: RequestHeader,
+    /// What the target's address says that it takes.
+    pub peer: AvFlags,
+    /// For a read with a short header, once it has been sent. Its data names it by that.
+    pub psn: Option<Psn>,
+    /// How often it has been turned down.
+    pub backoffs: u8,
     pub extension: Extension,
     pub payload: LocalData,
     /// Where a fetched value goes.
@@ -143,13 +151,16 @@ pub(crate) struct Op {
 
 impl Op {
     #[inline(always)]
-    pub fn new(purpose: Purpose, report: Report, flow: FlowKey, header: StandardRequest) -> Self {
+    pub fn new(purpose: Purpose, report: Report, flow: FlowKey, header: RequestHeader) -> Self {
         Self {
             purpose,
             report,
             flow,
             stage: Stage::Held,
             header,
+            peer: AvFlags::empty(),
+            psn: None,
+            backoffs: 0,
             extension: Extension::None,
             payload: LocalData::Inline(Vec::new()),
             result: Segment::default(),
@@ -163,7 +174,7 @@ impl Op {
     }
 
     pub fn opcode(&self) -> Opcode {
-        self.header.start.opcode()
+        self.header.opcode
     }
 
     pub fn length(&self) -> u32 {
@@ -186,6 +197,7 @@ impl Op {
             _ if self.deferral.restarted => Lane::Rendezvous,
             Purpose::Application(CompletionKind::SEND) => Lane::Sends,
             Purpose::Application(CompletionKind::READ | CompletionKind::WRITE) => Lane::Rma,
+            Purpose::Application(_) if self.opcode().is_tagged_atomic() => Lane::TaggedAtomics,
             Purpose::Application(_) => Lane::Atomics,
             _ => Lane::Rendezvous,
         }
@@ -208,12 +220,35 @@ impl Op {
     pub fn restart(&mut self, target: u32, wanted: u32) {
         self.deferral.restarted = true;
         let initiator = self.deferral.token;
-        (self.header.buffer_offset).set(Tokens { initiator, target }.to_bits());
-        self.header.request_length.set(wanted);
+        self.header.buffer_offset = Tokens { initiator, target }.to_bits();
+        self.header.request_length = wanted;
+    }
+
+    /// Takes the shortest header that the request and its target allow.
+    #[inline(always)]
+    pub fn choose_format(&mut self, payload_size: impl FnOnce() -> u16) {
+        let (
+            RequestHeader {
+                opcode,
+                flags,
+                match_bits,
+                ..
+            },
+            length,
+        ) = (self.header, self.length());
+        let suits =
+            |format: Format, feature| self.peer.contains(feature) && format.carries(opcode, flags);
+        let has_no_key =
+            || MemoryKey(match_bits).is_optimized() && MemoryKey(match_bits).is_valid();
+        self.header.format = match length <= MIN_PAYLOAD.into() || length <= payload_size().into() {
+            true if suits(Format::Small, AvFlags::SMALL_HEADERS) && has_no_key() => Format::Small,
+            true if suits(Format::Medium, AvFlags::HPC) => Format::Medium,
+            _ => Format::Standard,
+        };
     }
 
     fn header_size(&self) -> usize {
-        size_of::<StandardRequest>()
+        self.header.format.size()
             + match self.extension {
                 Extension::None => 0,
                 Extension::Atomic(..) => size_of::<AtomicExtension>(),
@@ -227,7 +262,7 @@ impl Op {
             handle,
             offset: 0,
             length: self.length(),
-            next_header: NextHeader::STANDARD_REQUEST,
+            next_header: self.header.format.next_header(),
             header_size: self.header_size() as u8,
             has_payload: !self.is_read(),
             awaited: self.report.flags.contains(TxFlags::COMPLETION)
@@ -271,7 +306,7 @@ impl Op {
             }
         };
         let header_size = if is_void {
-            size_of::<StandardRequest>()
+            self.header.format.size()
         } else {
             self.header_size()
         };
@@ -282,29 +317,18 @@ impl Op {
 
     #[inline(always)]
     fn write_header(&self, chunk: Chunk, is_void: bool, into: &mut [u8]) {
-        let (header, extension) = StandardRequest::mut_from_prefix(into).expect("it has this size");
-        *header = self.header;
-        if chunk.last {
-            header.start.flags |= RequestFlags::EOM.bits();
-        }
+        let (mut header, (into, extension)) =
+            (self.header, into.split_at_mut(self.header.format.size()));
+        header.flags.set(RequestFlags::EOM, chunk.last);
+        header.flags.set(RequestFlags::SOM, chunk.offset == 0);
+        (header.message_offset, header.payload_length) = (chunk.offset, chunk.length as u16);
         if is_void {
-            let length = if chunk.abandoned { 0 } else { chunk.length };
-            header.set_position(chunk.offset, length as u16);
-            // Without the extension, only this tells where the eager part ends.
-            if let Extension::Rendezvous(eager_length) = self.extension {
-                header.request_length.set(eager_length);
-            }
-            return header.start.opcode = Opcode::MSG_ERROR.0;
+            return self.void_header(header, chunk).emit(into);
+        } else if self.is_read() {
+            // Payload sizes differ from route to route, so the target cannot infer this.
+            header.header_data = u64::from(chunk.length) << 32;
         }
-        if chunk.offset > 0 {
-            header.set_position(chunk.offset, chunk.length as u16);
-        } else {
-            header.start.flags |= RequestFlags::SOM.bits();
-            if self.is_read() {
-                // Payload sizes differ from route to route, so the target cannot infer this.
-                header.header_data.set(u64::from(chunk.length) << 32);
-            }
-        }
+        header.emit(into);
         match self.extension {
             Extension::None => {}
             Extension::Atomic(AtomicOp(opcode), Datatype(datatype)) => {
@@ -321,9 +345,28 @@ impl Op {
         }
     }
 
+    /// The header of a packet whose bytes are given up.
+    #[cold]
+    fn void_header(&self, mut header: RequestHeader, chunk: Chunk) -> RequestHeader {
+        if header.format.is_short() {
+            (header.opcode, header.match_bits, header.request_length) = (Opcode::NO_OP, 0, 0);
+            return header;
+        }
+        header.opcode = Opcode::MSG_ERROR;
+        header.flags.remove(RequestFlags::SOM);
+        if chunk.abandoned {
+            header.payload_length = 0;
+        }
+        // Without the extension, only this tells where the eager part ends.
+        if let Extension::Rendezvous(eager_length) = self.extension {
+            header.request_length = eager_length;
+        }
+        header
+    }
+
     pub fn completion(&self, kind: CompletionKind) -> Completion {
-        let (tag, flags) = match self.opcode().is_tagged_send() {
-            true => (self.header.match_bits.get(), CompletionFlags::TAGGED),
+        let (tag, flags) = match self.opcode().is_tagged() {
+            true => (self.header.match_bits, CompletionFlags::TAGGED),
             false => (0, CompletionFlags::empty()),
         };
         Completion {

@@ -1,15 +1,16 @@
 //! From a transmit descriptor to an operation. Nothing in the descriptor is trusted.
 
 use uet_pds::Pds;
-use uet_regmap::address::{ABSOLUTE_INITIATOR, AvFlags, EndpointAddress, MAX_PID_OR_INDEX};
+use uet_regmap::address::{
+    ABSOLUTE_INITIATOR, AvFlags, EndpointAddress, HPC_INITIATOR, MAX_PID_OR_INDEX,
+};
 use uet_regmap::admin::EndpointKind;
 use uet_regmap::atomic::MAX_COMPARE_ELEMENT;
 use uet_regmap::completion::CompletionKind;
 use uet_regmap::descriptor::{MAX_INLINE, MAX_SEGMENTS, Segment, TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey};
 use uet_regmap::status::Status;
-use uet_wire::U24;
-use uet_wire::ses::{CompareSwap, Opcode, RequestFlags, RequestStart, StandardRequest, Tokens};
+use uet_wire::ses::{CompareSwap, Opcode, RequestFlags, RequestHeader, Tokens};
 use zerocopy::IntoBytes;
 
 use super::flow::PAUSE_LOAD;
@@ -36,7 +37,10 @@ fn kind_of(
     descriptor: &TxDescriptor,
     endpoint: &Endpoint,
 ) -> Result<(Opcode, CompletionKind), Status> {
-    let deferrable = is_deferrable(descriptor);
+    let (deferrable, is_tagged) = (
+        is_deferrable(descriptor),
+        descriptor.flags.contains(TxFlags::TAGGED),
+    );
     Ok(match (endpoint.kind, descriptor.opcode) {
         (EndpointKind::DATAGRAM, TxOpcode::SEND) => (Opcode::DATAGRAM_SEND, CompletionKind::SEND),
         (EndpointKind::DATAGRAM, _) => return Err(Status::BAD_OPCODE),
@@ -48,6 +52,10 @@ fn kind_of(
         (_, TxOpcode::TAGGED_SEND) => (Opcode::TAGGED_SEND, CompletionKind::SEND),
         (_, TxOpcode::WRITE) => (Opcode::WRITE, CompletionKind::WRITE),
         (_, TxOpcode::READ) => (Opcode::READ, CompletionKind::READ),
+        (_, TxOpcode::ATOMIC) if is_tagged => (Opcode::TSEND_ATOMIC, CompletionKind::ATOMIC),
+        (_, TxOpcode::FETCH_ATOMIC) if is_tagged => {
+            (Opcode::TSEND_FETCH_ATOMIC, CompletionKind::FETCH_ATOMIC)
+        }
         (_, TxOpcode::ATOMIC) => (Opcode::ATOMIC, CompletionKind::ATOMIC),
         (_, TxOpcode::FETCH_ATOMIC) => (Opcode::FETCHING_ATOMIC, CompletionKind::FETCH_ATOMIC),
         _ => return Err(Status::BAD_OPCODE),
@@ -117,7 +125,7 @@ impl Op {
             values.compare[MAX_COMPARE_ELEMENT - swap.len()..].copy_from_slice(compare);
             bytes.clear();
             bytes.extend_from_slice(values.as_bytes());
-            self.header.request_length.set(bytes.len() as u32);
+            self.header.request_length = bytes.len() as u32;
         }
     }
 }
@@ -144,7 +152,7 @@ pub(super) fn header_to(
     peer: &EndpointAddress,
     job: JobId,
     flags: RequestFlags,
-) -> StandardRequest {
+) -> RequestHeader {
     let own = EndpointAddress {
         pid: sender.name.pid,
         index: sender.name.index,
@@ -155,17 +163,14 @@ pub(super) fn header_to(
     } else {
         ABSOLUTE_INITIATOR
     };
-    StandardRequest {
-        start: RequestStart {
-            opcode: opcode.0,
-            flags: flags.bits(),
-            job_id: U24::new(job.0),
-            pid_on_fep: peer.pid.into(),
-            resource_index: peer.index.into(),
-            ..RequestStart::default()
-        },
-        initiator: (own.initiator() | mode).into(),
-        ..StandardRequest::default()
+    RequestHeader {
+        opcode,
+        flags,
+        job_id: job.0,
+        pid: peer.pid,
+        index: peer.index,
+        initiator: own.initiator() | mode | HPC_INITIATOR,
+        ..RequestHeader::default()
     }
 }
 
@@ -176,7 +181,7 @@ fn header_of(
     endpoint: &Endpoint,
     peer: &Peer,
     job: JobId,
-) -> StandardRequest {
+) -> RequestHeader {
     let has_data = descriptor.flags.contains(TxFlags::REMOTE_DATA) && opcode != Opcode::READ;
     let mut flags = RequestFlags::empty();
     flags.set(
@@ -189,22 +194,19 @@ fn header_of(
         descriptor.flags.contains(TxFlags::MATCH_COMPLETE),
     );
     let mut header = header_to(opcode, endpoint, &peer.entry.address, job, flags);
-    header
-        .header_data
-        .set(if has_data { descriptor.data } else { 0 });
-    header.request_length.set(descriptor.length);
+    header.header_data = if has_data { descriptor.data } else { 0 };
+    header.request_length = descriptor.length;
     match descriptor.opcode {
         TxOpcode::SEND => {}
-        TxOpcode::TAGGED_SEND => header.match_bits.set(descriptor.match_bits),
+        TxOpcode::TAGGED_SEND => header.match_bits = descriptor.match_bits,
         _ => {
-            header.start.flags |= RequestFlags::DELIVERY_COMPLETE.bits();
-            header.match_bits.set(descriptor.match_bits);
-            header.buffer_offset.set(descriptor.remote_address);
-            if MemoryKey(descriptor.match_bits).is_optimized() {
-                header
-                    .start
-                    .resource_index
-                    .set(descriptor.match_bits as u16 & MAX_PID_OR_INDEX);
+            (header.match_bits, header.buffer_offset) =
+                (descriptor.match_bits, descriptor.remote_address);
+            if !opcode.is_tagged_atomic() {
+                header.flags |= RequestFlags::DELIVERY_COMPLETE;
+                if MemoryKey(descriptor.match_bits).is_optimized() {
+                    header.index = descriptor.match_bits as u16 & MAX_PID_OR_INDEX;
+                }
             }
         }
     }
@@ -270,6 +272,7 @@ impl Initiator {
                 let header = header_of(descriptor, opcode, endpoint, peer, job);
                 Op {
                     status,
+                    peer: peer.entry.flags,
                     ..Op::new(Purpose::Application(kind), report, flow_key, header)
                 }
             },
@@ -283,9 +286,13 @@ impl Initiator {
             body.append_to(bytes);
         }
         match opcode {
-            Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
+            _ if opcode.is_atomic() => {
                 op.make_atomic(descriptor);
                 copied = descriptor.length as usize;
+                if opcode.is_tagged_atomic() {
+                    self.learn_profile(key);
+                    op = &mut self.ops[key];
+                }
             }
             Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND => {
                 while self.last_token == 0 || self.tokens.try_insert(self.last_token, key).is_err()
@@ -293,9 +300,9 @@ impl Initiator {
                     self.last_token = self.last_token.wrapping_add(1);
                 }
                 op.deferral.token = self.last_token;
-                (op.header.buffer_offset).set(Tokens::unmatched(self.last_token).to_bits());
+                op.header.buffer_offset = Tokens::unmatched(self.last_token).to_bits();
                 self.last_token = self.last_token.wrapping_add(1);
-                self.query_support(cx, key);
+                self.consider_rendezvous(cx, key);
                 op = &mut self.ops[key];
             }
             _ => {}

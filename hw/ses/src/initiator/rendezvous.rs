@@ -11,10 +11,10 @@ use uet_pds::{Message, PdcHandle, Pds};
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::status::Status;
 use uet_wire::U24;
-use uet_wire::ses::{Opcode, RENDEZVOUS_QUERY, RendezvousExtension, ReturnCode, SendKey, Tokens};
+use uet_wire::ses::{Opcode, RendezvousExtension, ReturnCode, SendKey, Tokens};
 
 use super::flow::{Flow, Support};
-use super::op::{Extension, LocalData, Op, Purpose, Stage, TargetRead};
+use super::op::{Extension, LocalData, Op, Stage, TargetRead};
 use super::{Initiator, OpKey};
 use crate::dispatch::{EventContext, Owner};
 use crate::objects::Objects;
@@ -56,16 +56,16 @@ impl Op {
             (None, true) => Opcode::DEFERRABLE_TSEND,
             (None, false) => Opcode::DEFERRABLE_SEND,
         };
-        self.header.start.opcode = opcode.0;
+        self.header.opcode = opcode;
         let tokens = eager_length.map_or(Tokens::unmatched(token).to_bits(), |_| 0);
-        self.header.buffer_offset.set(tokens);
+        self.header.buffer_offset = tokens;
         self.extension = eager_length.map_or(Extension::None, Extension::Rendezvous);
     }
 
     pub(super) fn rendezvous_extension(&self, eager_length: u32) -> RendezvousExtension {
         RendezvousExtension {
             eager_length: eager_length.into(),
-            resource: U24::new(self.header.initiator.get() & 0xFF_FFFF),
+            resource: U24::new(self.header.initiator & 0xFF_FFFF),
             read_key: SendKey::of_token(self.deferral.token).0.into(),
             ..RendezvousExtension::default()
         }
@@ -105,40 +105,26 @@ impl Flow {
 }
 
 impl Initiator {
-    /// Asks the target of a new deferrable send whether it has rendezvous, if that matters and
-    /// is not known. The flow starts nothing until the answer is in.
-    pub(super) fn query_support(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: OpKey) {
+    /// Finds out whether the flow of a new deferrable send can use rendezvous, if that matters.
+    pub(super) fn consider_rendezvous(
+        &mut self,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        key: OpKey,
+    ) {
         let op = &self.ops[key];
         let flow = &mut self.flows[op.flow];
         let is_long = |least| op.leaves_enough(least, least);
-        if flow.rendezvous != Support::Unknown
-            || !flow.orders_sends_alone()
+        if !flow.orders_sends_alone()
             || op.status != Status::OK
             || !least_eager(cx.objects, op).is_some_and(is_long)
         {
             return;
         }
         // Shared memory has no other route.
-        if cx.host.lossless_window(&flow.path).is_some() {
-            return flow.rendezvous = Support::No;
+        let has_routes = || cx.host.lossless_window(&flow.path).is_none();
+        if *flow.has_routes.get_or_insert_with(has_routes) {
+            self.learn_profile(key);
         }
-        flow.rendezvous = Support::Asked;
-        flow.reads += 1;
-        let tokens = Tokens {
-            initiator: 0,
-            target: RENDEZVOUS_QUERY,
-        };
-        self.send_no_op(Purpose::Query, key, tokens);
-    }
-
-    pub(super) fn on_query_end(&mut self, query: &Op) {
-        let flow = &mut self.flows[query.flow];
-        flow.reads -= 1;
-        flow.rendezvous = match (query.status, query.report.length) {
-            (Status::OK, RENDEZVOUS_QUERY) => Support::Yes,
-            (Status::OK | Status::REFUSED, _) => Support::No,
-            _ => Support::Unknown,
-        };
     }
 
     /// What a deferrable send puts on `pdc`: all its bytes, or the eager part of a rendezvous.
@@ -153,10 +139,11 @@ impl Initiator {
         let op = &mut self.ops[key];
         let flow = &mut self.flows[op.flow];
         // A send whose PDC has failed may now face another process, so it chooses again.
-        if (flow.rendezvous == Support::Yes || op.is_rendezvous()) && !op.deferral.restarted {
+        let is_possible = flow.has_routes == Some(true) && flow.hpc == Support::Yes;
+        if (is_possible || op.is_rendezvous()) && !op.deferral.restarted {
             op.end_push(flow);
             let eager_length = least_eager(objects, op)
-                .filter(|&least| flow.rendezvous == Support::Yes && op.leaves_enough(least, least))
+                .filter(|&least| is_possible && op.leaves_enough(least, least))
                 .and_then(|least| {
                     let eager = flow.room_in_round_trip(pds, pdc).max(least);
                     op.leaves_enough(eager, least).then_some(eager)
@@ -178,10 +165,10 @@ impl Initiator {
         let &key = self.tokens.get(&token)?;
         let (op, named) = (&self.ops[key], request.target());
         let flow = &self.flows[op.flow];
-        let own = EndpointAddress::of_initiator(flow.path.remote, op.header.initiator.get());
+        let own = EndpointAddress::of_initiator(flow.path.remote, op.header.initiator);
         let is_target = flow.path == *request.path
             && flow.name.peer == request.source()
-            && op.header.start.job_id == request.header.start.job_id;
+            && op.header.job_id == request.header.job_id;
         (op.is_rendezvous() && is_target && (named.pid, named.index) == (own.pid, own.index))
             .then_some(key)
     }
@@ -194,7 +181,7 @@ impl Initiator {
         };
         let key = (self.named_by(token, read).filter(is_unread)).ok_or(ReturnCode::BAD_MKEY)?;
         let op = &mut self.ops[key];
-        let offset = read.header.buffer_offset.get();
+        let offset = read.header.buffer_offset;
         if offset.saturating_add(read.length.into()) > op.report.length.into() {
             return Err(ReturnCode::BAD_ADDR);
         }

@@ -38,8 +38,7 @@ pub(crate) struct ReadRequest {
 impl Op {
     /// Whether one packet asks for all of this read, which a sender with our own keys allows.
     pub(super) fn asks_at_once(&self) -> bool {
-        self.purpose == Purpose::RendezvousRead
-            && SendKey(self.header.match_bits.get()).token().is_some()
+        self.purpose == Purpose::RendezvousRead && SendKey(self.header.match_bits).token().is_some()
     }
 
     /// Cuts a read off from its message and its memory, and returns what to tell the responder,
@@ -60,13 +59,12 @@ impl Initiator {
         let (id, sender) = (request.endpoint, (&request.sender, request.class));
         let purpose = Purpose::RendezvousRead;
         let mut op = self.control_to(objects, purpose, Opcode::READ, id, sender, request.job);
-        op.header.start.ri_generation = source.ri_generation;
-        op.header.start.pid_on_fep.set(source.pid());
-        op.header.start.resource_index.set(source.index());
-        op.header.match_bits = source.read_key;
+        op.header.ri_generation = source.ri_generation;
+        (op.header.pid, op.header.index) = (source.pid(), source.index());
+        op.header.match_bits = source.read_key.get();
         let address = source.read_offset.get().wrapping_add(request.offset.into());
-        op.header.buffer_offset.set(address);
-        op.header.request_length.set(request.into.length() as u32);
+        op.header.buffer_offset = address;
+        op.header.request_length = request.into.length() as u32;
         op.payload = LocalData::Memory(request.into);
         op.report.cookie = request.message.number().into();
 
@@ -125,7 +123,7 @@ impl Initiator {
             self.gather.forget(key);
             let op = &mut self.ops[key];
             if op.leave_message().is_some() && op.asks_at_once() && op.length() > 0 {
-                let send = Tokens::from_bits(op.header.match_bits.get());
+                let send = Tokens::from_bits(op.header.match_bits);
                 self.send_no_op(Purpose::Cancel, key, send);
             }
         }

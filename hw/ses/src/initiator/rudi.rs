@@ -9,7 +9,8 @@ use hashbrown::HashMap;
 use uet_pds::{Cause, Chunk, Entropy, Instant, OutgoingPackets, Path};
 use uet_regmap::ids::{EndpointId, MemoryKey};
 use uet_regmap::status::Status;
-use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Rudi};
+use uet_wire::MessageId;
+use uet_wire::pds::{Flags, PacketType, Prologue, Rudi};
 use uet_wire::ses::{Opcode, RequestFlags, ResponseStart, ReturnCode};
 
 use super::flow::Lane;
@@ -91,8 +92,8 @@ impl Op {
     /// Whether a second copy would do no harm, and the target need announce nothing.
     fn is_repeatable(&self) -> bool {
         matches!(self.opcode(), Opcode::READ | Opcode::WRITE)
-            && MemoryKey(self.header.match_bits.get()).is_idempotent_safe()
-            && !self.header.start.has(RequestFlags::HEADER_DATA)
+            && MemoryKey(self.header.match_bits).is_idempotent_safe()
+            && !self.header.has(RequestFlags::HEADER_DATA)
     }
 
     fn rudi_load(&self) -> u32 {
@@ -128,7 +129,8 @@ impl Initiator {
         op.unread = if op.is_read() { op.length() } else { 0 };
         // Every transfer ends within two timeouts, long before its serial comes round again.
         rudi.last = Serial(rudi.last.0.wrapping_add(MAX_PACKETS));
-        op.header.start.message_id = ((rudi.last.0 >> INDEX_BITS) as u16).into();
+        op.header.message_id = MessageId((rudi.last.0 >> INDEX_BITS) as u16);
+        op.choose_format(|| payload_size);
         let transfer = Transfer {
             op: key,
             payload_size: payload_size.into(),
@@ -152,7 +154,8 @@ impl Initiator {
             rudi.deadlines.push_back((deadline, serial));
             let (op, mut flags) = (&self.ops[transfer.op], Flags::empty());
             flags.set(Flags::RETX, transfer.resent);
-            let prologue = Prologue::new(PacketType::RUDI_REQ, NextHeader::STANDARD_REQUEST, flags);
+            let prologue =
+                Prologue::new(PacketType::RUDI_REQ, op.header.format.next_header(), flags);
             for index in (0..MAX_PACKETS).filter(|index| transfer.unanswered >> index & 1 != 0) {
                 let (chunk, packet_id) = (transfer.chunk(op, index), (serial.0 | index).into());
                 let header = Rudi {

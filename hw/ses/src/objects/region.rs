@@ -1,5 +1,6 @@
 //! Regions, and the checks that stand between a request and their memory.
 
+use std::cell::Cell;
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
@@ -12,6 +13,15 @@ use super::endpoint::{Endpoint, Endpoints};
 use crate::ContextKey;
 use crate::scatter::Scatter;
 use crate::table::Table;
+
+/// How many more accesses a region takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Uses {
+    Any,
+    One,
+    /// It keeps its key until it is destroyed.
+    None,
+}
 
 pub(crate) struct Region {
     pub context: ContextKey,
@@ -26,6 +36,7 @@ pub(crate) struct Region {
     pub job: JobId,
     pub counter: CounterId,
     pub counted: Access,
+    pub uses: Cell<Uses>,
 }
 
 /// What a key must be unique in, together with the job under relative addressing.

@@ -1,25 +1,23 @@
 //! RMA and atomics at the target: the checks, and the events that follow an access.
 
-use std::ops::Range;
-
-use smallvec::SmallVec;
-use uet_pds::{GuaranteedResponse, Verdict};
+use uet_pds::Verdict;
 use uet_regmap::address::EndpointAddress;
 use uet_regmap::admin::{Access, EndpointKind};
-use uet_regmap::atomic::{AtomicOp, Datatype, MAX_COMPARE_ELEMENT, MAX_ELEMENT};
 use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
-use uet_regmap::ids::{CounterId, EndpointId, JobId, MemoryKey, RegionId};
-use uet_wire::pds::NextHeader;
-use uet_wire::ses::{CompareSwap, DataResponse, Opcode, RequestFlags, ReturnCode};
-use uet_wire::split;
-use zerocopy::IntoBytes;
+use uet_regmap::ids::{CounterId, EndpointId, JobId, RegionId};
+use uet_wire::Psn;
+use uet_wire::ses::{Opcode, RequestFlags, ReturnCode};
 
 use super::Rejection;
+use super::atomic::{Atomic, AtomicUnit, Place};
 use super::request::Request;
-use crate::atomic::{apply, swap_wire_order};
+use crate::HostAccess;
+use crate::dispatch::EventContext;
 use crate::objects::Objects;
-use crate::objects::region::Region;
-use crate::{Fault, HostAccess};
+use crate::objects::region::{Region, Uses};
+
+/// UET's Max_ACK_Data_Size, at its default.
+const MAX_ACK_DATA: usize = 16;
 
 /// An access that has passed every check.
 #[derive(Clone, Copy, Debug)]
@@ -39,39 +37,13 @@ pub(crate) struct Grant {
     pub data: u64,
 }
 
-fn atomic_of(request: &Request<'_>) -> Option<(AtomicOp, Datatype)> {
-    request
-        .atomic()
-        .map(|extension| (AtomicOp(extension.opcode), Datatype(extension.datatype)))
-}
-
 /// The rights that a request needs, and the bytes of the region that it touches.
+#[inline]
 fn demands(request: &Request<'_>) -> Result<(Access, u32), ReturnCode> {
-    let Some((op, datatype)) = atomic_of(request) else {
-        return Ok(match request.opcode() {
-            Opcode::READ => (Access::REMOTE_READ, request.length),
-            _ => (Access::REMOTE_WRITE, request.length),
-        });
-    };
-    let size = datatype.size().ok_or(ReturnCode::AMO_UNSUPPORTED_DT)? as u32;
-    let fetches = request.opcode() == Opcode::FETCHING_ATOMIC;
-    if !op.supports(datatype) || (op.must_fetch() && !fetches) {
-        return Err(ReturnCode::AMO_UNSUPPORTED_OP);
-    }
-    let operands = if op.compares() {
-        size_of::<CompareSwap>() as u32
-    } else {
-        size
-    };
-    match op {
-        _ if !fetches && request.length.is_multiple_of(size) => {
-            Ok((Access::REMOTE_WRITE, request.length))
-        }
-        _ if !fetches || request.length != operands || !request.is_whole() => {
-            Err(ReturnCode::AMO_UNSUPPORTED_SIZE)
-        }
-        AtomicOp::READ => Ok((Access::REMOTE_READ, size)),
-        _ => Ok((Access::all(), size)),
+    match request.opcode() {
+        Opcode::READ => Ok((Access::REMOTE_READ, request.length)),
+        Opcode::WRITE => Ok((Access::REMOTE_WRITE, request.length)),
+        _ => Atomic::check(request).map(|(_, rights, length)| (rights, length)),
     }
 }
 
@@ -80,9 +52,13 @@ fn find_region(
     request: &Request<'_>,
 ) -> Result<(EndpointId, RegionId), ReturnCode> {
     let (name, sender) = (request.target(), request.credentials());
-    let key = MemoryKey(request.header.match_bits.get());
+    let (key, other_key) = request.keys();
     let (regions, endpoints) = (&objects.regions, &objects.endpoints);
-    let through = |id| Some((id, regions.find(id, &endpoints[id], key, sender.job)?));
+    let through = |id| {
+        let find = |key| regions.find(id, &endpoints[id], key, sender.job);
+        let region = find(key).or_else(|| find(other_key?))?;
+        (regions.table[region].uses.get() != Uses::None).then_some((id, region))
+    };
     if !key.is_optimized() {
         return through(objects.endpoints.resolve(name, sender)?.0).ok_or(ReturnCode::BAD_MKEY);
     }
@@ -98,7 +74,18 @@ fn find_region(
 
 impl Grant {
     /// Checks the whole message, so that a refusal comes before any byte has changed.
-    pub fn check(objects: &Objects, request: &Request<'_>) -> Result<Self, Rejection> {
+    /// One that passes is the last of a single-use region.
+    #[inline]
+    pub fn claim(objects: &Objects, request: &Request<'_>) -> Result<Self, Rejection> {
+        let grant = Self::check(objects, request)?;
+        let uses = &objects.regions.table[grant.region].uses;
+        if uses.get() == Uses::One {
+            uses.set(Uses::None);
+        }
+        Ok(grant)
+    }
+
+    fn check(objects: &Objects, request: &Request<'_>) -> Result<Self, Rejection> {
         let (id, region) = find_region(objects, request)?;
         let (endpoint, found) = (&objects.endpoints[id], &objects.regions.table[region]);
         let (rights, length) = demands(request)?;
@@ -107,10 +94,9 @@ impl Grant {
         {
             return Err(ReturnCode::OP_VIOLATION.into());
         }
-        let offset = found.locate(request.header.buffer_offset.get(), length)?;
+        let offset = found.locate(request.header.buffer_offset, length)?;
         let opcode = request.opcode();
-        let completes =
-            request.header.start.has(RequestFlags::HEADER_DATA) && opcode != Opcode::READ;
+        let completes = request.header.has(RequestFlags::HEADER_DATA) && opcode != Opcode::READ;
         if completes && !objects.cqs.has_room(endpoint.bindings.rx_cq) {
             return Err(Rejection::Busy);
         }
@@ -130,7 +116,7 @@ impl Grant {
         })
     }
 
-    /// [`Self::check`] for a RUDI request, which asks for no completion.
+    /// The checks of a RUDI request, which asks for no completion.
     pub fn check_repeatable(objects: &Objects, request: &Request<'_>) -> Result<Self, ReturnCode> {
         match Self::check(objects, request) {
             Ok(grant) if grant.may_repeat(objects) => Ok(grant),
@@ -208,107 +194,50 @@ impl Grant {
         }
     }
 
-    /// Runs one packet of an atomic. `scratch` is working space.
-    pub fn run_atomic(
+    /// Whether it is a read whose data rides in the ACK. An accelerator's might keep the NIC waiting.
+    pub fn is_short_read(&self, objects: &Objects, request: &Request<'_>) -> bool {
+        (1..=MAX_ACK_DATA as u32).contains(&self.length)
+            && request.is_whole()
+            && objects.regions.table[self.region].memory.is_host()
+    }
+
+    /// Runs the packet with `psn` of an atomic, or a [short read](Self::is_short_read).
+    pub fn run(
         &self,
-        host: &mut impl HostAccess,
-        region: &Region,
+        cx: &mut EventContext<'_, impl HostAccess>,
+        atomics: &mut AtomicUnit,
         request: &Request<'_>,
-        scratch: &mut Vec<u8>,
+        psn: Psn,
     ) -> Result<Verdict, ReturnCode> {
-        // Later packets repeat the extension, and only the first has been checked.
-        if demands(request)? != (self.rights, self.length) {
-            return Err(ReturnCode::AMO_UNSUPPORTED_OP);
+        let (region, offset) = self.place_of(cx.objects, request);
+        let (owner, memory) = (region.context, &region.memory);
+        let returning = |data: &[u8]| Verdict::Guaranteed(request.addressee().with_data(psn, data));
+        if self.opcode == Opcode::READ {
+            let data = &mut [0; MAX_ACK_DATA][..self.length as usize];
+            let read = memory.read(cx.host, owner, offset, data);
+            return read
+                .map(|()| returning(data))
+                .or(Err(ReturnCode::AT_INVALID));
         }
-        let (op, datatype) = atomic_of(request).ok_or(ReturnCode::AMO_UNSUPPORTED_OP)?;
-        let size = datatype.size().unwrap_or(1);
-        let (operand, compare) = match split::<CompareSwap>(request.payload) {
-            Ok((values, _)) if op.compares() => (
-                &values.swap[MAX_COMPARE_ELEMENT - size..],
-                &values.compare[MAX_COMPARE_ELEMENT - size..],
-            ),
-            _ => (request.payload, &[][..]),
-        };
-        if !operand.len().is_multiple_of(size) || !(request.offset as usize).is_multiple_of(size) {
+        // Later packets repeat the extension, and only the first has been checked.
+        let (atomic, rights, length) = Atomic::check(request)?;
+        if (rights, length) != (self.rights, self.length) {
+            return Err(ReturnCode::AMO_UNSUPPORTED_OP);
+        } else if !(request.offset as usize).is_multiple_of(atomic.size()) {
             return Err(ReturnCode::AMO_UNSUPPORTED_SIZE);
         }
-        scratch.clear();
-        scratch.extend_from_slice(operand);
-        scratch.extend_from_slice(compare);
-        swap_wire_order(datatype, scratch);
-        scratch.resize(scratch.len() + 2 * operand.len(), 0);
-        let (inputs, values) = scratch.split_at_mut(operand.len() + compare.len());
-        let (old, new) = values.split_at_mut(operand.len());
-        let (operand, compare) = inputs.split_at(operand.len());
-        let offset = self.offset + u64::from(request.offset);
-        let first = region.memory.pieces(offset, old.len()).next();
-        let done = first.map_or(0, |(at, _)| {
-            host.update_shared(region.context, &at, size, &mut |start, element| {
-                old[start..][..size].copy_from_slice(element);
-                apply(op, datatype, element, &operand[start..], compare);
-            })
-        });
-        let (offset, rest, new) = (offset + done as u64, &mut old[done..], &mut new[done..]);
-        let unmapped = |Fault| ReturnCode::AT_INVALID;
-        (region.memory.read(host, region.context, offset, rest)).map_err(unmapped)?;
-        new.copy_from_slice(rest);
-        apply(op, datatype, new, &operand[done..], compare);
-        store(host, region, offset, new, changes(rest, new, size)).map_err(unmapped)?;
-        Ok(match self.opcode {
-            Opcode::ATOMIC => request.accepted(),
-            _ => fetched(request, datatype, old),
+        let (host, place) = (
+            (&mut *cx.host, &*cx.objects.late.copies),
+            Place {
+                owner,
+                memory,
+                offset,
+            },
+        );
+        let old = atomics.run(host, atomic, &place, request.payload)?;
+        Ok(match self.opcode.fetches() {
+            true => returning(old),
+            false => request.accepted(),
         })
     }
-}
-
-/// The ranges of elements that differ. To write any other back could undo a store by the target's CPU.
-fn changes(old: &[u8], new: &[u8], size: usize) -> impl Iterator<Item = Range<usize>> {
-    let differs = move |&at: &usize| (at..at + size).any(|byte| old[byte] != new[byte]);
-    let mut elements = (0..old.len()).step_by(size);
-    std::iter::from_fn(move || {
-        let start = elements.find(differs)?;
-        Some(start..elements.find(|at| !differs(at)).unwrap_or(old.len()))
-    })
-}
-
-/// Writes the `ranges` of `bytes`, whose place is `offset` of `region`, many to a copy.
-fn store(
-    host: &mut impl HostAccess,
-    region: &Region,
-    offset: u64,
-    bytes: &[u8],
-    ranges: impl Iterator<Item = Range<usize>>,
-) -> Result<(), Fault> {
-    let mut copies = SmallVec::<[_; 64]>::new();
-    for range in ranges {
-        for (at, start) in region
-            .memory
-            .pieces(offset + range.start as u64, range.len())
-        {
-            if copies.len() == copies.inline_size() {
-                host.write_region(region.context, &copies)?;
-                copies.clear();
-            }
-            copies.push((at, &bytes[range.start + start..][..at.length as usize]));
-        }
-    }
-    if copies.is_empty() {
-        return Ok(());
-    }
-    host.write_region(region.context, &copies)
-}
-
-/// The response that returns an element's old value.
-fn fetched(request: &Request<'_>, datatype: Datatype, old: &[u8]) -> Verdict {
-    let mut value = [0; MAX_ELEMENT];
-    let value = &mut value[..old.len()];
-    value.copy_from_slice(old);
-    swap_wire_order(datatype, value);
-    let length = old.len() as u16;
-    let response = DataResponse::new(&request.header.start, 0, length, length.into());
-    Verdict::Guaranteed(GuaranteedResponse::new(
-        NextHeader::RESPONSE_DATA,
-        response.as_bytes(),
-        value,
-    ))
 }

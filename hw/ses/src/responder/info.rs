@@ -11,8 +11,8 @@ use super::matching::Envelope;
 pub(crate) struct MessageInfo {
     pub envelope: Envelope,
     pub length: u32,
-    /// TAGGED, and the sender's addressing mode.
-    flags: CompletionFlags,
+    /// TAGGED, ATOMIC, and what is known of the sender.
+    pub flags: CompletionFlags,
     /// Only the first packet has it.
     pub data: Option<u64>,
 }
@@ -21,8 +21,8 @@ impl MessageInfo {
     #[inline(always)]
     pub fn of(request: &Request<'_>) -> Self {
         let (mut tag, mut flags) = (0, request.source_flags());
-        if request.opcode().is_tagged_send() {
-            tag = request.header.match_bits.get();
+        if request.opcode().is_tagged() {
+            tag = request.header.match_bits;
             flags |= CompletionFlags::TAGGED;
         }
         Self {
@@ -33,7 +33,7 @@ impl MessageInfo {
             },
             length: request.length,
             flags,
-            data: request.header.header_data(),
+            data: request.header.data(),
         }
     }
 

@@ -15,6 +15,7 @@ use super::receive::{Receive, Slot};
 use super::rendezvous::Rendezvous;
 use super::request::Request;
 use super::shape_indexes::MAX_INDEXES;
+use super::tagged_atomic::{TaggedAtomic, status_of};
 use super::{Placement, Rejection, Responder};
 use crate::HostAccess;
 use crate::buffers::Buffers;
@@ -64,6 +65,8 @@ pub(super) enum Body {
         complete: bool,
         /// Some have come out of order, so `bytes` may have gaps.
         disordered: bool,
+        /// They are its operands.
+        atomic: Option<TaggedAtomic>,
     },
     /// Still with the sender.
     Deferred(Deferred),
@@ -117,8 +120,7 @@ impl Message {
         overtaken: bool,
     ) -> Result<(), Rejection> {
         // A peek must see the header data, which only the first packet has.
-        let lacks_data =
-            request.header.start.has(RequestFlags::HEADER_DATA) && self.info.data.is_none();
+        let lacks_data = request.header.has(RequestFlags::HEADER_DATA) && self.info.data.is_none();
         let context = &mut objects.contexts[objects.endpoints[self.endpoint].context];
         let (limit, cost) = (context.limits.unexpected_bytes, cost_of(kept));
         if lacks_data || !(context.unexpected).admit(limit, self.sender_hash(), cost, overtaken) {
@@ -224,7 +226,7 @@ impl Responder {
             request.opcode(),
             Opcode::DEFERRABLE_SEND | Opcode::DEFERRABLE_TSEND
         );
-        let tokens = deferrable.then(|| Tokens::from_bits(request.header.buffer_offset.get()));
+        let tokens = deferrable.then(|| Tokens::from_bits(request.header.buffer_offset));
         if let Some(tokens) = tokens.filter(|tokens| tokens.target != 0) {
             return self.begin_restart(request, tokens);
         }
@@ -255,7 +257,7 @@ impl Responder {
     ) -> Result<Placement, Rejection> {
         let context = &objects.contexts[objects.endpoints[message.endpoint].context];
         let may_buffer = message.info.length <= context.limits.eager_size
-            && !request.header.start.has(RequestFlags::DELIVERY_COMPLETE)
+            && !request.header.has(RequestFlags::DELIVERY_COMPLETE)
             && context.unexpected.is_roomy(
                 context.limits.unexpected_bytes,
                 cost_of(message.info.length as usize),
@@ -292,6 +294,7 @@ impl Responder {
                 bytes: self.buffers.take(kept),
                 complete: false,
                 disordered: false,
+                atomic: None,
             },
         };
         let key = self.list(objects, message);
@@ -402,7 +405,9 @@ impl Responder {
         match message.body {
             Body::Buffered { complete: true, .. } => self.deliver(cx, key, slot),
             Body::Buffered {
-                disordered: false, ..
+                disordered: false,
+                atomic: None,
+                ..
             } => self.stop_buffering(cx.host, key, slot),
             Body::Deferred(_) | Body::Rendezvous(_) if slot.length == 0 => {
                 let about = message.completion();
@@ -535,10 +540,15 @@ impl Responder {
     #[inline]
     fn deliver(&mut self, cx: &mut EventContext<'_, impl HostAccess>, key: MessageKey, slot: Slot) {
         let (message, receive) = (&mut self.messages[key], &self.receives[slot.receive]);
-        if let Body::Buffered { bytes, .. } = &message.body
+        if let Body::Buffered { bytes, atomic, .. } = &message.body
             && message.status == Status::OK
         {
-            message.status = receive.place(cx.host, slot, 0, bytes);
+            message.status = match atomic {
+                None => receive.place(cx.host, slot, 0, bytes),
+                Some(atomic) => {
+                    status_of(&atomic.run(cx, &mut self.atomics, (receive, slot), bytes))
+                }
+            };
         }
         let about = message.completion();
         self.close_slot(cx.objects, slot, about);

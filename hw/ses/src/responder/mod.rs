@@ -5,6 +5,7 @@
 //! them are accounted for.
 
 mod access;
+mod atomic;
 mod chains;
 mod cookies;
 mod info;
@@ -15,13 +16,14 @@ mod receive;
 mod rendezvous;
 mod reply;
 mod request;
+mod response;
 mod rudi;
 mod shape_indexes;
 mod staging;
-
-use std::sync::{Arc, Mutex, OnceLock};
+mod tagged_atomic;
 
 use access::Grant;
+use atomic::AtomicUnit;
 use cookies::Cookies;
 use hashbrown::HashMap;
 use late::Landing;
@@ -32,10 +34,13 @@ use receive::Receive;
 pub(crate) use receive::ReceiveKey;
 use reply::Replies;
 pub(crate) use reply::ReplyKey;
-pub(crate) use request::{Request, refusal};
+pub(crate) use request::Request;
+pub(crate) use response::guaranteed;
 use rudi::RudiReplies;
 use staging::{FailedWrite, Staging};
-use uet_pds::{Delivery, Followers, Instant, Path, PdcHandle, Pds, Verdict, WINDOW};
+use uet_pds::{
+    Delivery, Followers, GuaranteedResponse, Instant, Path, PdcHandle, Pds, Verdict, WINDOW,
+};
 use uet_regmap::ids::{EndpointId, RegionId};
 use uet_regmap::status::Status;
 use uet_sys::heap;
@@ -61,7 +66,11 @@ enum Placement {
     Read(ReplyKey),
     /// The message has just been deferred, and its sender must be told.
     Deferring,
-    /// Nowhere: the message was placed whole, deferred, or given up before any of it had arrived.
+    /// Every later response repeats that.
+    Deferred,
+    /// It has run, and its one packet gets this.
+    Answered(GuaranteedResponse),
+    /// Nowhere: the message was placed whole, or given up before any of it had arrived.
     Void,
     Refused(ReturnCode),
 }
@@ -148,9 +157,7 @@ pub(crate) struct Responder {
     deferred: HashMap<(Path, u32), MessageKey>,
     last_token: u32,
     buffers: Buffers,
-    scratch: Vec<u8>,
-    /// See [`crate::Ses::share_atomics`].
-    pub atomics_lock: OnceLock<Arc<Mutex<()>>>,
+    pub atomics: AtomicUnit,
     gather: Gather<MessageKey>,
     failed_writes: Vec<FailedWrite>,
     landing: Landing,
@@ -204,7 +211,7 @@ impl Responder {
         later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
     ) -> Verdict {
         let psn = later.psn();
-        let (id, is_whole) = (request.message_id(), request.is_whole());
+        let (id, is_whole) = (request.header.message_id, request.is_whole());
         if request.opcode() == Opcode::READ && !self.replies.has_room(burst.backlog) {
             return Verdict::Busy;
         }
@@ -279,6 +286,7 @@ impl Responder {
                 Err(Rejection::Busy)
             }
             _ if request.is_void() => Ok(Placement::Void),
+            _ if !request.suits_format() => Err(ReturnCode::UNSUPPORTED_OP.into()),
             Opcode::SEND
             | Opcode::TAGGED_SEND
             | Opcode::DEFERRABLE_SEND
@@ -288,10 +296,12 @@ impl Responder {
                 self.begin_send(cx, request, |this| this.is_overtaken(pdc, psn))
             }
             Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
-                Grant::check(cx.objects, request).map(Placement::Access)
+                Grant::claim(cx.objects, request).map(Placement::Access)
             }
-            Opcode::READ => {
-                (self.replies.open(cx.objects, sends, pdc, request)).map(Placement::Read)
+            Opcode::READ => self.replies.open(cx.objects, sends, (pdc, psn), request),
+            Opcode::TSEND_ATOMIC | Opcode::TSEND_FETCH_ATOMIC => {
+                staging.flush(cx.host, &mut self.failed_writes);
+                self.begin_tagged_atomic(cx, request, psn, self.is_overtaken(pdc, psn))
             }
             Opcode::RENDEZVOUS_SEND | Opcode::RENDEZVOUS_TSEND => {
                 self.begin_rendezvous(cx.objects, request, self.is_overtaken(pdc, psn))
@@ -330,8 +340,12 @@ impl Responder {
     ) -> Verdict {
         inbound.aborted |= request.is_void();
         inbound.remaining -= request.span;
-        let remaining = &mut inbound.remaining;
+        let (remaining, addressee) = (&mut inbound.remaining, request.addressee());
         match &mut inbound.placement {
+            Placement::Deferred => return Verdict::Default(Some(addressee.deferral())),
+            Placement::Refused(code) if request.is_void() => {
+                return Verdict::Default(Some(addressee.refusal(*code)));
+            }
             Placement::Read(key) if request.is_void() => self.replies.abandon(*key, request.span),
             _ if request.is_void() => {}
             Placement::Message(key) => {
@@ -340,7 +354,7 @@ impl Responder {
                     &mut self.messages[*key],
                     &mut self.gather.before(cx.host, *key),
                 );
-                message.info.data = message.info.data.or(request.header.header_data());
+                message.info.data = message.info.data.or(request.header.data());
                 let slot = message
                     .slot()
                     .map(|slot| (&self.receives[slot.receive], slot));
@@ -357,19 +371,16 @@ impl Responder {
                 (self.replies).request(cx.objects, *key, request.offset, length);
             }
             Placement::Access(grant) => {
-                grant.data = request.header.header_data().unwrap_or(grant.data);
-                let region = &cx.objects.regions.table[grant.region];
+                grant.data = request.header.data().unwrap_or(grant.data);
                 if request.opcode() != Opcode::WRITE {
                     staging.flush(cx.host, &mut self.failed_writes);
-                    let exclusive = self.atomics_lock.get().map(|lock| lock.lock());
-                    let run = || grant.run_atomic(cx.host, region, request, &mut self.scratch);
-                    let verdict = cx.objects.late.copies.forbidding(run);
-                    drop(exclusive);
+                    let verdict = grant.run(cx, &mut self.atomics, request, later.psn());
                     return verdict.unwrap_or_else(|code| {
                         inbound.placement = self.refuse(code);
                         request.refused(code)
                     });
                 }
+                let region = &cx.objects.regions.table[grant.region];
                 request.for_each_part(
                     later,
                     remaining,
@@ -383,21 +394,25 @@ impl Responder {
                             grant.offset + u64::from(offset),
                             payload,
                             psn,
-                            &request.header.start,
+                            addressee,
                         );
                     },
                 );
                 // Every byte must be in place before the application hears of the write.
                 if inbound.remaining == 0 && grant.has_events(cx.objects) {
                     staging.flush(cx.host, &mut self.failed_writes);
-                    let mut failed = self.failed_writes.iter();
-                    inbound.aborted |= failed.any(|write| write.start.message_id() == inbound.id);
+                    let is_own = |write: &FailedWrite| match addressee.message {
+                        Some(id) => write.addressee.message == Some(id),
+                        None => write.psn == later.psn(),
+                    };
+                    inbound.aborted |= self.failed_writes.iter().any(is_own);
                 }
             }
             Placement::Deferring => {
-                inbound.placement = Placement::Void;
-                return request.deferred();
+                inbound.placement = Placement::Deferred;
+                return Verdict::Guaranteed(guaranteed(addressee.deferral()));
             }
+            Placement::Answered(response) => return Verdict::Guaranteed(*response),
             Placement::Void => {}
             Placement::Refused(code) => return request.refused(*code),
         }
@@ -423,11 +438,22 @@ impl Responder {
     #[inline]
     pub fn amend_faults(&mut self, now: Instant, pds: &mut Pds) {
         let mut previous = None;
-        while let Some(FailedWrite { pdc, psn, start }) = self.failed_writes.pop() {
-            pds.amend(now, pdc, psn, refusal(&start, ReturnCode::AT_INVALID));
-            let name = (pdc, start.message_id());
-            self.counts.refusals += u64::from(previous.replace(name) != Some(name));
-            if let Some(inbound) = self.inbound.get_mut(&name)
+        while let Some(FailedWrite {
+            pdc,
+            psn,
+            addressee,
+        }) = self.failed_writes.pop()
+        {
+            pds.amend(
+                now,
+                pdc,
+                psn,
+                addressee.guaranteed_refusal(ReturnCode::AT_INVALID),
+            );
+            let name = addressee.message.map(|id| (pdc, id));
+            self.counts.refusals += u64::from(name.is_none() || previous != name);
+            previous = name;
+            if let Some(inbound) = name.and_then(|name| self.inbound.get_mut(&name))
                 && let Placement::Access(_) = inbound.placement
             {
                 inbound.placement = Placement::Refused(ReturnCode::AT_INVALID);
@@ -545,7 +571,7 @@ impl Inbound {
     #[inline]
     fn new(placement: Placement, request: &Request<'_>) -> Self {
         Self {
-            id: request.message_id(),
+            id: request.header.message_id,
             is_listed: false,
             placement,
             opcode: request.opcode(),

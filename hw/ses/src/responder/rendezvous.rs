@@ -9,7 +9,7 @@ use uet_wire::ses::{RendezvousExtension, ReturnCode, SendKey};
 use super::info::MessageInfo;
 use super::message::{Body, MatchState, Message, MessageKey, admit};
 use super::request::Request;
-use super::{Placement, Rejection, Responder};
+use super::{MAX_INBOUND, Placement, Rejection, Responder};
 use crate::MIN_PAYLOAD;
 use crate::initiator::{ControlRequest, ReadRequest};
 use crate::objects::Objects;
@@ -46,10 +46,11 @@ impl Responder {
         is_overtaken: bool,
     ) -> Result<Placement, Rejection> {
         let ((id, matcher), length) = (admit(objects, request)?, request.header.message_length());
-        // Without a least size, one multi-receive buffer could keep any number of reads open.
-        let source = (request.rendezvous())
-            .filter(|_| length > MIN_PAYLOAD.into())
-            .ok_or(ReturnCode::UNSUPPORTED_SIZE)?;
+        let source = request.rendezvous().ok_or(ReturnCode::UNSUPPORTED_OP)?;
+        // One multi-receive buffer could keep any number of reads open for such short ones.
+        if length <= MIN_PAYLOAD.into() && self.messages.len() >= MAX_INBOUND {
+            return Err(Rejection::Busy);
+        }
         let mut rendezvous = Rendezvous {
             path: *request.path,
             source: *source,

@@ -1,25 +1,22 @@
 //! Read data on its way back. It is not copied: each packet, resent or not, reads the region or
 //! the send.
 
-use uet_pds::{Chunk, DeliveryHeader, Message, OutgoingPackets, PathLimits, PdcHandle, Pds};
+use uet_pds::{DeliveryHeader, Message, OutgoingPackets, PathLimits, PdcHandle, Pds};
 
 use uet_regmap::status::Status;
-use uet_wire::pds::NextHeader;
-use uet_wire::ses::{
-    DataResponse, RequestStart, ResponseOpcode, ResponseStart, ReturnCode, SendKey,
-};
+use uet_wire::Psn;
+use uet_wire::ses::{ReturnCode, SendKey};
 
-use zerocopy::IntoBytes;
-
-use super::Rejection;
 use super::access::Grant;
 use super::request::Request;
+use super::response::{Addressee, DataHeader};
+use super::{Placement, Rejection};
 use crate::dispatch::{EventContext, Owner};
 use crate::host::fill;
 use crate::initiator::{Initiator, SendGrant};
 use crate::objects::Objects;
 use crate::table::{Table, key};
-use crate::{BurstSink, HostAccess, MIN_PAYLOAD, Payload, TransferId};
+use crate::{BurstSink, HostAccess, MAX_PAYLOAD, MIN_PAYLOAD, Payload, TransferId};
 
 /// Reads in progress, over all peers.
 const MAX_REPLIES: usize = 1 << 17;
@@ -44,7 +41,9 @@ struct Reply {
     source: Source,
     length: u32,
     pdc: PdcHandle,
-    request: RequestStart,
+    addressee: Addressee,
+    /// That of its first request.
+    psn: Psn,
     /// Bytes that the initiator has neither acknowledged nor given up.
     outstanding: u32,
     /// More requests may come for it.
@@ -54,19 +53,12 @@ struct Reply {
 
 impl Reply {
     #[inline]
-    fn header(&self, chunk: Chunk, refusal: Option<ReturnCode>) -> DataResponse {
-        match refusal {
-            None => DataResponse::new(
-                &self.request,
-                chunk.offset,
-                chunk.length as u16,
-                self.length,
-            ),
-            Some(code) => DataResponse {
-                start: ResponseStart::new(ResponseOpcode::WITH_DATA, code),
-                ..DataResponse::new(&self.request, chunk.offset, 0, chunk.length)
-            },
-        }
+    fn header(&self, offset: u32, length: u32, refusal: Option<ReturnCode>) -> DataHeader {
+        let (code, carried, total) = match refusal {
+            None => (ReturnCode::OK, length as u16, self.length),
+            Some(code) => (code, 0, length),
+        };
+        (self.addressee).data_header(self.psn, code, (offset, carried), total)
     }
 }
 
@@ -89,26 +81,36 @@ impl Replies {
     }
 
     /// Checks a read, which names a region or one of the rendezvous sends of `sends`.
-    pub fn open(
+    pub(super) fn open(
         &mut self,
         objects: &Objects,
         sends: &mut Initiator,
-        pdc: PdcHandle,
+        (pdc, psn): (PdcHandle, Psn),
         request: &Request<'_>,
-    ) -> Result<ReplyKey, Rejection> {
-        let source = match SendKey(request.header.match_bits.get()).token() {
+    ) -> Result<Placement, Rejection> {
+        // The answer to a short header is a single packet.
+        if request.header.format.is_short() && request.length > MAX_PAYLOAD.into() {
+            return Err(ReturnCode::UNSUPPORTED_SIZE.into());
+        }
+        let source = match SendKey(request.header.match_bits).token() {
             Some(token) => Source::Send(sends.open_read(token, request)?),
-            None => Source::Region(Grant::check(objects, request)?),
+            None => match Grant::claim(objects, request)? {
+                grant if grant.is_short_read(objects, request) => {
+                    return Ok(Placement::Access(grant));
+                }
+                grant => Source::Region(grant),
+            },
         };
-        Ok(self.table.insert(Reply {
+        Ok(Placement::Read(self.table.insert(Reply {
             source,
             length: request.length,
             pdc,
-            request: request.header.start,
+            addressee: request.addressee(),
+            psn,
             outstanding: request.length,
             open: true,
             abandoned: false,
-        }))
+        })))
     }
 
     #[inline]
@@ -119,12 +121,13 @@ impl Replies {
         {
             return last.length += length;
         }
+        let header = self.table[key].header(0, 0, None);
         let message = Message {
             handle,
             offset,
             length,
-            next_header: NextHeader::RESPONSE_DATA,
-            header_size: size_of::<DataResponse>() as u8,
+            next_header: header.next_header(),
+            header_size: header.bytes().len() as u8,
             has_payload: true,
             awaited: match &self.table[key].source {
                 Source::Region(grant) => grant.has_events(objects),
@@ -238,9 +241,11 @@ impl Replies {
         fill(
             burst,
             payload,
-            size_of::<DataResponse>(),
+            reply.header(0, 0, None).bytes().len(),
             sink,
-            |chunk, into| into.copy_from_slice(reply.header(chunk, refusal).as_bytes()),
+            |chunk, into| {
+                into.copy_from_slice(reply.header(chunk.offset, chunk.length, refusal).bytes())
+            },
         );
     }
 

@@ -1,23 +1,25 @@
 //! A request packet, checked against itself.
 
-use uet_pds::{Followers, GuaranteedResponse, Path, Verdict};
-use uet_regmap::address::{ABSOLUTE_INITIATOR, EndpointAddress};
+use uet_pds::{Followers, Path, Verdict};
+use uet_regmap::address::{ABSOLUTE_INITIATOR, EndpointAddress, HPC_INITIATOR};
 use uet_regmap::completion::CompletionFlags;
-use uet_regmap::ids::JobId;
-use uet_wire::pds::NextHeader;
+use uet_regmap::ids::{JobId, MemoryKey};
 use uet_wire::ses::{
-    AtomicExtension, Opcode, RendezvousExtension, RequestFlags, RequestStart, Response,
-    ResponseOpcode, ResponseStart, ReturnCode, StandardRequest,
+    AtomicExtension, Format, Opcode, RendezvousExtension, RequestFlags, RequestHeader, ReturnCode,
+    is_moved,
 };
-use uet_wire::{MessageId, Psn, split};
+use uet_wire::{Psn, split};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::response::Addressee;
 use crate::Name;
 use crate::objects::endpoint::Credentials;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
-    pub header: &'a StandardRequest,
+    pub header: RequestHeader,
+    /// The packet from its header on.
+    bytes: &'a [u8],
     /// What lies between the header and the payload.
     extension: &'a [u8],
     pub payload: &'a [u8],
@@ -27,20 +29,28 @@ pub(crate) struct Request<'a> {
     pub span: u32,
     /// The whole message's, or the eager part's of a rendezvous send.
     pub length: u32,
+    is_void: bool,
 }
 
 impl<'a> Request<'a> {
     /// None if the packet contradicts itself. `read_size` gives the bytes that the first packet of
     /// a long read asks for, should it not say.
     #[inline(always)]
-    pub fn parse(body: &'a [u8], path: &'a Path, read_size: impl FnOnce() -> u16) -> Option<Self> {
-        let (header, rest) = split::<StandardRequest>(body).ok()?;
-        let (opcode, last) = (header.start.opcode(), header.start.has(RequestFlags::EOM));
-        let (offset, mut length) = (header.message_offset(), header.message_length());
+    pub fn parse(
+        format: Format,
+        bytes: &'a [u8],
+        path: &'a Path,
+        read_size: impl FnOnce() -> u16,
+    ) -> Option<Self> {
+        let (header, rest) = RequestHeader::parse(format, bytes).ok()?;
+        let (opcode, offset, mut length) = (
+            header.opcode,
+            header.message_offset,
+            header.message_length(),
+        );
+        let (first, last) = (header.has(RequestFlags::SOM), header.has(RequestFlags::EOM));
         let (extension, payload) = match opcode {
-            Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
-                rest.split_at_checked(size_of::<AtomicExtension>())?
-            }
+            _ if opcode.is_atomic() => rest.split_at_checked(size_of::<AtomicExtension>())?,
             Opcode::RENDEZVOUS_SEND | Opcode::RENDEZVOUS_TSEND => {
                 let (extension, payload) = split::<RendezvousExtension>(rest).ok()?;
                 length = Some(extension.eager_length.get()).filter(|&eager| eager <= length)?;
@@ -49,25 +59,33 @@ impl<'a> Request<'a> {
             _ => rest.split_at(0),
         };
         let left = length.checked_sub(offset)?;
-        let span = match (opcode, header.payload_length()) {
+        let mut is_void = opcode == Opcode::MSG_ERROR || header.has(RequestFlags::INITIATOR_ERROR);
+        let mut span = match (opcode, first) {
             (Opcode::READ | Opcode::MSG_ERROR, _) if last => left,
-            (Opcode::READ | Opcode::MSG_ERROR, Some(stated)) => stated.into(),
-            (Opcode::READ, None) => match (header.header_data.get() >> 32) as u16 {
+            (Opcode::READ, true) => match (header.header_data >> 32) as u16 {
                 0 => read_size().into(),
                 stated => stated.into(),
             },
-            (_, Some(stated)) if usize::from(stated) != payload.len() => return None,
+            (Opcode::READ, false) if header.payload_length == 0 => read_size().into(),
+            (Opcode::READ | Opcode::MSG_ERROR, false) => header.payload_length.into(),
+            (_, false) if usize::from(header.payload_length) != payload.len() => return None,
             _ => payload.len() as u32,
         };
+        // A sender that has been told to stop ends its message early.
+        if last && span < left && !first && opcode.can_be_deferred() {
+            (span, is_void) = (left, true);
+        }
         let consistent = span <= left && last == (span == left) && (span > 0 || length == 0);
-        (consistent && header.start.version() == 0).then_some(Self {
+        (consistent && (!format.is_short() || (first && last))).then_some(Self {
             header,
+            bytes,
             extension,
             payload,
             path,
             offset,
             span,
             length,
+            is_void,
         })
     }
 
@@ -94,11 +112,10 @@ impl<'a> Request<'a> {
             }
             let next = later.next_if(
                 #[inline(always)]
-                |body| {
-                    let (header, next) = split::<StandardRequest>(body).ok()?;
-                    let next = next.get(self.extension.len()..)?;
-                    (header.is_moved(self.header, offset + self.span)
-                        && next.len() == self.payload.len())
+                |bytes| {
+                    let next = bytes.get(Format::Standard.size() + self.extension.len()..)?;
+                    (next.len() == self.payload.len()
+                        && is_moved(bytes, self.bytes, offset + self.span))
                     .then_some(next)
                 },
             );
@@ -111,7 +128,13 @@ impl<'a> Request<'a> {
     }
 
     pub fn opcode(&self) -> Opcode {
-        self.header.start.opcode()
+        self.header.opcode
+    }
+
+    /// Whether its format may have its opcode and flags.
+    #[inline]
+    pub fn suits_format(&self) -> bool {
+        (self.header.format).carries(self.opcode(), self.header.flags)
     }
 
     pub fn atomic(&self) -> Option<&'a AtomicExtension> {
@@ -129,94 +152,68 @@ impl<'a> Request<'a> {
 
     /// Whether the initiator gave these bytes up.
     pub fn is_void(&self) -> bool {
-        self.opcode() == Opcode::MSG_ERROR || self.header.start.has(RequestFlags::INITIATOR_ERROR)
-    }
-
-    pub fn message_id(&self) -> MessageId {
-        self.header.start.message_id()
+        self.is_void
     }
 
     pub fn job(&self) -> JobId {
-        JobId(self.header.start.job_id.get())
+        JobId(self.header.job_id)
+    }
+
+    /// The keys that it may mean. A small header does not say whether its key is idempotent-safe.
+    #[inline]
+    pub fn keys(&self) -> (MemoryKey, Option<MemoryKey>) {
+        let optimized = MemoryKey::OPTIMIZED | u64::from(self.header.index);
+        match self.header.format {
+            Format::Small => (
+                MemoryKey(optimized),
+                Some(MemoryKey(optimized | MemoryKey::IDEMPOTENT_SAFE)),
+            ),
+            _ => (MemoryKey(self.header.match_bits), None),
+        }
     }
 
     pub fn credentials(&self) -> Credentials {
         Credentials {
             job: self.job(),
-            relative: self.header.start.has(RequestFlags::RELATIVE),
+            relative: self.header.has(RequestFlags::RELATIVE),
         }
     }
 
     pub fn target(&self) -> Name {
         Name {
             port: self.path.local,
-            pid: self.header.start.pid(),
-            index: self.header.start.index(),
+            pid: self.header.pid,
+            index: self.header.index,
         }
     }
 
     #[inline(always)]
     pub fn source(&self) -> EndpointAddress {
-        EndpointAddress::of_initiator(self.path.remote, self.header.initiator.get())
+        EndpointAddress::of_initiator(self.path.remote, self.header.initiator)
     }
 
     /// What a completion says about [`Self::source`].
+    #[inline]
     pub fn source_flags(&self) -> CompletionFlags {
-        match self.header.initiator.get() & ABSOLUTE_INITIATOR {
-            0 => CompletionFlags::SOURCE,
-            _ => CompletionFlags::SOURCE | CompletionFlags::ABSOLUTE_SOURCE,
-        }
+        let (mut flags, has) = (CompletionFlags::SOURCE, |bit| {
+            self.header.initiator & bit != 0
+        });
+        flags.set(CompletionFlags::ABSOLUTE_SOURCE, has(ABSOLUTE_INITIATOR));
+        flags.set(CompletionFlags::HPC_SOURCE, has(HPC_INITIATOR));
+        flags
+    }
+
+    #[inline]
+    pub fn addressee(&self) -> Addressee {
+        Addressee::of(&self.header)
     }
 
     #[inline]
     pub fn accepted(&self) -> Verdict {
-        let start = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
-        Verdict::Default(Some(response(&self.header.start, start, self.length)))
-    }
-
-    /// Tells the sender that only the header was kept.
-    pub fn deferred(&self) -> Verdict {
-        let start = ResponseStart::new(ResponseOpcode::RESPONSE, ReturnCode::OK).on_overflow_list();
-        Verdict::Guaranteed(guaranteed(&response(&self.header.start, start, 0)))
-    }
-
-    /// Success, with a `modified_length` that the sender must see.
-    pub fn answered(&self, modified_length: u32) -> Verdict {
-        let start = ResponseStart::new(ResponseOpcode::RESPONSE, ReturnCode::OK);
-        Verdict::Guaranteed(guaranteed(&response(
-            &self.header.start,
-            start,
-            modified_length,
-        )))
+        Verdict::Default(Some(self.addressee().success(self.length)))
     }
 
     pub fn refused(&self, code: ReturnCode) -> Verdict {
-        Verdict::Guaranteed(refusal(&self.header.start, code))
+        Verdict::Guaranteed(self.addressee().guaranteed_refusal(code))
     }
-}
-
-pub(super) fn response(
-    request: &RequestStart,
-    start: ResponseStart,
-    modified_length: u32,
-) -> Response {
-    Response {
-        start,
-        message_id: request.message_id,
-        ri_generation: 0,
-        job_id: request.job_id,
-        modified_length: modified_length.into(),
-    }
-}
-
-fn guaranteed(response: &Response) -> GuaranteedResponse {
-    GuaranteedResponse::new(NextHeader::RESPONSE, response.as_bytes(), &[])
-}
-
-pub(crate) fn refusal(request: &RequestStart, code: ReturnCode) -> GuaranteedResponse {
-    guaranteed(&response(
-        request,
-        ResponseStart::new(ResponseOpcode::RESPONSE, code),
-        0,
-    ))
 }

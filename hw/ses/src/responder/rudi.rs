@@ -3,14 +3,13 @@
 use std::ops::Range;
 
 use uet_pds::{Arrival, Entropy, PacketSink, Path, Trim};
+use uet_wire::Psn;
 use uet_wire::pds::{Flags, Nack, NackCode, NextHeader, PacketType, Prologue, Rudi};
-use uet_wire::ses::{
-    DataResponse, Opcode, RequestFlags, ResponseOpcode, ResponseStart, ReturnCode,
-};
+use uet_wire::ses::{Opcode, RequestFlags, ReturnCode};
 use zerocopy::IntoBytes;
 
 use super::access::Grant;
-use super::request::{Request, response};
+use super::request::Request;
 use crate::dispatch::EventContext;
 use crate::{Fault, HostAccess, MIN_PAYLOAD};
 
@@ -31,7 +30,7 @@ fn check(
 ) -> Result<Grant, ReturnCode> {
     match request.opcode() {
         _ if request.is_void() => Err(ReturnCode::INITIATOR_ERROR),
-        _ if request.header.start.has(RequestFlags::HEADER_DATA) => Err(ReturnCode::UNSUPPORTED_OP),
+        _ if request.header.has(RequestFlags::HEADER_DATA) => Err(ReturnCode::UNSUPPORTED_OP),
         Opcode::READ
             if request.span
                 > (cx.host.payload_size(request.path).unwrap_or(MIN_PAYLOAD)).into() =>
@@ -70,7 +69,14 @@ impl RudiReplies {
         let late_copies = cx.objects.late.copies.count();
         let result = check(cx, request).and_then(|grant| {
             let accessed = if request.opcode() == Opcode::READ {
-                self.put(&header(NextHeader::RESPONSE_DATA));
+                let (id, part) = (
+                    Psn(rudi.packet_id.get()),
+                    (request.offset, request.span as u16),
+                );
+                let data =
+                    (request.addressee()).data_header(id, ReturnCode::OK, part, grant.length);
+                self.put(&header(data.next_header()));
+                self.bytes.extend_from_slice(data.bytes());
                 self.read(cx, &grant, request)
             } else {
                 self.put(&header(NextHeader::RESPONSE));
@@ -86,8 +92,7 @@ impl RudiReplies {
         if let Err(code) = result {
             self.bytes.truncate(start);
             self.put(&header(NextHeader::RESPONSE));
-            let verdict = ResponseStart::new(ResponseOpcode::RESPONSE, code);
-            self.put(&response(&request.header.start, verdict, 0));
+            self.put(&request.addressee().refusal(code));
         }
         self.packets.push((*request.path, start..self.bytes.len()));
         result
@@ -103,8 +108,7 @@ impl RudiReplies {
         grant: &Grant,
         request: &Request<'_>,
     ) -> Result<(), Fault> {
-        let verdict = ResponseStart::new(ResponseOpcode::DEFAULT, ReturnCode::OK);
-        self.put(&response(&request.header.start, verdict, grant.length));
+        self.put(&request.addressee().success(grant.length));
         let (region, offset) = grant.place_of(cx.objects, request);
         (region.memory).write_region(cx.host, region.context, offset, request.payload)
     }
@@ -116,13 +120,6 @@ impl RudiReplies {
         grant: &Grant,
         request: &Request<'_>,
     ) -> Result<(), Fault> {
-        let (start, span) = (&request.header.start, request.span as u16);
-        self.put(&DataResponse::new(
-            start,
-            request.offset,
-            span,
-            grant.length,
-        ));
         let data = self.bytes.len();
         self.bytes.resize(data + request.span as usize, 0);
         let (region, offset) = grant.place_of(cx.objects, request);

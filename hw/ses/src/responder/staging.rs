@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use uet_pds::PdcHandle;
 use uet_regmap::descriptor::{MAX_SEGMENTS, MemoryType, Segment};
 use uet_wire::Psn;
-use uet_wire::ses::RequestStart;
 
+use super::response::Addressee;
 use crate::objects::region::Region;
 use crate::{ContextKey, HostAccess};
 
@@ -21,7 +21,7 @@ const CAPACITY: usize = MAX_PIECES + MAX_SEGMENTS;
 pub(super) struct FailedWrite {
     pub pdc: PdcHandle,
     pub psn: Psn,
-    pub start: RequestStart,
+    pub addressee: Addressee,
 }
 
 pub(super) struct Staging<'a> {
@@ -29,7 +29,7 @@ pub(super) struct Staging<'a> {
     owner: Option<ContextKey>,
     pieces: SmallVec<[(Segment, &'a [u8]); CAPACITY]>,
     /// The packet of each piece.
-    packets: SmallVec<[(Psn, &'a RequestStart); CAPACITY]>,
+    packets: SmallVec<[(Psn, Addressee); CAPACITY]>,
 }
 
 impl<'a> Staging<'a> {
@@ -63,7 +63,7 @@ impl<'a> Staging<'a> {
         offset: u64,
         payload: &'a [u8],
         psn: Psn,
-        start: &'a RequestStart,
+        addressee: Addressee,
     ) {
         self.owner = Some(region.context);
         region.memory.for_each_piece(
@@ -73,7 +73,7 @@ impl<'a> Staging<'a> {
             |to, from| {
                 self.pieces
                     .push((to, &payload[from..][..to.length as usize]));
-                self.packets.push((psn, start));
+                self.packets.push((psn, addressee));
             },
         );
     }
@@ -92,11 +92,15 @@ impl<'a> Staging<'a> {
         failed: &mut Vec<FailedWrite>,
     ) {
         if !self.pieces.is_empty() && host.write_region(owner, &self.pieces).is_err() {
-            for (&piece, &(psn, &start)) in self.pieces.iter().zip(&self.packets) {
+            for (&piece, &(psn, addressee)) in self.pieces.iter().zip(&self.packets) {
                 let known = failed.last().is_some_and(|write| write.psn == psn);
                 if !known && host.write_region(owner, &[piece]).is_err() {
                     let pdc = self.pdc;
-                    failed.push(FailedWrite { pdc, psn, start });
+                    failed.push(FailedWrite {
+                        pdc,
+                        psn,
+                        addressee,
+                    });
                 }
             }
         }

@@ -83,8 +83,10 @@ impl Registers {
         link: &Properties,
         mode: ProtectionMode,
     ) {
-        let mut capabilities =
-            Capabilities::ENDPOINT_ROLES | Capabilities::TRAFFIC_CLASSES | Capabilities::FREE_NAMES;
+        let mut capabilities = Capabilities::ENDPOINT_ROLES
+            | Capabilities::TRAFFIC_CLASSES
+            | Capabilities::FREE_NAMES
+            | Capabilities::HPC;
         capabilities.set(Capabilities::ENDPOINT_PORTS, config.endpoint_ports);
         capabilities.set(Capabilities::ACCELERATOR_MEMORY, config.accelerator_memory);
         capabilities.set(Capabilities::MEMORY_TOKENS, config.memory_tokens);

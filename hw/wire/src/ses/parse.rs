@@ -27,10 +27,7 @@ impl<'a> Extension<'a> {
     #[inline]
     pub fn parse(opcode: Opcode, bytes: &'a [u8]) -> Result<(Self, &'a [u8]), ParseError> {
         match opcode {
-            Opcode::ATOMIC
-            | Opcode::FETCHING_ATOMIC
-            | Opcode::TSEND_ATOMIC
-            | Opcode::TSEND_FETCH_ATOMIC => {
+            _ if opcode.is_atomic() => {
                 let (atomic, rest) = split::<AtomicExtension>(bytes)?;
                 if COMPARING_ATOMICS.contains(&atomic.opcode) {
                     split(rest).map(|(values, rest)| (Self::Atomic(atomic, Some(values)), rest))
