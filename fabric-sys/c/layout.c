@@ -40,9 +40,9 @@ AT(fi_mr_attr, base_mr, 96);
 IS(FI_DIFF, 19);
 IS(FI_BFLOAT16, 17);
 IS(FI_OPT_INJECT_ATOMIC_SIZE, 19);
-IS(FI_MR_SINGLE_USE, 1ULL << 41);
 #endif
 
 #if HEADERS >= FI_VERSION(2, 5)
 AT(fi_domain_attr, max_err_cntr_value, 216);
+IS(FI_MR_SINGLE_USE, 1ULL << 41);
 #endif

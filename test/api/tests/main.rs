@@ -9,6 +9,7 @@ mod failures;
 mod local;
 mod memory;
 mod security;
+mod profiles;
 mod setup;
 mod transfers;
 
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
         security::tests(),
         memory::tests(),
         transfers::tests(),
+        profiles::tests(),
         local::tests(),
         blocking::tests(),
         consumers::tests(),

@@ -62,6 +62,15 @@ impl Address {
         SocketAddr::new(ip, self.port())
     }
 
+    pub fn with_fep_cap(&self, fep_cap: u16) -> Self {
+        self.with_bytes(Self::FEP_CAP, &fep_cap.to_le_bytes())
+    }
+
+    /// As text, or a node and a service, resolve to it: with only the profiles of every release.
+    pub fn as_resolved(&self) -> Self {
+        self.with_fep_cap(0b11)
+    }
+
     pub fn with_pid(&self, pid: u16) -> Self {
         self.with_bytes(Self::PID, &pid.to_le_bytes())
     }

@@ -13,7 +13,6 @@ use rustix::net::sockopt;
 use uet_regmap::ids::JobId;
 use uet_wire::Flow;
 use uet_wire::pds::{self, ControlType, Flags, Header, NackCode, NextHeader, PacketType, Prologue};
-use uet_wire::ses::StandardRequest;
 use zerocopy::IntoBytes;
 
 use super::{Buffer, Cipher, check, network};
@@ -160,7 +159,7 @@ impl Crowd {
         let mut flags = Flags::ACK_REQUEST;
         flags.set(Flags::SYN, member.peer_id.is_none());
         let header = pds::Request {
-            prologue: Prologue::new(PacketType::RUD_REQ, NextHeader::STANDARD_REQUEST, flags),
+            prologue: Prologue::new(PacketType::RUD_REQ, request.prologue.next_header(), flags),
             clear_psn_offset: (-1).into(),
             psn: member.next_psn.into(),
             spdcid: INITIATOR_ID.into(),
@@ -168,7 +167,6 @@ impl Crowd {
         };
         member.next_psn = member.next_psn.wrapping_add(1);
         // Every member has the node's own PIDonFEP and index, so the message needs no change.
-        assert!(body.len() >= size_of::<StandardRequest>());
         self.send(index, &[header.as_bytes(), body].concat());
     }
 

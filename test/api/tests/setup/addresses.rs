@@ -69,7 +69,7 @@ fn a_table_counts_up_and_looks_up() {
         Some(&Setup::default().hints()),
     )
     .unwrap();
-    assert_eq!(parsed[0].destination(), Some(name));
+    assert_eq!(parsed[0].destination(), Some(name.as_resolved()));
 }
 
 fn a_bad_address_fails_alone() {
@@ -168,7 +168,7 @@ fn a_node_and_service_name_an_endpoint() {
         Some(&listening.hints()),
     )
     .unwrap();
-    assert_eq!(found[0].destination(), Some(name));
+    assert_eq!(found[0].destination(), Some(name.as_resolved()));
     client.deliver_at(
         client.av.insert_service(&host, "47930").unwrap(),
         &server,

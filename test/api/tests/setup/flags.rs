@@ -25,7 +25,8 @@ const OPERATION: u64 = KINDS
 const RECEIVE: u64 = OPERATION | FI_PEEK | FI_CLAIM | FI_AUTH_KEY;
 const SIDES: u64 = FI_TRANSMIT | FI_RECV;
 const COUNTED: u64 = SIDES | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-const REGISTRATION: u64 = FI_RMA_EVENT | FI_AUTH_KEY | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+const REGISTRATION: u64 =
+    FI_RMA_EVENT | FI_MR_SINGLE_USE | FI_AUTH_KEY | FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
 
 /// A name, the flags that are accepted alone, and the call, on a node that is its own peer.
 type Call = (&'static str, u64, fn(&Node, u64) -> Outcome);
@@ -43,14 +44,12 @@ const CALLS: &[Call] = &[
     ("fi_readmsg", OPERATION, |node, flag| {
         post(node, node.read(&number(0), KEY), flag)
     }),
-    ("fi_atomicmsg", OPERATION & !FI_TAGGED, |node, flag| {
+    ("fi_atomicmsg", OPERATION, |node, flag| {
         post(node, node.add(1, KEY), flag)
     }),
-    (
-        "fi_fetch_atomicmsg",
-        OPERATION & !FI_TAGGED,
-        |node, flag| post(node, node.add(1, KEY).fetch(&number(0)), flag),
-    ),
+    ("fi_fetch_atomicmsg", OPERATION, |node, flag| {
+        post(node, node.add(1, KEY).fetch(&number(0)), flag)
+    }),
     ("fi_recvmsg", RECEIVE, |node, flag| {
         post(node, node.recv(&number(0)), flag)
     }),
@@ -168,9 +167,11 @@ const CALLS: &[Call] = &[
     ("fi_open_ops", 0, |node, flag| {
         node.domain.try_extension_flags(flag)
     }),
-    ("fi_query_atomic", FI_FETCH_ATOMIC, |node, flag| {
-        node.domain.query_atomic(FI_UINT64, FI_SUM, flag).map(drop)
-    }),
+    (
+        "fi_query_atomic",
+        FI_FETCH_ATOMIC | FI_TAGGED,
+        |node, flag| node.domain.query_atomic(FI_UINT64, FI_SUM, flag).map(drop),
+    ),
 ];
 
 fn bare(node: &Node) -> Handle<fid_ep> {

@@ -15,7 +15,6 @@ tests! {
     an_array_can_cross_from_one_mapping_into_another,
     ordered_atomics_run_in_order.ordered(),
     a_misaligned_atomic_is_done_or_refused_whole,
-    a_tagged_atomic_is_turned_down_and_changes_no_region,
     an_element_that_does_not_change_is_not_written,
     the_callers_floating_point_modes_play_no_part,
 }
@@ -506,14 +505,4 @@ fn the_callers_floating_point_modes_play_no_part() {
     assert_eq!((fegetround(), fetestexcept(EVERY_EXCEPTION)), (UPWARD, 0));
     fedisableexcept(EVERY_EXCEPTION);
     target.assert_equals(&doubles([f64::INFINITY, 1.0]));
-}
-
-fn a_tagged_atomic_is_turned_down_and_changes_no_region() {
-    let ((a, b), total, old) = (pair(), number(0), number(0));
-    let _region = b.expose(&total, KEY);
-    for request in [a.add(1, KEY), a.add(1, KEY).fetch(&old)] {
-        assert_eq!(request.flags(FI_TAGGED).rejection(), FI_EOPNOTSUPP);
-    }
-    a.add(1, KEY).fetch(&old).done();
-    assert_eq!(old.word(), 0);
 }
