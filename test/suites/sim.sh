@@ -11,6 +11,7 @@ faults() {
     expect '[(][1-9][0-9]* deferred' totals
     expect ' [1-9][0-9]{3,} by rendezvous' totals
     expect ' [1-9][0-9]{7,} bytes on rails' totals
+    expect ' [1-9][0-9]{3,} tagged atomics, [1-9][0-9]{3,} single-use regions' totals
     expect '^[1-9][0-9]{2,} runs with TSS, [1-9][0-9]{5,} replays, [1-9][0-9]{2,} rotations, [1-9][0-9]{2,} forks' totals
     expect ' [1-9][0-9]{2,} changes of key, [1-9][0-9]{2,} changes of epoch' totals
 }

@@ -9,7 +9,7 @@ use uet_regmap::ids::JobId;
 use uet_tss::file::text;
 use uet_tss::{Keyring, Opener, Scope};
 use uet_wire::pds::{self, CcState, NextHeader, PacketType};
-use uet_wire::ses::{self, Extension, RequestStart};
+use uet_wire::ses::{self, Extension, Format, RequestHeader, RequestStart};
 use uet_wire::{Flow, ParseError, tss};
 use zerocopy::IntoBytes;
 
@@ -88,6 +88,20 @@ fn read_ses(header: ses::Header<'_>) -> Vec<u8> {
     }
 }
 
+/// In each format, what is parsed can be emitted and parsed again.
+fn read_request_header(bytes: &[u8]) {
+    for format in [Format::Small, Format::Medium, Format::Standard] {
+        if let Ok((header, rest)) = RequestHeader::parse(format, bytes) {
+            let mut emitted = vec![0; bytes.len() - rest.len()];
+            header.emit(&mut emitted);
+            assert_eq!(
+                RequestHeader::parse(format, &emitted),
+                Ok((header, &[][..]))
+            );
+        }
+    }
+}
+
 /// The size of a packet's headers.
 fn parse(packet: &[u8]) -> Result<usize, ParseError> {
     let (header, body) = pds::Header::parse(packet)?;
@@ -155,6 +169,7 @@ fn damage_key_file(input: &mut Input) {
 }
 
 pub fn run(packet: &[u8]) {
+    read_request_header(packet);
     read_tss(packet);
     read_key_file(packet);
     let input = &mut Input(packet);

@@ -331,13 +331,14 @@ impl Driver {
         nic: &mut Nic,
         context: &Context,
         endpoint: EndpointId,
-        key: MemoryKey,
+        (key, is_single_use): (MemoryKey, bool),
         segments: &[Segment],
     ) -> RegionId {
         let mut create = admin::CreateRegion {
             key,
             endpoint,
             access: Access::all(),
+            single_use: is_single_use.into(),
             segment_count: segments.len() as u8,
             ..Default::default()
         };

@@ -30,6 +30,9 @@ use crate::packet::{DSCP, Packet, address_of, address_on};
 /// What an MTU has beyond the payload that it allows.
 const HEADROOM: u32 = 128;
 
+/// All that an address can say about headers.
+pub const FEATURES: [AvFlags; 3] = [AvFlags::empty(), AvFlags::HPC, AvFlags::FEATURES];
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub transport: uet_pds::Config,
@@ -45,6 +48,8 @@ pub struct Setup {
     pub started_at: Instant,
     /// The packet payload on the route to each host. The first also serves those not listed.
     pub payload_sizes: Vec<u16>,
+    /// What each host's address says that it takes. Those not listed say nothing.
+    pub features: Vec<AvFlags>,
     pub receive_offload: bool,
     /// Each host has a second interface.
     pub has_rail: bool,
@@ -63,6 +68,7 @@ impl Setup {
             other_jobs: Vec::new(),
             started_at: Instant::default(),
             payload_sizes: vec![payload_size],
+            features: Vec::new(),
             receive_offload: true,
             has_rail: false,
             completions: 32,
@@ -114,6 +120,7 @@ pub struct Host {
     context: Context,
     /// Entry `n` names host `n`, from its first use.
     av: Window,
+    features: Vec<AvFlags>,
     endpoint: Option<Endpoint>,
 }
 
@@ -166,6 +173,7 @@ impl Host {
             index,
             context: driver.open_context(&mut nic, setup.completions, av),
             av: driver.dma.window(av).unwrap(),
+            features: setup.features.clone(),
             nic,
             completions: Vec::new(),
             network,
@@ -293,8 +301,17 @@ impl Host {
     }
 
     pub fn register(&mut self, key: MemoryKey, segments: &[Segment]) -> RegionId {
-        let endpoint = self.endpoint().id;
-        self.step(|driver, nic, cx| driver.create_region(nic, cx, endpoint, key, segments))
+        self.register_as(key, false, segments)
+    }
+
+    pub fn register_as(
+        &mut self,
+        key: MemoryKey,
+        is_single_use: bool,
+        segments: &[Segment],
+    ) -> RegionId {
+        let (endpoint, kind) = (self.endpoint().id, (key, is_single_use));
+        self.step(|driver, nic, cx| driver.create_region(nic, cx, endpoint, kind, segments))
     }
 
     pub fn deregister(&mut self, region: RegionId) {
@@ -325,7 +342,7 @@ impl Host {
                     1 => JobId::UNSPECIFIED,
                     count => jobs[(self.index + host) % count],
                 },
-                flags: AvFlags::VALID,
+                flags: AvFlags::VALID | self.features.get(host).copied().unwrap_or_default(),
                 ..AvEntry::default()
             };
             (self.av).copy_in(host * size_of::<AvEntry>(), entry.as_bytes());

@@ -133,6 +133,8 @@ fn faults(seeds: &Seeds) -> bool {
         resends,
         deferred,
         rendezvous,
+        tagged_atomics,
+        single_use,
         rail_bytes,
         held_posts,
         held_acks,
@@ -152,7 +154,7 @@ fn faults(seeds: &Seeds) -> bool {
         "{failures} runs failed; {transfers} transfers ({deferred} deferred, {rendezvous} by rendezvous, {failed} with an explained error), {packets} packets ({resends} resent), {rail_bytes} bytes on rails"
     );
     println!(
-        "{held_posts} holds of posts, {held_acks} holds of ACKs, {damaged} damaged packets, {unreadable} unreadable packets, {reports} undeliverable reports, {exits} exits"
+        "{held_posts} holds of posts, {held_acks} holds of ACKs, {damaged} damaged packets, {unreadable} unreadable packets, {reports} undeliverable reports, {exits} exits, {tagged_atomics} tagged atomics, {single_use} single-use regions"
     );
     println!(
         "{tss_runs} runs with TSS, {replays} replays, {rotations} rotations, {forks} forks, {rekeys} changes of key, {epochs} changes of epoch"

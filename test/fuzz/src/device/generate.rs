@@ -53,7 +53,7 @@ fn peer(input: &mut Input) -> AvRef {
 pub fn transmit(input: &mut Input) -> Vec<u8> {
     let mut descriptor = TxDescriptor {
         opcode: TxOpcode(input.pick(&[1, 1, 2, 2, 3, 4, 5, 6])),
-        flags: TxFlags(input.below(128) as u16),
+        flags: TxFlags(input.below(256) as u16),
         cookie: input.below(4) as u64,
         peer: peer(input),
         match_bits: input.pick(&[KEY, KEY, KEY, 2]),
@@ -173,6 +173,7 @@ fn region(input: &mut Input, job: JobId) -> CreateRegion {
         access: Access(input.below(4) as u8),
         counted: Access(input.below(4) as u8),
         scope: JobScope(input.below(3) as u8),
+        single_use: input.pick(&[0, 0, 0, 1]),
         segment_count: listed.len() as u8,
         ..CreateRegion::default()
     };

@@ -11,6 +11,7 @@ use uet_regmap::address::{
 use uet_regmap::descriptor::{MemoryType, Segment};
 use uet_regmap::ids::{JobId, Vector};
 use uet_sim::driver::{Dma, Driver};
+use uet_sim::host::FEATURES;
 use uet_softnic::{Fault, FunctionConfig, Host, Limits, Nic};
 use uet_sys::shared_memory::Window;
 use zerocopy::{FromZeros, IntoBytes};
@@ -69,7 +70,7 @@ impl Memory {
     fn av_block(&self, len: usize) -> Window {
         let block = Window::of(self.dma.new_pages(len));
         for (position, (pid, index)) in PEERS.into_iter().enumerate() {
-            let mut flags = AvFlags::VALID;
+            let mut flags = AvFlags::VALID | FEATURES[(position + 2) % FEATURES.len()];
             flags.set(AvFlags::ABSOLUTE, position == 3);
             let entry = AvEntry {
                 address: EndpointAddress::new(FEP, pid, index),

@@ -19,7 +19,13 @@ use crate::input::Input;
 use crate::keys;
 
 const LENGTHS: [usize; 8] = [8, 0, 100, 1024, 1028, 3000, 9000, 33_000];
-const KEYS: [u64; 2] = [1, 2 | MemoryKey::IDEMPOTENT_SAFE];
+const KEYS: [u64; 4] = [
+    1,
+    2 | MemoryKey::IDEMPOTENT_SAFE,
+    3 | MemoryKey::OPTIMIZED,
+    SINGLE_USE,
+];
+const SINGLE_USE: u64 = 4;
 /// The part of a host's exposed buffer that its regions cover.
 const REGION: Range<usize> = 64..64 + 10_000;
 const FILLING: u8 = 0x5A;
@@ -34,14 +40,20 @@ pub struct Application {
     pub host: Host,
     memory: SharedMemory,
     exposed: BufferId,
-    regions: [RegionId; 2],
+    regions: [RegionId; KEYS.len()],
     /// The operations that have not ended, by cookie.
     posted: HashMap<u64, Posted>,
     last_cookie: u64,
 }
 
-fn register(host: &mut Host, exposed: BufferId) -> [RegionId; 2] {
-    KEYS.map(|key| host.register(MemoryKey(key), &[exposed.segment(REGION)]))
+fn register(host: &mut Host, exposed: BufferId) -> [RegionId; KEYS.len()] {
+    KEYS.map(|key| {
+        host.register_as(
+            MemoryKey(key),
+            key == SINGLE_USE,
+            &[exposed.segment(REGION)],
+        )
+    })
 }
 
 impl Application {
@@ -81,6 +93,8 @@ impl Application {
         let mut flags = TxFlags::COMPLETION;
         flags.set(TxFlags::REMOTE_DATA, input.one_in(4));
         flags.set(TxFlags::FENCE, input.one_in(16));
+        let is_atomic = matches!(opcode, TxOpcode::ATOMIC | TxOpcode::FETCH_ATOMIC);
+        flags.set(TxFlags::TAGGED, is_atomic && input.one_in(3));
         let length = match opcode {
             TxOpcode::FETCH_ATOMIC => 8,
             TxOpcode::ATOMIC => input.pick(&LENGTHS[..7]),

@@ -12,7 +12,7 @@ use std::time::Duration;
 use application::Application;
 use uet_link::{Instant, Obstacle};
 use uet_regmap::admin::EndpointFlags;
-use uet_sim::host::Setup;
+use uet_sim::host::{FEATURES, Setup};
 use uet_sim::memory::SharedMemory;
 use uet_sim::packet::Packet;
 use uet_softnic::ProgressReason::{Idle, Poll, Serve, Transmit};
@@ -43,6 +43,7 @@ fn draw_setup(input: &mut Input) -> Setup {
             ProtectionMode::Tss,
         ]),
         payload_sizes: (0..3).map(|_| input.pick(&[1024, 4096])).collect(),
+        features: (0..3).map(|_| input.pick(&FEATURES)).collect(),
         ..Setup::new(0)
     };
     if setup.has_tss() {

@@ -132,7 +132,7 @@ impl Ledger {
                 continue;
             }
             let kept = match (earlier.is_send(), later.is_send()) {
-                _ if !self.has_succeeded(before) => true,
+                _ if !self.has_succeeded(before) || earlier.is_tagged_fetch() => true,
                 (true, true) => {
                     !orders(EndpointFlags::ORDER_SENDS) || self.matched_in_order(earlier, later)
                 }

@@ -4,7 +4,9 @@ use uet_regmap::completion::{Completion, CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::{RxFlags, RxOpcode, TxFlags, TxOpcode};
 use uet_regmap::status::Status;
 
-use super::ledger::{Ledger, Match, NUMBER_SHIFT, RECEIVE_COOKIE, payload, region_contents};
+use super::ledger::{
+    Ledger, Match, NUMBER_SHIFT, RECEIVE_COOKIE, Receive, payload, region_contents,
+};
 use crate::memory::{Memory, Tick};
 use crate::packet::host_of;
 
@@ -49,6 +51,7 @@ impl Ledger {
     fn on_transfer(&mut self, memory: &mut Memory, completion: &Completion, at: Tick) {
         let (number, status) = (completion.cookie as usize - 1, completion.status);
         let disturbed = self.is_disturbed(number) && PEER_ERRORS.contains(&status);
+        let is_unfit = status == Status::REFUSED && self.may_find_unfit_receive(number, memory);
         let transfer = &mut self.transfers[number];
         let earlier = transfer.ended.replace((status, at));
         assert!(
@@ -59,7 +62,7 @@ impl Ledger {
             memory[local].released = true;
         }
         if status != Status::OK {
-            let excused = disturbed || transfer.excused.contains(&status);
+            let excused = disturbed || is_unfit || transfer.excused.contains(&status);
             return assert!(
                 excused,
                 "transfer {number} failed for no reason: {transfer:?}, {completion:?}"
@@ -78,9 +81,29 @@ impl Ledger {
         }
     }
 
+    /// Whether it is a tagged fetch, and a receive that it matches has no whole element for it.
+    fn may_find_unfit_receive(&self, number: usize, memory: &Memory) -> bool {
+        let transfer = &self.transfers[number];
+        let is_truncated = |receive: &Receive| {
+            receive.ended == Some(Status::TRUNCATED)
+                || memory[receive.buffer].bytes.len() < transfer.length
+        };
+        let is_unfit = |receive: &Receive| {
+            receive.accepts(transfer)
+                && (is_truncated(receive) || memory[receive.buffer].unmapped.is_some())
+        };
+        transfer.is_tagged_fetch() && self.receives.iter().any(is_unfit)
+    }
+
     /// Checks that an RMA or atomic has run, and only once.
     pub fn check_effect(&self, number: usize, memory: &Memory) {
         let transfer = &self.transfers[number];
+        if let Some(result) = transfer.local.filter(|_| transfer.is_tagged_fetch()) {
+            assert!(
+                memory[result].bytes == [0; 4],
+                "transfer {number} fetched wrong bytes: {transfer:?}"
+            );
+        }
         if let (TxOpcode::READ | TxOpcode::FETCH_ATOMIC, Some(local)) =
             (transfer.opcode, transfer.local)
         {
@@ -208,8 +231,12 @@ impl Ledger {
             is_right,
             "receive {index} got transfer {number} wrongly: {receive:?}, {transfer:?}, {completion:?}"
         );
+        let expected = match transfer.has(TxFlags::TAGGED) && completion.overflow > 0 {
+            true => vec![0; bytes.len()],
+            false => payload(number, bytes.len()),
+        };
         assert!(
-            bytes == payload(number, bytes.len()),
+            bytes == expected,
             "receive {index} got wrong bytes from transfer {number}"
         );
         if receive.opcode == RxOpcode::PEEK && receive.has(RxFlags::RESERVE) {

@@ -61,8 +61,10 @@ pub struct Match {
 
 #[derive(Debug)]
 pub struct Transfer {
+    /// A tagged atomic counts as a tagged send. It adds its bytes to a receive full of zeros.
     pub opcode: TxOpcode,
     pub flags: TxFlags,
+    pub fetches: bool,
     pub compares: bool,
     /// Its region allows RUDI, and so does the NIC.
     pub idempotent: bool,
@@ -88,6 +90,11 @@ pub struct Transfer {
 impl Transfer {
     pub fn is_send(&self) -> bool {
         matches!(self.opcode, TxOpcode::SEND | TxOpcode::TAGGED_SEND)
+    }
+
+    /// It is sent again until it finds a receive, so others may overtake it.
+    pub fn is_tagged_fetch(&self) -> bool {
+        self.has(TxFlags::TAGGED) && self.fetches
     }
 
     /// Whether RUDI may carry it.

@@ -51,6 +51,8 @@ pub struct Totals {
     pub resends: u64,
     pub deferred: u64,
     pub rendezvous: u64,
+    pub tagged_atomics: u64,
+    pub single_use: u64,
     pub rail_bytes: u64,
     /// The steps after which a NIC held posts, or ACKs, for company.
     pub held_posts: u64,
@@ -83,6 +85,8 @@ impl std::ops::AddAssign for Totals {
         self.resends += other.resends;
         self.deferred += other.deferred;
         self.rendezvous += other.rendezvous;
+        self.tagged_atomics += other.tagged_atomics;
+        self.single_use += other.single_use;
         self.rail_bytes += other.rail_bytes;
         self.held_posts += other.held_posts;
         self.held_acks += other.held_acks;
@@ -373,6 +377,7 @@ impl World {
             resends: statistics().map(|s| s.resends).sum(),
             deferred: statistics().map(|s| s.deferred).sum(),
             rendezvous: statistics().map(|s| s.rendezvous).sum(),
+            tagged_atomics: transfers.iter().filter(|t| t.has(TxFlags::TAGGED)).count() as u64,
             rail_bytes: statistics().map(|s| s.rail_tx_bytes).sum(),
             damaged: statistics().map(|s| s.drop_crc + s.drop_auth).sum(),
             unreadable: statistics().map(|s| s.drop_tx).sum(),

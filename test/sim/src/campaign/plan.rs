@@ -8,7 +8,7 @@ use uet_regmap::admin::EndpointFlags;
 use uet_regmap::ids::JobId;
 use uet_softnic::{Limits, ProtectionMode};
 
-use crate::host::Setup;
+use crate::host::{FEATURES, Setup};
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
@@ -134,6 +134,7 @@ impl Plan {
                 payload_sizes: (0..hosts)
                     .map(|_| pick(rng, &[1024, 1024, 4096, 8192]))
                     .collect(),
+                features: (0..hosts).map(|_| pick(rng, &FEATURES)).collect(),
                 receive_offload: !one_in(rng, 4),
                 has_rail: one_in(rng, 3),
                 completions: pick(rng, &[1, 32, 32]),

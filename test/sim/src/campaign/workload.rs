@@ -73,14 +73,23 @@ impl World {
         ];
         let to = self.rng.usize(..self.nodes.len());
         let is_send = self.rng.bool() || !self.nodes[to].is_open();
-        let opcode = pick(&mut self.rng, if is_send { &sends } else { &accesses });
+        let is_tagged_atomic = is_send && one_in(&mut self.rng, 10);
+        let opcode = pick(
+            &mut self.rng,
+            match is_send {
+                true if is_tagged_atomic => &accesses[2..],
+                true => &sends,
+                false => &accesses,
+            },
+        );
         let mut length = self.draw_length();
         let mut flags = TxFlags::empty();
         flags.set(TxFlags::COMPLETION, !one_in(&mut self.rng, 6));
+        flags.set(TxFlags::TAGGED, is_tagged_atomic);
         flags.set(TxFlags::FENCE, one_in(&mut self.rng, 20));
         flags.set(
             TxFlags::MATCH_COMPLETE,
-            is_send && one_in(&mut self.rng, 10),
+            is_send && !is_tagged_atomic && one_in(&mut self.rng, 10),
         );
         flags.set(
             TxFlags::REMOTE_DATA,
@@ -159,10 +168,19 @@ impl World {
         mut descriptor: TxDescriptor,
     ) -> (TxDescriptor, Vec<u8>) {
         let (number, opcode) = (self.ledger.transfers.len(), descriptor.opcode);
+        let (is_tagged_atomic, fetches) = (
+            descriptor.flags.contains(TxFlags::TAGGED),
+            opcode == TxOpcode::FETCH_ATOMIC,
+        );
         let mut transfer = Transfer {
-            opcode,
+            opcode: if is_tagged_atomic {
+                TxOpcode::TAGGED_SEND
+            } else {
+                opcode
+            },
             flags: descriptor.flags,
-            compares: opcode == TxOpcode::FETCH_ATOMIC && self.rng.bool(),
+            fetches,
+            compares: fetches && !is_tagged_atomic && self.rng.bool(),
             idempotent: false,
             from: self.ledger.lives[from],
             to: self.ledger.lives[to],
@@ -180,6 +198,12 @@ impl World {
         };
         (descriptor.cookie, descriptor.data) = (number as u64 + 1, number as u64);
         descriptor.match_bits = transfer.tag;
+        descriptor.datatype = Datatype::U32;
+        descriptor.atomic_op = if transfer.compares {
+            AtomicOp::CSWAP
+        } else {
+            AtomicOp::SUM
+        };
         if !transfer.is_send() {
             self.prepare_region(number, &mut transfer, &mut descriptor);
         }
@@ -201,24 +225,20 @@ impl World {
             .add(region_contents(number, transfer.length).to_vec());
         let is_idempotent = one_in(&mut self.rng, 4);
         transfer.idempotent = is_idempotent && !self.plan.setup.has_tss();
+        let is_optimized = number as u64 <= MemoryKey::OPTIMIZED_RKEY && self.rng.bool();
         let key = number as u64
-            | if is_idempotent {
-                MemoryKey::IDEMPOTENT_SAFE
-            } else {
-                0
-            };
+            | (u64::from(is_idempotent) * MemoryKey::IDEMPOTENT_SAFE)
+            | (u64::from(is_optimized) * MemoryKey::OPTIMIZED);
+        let is_single_use = !is_idempotent && one_in(&mut self.rng, 3);
+        self.totals.single_use += u64::from(is_single_use);
         let segments = self.segments(buffer);
         let to = transfer.to.host;
-        let region = self.with_host(to, |host| host.register(MemoryKey(key), &segments));
+        let region = self.with_host(to, |host| {
+            host.register_as(MemoryKey(key), is_single_use, &segments)
+        });
         self.nodes[to].regions.push((region, buffer));
         transfer.region = Some(buffer);
         (descriptor.match_bits, descriptor.remote_address) = (key, GUARD as u64);
-        descriptor.datatype = Datatype::U32;
-        descriptor.atomic_op = if transfer.compares {
-            AtomicOp::CSWAP
-        } else {
-            AtomicOp::SUM
-        };
     }
 
     fn prepare_body(
@@ -228,8 +248,8 @@ impl World {
         descriptor: &mut TxDescriptor,
     ) -> Vec<u8> {
         let mut bytes = payload(number, transfer.length);
-        if transfer.opcode == TxOpcode::FETCH_ATOMIC {
-            let result = self.memory.lock().add(vec![0; transfer.length]);
+        if transfer.fetches {
+            let result = self.memory.lock().add(vec![0xFF; transfer.length]);
             (transfer.local, descriptor.result) =
                 (Some(result), result.segment(0..transfer.length));
             if transfer.compares {
