@@ -33,10 +33,6 @@ other_departures() {
     rows_under "Other departures"
 }
 
-missing_from_hpc() {
-    rows_under "Missing from HPC"
-}
-
 # expect_failures TABLE...: the cases of these tables failed, unless they were skipped, and no others.
 expect_failures() {
     local table

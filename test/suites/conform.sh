@@ -70,9 +70,9 @@ refuses() {
 }
 
 udp_link() {
-    serve b "$HOST_B" --profiles ai-base,ai-full,hpc
+    serve b "$HOST_B"
     run_cases "${TESTER[@]}" b --junit results.xml
-    expect_failures socket_departures other_departures missing_from_hpc
+    expect_failures socket_departures other_departures
     expect_skips '^crc/'
     expect "plays $(jq --slurp first.cases results) scripted" "$ROOT/docs/protocol-tester.md"
     [[ $(xmllint --xpath 'count(//testcase[failure])' results.xml) == "$(cases_that failed | wc -l)" ]]
@@ -94,7 +94,7 @@ ipv6_with_crc() {
 shared_nic_unprivileged() {
     unset FI_UET_DSCP
     start_nicd b
-    serve b "$HOST_B:5000" --device /run/b/nicd.sock
+    serve b "$HOST_B:5000" --device /run/b/nicd.sock --profiles ai-base,ai-full
     run_cases setpriv --bounding-set -net_raw --inh-caps -net_raw uetctl conform --timeout 1 b:5000
     stop_nicd b
     expect_failures socket_departures other_departures

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 use crate::pdc::{Pdc, Phase, Role};
 use crate::receiver::{PendingAck, Urgency};
 use crate::reorder::ReorderBuffer;
-use crate::{Entropy, Instant, PacketSink, Path, PdcHandle, Pds, WINDOW};
+use crate::{Arrival, Entropy, Instant, PacketSink, Path, PdcHandle, Pds, WINDOW};
 
 /// Replies beyond this many are dropped, as the network might have done.
 const MAX_REPLIES: usize = 1024;
@@ -45,10 +45,10 @@ impl Outbox {
     }
 
     /// Turns back a packet of `pdc`.
-    pub fn nack(&mut self, pdc: &Pdc, request: &Request, code: NackCode) {
+    pub fn nack(&mut self, pdc: &Pdc, request: &Request, code: NackCode, is_marked: bool) {
         let nack = Nack {
             spdcid: pdc.id.0.into(),
-            ..Nack::of(request, code)
+            ..Nack::of(request, code).echoing(is_marked)
         };
         self.push_nack(pdc.path, pdc.reply_route.entropy, nack);
     }
@@ -73,12 +73,12 @@ impl Pds {
     /// Turns back a packet that has no PDC. One that is repeated may mean that the home port's
     /// route is dead, so half of those try another. The rest must not: a connected socket hears
     /// only the home port.
-    pub(crate) fn nack_stray(&mut self, path: Path, nack: Nack) {
+    pub(crate) fn nack_stray(&mut self, arrival: &Arrival, nack: Nack) {
         let entropy = match nack.prologue.has(Flags::RETX) && self.rng.bool() {
             true => Entropy(self.rng.u16(..self.config.first_entropies())),
             false => Entropy::HOME,
         };
-        self.outbox.push_nack(path, entropy, nack);
+        (self.outbox).push_nack(arrival.path(), entropy, nack.echoing(arrival.marked));
     }
 
     /// Whether [`AckPolicy::Hold`] is keeping an ACK back.
@@ -218,8 +218,12 @@ impl Pdc {
             }
         }
         // A probe's answer tells the sender that no more is coming.
-        if pending.probe.is_some() {
-            send(&pending, newest, NextHeader::NONE, &[]);
+        if let Some((_, wanted)) = pending.probe {
+            let wanted = wanted.later(first);
+            if wanted.is_before(newest) {
+                send(&pending.unnamed(), newest, NextHeader::NONE, &[]);
+            }
+            send(&pending, wanted, NextHeader::NONE, &[]);
         }
         self.receiver.defaults.clear();
         (self.receiver.stored.iter_mut()).for_each(|stored| stored.due = false);
@@ -244,7 +248,7 @@ impl Pdc {
         };
         // An ACK that no packet called for names its CACK.
         let named = pending.sack_from.map_or(0, |_| pending.psn - cack);
-        let offset = pending.probe.map_or(named as i16, |opaque| opaque as i16);
+        let offset = (pending.probe).map_or(named as i16, |(opaque, _)| opaque as i16);
         let prologue = Prologue::new(PacketType::ACK_CC, next_header, pending.echo | wish);
         let sack = Sack {
             cc_type: 0,

@@ -3,7 +3,8 @@
 use std::iter;
 
 use uet_wire::pds::{
-    Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, Request,
+    Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, PacketType,
+    Request,
 };
 use uet_wire::{PdcId, Psn};
 
@@ -95,14 +96,14 @@ impl Pds {
                     SynLookup::Unknown if arrival.domain.is_secure() => {
                         self.counters.drop_stale += 1
                     }
-                    _ => self.nack_stray(arrival.path(), Nack::of(request, code)),
+                    _ => self.nack_stray(arrival, Nack::of(request, code)),
                 }
             }
             Destination::Open(id) => match self.table.by_id(id).map(|handle| &self.table[handle]) {
                 Some(pdc)
                     if pdc.accepts(arrival, request.source()) && pdc.is_fresh(now, arrival) =>
                 {
-                    self.outbox.nack(pdc, request, code)
+                    self.outbox.nack(pdc, request, code, arrival.marked)
                 }
                 _ => self.counters.drop_stale += 1,
             },
@@ -165,7 +166,8 @@ impl Pds {
         pdc.peer_id = Some(request.source());
         pdc.heard(now);
         if pdc.receiver.is_suspended {
-            self.outbox.nack(pdc, request, NackCode::RCVD_SES_PROCG);
+            self.outbox
+                .nack(pdc, request, NackCode::RCVD_SES_PROCG, arrival.marked);
             return None;
         }
         Some(Incoming {
@@ -182,7 +184,7 @@ impl Pds {
         self.counters.drop_stale += u64::from(!is_challenge);
         if let Some(mut nack) = nack {
             self.add_port_age(now, arrival, &mut nack);
-            self.nack_stray(arrival.path(), nack);
+            self.nack_stray(arrival, nack);
         }
     }
 
@@ -193,6 +195,11 @@ impl Pds {
         let pdc = &self.table[handle];
         if !pdc.accepts(arrival, request.source()) {
             return Err(nack(NackCode::PDC_HDR_MISMATCH));
+        }
+        if request.prologue.kind() != PacketType::CONTROL
+            && request.is_rod() != pdc.receives_in_order()
+        {
+            return Err(nack(NackCode::PDC_MODE_MISMATCH));
         }
         // Read data can overtake the first ACK. Its PSN must then vouch for its spdcid.
         if pdc.peer_id.is_none() && !(0..WINDOW as i32).contains(&(request.psn() - pdc.start)) {
@@ -381,7 +388,12 @@ impl Pds {
         if outcome.is_busy {
             self.counters.drop_no_resource += 1;
             let request = incoming.request.after(outcome.count);
-            (self.outbox).nack(&self.table[incoming.pdc], &request, NackCode::NO_RESOURCE);
+            (self.outbox).nack(
+                &self.table[incoming.pdc],
+                &request,
+                NackCode::NO_RESOURCE,
+                incoming.marked,
+            );
         }
     }
 
@@ -445,7 +457,10 @@ impl Pds {
             {
                 self.accept_one(incoming, NextHeader::NONE, &[], upper);
             }
-            ControlType::ACK_REQUEST => self.outbox.nack(pdc, request, NackCode::PKT_NOT_RCVD),
+            ControlType::ACK_REQUEST => {
+                self.outbox
+                    .nack(pdc, request, NackCode::PKT_NOT_RCVD, incoming.marked)
+            }
             ControlType::CLEAR_COMMAND => self.on_clear(incoming, Psn(control.payload.get())),
             ControlType::CLEAR_REQUEST => {
                 pdc.sender.repeat_clear();
@@ -478,7 +493,8 @@ impl Pds {
         if route.repeats == UNHEARD_PROBES {
             upper.unheard(&pdc.path);
         }
-        pdc.receiver.answer_probe(opaque);
+        let sack_base = (!probe.request.prologue.has(Flags::SYN)).then(|| Psn(probe.payload.get()));
+        pdc.receiver.answer_probe(opaque, sack_base);
         self.want_ack(now, handle, Urgency::Now);
     }
 

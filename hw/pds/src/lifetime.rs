@@ -110,6 +110,7 @@ impl Pds {
             }
             (Phase::Draining, Role::Target) => self.forget(now, handle, upper),
             (Phase::Draining, Role::Initiator) => self.drain(now, handle, upper),
+            (Phase::Open, _) if pdc.sender.has_uncleared() => pdc.sender.repeat_clear(),
             (Phase::Open, _) => self.check_idle(now, handle, upper),
         }
     }

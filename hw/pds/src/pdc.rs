@@ -205,6 +205,7 @@ impl Pdc {
             _ if awaits_peer && self.peer_id.is_some() => ack_timeout(),
             _ if awaits_peer => ack_timeout().max(resend_timeout()),
             Phase::Draining if self.role == Role::Target => resend_timeout(),
+            Phase::Open if self.sender.has_uncleared() => resend_timeout(),
             Phase::Open | Phase::Draining => watch,
         };
         let searches = self.peer_id.is_some() && awaits_peer;

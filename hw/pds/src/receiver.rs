@@ -64,7 +64,8 @@ pub(crate) struct PendingAck {
     pub echo: Flags,
     /// The lowest PSN that a SACK bitmap must cover.
     pub sack_from: Option<Psn>,
-    pub probe: Option<u16>,
+    /// The opaque value of a probe, and the SACK base that it wants.
+    pub probe: Option<(u16, Psn)>,
     pub back_pressure: u8,
     packets: u32,
     bytes: u32,
@@ -326,11 +327,13 @@ impl Receiver {
     }
 
     /// Makes the next ACKs tell all that is known, for a peer that has lost track.
-    pub fn answer_probe(&mut self, opaque: u16) {
+    pub fn answer_probe(&mut self, opaque: u16, sack_base: Option<Psn>) {
         let oldest = self.stored.iter_mut().take(PROBE_REPLAYS);
         oldest.for_each(|stored| stored.due = true);
         self.ack.sack_from = Some(self.cack() + 1);
-        self.ack.probe = Some(opaque);
+        let is_in_window = |base: &Psn| (0..WINDOW as i32).contains(&(*base - self.cack()));
+        let sack_base = sack_base.filter(is_in_window).unwrap_or(self.cack() + 1);
+        self.ack.probe = Some((opaque, sack_base));
     }
 
     /// Makes the next ACK cover the packets `first..=last` and name `last`. Returns how urgent that is.

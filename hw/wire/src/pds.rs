@@ -347,6 +347,14 @@ impl Nack {
             ..Self::default()
         }
     }
+
+    /// With the congestion mark that its packet arrived with.
+    pub fn echoing(mut self, is_marked: bool) -> Self {
+        if is_marked {
+            self.prologue = self.prologue.with(Flags::MARKED);
+        }
+        self
+    }
 }
 
 header! {

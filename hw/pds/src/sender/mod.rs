@@ -146,12 +146,16 @@ impl Sender {
     }
 
     /// Whether the target holds its CACK back for a response that it does not know has arrived.
-    /// An idle sender lets its next request say so.
+    #[inline]
+    pub fn has_uncleared(&self) -> bool {
+        let (peer, clear_psn) = (&self.peer, self.clear_psn());
+        peer.cack.is_before(clear_psn) && peer.cleared != clear_psn
+    }
+
+    /// An idle sender waits a while, since its next request would save the command.
     #[inline]
     pub fn owes_clear(&self) -> bool {
-        let (peer, clear_psn) = (&self.peer, self.clear_psn());
-        peer.repeats_clear
-            || (peer.cack.is_before(clear_psn) && peer.cleared != clear_psn && !self.is_idle())
+        self.peer.repeats_clear || (self.has_uncleared() && !self.is_idle())
     }
 
     pub fn repeat_clear(&mut self) {

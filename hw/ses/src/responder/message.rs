@@ -16,7 +16,7 @@ use super::rendezvous::Rendezvous;
 use super::request::Request;
 use super::shape_indexes::MAX_INDEXES;
 use super::tagged_atomic::{TaggedAtomic, status_of};
-use super::{Placement, Rejection, Responder};
+use super::{Placement, Rejection, Responder, guaranteed};
 use crate::HostAccess;
 use crate::buffers::Buffers;
 use crate::dispatch::EventContext;
@@ -236,7 +236,10 @@ impl Responder {
         if let Some(slot) = slot.filter(|_| request.is_whole()) {
             let status = self.receives[slot.receive].place(cx.host, slot, 0, request.payload);
             self.close_slot(objects, slot, info.completion(id, status));
-            return Ok(Placement::Void);
+            return Ok(match request.truncation(slot) {
+                Some(response) => Placement::Answered(guaranteed(response)),
+                None => Placement::Void,
+            });
         }
         let message = Message::new(id, info, slot, Body::Placed);
         if slot.is_some() {

@@ -364,6 +364,9 @@ impl Responder {
                     #[inline(always)]
                     |_, offset, payload| message.fill(host, slot, offset as usize, payload),
                 );
+                if let Some(response) = slot.and_then(|(_, slot)| request.truncation(slot)) {
+                    return Verdict::Default(Some(response));
+                }
             }
             Placement::Read(key) => {
                 let mut length = 0;
@@ -494,7 +497,7 @@ impl Responder {
         request: &Request<'_>,
     ) -> bool {
         match self.begin_send(cx, request, |_| false) {
-            Ok(Placement::Void) => {}
+            Ok(Placement::Void | Placement::Answered(_)) => {}
             Ok(Placement::Message(key)) => {
                 // A datagram that found a receive has ended already.
                 self.messages[key].fill(cx.host, None, 0, request.payload);

@@ -62,7 +62,7 @@ pub struct Arguments {
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
     /// The profiles that the served device claims; by default those in the provider's addresses
-    #[arg(long, value_delimiter = ',', default_value = "ai-base,ai-full")]
+    #[arg(long, value_delimiter = ',')]
     profiles: Vec<Profile>,
     /// Run only the cases whose name has this in it; may be repeated
     #[arg(long, value_name = "TEXT")]

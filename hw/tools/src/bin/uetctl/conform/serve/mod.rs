@@ -18,7 +18,7 @@ use uet_regmap::registers::Capabilities;
 use self::objects::Objects;
 use super::Arguments;
 use super::control::{Command, Connection, Description, VERSION};
-use super::setup::{MEMORY_SIZE, initial};
+use super::setup::{MEMORY_SIZE, Profile, initial};
 use crate::target;
 
 /// A tester that says nothing for this long has gone, and makes way for the next.
@@ -82,6 +82,15 @@ fn open_bus(arguments: &Arguments, listening: IpAddr) -> Result<Arc<dyn Bus>> {
     embedded::open(config).context("cannot start the embedded NIC")
 }
 
+/// Those that were named, or else those that the provider would put in the device's addresses.
+fn claimed(named: &[Profile], capabilities: Capabilities) -> Vec<Profile> {
+    match named {
+        [] if capabilities.contains(Capabilities::HPC) => Profile::ALL.into(),
+        [] => vec![Profile::AiBase, Profile::AiFull],
+        named => named.into(),
+    }
+}
+
 impl Server {
     fn open(bus: Arc<dyn Bus>, arguments: &Arguments) -> Result<Self> {
         let device = Device::open_with_timeout(bus, arguments.timeout)?;
@@ -99,7 +108,7 @@ impl Server {
             address: port.address().fep(),
             payload: device.link().payload as usize,
             has_crc: capabilities.contains(Capabilities::CRC),
-            profiles: arguments.profiles.clone(),
+            profiles: claimed(&arguments.profiles, capabilities),
             job: job.0,
             second_job: jobs.get(1).map(|hold| hold.job().0),
         };

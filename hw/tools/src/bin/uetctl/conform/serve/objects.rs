@@ -113,6 +113,7 @@ impl Objects {
                 address: EndpointAddress::new(tester, name.pid, name.index),
                 job: JobId::UNSPECIFIED,
                 absolute: which.is_absolute(),
+                features: Default::default(),
             })?;
             objects.endpoints.push(Enabled {
                 tx,

@@ -51,12 +51,16 @@ fn data_response(request: &Request, data: &[u8], mtu: usize) -> Body {
     let offset = request.ses.message_offset();
     let rest = data.get(offset as usize..).unwrap_or_default();
     let part = &rest[..rest.len().min(mtu)];
-    let header = DataResponse::new(
-        &request.ses.start,
-        offset,
-        part.len() as u16,
-        data.len() as u32,
-    );
+    let header = DataResponse {
+        start: ResponseStart::new(ResponseOpcode::WITH_DATA, ReturnCode::OK),
+        response_message_id: request.ses.start.message_id,
+        reserved: 0,
+        job_id: request.ses.start.job_id,
+        read_request_message_id: request.ses.start.message_id,
+        payload_length: (part.len() as u16).into(),
+        modified_length: (data.len() as u32).into(),
+        message_offset: offset.into(),
+    };
     Body::new(NextHeader::RESPONSE_DATA, &[header.as_bytes(), part])
 }
 
