@@ -24,6 +24,17 @@ allocation_failures() {
     expect '^finished: [1-9][0-9]* runs with one failure, [1-9][0-9]* with no memory left, [1-9]' output
 }
 
+profile_table() {
+    local file name
+    # shellcheck disable=SC2016
+    sed -nE 's/.*`([a-z_/]+\.rs)`: `([a-z_0-9]+)` \|$/\1 \2/p' "$ROOT/docs/transport.md" >named
+    [[ -s named ]]
+    while read -r file name; do
+        expect "^fn ${name}[(]" "$ROOT/test/api/tests/$file"
+    done <named
+}
+
+check "the table of profiles names tests that exist" profile_table
 check "allocations fail, in shared memory" allocation_failures shm,udp
 check "allocations fail, over UDP" allocation_failures udp
 check "example: one well-known key" example well_known_key '^rank 0 has 100 101 102 103$' '^rank 3 has 100 101 102 103$'

@@ -8,8 +8,8 @@ mod consumers;
 mod failures;
 mod local;
 mod memory;
-mod security;
 mod profiles;
+mod security;
 mod setup;
 mod transfers;
 

@@ -48,10 +48,6 @@ impl Address {
         self.field(Self::FLAGS) & Self::ABSOLUTE != 0
     }
 
-    pub fn offers_small_headers(&self) -> bool {
-        self.field(Self::FEP_CAP) & 1 << 7 != 0
-    }
-
     /// The IP address and home port.
     pub fn fep(&self) -> SocketAddr {
         let bytes: [u8; 16] = self.0[Self::IP..Self::INDEX].try_into().expect("16 bytes");

@@ -150,7 +150,7 @@ fn an_optimized_key_travels_as_the_index() {
     };
     assert_eq!(peer.ask(&request(0xABD)), ReturnCode::BAD_MKEY);
 
-    // The small header works exactly if the address offers it. Its length is in the message id.
+    // The small header has its length in the message id.
     let start = RequestStart {
         message_id: 8.into(),
         ..request(0xABC).start
@@ -160,12 +160,8 @@ fn an_optimized_key_travels_as_the_index() {
         ..Default::default()
     };
     let packet = peer.packet(NextHeader::SMALL_REQUEST, small.as_bytes(), &[1; 8]);
-    let (code, byte) = match node.name().offers_small_headers() {
-        true => (ReturnCode::OK, 1),
-        false => (ReturnCode::UNSUPPORTED_OP, 0),
-    };
-    assert_eq!(peer.verdict(&packet), code);
-    target.assert_bytes(&[byte; 8]);
+    assert_eq!(peer.verdict(&packet), ReturnCode::OK);
+    target.assert_bytes(&[1; 8]);
 
     assert_eq!(peer.ask(&request(0xABC)), ReturnCode::OK);
     target.assert_bytes(&VALUE);

@@ -50,7 +50,13 @@ impl Context {
         };
         let endpoint = driver.open_endpoint(nic, &context, PEERS[own_entry], flags, counters);
         let all = [data(0, DATA_SIZE)];
-        driver.create_region(nic, &context, EndpointId::NONE, MemoryKey(KEY), &all);
+        driver.create_region(
+            nic,
+            &context,
+            EndpointId::NONE,
+            (MemoryKey(KEY), false),
+            &all,
+        );
         Self {
             id: context.id,
             own_entry,
