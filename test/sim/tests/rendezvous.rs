@@ -163,7 +163,7 @@ fn a_long_send_waits_for_one_query_and_then_pushes_its_eager_part() {
         assert_eq!(query.iter().map(kind).collect::<Vec<_>>(), [RUD]);
         assert_starts(
             &query[0].bytes[IN_REQUEST..],
-            "00 0b 0001 00ffffff 00000000 0000000000000000 00000000 0000000052445631",
+            "00 0b 0001 00ffffff 00000000 0000000000000000 02000000 0000000052445631",
         );
         let answer = pair.give_target(&query);
         assert_starts(&answer[0].bytes[IN_ACK..], "01 01 0001 00ffffff 52445631");
@@ -176,7 +176,7 @@ fn a_long_send_waits_for_one_query_and_then_pushes_its_eager_part() {
         {
             let (headers, rest) = packet.bytes[IN_REQUEST..].split_at(44 + 24);
             let standard = format!(
-                "{on_wire} {flags} 0001 00ffffff 00000000 0000000000000000 00000000 {tag} {position} 00002007"
+                "{on_wire} {flags} 0001 00ffffff 00000000 0000000000000000 02000000 {tag} {position} 00002007"
             );
             let extension = "00000800 00 000000 0000000000000000 00520000........";
             assert_starts(headers, &(standard + extension));
@@ -215,7 +215,7 @@ fn an_expected_send_has_its_rest_read_and_ends_when_that_is_acknowledged() {
     let (mut pair, read) = Pair::with_read();
     assert_starts(
         &read.bytes[IN_REQUEST..],
-        "02 0b 0001 00ffffff 00000000 0000000000000800 00000000 00520000........ \
+        "02 0b 0001 00ffffff 00000000 0000000000000800 02000000 00520000........ \
          0000000000000000 00001807",
     );
     let data = of_kind(&pair.give_sender(&[read]), RUD);
@@ -289,7 +289,7 @@ fn another_implementation_is_read_packet_by_packet_at_the_place_that_it_names() 
     assert_eq!(reads.len(), (LENGTH - EAGER).div_ceil(1024));
     assert_starts(
         &reads[0].bytes[IN_REQUEST..],
-        "02 09 0001 07ffffff 01230456 0000000100000800 00000000 8000000000000009",
+        "02 09 0001 07ffffff 01230456 0000000100000800 02000000 8000000000000009",
     );
 }
 

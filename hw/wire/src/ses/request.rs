@@ -171,9 +171,13 @@ impl RequestHeader {
                 into.copy_from_slice(small.as_bytes());
             }
             Format::Medium => {
+                let offset_or_data = match self.has(RequestFlags::HEADER_DATA) {
+                    true => self.header_data,
+                    false => self.buffer_offset,
+                };
                 let medium = MediumRequest {
                     start: start(self.request_length as u16),
-                    buffer_offset: self.data().unwrap_or(self.buffer_offset).into(),
+                    buffer_offset: offset_or_data.into(),
                     initiator,
                     match_bits,
                 };

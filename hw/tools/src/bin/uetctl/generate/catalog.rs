@@ -58,7 +58,7 @@ pub fn sections() -> Vec<Section> {
         section! { "Statistics", "statistics.rs", statistics, [BASE as STATISTICS_BASE], [], [Statistics] },
         section! {
             "Addresses", "address.rs", address,
-            [STANDARD_PORT, MAX_PID_OR_INDEX, FIRST_BLOCK_ENTRIES, MAX_BLOCKS, ABSOLUTE_INITIATOR],
+            [STANDARD_PORT, MAX_PID_OR_INDEX, FIRST_BLOCK_ENTRIES, MAX_BLOCKS, ABSOLUTE_INITIATOR, HPC_INITIATOR],
             [AvFlags, Pause], [EndpointAddress, AvEntry, AvRef]
         },
         section! {
