@@ -151,6 +151,7 @@ static_assert(offsetof(struct uet_statistics, drop_binding) == 272, "offset");
 #define UET_FIRST_BLOCK_ENTRIES 0x400u /* Entries in block 0 of an address vector. */
 #define UET_MAX_BLOCKS 0x10u /* The most blocks that an address vector can have. */
 #define UET_ABSOLUTE_INITIATOR 0x1000000u /* Set in the `initiator` field of a request whose sender uses absolute addressing. */
+#define UET_HPC_INITIATOR 0x2000000u /* Set in the same field by a device with the HPC capability. */
 
 /* The state of an address vector entry. */
 #define UET_AV_FLAGS_VALID 0x1u /* The entry is in use. */
