@@ -73,8 +73,13 @@ impl KeyFile {
 /// Fails if TSS was asked for and the device would send in clear.
 pub fn require(device: &Device, settings: &Settings) -> Result<()> {
     let has_tss = device.capabilities().contains(Capabilities::TSS);
+    let is_implied = settings.key_file.is_some() && !settings::is_set("PROTECTION");
     let cause = match settings.device.is_shared() {
-        _ if has_tss || settings.wire.protection != ProtectionMode::Tss => return Ok(()),
+        _ if has_tss => return Ok(()),
+        true if is_implied => {
+            "FI_UET_KEY_FILE is set, but uet-nicd runs without `--protection tss`"
+        }
+        _ if settings.wire.protection != ProtectionMode::Tss => return Ok(()),
         true => "FI_UET_PROTECTION is tss, but uet-nicd runs without `--protection tss`",
         false => "FI_UET_PROTECTION is tss, but the device does not protect its packets with TSS",
     };

@@ -125,7 +125,7 @@ impl Pdc {
 }
 
 /// The Start_PSNs that a target asks for. A syn leaves no trace until it has the right one, so no
-/// flood of replays takes memory, or gets another guess.
+/// flood of replays takes memory, or gets more guesses than a single replay in each timeout.
 pub(crate) struct Challenges {
     seed: u64,
     /// How many PDCs have opened with the challenges of each slot. Empty until the first has.

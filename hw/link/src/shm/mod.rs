@@ -232,9 +232,12 @@ impl<N: Link> Link for ShmLink<N> {
         }
     }
 
-    /// A channel ends with its peer, and no network can cut it.
+    /// A channel ends with its peer, and no network can cut it. With credentials, it stands for
+    /// that peer only once it has answered.
     fn is_stopped(&mut self, path: &Path) -> bool {
-        self.shares_memory_along(path) || self.network.is_stopped(path)
+        let is_trusted =
+            |&index: &usize| self.credentials.is_none() || self.channels[index].peer.is_some();
+        self.by_path.get(&path.ends()).is_some_and(is_trusted) || self.network.is_stopped(path)
     }
 
     fn stop_using_ecn(&mut self, peer: IpAddr) {

@@ -4,8 +4,8 @@ use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
-use uet_link::Disconnection;
-use uet_link::shm::{RING_BYTES, Reach, ShmLink};
+use uet_link::shm::{Credentials, Proof, RING_BYTES, Reach, ShmLink};
+use uet_link::{Disconnection, SecureDomain};
 use uet_sys::Watch;
 
 use super::*;
@@ -64,6 +64,36 @@ fn is_woken(watch: &mut Watch) -> bool {
     watch.limit(Duration::ZERO);
     watch.sleep();
     watch.is_ready(0)
+}
+
+struct OneKey;
+
+impl Credentials for OneKey {
+    fn prove(&self, _: SecureDomain, _: &[u8]) -> Option<Proof> {
+        Some([7; 16])
+    }
+
+    fn is_proven(&self, _: SecureDomain, _: &[u8], proof: &Proof) -> bool {
+        *proof == [7; 16]
+    }
+}
+
+#[test]
+fn a_listener_counts_as_a_live_peer_only_once_it_has_shown_its_credentials() {
+    let host = Host::new();
+    let [mut a, mut b] = [(); 2].map(|()| {
+        let network = host.0.link(Properties::new(host.1));
+        End::new(ShmLink::before(
+            network,
+            Reach::User,
+            Some(Box::new(OneKey)),
+        ))
+    });
+    let path = a.path_to(b.home);
+    a.say(b.home, "hello");
+    assert!(!a.link.is_stopped(&path));
+    assert_eq!((b.heard(), a.heard()), ("hello".into(), "".into()));
+    assert!(a.link.is_stopped(&path));
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub struct Crowd {
     closed: HashSet<(usize, u32)>,
     cipher: Cipher,
     /// The messages in unanswered syns, which TSS has a member send again.
-    in_syns: HashMap<usize, Vec<u8>>,
+    in_syns: HashMap<usize, (NextHeader, Vec<u8>)>,
 }
 
 /// An `IP_PKTINFO` control message.
@@ -108,9 +108,9 @@ impl Crowd {
                     self.in_syns.remove(&member);
                 }
                 (Header::Nack(nack, ..), _) if nack.code == NackCode::NEW_START_PSN => {
-                    let body = self.in_syns.remove(&member).expect("a syn");
+                    let (next, body) = self.in_syns.remove(&member).expect("a syn");
                     self.members[member].next_psn = nack.payload.get();
-                    self.send_message(member, &body);
+                    self.send_message(member, next, &body);
                 }
                 (Header::Control(control), _)
                     if control.request.prologue.control_type() == ControlType::CLOSE_COMMAND =>
@@ -147,19 +147,19 @@ impl Crowd {
         if member.answered.replace(request.psn.get()) == Some(request.psn.get()) {
             return false;
         }
-        self.send_message(index, body);
+        self.send_message(index, request.prologue.next_header(), body);
         true
     }
 
-    fn send_message(&mut self, index: usize, body: &[u8]) {
+    fn send_message(&mut self, index: usize, next: NextHeader, body: &[u8]) {
         let member = &mut self.members[index];
         if member.peer_id.is_none() && self.cipher.has_keys() {
-            self.in_syns.insert(index, body.to_vec());
+            self.in_syns.insert(index, (next, body.to_vec()));
         }
         let mut flags = Flags::ACK_REQUEST;
         flags.set(Flags::SYN, member.peer_id.is_none());
         let header = pds::Request {
-            prologue: Prologue::new(PacketType::RUD_REQ, request.prologue.next_header(), flags),
+            prologue: Prologue::new(PacketType::RUD_REQ, next, flags),
             clear_psn_offset: (-1).into(),
             psn: member.next_psn.into(),
             spdcid: INITIATOR_ID.into(),

@@ -30,10 +30,14 @@ fn embedded_with(keyring: &Keyring, setup: &Setup) -> Node {
 
 fn a_client_that_asks_for_tss_is_refused_by_a_plain_daemon() {
     let plain = Daemon::start(&["--protection", "none"]);
-    process::set_env(keys::PROTECTION, "tss");
-    let (error, log) = process::logged(|| try_domain(&Setup::default()).err());
-    assert_eq!(error, Some(FI_ENOSYS));
-    assert_mentions(&log, "uet-nicd runs without `--protection tss`");
+    // An empty setting counts as unset.
+    for (protection, key_file) in [("tss", ""), ("", "/absent")] {
+        process::set_env(keys::PROTECTION, protection);
+        process::set_env("FI_UET_KEY_FILE", key_file);
+        let (error, log) = process::logged(|| try_domain(&Setup::default()).err());
+        assert_eq!(error, Some(FI_ENOSYS));
+        assert_mentions(&log, "uet-nicd runs without `--protection tss`");
+    }
     drop(plain);
     let _secure = start_with(&keys::random());
     let (a, b) = pair();

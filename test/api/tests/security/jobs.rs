@@ -3,8 +3,8 @@
 use uet_api_tests::prelude::*;
 use uet_regmap::ids::JobId;
 use uet_tss::{Keyring, Scope};
-use uet_wire::pds::NextHeader;
-use uet_wire::ses::ReturnCode;
+use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue};
+use uet_wire::ses::{Opcode, ReturnCode};
 use zerocopy::IntoBytes;
 
 use super::*;
@@ -13,6 +13,7 @@ use crate::failures::by_hand::*;
 
 tests! {
     one_jobs_key_cannot_name_another,
+    nor_can_it_in_a_datagram,
     a_job_without_a_key_is_refused_with_the_remedy.env("FI_LOG_LEVEL", "warn"),
     an_absolute_service_admits_the_jobs_whose_keys_it_has.any_link().short_timeout(),
     so_does_an_endpoint_with_several_jobs.libfabric2().short_timeout(),
@@ -62,6 +63,38 @@ fn one_jobs_key_cannot_name_another() {
     );
     receive.done();
     [memory, sink].iter().for_each(|it| it.assert_bytes(&VALUE));
+}
+
+fn nor_can_it_in_a_datagram() {
+    let site = turn_tss_on();
+    let setup = Setup {
+        job: Some(JOB),
+        ..datagram_setup()
+    };
+    let (node, sink) = (Node::open(&setup), number(0));
+    let send = changed(write_to(&node), |send| {
+        send.start.opcode = Opcode::DATAGRAM_SEND.0
+    });
+    let header = Prologue::new(
+        PacketType::UUD_REQ,
+        NextHeader::STANDARD_REQUEST,
+        Flags::empty(),
+    );
+    let send_as = |job| {
+        let mut peer = RawPeer::toward(
+            node.name().fep(),
+            Cipher::with(keys::derived(&site, &[job])),
+        );
+        peer.job = job;
+        peer.send_as_they_are(&[[header.as_bytes(), &[0; 2], send.as_bytes(), &VALUE].concat()]);
+    };
+    let receive = node.recv(&sink).post();
+    send_as(RED);
+    await_count(&node, "drop_binding", 1);
+    receive.assert_pending();
+    send_as(JOB);
+    receive.done();
+    sink.assert_bytes(&VALUE);
 }
 
 fn a_job_without_a_key_is_refused_with_the_remedy() {

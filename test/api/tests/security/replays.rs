@@ -8,6 +8,7 @@ use crate::cases::*;
 
 tests! {
     a_recorded_write_and_atomic_never_run_again.both_orders().short_timeout(),
+    nor_does_an_atomic_that_opened_its_pdc.short_timeout(),
     without_tss_they_run_once_their_pdc_is_forgotten.short_timeout(),
 }
 
@@ -77,12 +78,16 @@ const ONCE: [u64; 3] = [7, 5, 1];
 
 /// Records an exchange, and returns its effects during its PDC, when that has just closed, when it
 /// is forgotten, and at a new process.
-fn replay() -> [[u64; 3]; 4] {
+fn replay(is_atomic_first: bool) -> [[u64; 3]; 4] {
     Relay::jumbo();
     let (tape, initiator) = (Tape::start(Action::Deliver), Node::open(&Setup::default()));
     let first = Target::start(&initiator);
-    initiator.write(&number(7), KEY).data(DATA).done();
-    initiator.add(5, KEY).at(8).done();
+    let mut requests = [
+        initiator.write(&number(7), KEY).data(DATA),
+        initiator.add(5, KEY).at(8),
+    ];
+    requests.rotate_left(is_atomic_first.into());
+    requests.into_iter().for_each(|request| _ = request.done());
     assert_eq!(first.effects(), ONCE);
     let exchange = tape.packets();
 
@@ -108,12 +113,17 @@ fn replay() -> [[u64; 3]; 4] {
 
 fn a_recorded_write_and_atomic_never_run_again() {
     turn_tss_on();
-    assert_eq!(replay(), [NOTHING; 4]);
+    assert_eq!(replay(false), [NOTHING; 4]);
+}
+
+fn nor_does_an_atomic_that_opened_its_pdc() {
+    turn_tss_on();
+    assert_eq!(replay(true), [NOTHING; 4]);
 }
 
 fn without_tss_they_run_once_their_pdc_is_forgotten() {
     process::set_env(keys::PROTECTION, "none");
-    let [.., forgotten, restarted] = replay();
+    let [.., forgotten, restarted] = replay(false);
     // The atomic names its PDC by the id that the target gave it, which may be another by now.
     for [written, _, completions] in [forgotten, restarted] {
         assert_eq!([written, completions], [ONCE[0], ONCE[2]]);
