@@ -1,17 +1,11 @@
-//! Requests and control packets out.
+//! Requests out.
 
-use uet_wire::Psn;
-use uet_wire::pds::{
-    Control, ControlType, Flags, Fragment, NextHeader, PacketType, Prologue, Request,
-};
-use zerocopy::IntoBytes;
+use uet_wire::pds::{Flags, Fragment, NextHeader, PacketType, Prologue, Request};
 
 use crate::burst::FragmentHeader;
 use crate::pdc::Pdc;
 use crate::sender::{Packet, Room, Taken};
-use crate::{
-    AckPolicy, Config, Entropy, Instant, OutgoingPackets, PacketSink, PacketSource, Pds, PortId,
-};
+use crate::{AckPolicy, Config, Entropy, Instant, OutgoingPackets, PacketSink, PacketSource, Pds};
 
 /// The most packets that a segmented UDP send can carry.
 const BURST_PACKETS: u32 = 64;
@@ -59,10 +53,11 @@ impl Pds {
                 self.counters.resends += pdc.send_burst(now, entropy, source, sink);
             }
             self.counters.probes += u64::from(pdc.due.probe);
-            pdc.send_controls(
-                |port| self.port_numbers.get(&port).copied().unwrap_or(0),
-                sink,
-            );
+            let port_number = |port| match self.config.network.common_port {
+                None => Some(self.port_numbers.get(&port).copied().unwrap_or(0)),
+                Some(_) => None,
+            };
+            pdc.send_controls(port_number, sink);
             last_burst = Some((path, entropy));
             if pdc.sender.backlog() > 0 && acks != AckPolicy::Hold && self.outbox.is_requested {
                 self.piggyback_acks(now, &path, entropy, sink);
@@ -168,69 +163,6 @@ impl Pdc {
                 .map_or((psn - self.start) as u16, |id| id.0)
                 .into(),
         }
-    }
-
-    fn send_controls(&mut self, port_number: impl Fn(PortId) -> u16, sink: &mut impl PacketSink) {
-        let due = std::mem::take(&mut self.due);
-        // A close acknowledges read data too.
-        self.due.close = due.close && self.receiver.is_suspended;
-        let opaque = due.probe.then(|| self.sender.start_probe());
-        if self.sender.owes_clear() {
-            self.sender.note_clear_sent();
-            self.send_control(ControlType::CLEAR_COMMAND, 0, self.sender.clear_psn(), sink);
-        }
-        if let Some(opaque) = opaque {
-            // A probe with syn may take any route, so it says where the answer is to go.
-            let payload = match self.peer_id {
-                Some(_) => self.sender.clear_psn() + 1,
-                None => Psn(port_number(self.path.local).into()),
-            };
-            self.send_control(ControlType::PROBE, opaque, payload, sink);
-        }
-        if due.close && !self.receiver.is_suspended {
-            self.send_control(ControlType::CLOSE_COMMAND, 0, Psn(0), sink);
-        }
-    }
-
-    fn send_control(
-        &self,
-        kind: ControlType,
-        opaque: u16,
-        payload: Psn,
-        sink: &mut impl PacketSink,
-    ) {
-        let psn = match (kind, self.peer_id) {
-            (ControlType::PROBE, None) => self.start,
-            (_, None) => return,
-            (ControlType::CLOSE_COMMAND, _) => self.sender.next_psn(),
-            // The NACK for a replayed one must not pass for that of a later PDC with the same id.
-            _ if self.is_secure() => self.sender.next_psn(),
-            _ => Psn(0),
-        };
-        // A NACK echoes retx, which keeps it from passing for that of a request's first copy.
-        let mut flags = Flags::RETX;
-        flags.set(Flags::ACK_REQUEST, kind != ControlType::CLEAR_COMMAND);
-        flags.set(Flags::SYN, self.peer_id.is_none());
-        flags.set(
-            Flags::IS_ROD,
-            self.peer_id.is_none() && self.sends_in_order(),
-        );
-        let request = Request {
-            prologue: Prologue::control(kind, flags),
-            clear_psn_offset: (opaque as i16).into(),
-            psn: psn.0.into(),
-            spdcid: self.id.0.into(),
-            dpdcid: self.peer_id.unwrap_or_default().0.into(),
-        };
-        let control = Control {
-            request,
-            payload: payload.0.into(),
-        };
-        sink.send(
-            &self.path,
-            self.sender.routes.current,
-            &[control.as_bytes()],
-        );
     }
 }
 

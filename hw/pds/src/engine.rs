@@ -1,5 +1,5 @@
-//! All the PDCs of one NIC. Receiving is in `ingress`, sending in `egress` and `acks`, and timers
-//! in `lifetime`.
+//! All the PDCs of one NIC. Receiving is in `ingress`, sending in `egress`, `controls` and `acks`,
+//! and timers in `lifetime`.
 
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;

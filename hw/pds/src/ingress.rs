@@ -15,8 +15,8 @@ use crate::receiver::{EarlyPacket, PsnClass, Urgency};
 use crate::sender::Feedback;
 use crate::table::{SynKey, SynLookup};
 use crate::{
-    Arrival, Cause, Delivery, Entropy, GuaranteedResponse, IncomingPackets, Instant, Mode,
-    PdcHandle, Pds, Trim, Upper, WINDOW,
+    Arrival, Cause, Delivery, GuaranteedResponse, IncomingPackets, Instant, Mode, PdcHandle, Pds,
+    Trim, Upper, WINDOW,
 };
 
 /// A probe that is repeated this often shows that no answer reaches the peer.
@@ -305,6 +305,12 @@ impl Pds {
         let outcome = match pdc.receiver.classify(psn) {
             PsnClass::Duplicate => {
                 self.counters.drop_duplicate += 1;
+                // Its answer was lost, and no probe will say so.
+                if flags.contains(Flags::SYN | Flags::RETX)
+                    && self.config.network.common_port.is_some()
+                {
+                    pdc.reply_route.move_on(&self.config);
+                }
                 pdc.receiver.replay(psn);
                 (pdc.receiver).name(now, psn, psn, flags, marked, &self.config.network);
                 return self.want_ack(now, handle, Urgency::Now);
@@ -432,7 +438,11 @@ impl Pds {
         upper: &mut impl Upper,
     ) {
         let (request, kind) = (&control.request, control.request.prologue.control_type());
-        if kind.name().is_none() {
+        let may_open = matches!(
+            kind,
+            ControlType::NOOP | ControlType::NEGOTIATION | ControlType::PROBE
+        );
+        if kind.name().is_none() || (request.prologue.has(Flags::SYN) && !may_open) {
             return self.counters.drop_malformed += 1;
         }
         let mut arrival = *arrival;
@@ -485,7 +495,7 @@ impl Pds {
         let is_repeated = route.last_probe.replace(opaque) == Some(opaque)
             || probe.request.prologue.has(Flags::SYN);
         if is_repeated {
-            route.entropy = Entropy((route.entropy.0 + 1) % self.config.first_entropies());
+            route.move_on(&self.config);
         }
         // Probes that waited while this process was not running come all at once, and show nothing.
         let is_spaced = now - heard_at >= self.config.network.resend_timeout;
@@ -599,15 +609,14 @@ impl Pds {
 }
 
 impl Pdc {
-    /// Whether a NACK answers one of this PDC's packets. A close command has the next PSN, and
-    /// so have probes and clears under TSS. Otherwise those have PSN 0.
+    /// Whether a NACK answers one of this PDC's packets. A close command has the next PSN.
     fn is_nacked_by(&self, arrival: &Arrival, source: PdcId, psn: Psn) -> bool {
         let source = self
             .peer_id
             .filter(|_| source == PdcId::NONE)
             .unwrap_or(source);
-        let is_control = self.peer_id.is_some()
-            && ((psn == Psn(0) && !self.is_secure()) || psn == self.sender.next_psn());
+        let is_control =
+            self.peer_id.is_some() && (psn == self.control_psn() || psn == self.sender.next_psn());
         self.accepts(arrival, source) && (self.sender.is_unacknowledged(psn) || is_control)
     }
 }

@@ -7,6 +7,7 @@
 
 mod boundary;
 mod congestion;
+mod controls;
 mod egress;
 mod engine;
 mod fragments;

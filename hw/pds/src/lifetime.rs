@@ -131,7 +131,7 @@ impl Pds {
         if std::mem::replace(&mut liveness.suspects_route, true) {
             pdc.sender.routes.on_silence(now);
         }
-        // A syn request has one route, so if it goes unanswered twice a probe tries the others.
+        // Where a syn request has one route, a probe tries the others once it has gone unanswered twice.
         pdc.due.probe = pdc.peer_id.is_some() || liveness.unanswered > 0;
         liveness.attempts = liveness.attempts.saturating_add(1);
         liveness.unanswered = liveness.unanswered.saturating_add(1);

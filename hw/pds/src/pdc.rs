@@ -71,6 +71,12 @@ pub(crate) struct ReplyRoute {
     pub repeats: u8,
 }
 
+impl ReplyRoute {
+    pub fn move_on(&mut self, config: &Config) {
+        self.entropy = Entropy((self.entropy.0 + 1) % config.first_entropies());
+    }
+}
+
 pub(crate) struct Pdc {
     pub role: Role,
     pub mode: Mode,

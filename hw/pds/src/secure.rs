@@ -107,9 +107,10 @@ impl Pdc {
         (self.freshness.as_ref()).is_some_and(|it| it.newest.ssi != arrival.stamp.ssi)
     }
 
-    /// Whether a NACK for an unknown PDC proves that the packet it names has not run. Under TSS it
-    /// may answer a replay. So the target must have had no time to run the packet and forget, and
-    /// no earlier process can have had its port when the packet left.
+    /// Whether a NACK for an unknown PDC proves that the packet it names has not run. It may
+    /// answer a control packet with that PSN or, under TSS, a replay. There the target must have had
+    /// no time to run the packet and forget, and no earlier process can have had its port when
+    /// the packet left.
     pub fn believes_unseen(&self, now: Instant, nack: &Nack, config: &Config) -> bool {
         let psn = Psn(nack.psn.get());
         let port_age = match tells_port_age(nack) {
@@ -120,7 +121,8 @@ impl Pdc {
             let packet = self.sender.packet(psn);
             !packet.is_resent() && now - packet.sent_at < config.timeout.min(port_age)
         };
-        !self.is_secure() || (self.sender.is_unacknowledged(psn) && is_recent())
+        psn != self.control_psn()
+            && (!self.is_secure() || (self.sender.is_unacknowledged(psn) && is_recent()))
     }
 }
 

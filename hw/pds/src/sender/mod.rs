@@ -162,6 +162,10 @@ impl Sender {
         self.peer.repeats_clear = true;
     }
 
+    pub fn has_sent_clear(&self) -> bool {
+        self.peer.cleared == self.clear_psn()
+    }
+
     pub fn note_clear_sent(&mut self) {
         (self.peer.cleared, self.peer.repeats_clear) = (self.clear_psn(), false);
     }

@@ -46,6 +46,7 @@ pub(super) struct LossDetector {
     reordering: u8,
     /// The latest probe's opaque value, the last transmission before it, and the oldest PSN then.
     probe: (u16, Serial, Psn),
+    has_probed: bool,
 }
 
 impl LossDetector {
@@ -182,14 +183,15 @@ impl Sender {
         self.in_flight.set_state(position, State::Lost);
     }
 
-    /// Returns the opaque value for a new probe.
-    pub fn start_probe(&mut self) -> u16 {
+    /// Returns the opaque value for a probe, and whether the last one had it too.
+    pub fn start_probe(&mut self) -> (u16, bool) {
         // A probe with nothing new before it repeats the value, so a slow answer still counts.
         let ((opaque, before, _), serial) = (self.losses.probe, self.in_flight.serial());
         let opaque = opaque.wrapping_add((before != serial).into());
         self.losses.probe = (opaque, serial, self.in_flight.base());
         self.peer.repeats_clear = self.peer.cack != self.clear_psn();
-        opaque
+        let has_probed = std::mem::replace(&mut self.losses.has_probed, true);
+        (opaque, has_probed && before == serial)
     }
 
     pub(super) fn on_probe_answer(&mut self, now: Instant, config: &Config, opaque: u16) {
