@@ -179,7 +179,7 @@ pub fn has_roles(device: &Device) -> bool {
 
 /// The largest datagram that a device opened on `interface` will send.
 pub fn largest_datagram(interface: &HostInterface, settings: &Settings) -> usize {
-    embedded::largest_payload(&interface.into(), settings.wire.protection) as usize
+    embedded::largest_payload(&interface.into(), &settings.wire) as usize
 }
 
 pub fn open(settings: &Settings, interface: &HostInterface) -> Result<Arc<Device>> {

@@ -140,7 +140,7 @@ fn status_errno(status: Status) -> c_int {
         Status::PEER_RESET => FI_ECONNRESET,
         Status::PATH_MTU => FI_EMSGSIZE,
         Status::LOCAL_FAULT => FI_EFAULT,
-        Status::PROTECTION_MISMATCH => libc::EPROTO,
+        Status::PROTECTION_MISMATCH | Status::CONGESTION_MISMATCH => libc::EPROTO,
         Status::SENDER_ABORTED => FI_ECONNABORTED,
         _ => FI_EIO,
     }

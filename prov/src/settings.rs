@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use libfabric_sys::*;
 use uet_bus::embedded::{
-    ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
-    WireOptions, parse_faults, parse_ports, parse_timeout,
+    ACCEPTED_CONGESTION, ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp,
+    Links, ProtectionMode, WireOptions, parse_congestion, parse_faults, parse_ports, parse_timeout,
 };
 use uet_regmap::ids::JobId;
 
@@ -78,6 +78,11 @@ pub const HELP: &[(&CStr, &CStr)] = &[
           whenever it changes (default: none)",
     ),
     (
+        c"congestion",
+        c"nscc: each sender keeps a window. rccc: each receiver gives its senders credit. both: a \
+          packet needs the two. Every peer needs the same value (default: nscc)",
+    ),
+    (
         c"dscp",
         c"The fabric's code points, as data=N,trimmed=N,last_hop=N, and for traffic classes \
           low_latency, bulk_data, scavenger, dedicated_access and network_ctrl (default: data=0, \
@@ -106,13 +111,14 @@ pub const HELP: &[(&CStr, &CStr)] = &[
 ];
 
 /// The settings that apply to a whole NIC, and so to `uet-nicd` and not to its clients.
-pub const OF_THE_NIC: [&str; 9] = [
+pub const OF_THE_NIC: [&str; 10] = [
     "RAILS",
     "PORTS",
     "TIMEOUT",
     "LINKS",
     "PROTECTION",
     "KEY_FILE",
+    "CONGESTION",
     "DSCP",
     "FAULTS",
     "PCAP",
@@ -154,6 +160,7 @@ impl Settings {
             wire: WireOptions {
                 links: wire_option("LINKS", Links::ACCEPTED, str::parse)?,
                 protection: wire_option("PROTECTION", ProtectionMode::ACCEPTED, str::parse)?,
+                congestion: wire_option("CONGESTION", ACCEPTED_CONGESTION, parse_congestion)?,
                 faults: wire_option("FAULTS", ACCEPTED_FAULTS, parse_faults)?,
                 dscp: wire_option("DSCP", Dscp::ACCEPTED, str::parse)?,
                 ports: wire_option("PORTS", ACCEPTED_PORTS, |text| parse_ports(text).map(Some))?,

@@ -14,10 +14,14 @@ faults() {
     expect ' [1-9][0-9]{3,} tagged atomics, [1-9][0-9]{3,} single-use regions' totals
     expect '^[1-9][0-9]{2,} runs with TSS, [1-9][0-9]{5,} replays, [1-9][0-9]{2,} rotations, [1-9][0-9]{2,} forks' totals
     expect ' [1-9][0-9]{2,} changes of key, [1-9][0-9]{2,} changes of epoch' totals
+    expect '^[1-9][0-9]{2,} runs with credit' totals
 }
 
 check "2,000 runs under random faults keep every promise" faults
 check "a rail that is too narrow in one direction holds up no new PDC" within 60 "$SIM" faults --seed 105829 --runs 1
 # Those with 1,024 hosts take too long here.
-check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots . one-flow both-ways \
-    incast-15 incast-127 joined permutation-16 one-route-16 slow-link dead-link incast-dropping incast-no-ecn
+SMALL=(one-flow both-ways incast-15 joined permutation-16 one-route-16 slow-link dead-link incast-dropping incast-no-ecn)
+check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots . "${SMALL[@]}" incast-127
+for congestion in rccc both; do
+    check "and with $congestion" within 300 "$SIM" fabric --plots . --congestion $congestion "${SMALL[@]}"
+done

@@ -1,8 +1,8 @@
 //! ACKs and NACKs out.
 
 use uet_wire::pds::{
-    Ack, Flags, MPR_UNIT, Nack, NackCode, NextHeader, NsccState, PacketType, Prologue, Request,
-    Sack,
+    Ack, CreditState, Flags, MPR_UNIT, Nack, NackCode, NextHeader, NsccState, PacketType, Prologue,
+    Request, Sack,
 };
 use uet_wire::{Psn, U24};
 use zerocopy::IntoBytes;
@@ -35,13 +35,18 @@ pub(crate) struct Outbox {
     pub is_requested: bool,
     pub acks_delayed: Vec<PdcHandle>,
     nacks: Vec<(Path, Entropy, Nack)>,
-    close_acks: Vec<(Path, Entropy, Ack)>,
+    others: Vec<Reply>,
+}
+
+enum Reply {
+    CloseAck(Path, Entropy, Ack),
+    Credit(PdcHandle),
 }
 
 impl Outbox {
     #[inline]
     pub fn has_output(&self) -> bool {
-        !(self.acks_now.is_empty() && self.nacks.is_empty() && self.close_acks.is_empty())
+        !(self.acks_now.is_empty() && self.nacks.is_empty() && self.others.is_empty())
     }
 
     /// Turns back a packet of `pdc`.
@@ -59,9 +64,18 @@ impl Outbox {
         }
     }
 
+    /// Has a credit packet sent, with the total that the PDC has by then.
+    pub fn send_credit(&mut self, handle: PdcHandle, pdc: &mut Pdc) {
+        if let Some(credit) = &mut pdc.credit
+            && !std::mem::replace(&mut credit.is_due, true)
+        {
+            self.others.push(Reply::Credit(handle));
+        }
+    }
+
     pub fn acknowledge_close(&mut self, pdc: &Pdc, psn: Psn) {
         let prologue = Prologue::new(PacketType::ACK, NextHeader::NONE, Flags::empty());
-        self.close_acks.push((
+        self.others.push(Reply::CloseAck(
             pdc.path,
             pdc.reply_route.entropy,
             pdc.ack_header(prologue, psn, 0),
@@ -143,8 +157,14 @@ impl Pds {
         for (path, entropy, nack) in outbox.nacks.drain(..) {
             sink.send(&path, entropy, &[nack.as_bytes()]);
         }
-        for (path, entropy, ack) in outbox.close_acks.drain(..) {
-            sink.send(&path, entropy, &[ack.as_bytes()]);
+        for reply in outbox.others.drain(..) {
+            match reply {
+                Reply::CloseAck(path, entropy, ack) => sink.send(&path, entropy, &[ack.as_bytes()]),
+                Reply::Credit(handle) => {
+                    let pdc = self.table.get_mut(handle);
+                    self.counters.tx_acks += pdc.map_or(0, |pdc| pdc.send_credit(sink));
+                }
+            }
         }
     }
 }
@@ -236,7 +256,7 @@ impl Pdc {
         pending: &PendingAck,
         sack_base: Psn,
         next_header: NextHeader,
-    ) -> (Ack, Sack, NsccState) {
+    ) -> (Ack, Sack, [u8; 8]) {
         let (receiver, cack) = (&self.receiver, self.receiver.cack());
         let is_draining = self.role == Role::Target && self.phase == Phase::Draining;
         let wish = match (is_draining, !receiver.stored.is_empty()) {
@@ -250,19 +270,34 @@ impl Pdc {
         let named = pending.sack_from.map_or(0, |_| pending.psn - cack);
         let offset = (pending.probe).map_or(named as i16, |(opaque, _)| opaque as i16);
         let prologue = Prologue::new(PacketType::ACK_CC, next_header, pending.echo | wish);
-        let sack = Sack {
+        let mut sack = Sack {
             cc_type: 0,
             mpr: (WINDOW / MPR_UNIT) as u8,
             sack_psn_offset: ((sack_base - cack) as i16).into(),
             bitmap: receiver.bitmap(sack_base).into(),
         };
-        let state = NsccState {
+        let mut state = NsccState {
             service_time: pending.service_time(now).into(),
             back_pressure: pending.back_pressure,
             rcvd_bytes: U24::new(receiver.received_bytes.div_ceil(256) as u32),
             ooo_count: receiver.out_of_order_count().into(),
         };
-        (self.ack_header(prologue, cack, offset), sack, state)
+        let ack = self.ack_header(prologue, cack, offset);
+        match &self.credit {
+            None => {}
+            // Less credit takes the place of back-pressure.
+            Some(credit) if credit.has_nscc => state.back_pressure = 0,
+            Some(credit) => {
+                sack.cc_type = Sack::CREDIT;
+                let state = CreditState {
+                    credit: credit.granted.wire(),
+                    reserved: U24::default(),
+                    ooo_count: state.ooo_count,
+                };
+                return (ack, sack, zerocopy::transmute!(state));
+            }
+        }
+        (ack, sack, zerocopy::transmute!(state))
     }
 
     fn ack_header(&self, prologue: Prologue, cack: Psn, offset: i16) -> Ack {

@@ -196,6 +196,8 @@ pub enum Cause {
     PathMtu,
     /// One end puts a CRC on its packets and the other does not.
     Protection,
+    /// The two ends have different congestion control.
+    Congestion,
 }
 
 /// What became of a message on a failed PDC.

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use uet_wire::pds::{Flags, Fragment, Request, Rudi, Uud};
+use uet_wire::pds::{CreditRequest, CreditTarget, Flags, Fragment, Request, Rudi, Uud};
 use uet_wire::ses::Response;
 use uet_wire::{Psn, split};
-use zerocopy::{Immutable, IntoBytes};
+use zerocopy::{Immutable, IntoBytes, Unaligned};
 
 use crate::receiver::Receiver;
 use crate::reorder::ReorderBuffer;
@@ -38,11 +38,19 @@ impl DeliveryHeader for Request {
     }
 }
 
+impl DeliveryHeader for CreditRequest {
+    #[inline]
+    fn nth(self, index: u32, flags: Flags) -> Self {
+        let request = self.request.nth(index, flags);
+        Self { request, ..self }
+    }
+}
+
 #[derive(Clone, Copy, IntoBytes, Immutable)]
 #[repr(C)]
-pub(crate) struct FragmentHeader(pub Request, pub Fragment);
+pub(crate) struct FragmentHeader<H>(pub H, pub Fragment);
 
-impl DeliveryHeader for FragmentHeader {
+impl<H: DeliveryHeader + Unaligned> DeliveryHeader for FragmentHeader<H> {
     fn payload(&self, bytes: Range<usize>) -> Range<usize> {
         let start = bytes.start + usize::from(self.1.index) * usize::from(Fragment::PAYLOAD);
         start..bytes.end.min(start + usize::from(Fragment::PAYLOAD))
@@ -124,6 +132,8 @@ pub(crate) struct Outcome {
     pub has_stored: bool,
     /// One of them, after the first, asked for an ACK.
     pub requests_ack: bool,
+    /// The latest demand for credit after that of the first.
+    pub demand: Option<CreditTarget>,
     /// The packet after them found no room, or made no sense.
     pub is_busy: bool,
     pub is_malformed: bool,
@@ -149,6 +159,7 @@ pub struct Followers<I> {
     most: u32,
     bytes: u32,
     flags: Flags,
+    demand: Option<CreditTarget>,
 }
 
 impl<'a, I: Iterator<Item = &'a [u8]> + Clone> Followers<I> {
@@ -162,9 +173,13 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> Followers<I> {
     #[inline(always)]
     pub fn next_if<T>(&mut self, read: impl FnOnce(&'a [u8]) -> Option<T>) -> Option<T> {
         let mut rest = self.packets.clone();
-        let (header, body) = split::<Request>(rest.next()?).ok()?;
+        let (header, mut body) = split::<Request>(rest.next()?).ok()?;
         if self.count >= self.most || !header.is_after(&self.first, self.count) {
             return None;
+        }
+        if header.has_credit_target() {
+            let (demand, rest) = split(body).ok()?;
+            (self.demand, body) = (Some(*demand), rest);
         }
         let value = read(body)?;
         self.packets = rest;
@@ -199,6 +214,7 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> IncomingPackets<'a, '_, I> {
             most: receiver.new_from(self.request.psn()),
             bytes: body.len() as u32,
             flags: Flags::empty(),
+            demand: None,
         };
         loop {
             let psn = later.psn();
@@ -227,6 +243,7 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> IncomingPackets<'a, '_, I> {
             body = next;
         }
         outcome.requests_ack = later.flags.contains(Flags::ACK_REQUEST);
+        outcome.demand = later.demand;
         *self.later = later.packets;
     }
 

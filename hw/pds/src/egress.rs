@@ -1,11 +1,16 @@
 //! Requests out.
 
 use uet_wire::pds::{Flags, Fragment, NextHeader, PacketType, Prologue, Request};
+use zerocopy::Unaligned;
 
 use crate::burst::FragmentHeader;
+use crate::controller::{Controller, WindowOnly};
 use crate::pdc::Pdc;
 use crate::sender::{Packet, Room, Taken};
-use crate::{AckPolicy, Config, Entropy, Instant, OutgoingPackets, PacketSink, PacketSource, Pds};
+use crate::{
+    AckPolicy, Config, DeliveryHeader, Entropy, Instant, OutgoingPackets, PacketSink, PacketSource,
+    Pds,
+};
 
 /// The most packets that a segmented UDP send can carry.
 const BURST_PACKETS: u32 = 64;
@@ -40,6 +45,11 @@ impl Pds {
                 self.timers.fire_by(handle, now);
                 continue;
             }
+            let has_credit = pdc.credit.is_some();
+            if has_credit {
+                self.check_credit(handle, sink);
+            }
+            let pdc = &mut self.table[handle];
             let (path, entropy) = (pdc.path, pdc.choose_route(now, &self.config));
             // Through shared memory an ACK costs little alone, and a long burst arrives in parts.
             if pdc.sender.congestion.is_fixed()
@@ -49,9 +59,12 @@ impl Pds {
                 self.piggyback_acks(now, &path, entropy, sink);
             }
             let pdc = &mut self.table[handle];
-            if !pdc.receiver.is_suspended {
-                self.counters.resends += pdc.send_burst(now, entropy, source, sink);
-            }
+            self.counters.resends += match (pdc.receiver.is_suspended, has_credit) {
+                (true, _) => 0,
+                (false, false) => pdc.send_burst(now, entropy, &mut WindowOnly, source, sink),
+                (false, true) => self.spend_credit(now, handle, entropy, source, sink),
+            };
+            let pdc = &mut self.table[handle];
             self.counters.probes += u64::from(pdc.due.probe);
             let port_number = |port| match self.config.network.common_port {
                 None => Some(self.port_numbers.get(&port).copied().unwrap_or(0)),
@@ -84,10 +97,12 @@ impl Pdc {
     }
 
     /// Sends what fits one segmented send, message by message. Returns how many packets were resent.
-    fn send_burst<S: PacketSink>(
+    #[inline]
+    pub fn send_burst<S: PacketSink>(
         &mut self,
         now: Instant,
         entropy: Entropy,
+        controller: &mut impl Controller,
         source: &mut impl PacketSource<S>,
         sink: &mut S,
     ) -> u64 {
@@ -99,8 +114,19 @@ impl Pdc {
             bytes: self.sender.congestion.burst(),
         };
         let (mut resends, mut bytes, mut last) = (0, 0, None);
-        while let Some(taken) = (self.sender).take(now, entropy, room, |h| source.is_abandoned(h)) {
-            let (path, header) = (&self.path, self.request_header(&taken));
+        while let Some(allowed) = controller.limit(&self.sender, room)
+            && let Some(taken) =
+                (self.sender).take(now, entropy, allowed, |h| source.is_abandoned(h))
+        {
+            let is_oversized = taken.is_resent
+                && self.sender.packet(taken.psn).payload > self.sender.mtu.payload_size(now);
+            let next_header = if is_oversized {
+                NextHeader::FRAGMENT
+            } else {
+                taken.next_header
+            };
+            let request = self.request_header(&taken, next_header);
+            let (path, header) = (&self.path, controller.on_taken(&taken, request));
             let mut last_flags = Flags::empty();
             last_flags.set(Flags::ACK_REQUEST, taken.requests_ack);
             let Taken {
@@ -118,9 +144,7 @@ impl Pdc {
                 chunk,
                 chunk_size,
             };
-            if taken.is_resent
-                && self.sender.packet(taken.psn).payload > self.sender.mtu.payload_size(now)
-            {
+            if is_oversized {
                 self.sender
                     .packet(taken.psn)
                     .send_in_pieces(packets, source, sink);
@@ -143,7 +167,7 @@ impl Pdc {
     }
 
     #[inline(always)]
-    fn request_header(&self, taken: &Taken) -> Request {
+    fn request_header(&self, taken: &Taken, next_header: NextHeader) -> Request {
         let psn = taken.psn;
         let kind = if self.sends_in_order() {
             PacketType::ROD_REQ
@@ -154,7 +178,7 @@ impl Pdc {
         flags.set(Flags::RETX, taken.is_resent);
         flags.set(Flags::SYN, self.peer_id.is_none());
         Request {
-            prologue: Prologue::new(kind, taken.next_header, flags),
+            prologue: Prologue::new(kind, next_header, flags),
             clear_psn_offset: ((self.sender.clear_psn() - psn) as i16).into(),
             psn: psn.0.into(),
             spdcid: self.id.0.into(),
@@ -171,13 +195,11 @@ impl Packet {
     #[cold]
     fn send_in_pieces<S>(
         &self,
-        whole: OutgoingPackets<'_, Request>,
+        whole: OutgoingPackets<'_, impl DeliveryHeader + Unaligned>,
         source: &mut impl PacketSource<S>,
         sink: &mut S,
     ) {
-        let (mut request, _) = whole.packet(0);
-        let (kind, flags) = (request.prologue.kind(), request.prologue.flags());
-        request.prologue = Prologue::new(kind, NextHeader::FRAGMENT, flags);
+        let (request, _) = whole.packet(0);
         for index in 0..self.payload.div_ceil(Fragment::PAYLOAD) {
             let fragment = Fragment {
                 next_header: self.next_header,

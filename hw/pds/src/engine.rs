@@ -10,6 +10,7 @@ use uet_wire::pds::{Destination, Header};
 use uet_wire::{PdcId, Psn};
 
 use crate::acks::Outbox;
+use crate::credit::Credit;
 use crate::fragments::Reassembly;
 use crate::pdc::{Pdc, Role};
 use crate::receiver::Urgency;
@@ -17,7 +18,9 @@ use crate::reorder::ReorderBuffer;
 use crate::secure::Challenges;
 use crate::table::{MAX_PDCS, Table};
 use crate::timers::Timers;
-use crate::{Instant, Message, Mode, NetworkProfile, Path, PathLimits, PdcHandle, PortId};
+use crate::{
+    CongestionControl, Instant, Message, Mode, NetworkProfile, Path, PathLimits, PdcHandle, PortId,
+};
 use uet_link::nanos;
 
 /// What the sublayer is told about its host and its network.
@@ -36,6 +39,7 @@ pub struct Config {
     /// How many entropy values the link offers, the home port's included.
     pub entropies: u16,
     pub network: NetworkProfile,
+    pub congestion: CongestionControl,
     /// Seeds PDC ids and Start_PSNs, which must differ from one run of a process to the next.
     pub seed: u64,
     /// Where Start_PSNs are drawn from. Only a test of wrap-around narrows it.
@@ -52,6 +56,7 @@ impl Config {
             max_held: 32 << 20,
             entropies: uet_link::ENTROPIES,
             network: NetworkProfile::SOCKETS,
+            congestion: CongestionControl::default(),
             seed,
             start_psns: 0..=u32::MAX,
         }
@@ -108,6 +113,9 @@ pub struct Pds {
     pub(crate) ports_held_since: HashMap<PortId, Instant>,
     pub(crate) reassembly: Reassembly,
     pub(crate) challenges: Challenges,
+    pub(crate) credit: Credit,
+    /// When credit may next be granted without a packet having come.
+    pub(crate) credit_deadline: Instant,
 
     /// PDCs with something to send, served in turn.
     pub(crate) ready: VecDeque<PdcHandle>,
@@ -125,6 +133,8 @@ impl Pds {
             reorder: ReorderBuffer::new(config.max_held),
             reassembly: Reassembly::default(),
             challenges: Challenges::new(config.seed),
+            credit: Credit::default(),
+            credit_deadline: Instant::NEVER,
             port_numbers: HashMap::new(),
             ports_held_since: HashMap::new(),
             ready: VecDeque::new(),
@@ -182,7 +192,7 @@ impl Pds {
     /// When [`Self::on_timeout`] is next needed.
     #[inline]
     pub fn deadline(&self) -> Instant {
-        self.timers.earliest()
+        self.timers.earliest().min(self.credit_deadline)
     }
 
     /// Opens a PDC as its initiator, unless there are too many. Nothing is sent yet.

@@ -58,9 +58,18 @@ impl Pds {
                     return;
                 };
                 self.on_clear(incoming, request.clear_psn());
+                if let Some(&demand) = credit {
+                    let size = (1, body.len() as u32);
+                    self.on_credit_target(
+                        now,
+                        incoming.pdc,
+                        (request, demand),
+                        size,
+                        arrival.marked,
+                    );
+                }
                 match request.prologue.next_header() {
                     NextHeader::FRAGMENT => self.on_fragment(incoming, body, upper),
-                    next if credit.is_some() => self.accept_one(incoming, next, body, upper),
                     next => self.accept(incoming, next, body, later, upper),
                 }
             }
@@ -80,10 +89,11 @@ impl Pds {
         }
     }
 
-    /// Asks for a trimmed request again. Nothing has checked it, so it changes no state.
+    /// Asks for a trimmed request again. Nothing has checked it, so it changes no state of
+    /// its PDC.
     #[cold]
     fn on_trimmed(&mut self, now: Instant, arrival: &Arrival, header: Header<'_>, trim: Trim) {
-        let Header::Request(request, _) = header else {
+        let Header::Request(request, credit) = header else {
             return;
         };
         let code = NackCode::from(trim);
@@ -99,11 +109,14 @@ impl Pds {
                     _ => self.nack_stray(arrival, Nack::of(request, code)),
                 }
             }
-            Destination::Open(id) => match self.table.by_id(id).map(|handle| &self.table[handle]) {
-                Some(pdc)
+            Destination::Open(id) => match self.table.by_id(id).map(|it| (it, &self.table[it])) {
+                Some((handle, pdc))
                     if pdc.accepts(arrival, request.source()) && pdc.is_fresh(now, arrival) =>
                 {
-                    self.outbox.nack(pdc, request, code, arrival.marked)
+                    self.outbox.nack(pdc, request, code, arrival.marked);
+                    if let Some(&demand) = credit {
+                        self.on_trimmed_target(now, handle, demand, trim);
+                    }
                 }
                 _ => self.counters.drop_stale += 1,
             },
@@ -222,8 +235,22 @@ impl Pds {
             false => Mode::Rud,
         };
         let nack = |code| Some(Nack::of(request, code));
+        // An empty request opens a PDC whatever its type, as a control packet does.
+        if request.prologue.kind() != PacketType::CONTROL
+            && request.prologue.next_header() != NextHeader::NONE
+            && request.has_credit_target() != self.config.congestion.has_credit()
+        {
+            return Err(Some(Nack::of_mismatch(request)));
+        }
         match self.table.by_syn(&key) {
-            SynLookup::Open(handle) if self.table[handle].mode == mode => Ok(handle),
+            SynLookup::Open(handle) if self.table[handle].mode == mode => {
+                if request.prologue.has(Flags::RETX) && self.config.network.common_port.is_some() {
+                    self.table[handle]
+                        .reply_route
+                        .on_resent_syn(now, &self.config);
+                }
+                Ok(handle)
+            }
             SynLookup::Open(_) => Err(nack(NackCode::PDC_MODE_MISMATCH)),
             SynLookup::Closed => Err(None),
             SynLookup::Unknown if request.psn() - start >= WINDOW as i32 => {
@@ -305,12 +332,6 @@ impl Pds {
         let outcome = match pdc.receiver.classify(psn) {
             PsnClass::Duplicate => {
                 self.counters.drop_duplicate += 1;
-                // Its answer was lost, and no probe will say so.
-                if flags.contains(Flags::SYN | Flags::RETX)
-                    && self.config.network.common_port.is_some()
-                {
-                    pdc.reply_route.move_on(&self.config);
-                }
                 pdc.receiver.replay(psn);
                 (pdc.receiver).name(now, psn, psn, flags, marked, &self.config.network);
                 return self.want_ack(now, handle, Urgency::Now);
@@ -345,6 +366,10 @@ impl Pds {
             receiver.ack.response = outcome.response;
             receiver.advance();
             self.want_ack(now, handle, urgency);
+            if let Some(demand) = outcome.demand {
+                let size = (outcome.count - 1, outcome.bytes - body.len() as u32);
+                self.on_credit_target(now, handle, (request, demand), size, marked);
+            }
         }
         self.answer(incoming, &outcome);
         if had_gap && outcome.count > 0 {
@@ -445,6 +470,9 @@ impl Pds {
         if kind.name().is_none() || (request.prologue.has(Flags::SYN) && !may_open) {
             return self.counters.drop_malformed += 1;
         }
+        if kind == ControlType::CREDIT {
+            return self.on_credit_packet(now, arrival, control);
+        }
         let mut arrival = *arrival;
         if kind == ControlType::PROBE && request.prologue.has(Flags::SYN) {
             arrival.source.set_port(control.payload.get() as u16);
@@ -478,6 +506,12 @@ impl Pds {
             }
             ControlType::CLOSE_COMMAND => self.on_close_command(now, handle, request.psn(), upper),
             ControlType::PROBE => self.on_probe(now, handle, control, upper),
+            ControlType::CREDIT_REQUEST if pdc.credit.is_some() => {
+                self.on_credit_request(now, handle, control)
+            }
+            ControlType::CREDIT_REQUEST => {
+                self.nack_stray(self.path(handle), Nack::of_mismatch(request))
+            }
             _ => {}
         }
     }
@@ -534,6 +568,10 @@ impl Pds {
         }
         pdc.peer_id = Some(source);
         pdc.answered(now);
+        if pdc.credit.is_some() && self.on_credit_ack(now, handle, &feedback).is_err() {
+            return self.fail(now, handle, Cause::Congestion, None, upper);
+        }
+        let pdc = &mut self.table[handle];
         let before = pdc.sender.clear_psn();
         pdc.sender.on_ack(now, &self.config, feedback, upper);
         if pdc.sender.clear_psn() != before
@@ -583,6 +621,9 @@ impl Pds {
             NackCode::INV_DPDCID | NackCode::PDC_HDR_MISMATCH | NackCode::CLOSING => {
                 return self.fail(now, handle, Cause::Reset, refused, upper);
             }
+            NackCode::UNEXP_EVENT if nack.vendor_code == Nack::OTHER_CONGESTION_CONTROL => {
+                return self.fail(now, handle, Cause::Congestion, None, upper);
+            }
             NackCode::CLOSING_IN_ERR
             | NackCode::GTD_RESP_UNAVAIL
             | NackCode::INVALID_SYN
@@ -599,11 +640,14 @@ impl Pds {
             | NackCode::NO_SES_MSG_AVAIL
             | NackCode::NO_RESOURCE
             | NackCode::RCVD_SES_PROCG => pdc.sender.on_busy(now, &self.config, psn),
-            NackCode::TRIMMED => pdc.sender.on_trimmed(now, psn, Trim::Fabric),
-            NackCode::TRIMMED_LASTHOP => pdc.sender.on_trimmed(now, psn, Trim::LastHop),
+            NackCode::TRIMMED => pdc.sender.on_trimmed(now, &self.config, psn, Trim::Fabric),
+            NackCode::TRIMMED_LASTHOP => {
+                pdc.sender.on_trimmed(now, &self.config, psn, Trim::LastHop)
+            }
             _ => pdc.sender.on_dropped(now, &self.config, psn),
         }
         pdc.progressed(now);
+        self.end_speculation(handle);
         self.reschedule(handle);
     }
 }

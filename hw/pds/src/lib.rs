@@ -7,7 +7,9 @@
 
 mod boundary;
 mod congestion;
+mod controller;
 mod controls;
+mod credit;
 mod egress;
 mod engine;
 mod fragments;
@@ -35,6 +37,7 @@ pub use boundary::{
     PacketSource, PdcHandle, RetrySafety, Trim, Upper, Verdict,
 };
 pub use burst::{DeliveryHeader, Followers, IncomingPackets, OutgoingPackets};
+pub use controller::CongestionControl;
 pub use engine::{Config, Counters, Pds};
 pub use network::{NetworkProfile, PathLimits};
 pub use observe::Observation;

@@ -60,6 +60,9 @@ impl Pdc {
 impl Pds {
     /// Runs the timers that are due. Packets that have arrived should be taken first.
     pub fn on_timeout(&mut self, now: Instant, upper: &mut impl Upper) {
+        if self.credit_deadline <= now {
+            self.on_credit_timer(now);
+        }
         while let Some(handle) = self.timers.pop_due(now) {
             let pdc = &mut self.table[handle];
             pdc.excuse_stops(now, handle, &self.config, upper);
@@ -137,7 +140,11 @@ impl Pds {
         liveness.unanswered = liveness.unanswered.saturating_add(1);
         if pdc.peer_id.is_none() {
             self.counters.timeouts += 1;
-            pdc.sender.resend_oldest();
+            pdc.allow_resend();
+            match self.config.network.common_port {
+                None => _ = pdc.sender.resend_oldest(),
+                Some(_) => pdc.sender.insist_on_oldest(now, pdc.liveness.unanswered),
+            }
         }
     }
 
@@ -173,6 +180,7 @@ impl Pds {
                 pdc.due.close = true;
                 pdc.progressed(now);
                 upper.closed(handle, None);
+                self.leave_credit(handle);
             }
         }
         self.reschedule(handle);
@@ -322,6 +330,7 @@ impl Pds {
 
     pub(crate) fn remove(&mut self, now: Instant, handle: PdcHandle) {
         self.timers.cancel(handle);
+        self.leave_credit(handle);
         let mut pdc = self
             .table
             .remove(handle, now, now + 2 * self.config.timeout);

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use uet_wire::{PdcId, Psn};
 
+use crate::credit::PdcCredit;
 use crate::receiver::Receiver;
 use crate::secure::Freshness;
 use crate::sender::Sender;
@@ -75,6 +76,14 @@ impl ReplyRoute {
     pub fn move_on(&mut self, config: &Config) {
         self.entropy = Entropy((self.entropy.0 + 1) % config.first_entropies());
     }
+
+    /// Where no probe has syn, this is all that shows a lost answer. Those that come together count once.
+    pub fn on_resent_syn(&mut self, now: Instant, config: &Config) {
+        if now - self.probed_at >= config.network.round_trip {
+            self.probed_at = now;
+            self.move_on(config);
+        }
+    }
 }
 
 pub(crate) struct Pdc {
@@ -91,6 +100,8 @@ pub(crate) struct Pdc {
     pub liveness: Liveness,
     /// Under TSS, from the peer's first packet on.
     pub freshness: Option<Box<Freshness>>,
+    /// None with NSCC alone.
+    pub credit: Option<Box<PdcCredit>>,
     /// See [`crate::Observation::last_heard`]. No timer depends on it.
     pub last_heard: Instant,
     pub reply_route: ReplyRoute,
@@ -124,6 +135,7 @@ impl Pdc {
                 ..Liveness::default()
             },
             freshness: None,
+            credit: PdcCredit::new(config.congestion),
             last_heard: now,
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,
@@ -208,7 +220,7 @@ impl Pdc {
         let first = match self.phase {
             Phase::Closing => resend_timeout(),
             _ if awaits_peer && self.sender.congestion.is_fixed() => nanos(LOSSLESS_TIMEOUT),
-            _ if awaits_peer && self.peer_id.is_some() => ack_timeout(),
+            _ if awaits_peer && self.peer_id.is_some() => ack_timeout() << self.sender.patience(),
             _ if awaits_peer => ack_timeout().max(resend_timeout()),
             Phase::Draining if self.role == Role::Target => resend_timeout(),
             Phase::Open if self.sender.has_uncleared() => resend_timeout(),

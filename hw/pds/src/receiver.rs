@@ -369,13 +369,18 @@ impl Receiver {
         }
     }
 
-    /// The back-pressure field of the next ACKs. Only a PDC that takes room is pushed back.
+    /// How hard to push the sender back. Only a PDC that takes room is.
+    #[inline]
+    pub fn pressure(&self, reorder: &ReorderBuffer) -> u8 {
+        match self.early.is_empty() {
+            true => 0,
+            false => reorder.pressure(),
+        }
+    }
+
+    /// The back-pressure field of the next ACKs.
     pub fn back_pressure(&mut self, reorder: &ReorderBuffer) -> u8 {
-        let penalty = if self.early.is_empty() {
-            0
-        } else {
-            reorder.pressure()
-        };
+        let penalty = self.pressure(reorder);
         match std::mem::replace(&mut self.pushing, penalty > 0) {
             true if penalty == 0 => Report::RESTORE,
             _ => penalty,

@@ -234,6 +234,7 @@ impl Pds {
             freshness.numbered_at = now;
             pdc.renumber(start);
         }
+        pdc.allow_resend();
         pdc.progressed(now);
         self.reschedule(handle);
     }

@@ -959,6 +959,7 @@ static_assert(sizeof(struct uet_delete_key) == 4, "size");
 #define UET_STATUS_SENDER_ABORTED 0x2au /* the sender gave the message up */
 #define UET_STATUS_BAD_PEER 0x2bu /* the address vector has no such entry */
 #define UET_STATUS_PROTECTION_MISMATCH 0x2cu /* the peer has another protection setting: only one end puts a CRC on its packets */
+#define UET_STATUS_CONGESTION_MISMATCH 0x2du /* the peer has another congestion control setting */
 
 /* UET return codes that come with REFUSED. */
 #define UET_REFUSAL_BAD_GENERATION 0x2u /* the target's resource index has another generation */

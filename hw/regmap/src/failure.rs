@@ -79,6 +79,7 @@ impl Reason {
                 | Status::PEER_RESET
                 | Status::PATH_MTU
                 | Status::PROTECTION_MISMATCH
+                | Status::CONGESTION_MISMATCH
         )
     }
 
@@ -109,6 +110,9 @@ impl Reason {
             (Status::PEER_RESET, _) => "its process was restarted, or gave this one up",
             (Status::PATH_MTU, _) => "a link on the way has a smaller MTU than this host's",
             (Status::PROTECTION_MISMATCH, _) => "FI_UET_PROTECTION differs",
+            (Status::CONGESTION_MISMATCH, _) => {
+                "FI_UET_CONGESTION differs, or its release has only nscc"
+            }
             (Status::SENDER_ABORTED, _) => "it closed its endpoint or unmapped its buffer",
             (_, Refusal::BAD_JOB_ID) => "FI_UET_JOB_ID differs, or its endpoints have closed",
             (_, Refusal::BAD_PID | Refusal::BAD_INDEX) => {

@@ -73,6 +73,8 @@ codes! {
         BAD_PEER = 43,
         /// the peer has another protection setting: only one end puts a CRC on its packets
         PROTECTION_MISMATCH = 44,
+        /// the peer has another congestion control setting
+        CONGESTION_MISMATCH = 45,
     }
 }
 

@@ -58,6 +58,7 @@ pub(crate) fn status_of(cause: Cause) -> Status {
         Cause::Unreachable => Status::UNREACHABLE,
         Cause::PathMtu => Status::PATH_MTU,
         Cause::Protection => Status::PROTECTION_MISMATCH,
+        Cause::Congestion => Status::CONGESTION_MISMATCH,
     }
 }
 

@@ -16,9 +16,10 @@ use crate::{ProtectionMode, WireOptions};
 const PACKET_OVERHEAD: u32 = 128;
 
 /// The largest UET payload size that fits an IP MTU, or the smallest if none does.
-pub fn payload_for(mtu: u32, protection: ProtectionMode) -> u16 {
+pub fn payload_for(mtu: u32, wire: &WireOptions) -> u16 {
+    let extra = wire.protection.overhead().size() + wire.congestion.overhead();
     let room = mtu
-        .saturating_sub(PACKET_OVERHEAD + protection.overhead().size() as u32)
+        .saturating_sub(PACKET_OVERHEAD + extra as u32)
         .clamp(MIN_PAYLOAD.into(), MAX_PAYLOAD.into());
     1 << room.ilog2()
 }
@@ -113,15 +114,28 @@ impl Default for FunctionConfig {
 
 #[cfg(test)]
 mod tests {
-    use super::{ProtectionMode, payload_for};
+    use uet_pds::CongestionControl::{Both, Nscc, Rccc};
+
+    use super::ProtectionMode::{Crc, None, Tss};
+    use super::{WireOptions, payload_for};
 
     #[test]
     fn the_payload_follows_the_mtu() {
         let sizes = [576, 1280, 1500, 2176, 4200, 4224, 9000, 65536]
-            .map(|mtu| payload_for(mtu, ProtectionMode::None));
+            .map(|mtu| payload_for(mtu, &WireOptions::default()));
         assert_eq!(sizes, [1024, 1024, 1024, 2048, 2048, 4096, 8192, 8192]);
-        for (protection, least) in [(ProtectionMode::Crc, 4228), (ProtectionMode::Tss, 4256)] {
-            let sizes = [least - 1, least].map(|mtu| payload_for(mtu, protection));
+        for (protection, congestion, least) in [
+            (Crc, Nscc, 4228),
+            (Tss, Nscc, 4256),
+            (None, Rccc, 4228),
+            (Tss, Both, 4260),
+        ] {
+            let wire = WireOptions {
+                protection,
+                congestion,
+                ..WireOptions::default()
+            };
+            let sizes = [least - 1, least].map(|mtu| payload_for(mtu, &wire));
             assert_eq!(sizes, [2048, 4096]);
         }
     }

@@ -26,8 +26,9 @@ pub use function::FunctionId;
 pub use host::Host;
 pub use nic::{Nic, ProgressReason};
 pub use options::{
-    ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
-    WireOptions, parse_faults, parse_ports, parse_timeout,
+    ACCEPTED_CONGESTION, ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp,
+    Links, ProtectionMode, WireOptions, parse_congestion, parse_faults, parse_ports, parse_timeout,
 };
+pub use uet_pds::CongestionControl;
 pub use uet_ses::{ElementUpdate, Fault, LateCopies, Limits, adjoin};
 pub use warnings::Warnings;

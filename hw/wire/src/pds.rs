@@ -207,6 +207,15 @@ impl Request {
         }
     }
 
+    /// Whether a [`CreditTarget`] follows.
+    #[inline]
+    pub fn has_credit_target(&self) -> bool {
+        matches!(
+            self.prologue.kind(),
+            PacketType::RUD_CC_REQ | PacketType::ROD_CC_REQ
+        )
+    }
+
     pub fn is_rod(&self) -> bool {
         match self.prologue.kind() {
             PacketType::CONTROL => self.prologue.has(Flags::IS_ROD),
@@ -242,6 +251,32 @@ header! {
     }
 }
 
+impl CreditTarget {
+    /// As the payload of a credit request.
+    pub fn to_payload(self) -> u32 {
+        u32::from_be_bytes(zerocopy::transmute!(self))
+    }
+}
+
+header! {
+    /// A RUD or ROD request that uses receiver credit.
+    CreditRequest[16] {
+        pub request: Request,
+        pub demand: CreditTarget,
+    }
+}
+
+impl CreditRequest {
+    pub fn new(mut request: Request, demand: CreditTarget) -> Self {
+        let (kind, plain) = match request.is_rod() {
+            true => (PacketType::ROD_CC_REQ, request.prologue),
+            false => (PacketType::RUD_CC_REQ, request.prologue),
+        };
+        request.prologue = Prologue::new(kind, plain.next_header(), plain.flags());
+        Self { request, demand }
+    }
+}
+
 header! {
     /// A control packet.
     Control[16] {
@@ -253,6 +288,20 @@ header! {
 impl Control {
     pub fn probe_opaque(&self) -> u16 {
         self.request.clear_psn_offset.get() as u16
+    }
+
+    /// The total in a credit packet.
+    pub fn credit(&self) -> U24 {
+        U24::new(self.payload.get() >> 8)
+    }
+
+    pub fn credit_payload(credit: U24) -> u32 {
+        credit.get() << 8
+    }
+
+    /// What a credit request asks for.
+    pub fn credit_target(&self) -> CreditTarget {
+        zerocopy::transmute!(self.payload)
     }
 }
 
@@ -298,6 +347,11 @@ header! {
     }
 }
 
+impl Sack {
+    /// The `cc_type` of an ACK_CC that has a [`CreditState`].
+    pub const CREDIT: u8 = 0x10;
+}
+
 header! {
     /// The congestion state of an ACK_CC of type NSCC.
     NsccState[8] {
@@ -336,6 +390,16 @@ header! {
 }
 
 impl Nack {
+    /// The vendor code of an UNEXP_EVENT for a request whose type does not fit the congestion control.
+    pub const OTHER_CONGESTION_CONTROL: u8 = b'R';
+
+    pub fn of_mismatch(request: &Request) -> Self {
+        Self {
+            vendor_code: Self::OTHER_CONGESTION_CONTROL,
+            ..Self::of(request, NackCode::UNEXP_EVENT)
+        }
+    }
+
     /// One that turns `request` back, from a NIC that has no PDC for it.
     pub fn of(request: &Request, code: NackCode) -> Self {
         let flags = request.prologue.flags() & Flags::RETX;

@@ -79,9 +79,9 @@ impl Setup {
         self.protection == ProtectionMode::Tss
     }
 
-    /// What TSS adds to each packet, and the network has room for.
-    pub fn tss_overhead(&self) -> usize {
-        usize::from(self.has_tss()) * uet_tss::OVERHEAD
+    /// What TSS and credit add to a request, and the network has room for.
+    pub fn overhead(&self) -> usize {
+        usize::from(self.has_tss()) * uet_tss::OVERHEAD + self.transport.congestion.overhead()
     }
 }
 
@@ -130,7 +130,7 @@ impl Host {
     pub fn new(index: usize, seed: u64, setup: &Setup, memory: &SharedMemory) -> Self {
         let (network, home) = (MemoryNetwork::manual(), address_of(index, Entropy::HOME));
         network.set_time(setup.started_at);
-        let headroom = HEADROOM + setup.tss_overhead() as u32;
+        let headroom = HEADROOM + setup.overhead() as u32;
         let mtu = |peer: usize| u32::from(setup.payload_sizes[peer]) + headroom;
         for peer in 1..setup.payload_sizes.len() {
             network.set_mtu_toward(address_of(peer, Entropy::HOME).ip(), mtu(peer));
@@ -152,6 +152,7 @@ impl Host {
             ..interface
         }));
         (config.wire.protection, config.first_stamp) = (setup.protection, setup.first_stamp);
+        config.wire.congestion = setup.transport.congestion;
         let transport = uet_pds::Config {
             seed,
             ..setup.transport.clone()

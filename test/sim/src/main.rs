@@ -10,6 +10,7 @@ use clap::{Args, Parser};
 use uet_sim::campaign::{self, Options, Totals};
 use uet_sim::fabric::{self, SCENARIOS, Scenario, plot};
 use uet_sim::progress::Progress;
+use uet_softnic::{CongestionControl, parse_congestion};
 
 /// A campaign stops after this many failures.
 const MAX_FAILURES: usize = 5;
@@ -38,6 +39,9 @@ struct Seeds {
     /// Run every seed with TSS, and not only each fourth.
     #[arg(long)]
     tss: bool,
+    /// Run every seed with nscc, rccc or both. By default they take turns.
+    #[arg(long, value_name = "MODE", value_parser = parse_congestion)]
+    congestion: Option<CongestionControl>,
 }
 
 #[derive(Args)]
@@ -45,6 +49,9 @@ struct Scenarios {
     /// The scenarios to run; all if none is named.
     #[arg(value_parser = PossibleValuesParser::new(SCENARIOS.iter().map(|scenario| scenario.name)))]
     names: Vec<String>,
+    /// nscc, rccc or both.
+    #[arg(long, value_name = "MODE", default_value = "nscc", value_parser = parse_congestion)]
+    congestion: CongestionControl,
     /// Chooses the permutation, the switches' hash and the marks.
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -73,14 +80,14 @@ fn fabric(options: &Scenarios) -> bool {
 }
 
 fn run_scenario(scenario: &Scenario, options: &Scenarios) -> bool {
-    let outcome = fabric::run(scenario, options.seed, options.trace);
+    let outcome = fabric::run(scenario, options.congestion, options.seed, options.trace);
     let [fastest, slowest] =
         [outcome.finishes[0], outcome.slowest()].map(|time| time.as_secs_f64() * 1e6);
-    let (published, ratio) = match scenario.goal.published() {
+    let (published, ratio) = match scenario.goal.published(options.congestion) {
         Some(micros) => (format!("{micros:.1}"), format!("{:.2}", slowest / micros)),
         None => Default::default(),
     };
-    let (passed, verdict) = match scenario.goal.limit() {
+    let (passed, verdict) = match scenario.goal.limit(options.congestion) {
         Some(limit) if slowest > limit => (false, format!("OVER {limit:.0}")),
         Some(limit) => (true, format!("within {limit:.0}")),
         None => (true, "not judged".into()),
@@ -112,7 +119,16 @@ fn faults(seeds: &Seeds) -> bool {
     let (trace, tss) = (seeds.trace, seeds.tss);
     for seed in (seeds.seed..).take(seeds.runs as usize) {
         progress.show(format_args!("seed {seed}"));
-        match catch_unwind(|| campaign::run(seed, Options { trace, tss })) {
+        match catch_unwind(|| {
+            campaign::run(
+                seed,
+                Options {
+                    trace,
+                    tss,
+                    congestion: seeds.congestion,
+                },
+            )
+        }) {
             Ok(run) => totals += run,
             Err(_) => {
                 eprintln!(
@@ -143,6 +159,7 @@ fn faults(seeds: &Seeds) -> bool {
         reports,
         exits,
         tss_runs,
+        credit_runs,
         replays,
         rotations,
         forks,
@@ -159,6 +176,7 @@ fn faults(seeds: &Seeds) -> bool {
     println!(
         "{tss_runs} runs with TSS, {replays} replays, {rotations} rotations, {forks} forks, {rekeys} changes of key, {epochs} changes of epoch"
     );
+    println!("{credit_runs} runs with credit");
     failures == 0
 }
 

@@ -42,8 +42,9 @@ use uet_regmap::PAGE_SIZE;
 use uet_regmap::ids::{ContextId, JobId};
 use uet_regmap::registers::doorbell_page;
 pub use uet_softnic::{
-    ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption, Dscp, Links, ProtectionMode,
-    Warnings, WireOptions, parse_faults, parse_ports, parse_timeout,
+    ACCEPTED_CONGESTION, ACCEPTED_FAULTS, ACCEPTED_PORTS, ACCEPTED_TIMEOUTS, BadOption,
+    CongestionControl, Dscp, Links, ProtectionMode, Warnings, WireOptions, parse_congestion,
+    parse_faults, parse_ports, parse_timeout,
 };
 use uet_softnic::{FunctionConfig, LateCopies, Nic};
 use uet_sys::EventFd;
@@ -109,8 +110,8 @@ impl From<&HostInterface> for Interface {
 }
 
 /// The largest packet payload, and so the largest datagram, on an interface.
-pub fn largest_payload(interface: &Interface, protection: ProtectionMode) -> u32 {
-    uet_softnic::payload_for(interface.mtu, protection).into()
+pub fn largest_payload(interface: &Interface, wire: &WireOptions) -> u32 {
+    uet_softnic::payload_for(interface.mtu, wire).into()
 }
 
 struct Embedded {

@@ -97,6 +97,20 @@ impl Scale {
     }
 }
 
+/// The window of a path that is as long as the network allows.
+pub(crate) fn largest_window(config: &Config) -> i32 {
+    Scale::new(config, config.network.longest_round_trip).max_window as i32
+}
+
+/// What a sender may send before it has heard anything.
+pub(crate) fn first_window(config: &Config) -> f32 {
+    let network = &config.network;
+    let scale = Scale::new(config, network.longest_round_trip);
+    (MAX_WINDOW * network.bytes_in(network.round_trip))
+        .min(FIRST_FLIGHT_SHARE * config.max_window as f32)
+        .clamp(scale.min_window, scale.max_window)
+}
+
 /// Sets the window to what got through in one round trip, when that is far less.
 #[derive(Clone, Copy, Debug, Default)]
 struct QuickAdapt {
@@ -131,6 +145,8 @@ pub(crate) struct Congestion {
     window: f32,
     /// The same, rounded down, since it is read for every packet.
     whole_window: u32,
+    /// Congestion takes it no lower. With credit alone, the window is always the path's largest.
+    floor: f32,
     scale: Scale,
     /// The latest sample, and the moving average.
     delay: f32,
@@ -156,12 +172,14 @@ impl Congestion {
     pub fn new(config: &Config) -> Self {
         let network = &config.network;
         let scale = Scale::new(config, network.longest_round_trip);
-        let window = (MAX_WINDOW * network.bytes_in(network.round_trip))
-            .min(FIRST_FLIGHT_SHARE * config.max_window as f32)
-            .clamp(scale.min_window, scale.max_window);
+        let window = first_window(config);
         Self {
             window,
             whole_window: window as u32,
+            floor: match config.congestion.has_nscc() {
+                true => STANDARD_PACKET as f32,
+                false => f32::INFINITY,
+            },
             scale,
             delay: 0.0,
             average_delay: 0.0,
@@ -194,7 +212,10 @@ impl Congestion {
     fn set_window(&mut self, window: f32) {
         self.is_fixed = false;
         let largest = self.scale.max_window.max(self.measured.ceiling);
-        self.window = window.min(largest).max(STANDARD_PACKET as f32);
+        self.window = window
+            .max(self.floor)
+            .min(largest)
+            .max(STANDARD_PACKET as f32);
         self.whole_window = self.window as u32;
     }
 

@@ -109,6 +109,15 @@ impl InFlight {
         self.lost
     }
 
+    /// What follows the PDS headers of the lost packets.
+    pub fn lost_bodies(&self) -> u32 {
+        let from = self.position(self.resend_from).unwrap_or(0);
+        let lost = self.range(from..).filter(|p| p.state == State::Lost);
+        (lost.take(self.lost as usize))
+            .map(|packet| packet.size() - size_of::<Request>() as u32)
+            .sum()
+    }
+
     /// That of the latest transmission.
     pub fn serial(&self) -> Serial {
         self.serial

@@ -98,6 +98,9 @@ pub(crate) struct Sender {
     route_delays: Option<Box<RouteDelays>>,
     losses: LossDetector,
     pause: Pause,
+    /// It has packets and no credit. Then the wait for an answer doubles so often.
+    waits_for_credit: bool,
+    patience: u8,
     pub resends: u64,
     pub mtu: PathMtu,
     pub rtt: Rtt,
@@ -119,6 +122,8 @@ impl Sender {
             route_delays: None,
             losses: LossDetector::default(),
             pause: Pause::default(),
+            waits_for_credit: false,
+            patience: 0,
             resends: 0,
             mtu: PathMtu::default(),
             rtt: Rtt::new(&config.network),
@@ -194,11 +199,48 @@ impl Sender {
         self.in_flight.position(psn).is_some()
     }
 
-    /// Whether the peer owes an ACK: for packets, or to open its window after a clear.
+    /// Holds it back for credit, with that patience, or lets it try again.
+    pub fn set_credit_wait(&mut self, patience: Option<u8>) {
+        (self.waits_for_credit, self.patience) = (patience.is_some(), patience.unwrap_or(0));
+    }
+
+    pub fn waits_for_credit(&self) -> bool {
+        self.waits_for_credit
+    }
+
+    pub fn patience(&self) -> u8 {
+        self.patience
+    }
+
+    /// What its lost and its new packets cost, at `per_packet` beyond their bodies, up to `most`.
+    pub fn bytes_to_send(&self, per_packet: u32, most: u32) -> u32 {
+        let lost = self.in_flight.lost_bodies() + self.in_flight.lost() * per_packet;
+        let new = self.queue.cost(self.mtu.route.into(), per_packet, most);
+        most.min(lost + new)
+    }
+
+    /// What follows the PDS header in a full packet of the first message.
+    pub fn largest_body(&self) -> u32 {
+        (self.queue.head()).map_or(0, |head| {
+            u32::from(head.header_size) + u32::from(head.has_payload) * u32::from(self.mtu.route)
+        })
+    }
+
+    pub fn has_lost(&self) -> bool {
+        self.in_flight.lost() > 0
+    }
+
+    #[inline]
+    pub fn has_in_flight(&self) -> bool {
+        self.in_flight.len() as u32 > self.in_flight.lost()
+    }
+
+    /// Whether the peer owes an answer: an ACK for packets, one that opens its window after a clear, or credit.
     #[inline]
     pub fn awaits_peer(&self) -> bool {
         !self.pause.is_on()
-            && (self.in_flight.len() as u32 > self.in_flight.lost()
+            && (self.has_in_flight()
+                || self.waits_for_credit
                 || (!self.queue.is_empty() && self.free_psns() == 0))
     }
 
@@ -259,7 +301,7 @@ impl Sender {
             lost => lost,
         };
         let bytes = self.spare_window().filter(|_| !self.pause.is_trial());
-        (packets > 0 && (bytes.is_some() || !is_busy)).then(|| Room {
+        (packets > 0 && (bytes.is_some() || !is_busy) && !self.waits_for_credit).then(|| Room {
             packets,
             bytes: bytes.unwrap_or(0),
         })

@@ -5,6 +5,9 @@ use std::collections::VecDeque;
 use super::Packet;
 use crate::{Chunk, Message};
 
+/// A cost covers no more messages than this, which is several bursts of them.
+const COSTED_MESSAGES: usize = 256;
+
 #[derive(Default)]
 pub(super) struct MessageQueue {
     messages: VecDeque<Message>,
@@ -27,6 +30,20 @@ impl MessageQueue {
 
     pub fn head_started(&self) -> bool {
         self.head_started
+    }
+
+    /// The bodies of its packets, with `per_packet` more for each, up to `most`.
+    pub fn cost(&self, payload_size: u32, per_packet: u32, most: u32) -> u32 {
+        let (mut sum, most) = (0, u64::from(most));
+        for message in self.messages.iter().take(COSTED_MESSAGES) {
+            let packets = message.length.div_ceil(payload_size).max(1);
+            sum += u64::from(packets) * u64::from(per_packet + u32::from(message.header_size))
+                + u64::from(message.has_payload) * u64::from(message.length);
+            if sum >= most {
+                break;
+            }
+        }
+        sum.min(most) as u32
     }
 
     /// Queues a message, as part of the one before if it continues that one.

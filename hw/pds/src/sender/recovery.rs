@@ -218,13 +218,20 @@ impl Sender {
     }
 
     /// Resends the oldest packet. A PDC that is still opening has no id to probe.
-    pub fn resend_oldest(&mut self) {
-        if let Some(position) = self
-            .in_flight
-            .iter()
-            .position(|p| p.state == State::InFlight)
-        {
-            self.in_flight.set_state(position, State::Lost);
+    pub fn resend_oldest(&mut self) -> Option<Packet> {
+        let position = (self.in_flight.iter()).position(|p| p.state == State::InFlight)?;
+        self.in_flight.set_state(position, State::Lost);
+        Some(self.in_flight[position])
+    }
+
+    /// The same, where no probe can open the PDC, so that a request must get through. The window
+    /// may have shrunk since they left, and the path may be too narrow for them.
+    pub fn insist_on_oldest(&mut self, now: Instant, unanswered: u8) {
+        while let Some(packet) = self.resend_oldest() {
+            self.mtu.narrow_if_due(now, unanswered, packet.payload);
+            if self.can_send() {
+                break;
+            }
         }
     }
 
@@ -249,14 +256,17 @@ impl Sender {
     }
 
     /// A switch had no room for a packet, and sent its headers on.
-    pub fn on_trimmed(&mut self, now: Instant, psn: Psn, trim: Trim) {
+    pub fn on_trimmed(&mut self, now: Instant, config: &Config, psn: Psn, trim: Trim) {
         let Some(position) = self.position_in_flight(psn) else {
             return;
         };
         let packet = self.in_flight[position];
         self.in_flight.set_state(position, State::Lost);
-        self.congestion
-            .on_trim(now, packet.nominal_size(), self.in_flight.bytes());
+        // The last hop is the receiver's to manage, if it gives credit.
+        if trim == Trim::Fabric || !config.congestion.has_credit() {
+            self.congestion
+                .on_trim(now, packet.nominal_size(), self.in_flight.bytes());
+        }
         if trim == Trim::Fabric {
             self.routes
                 .on_congested(now, packet.entropy, self.rtt.smoothed());

@@ -9,7 +9,7 @@ use uet_sys::UserMemory;
 
 use super::FunctionId;
 use super::tokens::Tokens;
-use crate::{Host, ProtectionMode, payload_for};
+use crate::{Host, WireOptions, payload_for};
 
 /// How far beyond a packet its buffer is prefetched, for the packets that will follow.
 const LOOK_AHEAD: usize = 8192;
@@ -22,7 +22,7 @@ pub(crate) struct Hosts {
     owners: Vec<Option<(FunctionId, ContextId)>>,
     pub tokens: Tokens,
     /// What takes room beside a payload.
-    pub protection: ProtectionMode,
+    pub wire: WireOptions,
 }
 
 impl Hosts {
@@ -158,7 +158,7 @@ impl uet_ses::HostAccess for SesHost<'_> {
     }
 
     fn payload_size(&mut self, path: &Path) -> Option<u16> {
-        (self.link.mtu_toward(path.remote)).map(|mtu| payload_for(mtu, self.hosts.protection))
+        (self.link.mtu_toward(path.remote)).map(|mtu| payload_for(mtu, &self.hosts.wire))
     }
 
     fn lossless_window(&mut self, path: &Path) -> Option<u32> {

@@ -26,7 +26,7 @@ use uet_sys::shared_memory::Window;
 use zerocopy::IntoBytes;
 use zeroize::Zeroize;
 
-use crate::{FunctionConfig, ProtectionMode};
+use crate::{FunctionConfig, WireOptions};
 
 /// A function of a NIC, from [`crate::Nic::attach`] until [`crate::Nic::detach`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,12 +59,12 @@ impl Function {
         bar: Window,
         mut config: FunctionConfig,
         link: &Interface,
-        protection: ProtectionMode,
+        wire: &WireOptions,
     ) -> Self {
         let pages = (bar.size() / PAGE_SIZE).saturating_sub(1) as u32;
         config.max_contexts = config.max_contexts.min(pages).min(map::CONTEXT_LIMIT);
         let registers = Registers::new(bar);
-        registers.describe(&config, link, protection);
+        registers.describe(&config, link, wire);
         Self {
             id,
             config,

@@ -14,7 +14,7 @@ use uet_ses::Ses;
 use uet_sys::shared_memory::Window;
 
 use crate::config::payload_for;
-use crate::{FunctionConfig, ProtectionMode};
+use crate::{FunctionConfig, ProtectionMode, WireOptions};
 
 pub(crate) struct Registers {
     /// The register page, and the doorbell pages after it.
@@ -41,7 +41,7 @@ impl Registers {
     }
 
     /// Fills the registers that never change.
-    pub fn describe(&self, config: &FunctionConfig, link: &Interface, mode: ProtectionMode) {
+    pub fn describe(&self, config: &FunctionConfig, link: &Interface, wire: &WireOptions) {
         let ip = match link.ip {
             IpAddr::V4(ip) => ip.to_ipv6_mapped(),
             IpAddr::V6(ip) => ip,
@@ -61,7 +61,7 @@ impl Registers {
             (map::DEFAULT_JOB, config.default_job.0),
             (map::LINK_MTU, link.mtu),
             (map::LINK_SPEED, link.speed_mbps),
-            (map::LINK_PAYLOAD, payload_for(link.mtu, mode).into()),
+            (map::LINK_PAYLOAD, payload_for(link.mtu, wire).into()),
             (map::LINK_IP_0, ip[0]),
             (map::LINK_IP_1, ip[1]),
             (map::LINK_IP_2, ip[2]),

@@ -112,16 +112,17 @@ impl Nic {
         }
         transport.max_window = transport.max_window.min(link.properties().queue_bytes);
         transport.entropies = transport.entropies.min(link.properties().entropies);
+        transport.congestion = config.wire.congestion;
         let mode = config.wire.protection;
         transport.network.burst = transport.network.burst.min(longest_burst(mode));
         let protection = || protection::new(mode, &keyring, config.first_stamp);
-        let rails = Rails::new(&config.rails, config.port, transport.seed, mode);
+        let rails = Rails::new(&config.rails, config.port, transport.seed, config.wire);
         let (mut ses, mut hosts, has_tss) = (
             Ses::new(transport),
             Hosts::default(),
             mode == ProtectionMode::Tss,
         );
-        hosts.protection = mode;
+        hosts.wire = config.wire;
         if has_tss {
             ses.secure_jobs();
         }
@@ -158,7 +159,7 @@ impl Nic {
             bar,
             config,
             &self.link.properties().interface,
-            self.hosts.protection,
+            &self.hosts.wire,
         );
         let slot = self.functions.insert(function);
         debug_assert_eq!(slot, id.0);

@@ -139,7 +139,11 @@ impl Nic {
         for (_, function) in &self.functions {
             function.registers.set_link(has_carrier);
             function.registers.set_statistics(&statistics);
-            (function.registers).set_capabilities(&function.config, &link, self.hosts.protection);
+            (function.registers).set_capabilities(
+                &function.config,
+                &link,
+                self.hosts.wire.protection,
+            );
         }
     }
 }

@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use uet_link::udp::PortRange;
 use uet_link::{Class, Faults};
-use uet_pds::Trim;
+use uet_pds::{CongestionControl, Trim};
 use uet_regmap::admin::TrafficClass;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WireOptions {
     pub links: Links,
     pub protection: ProtectionMode,
+    pub congestion: CongestionControl,
     pub faults: Faults,
     pub dscp: Dscp,
     pub ports: Option<PortRange>,
@@ -94,6 +95,14 @@ impl FromStr for ProtectionMode {
             _ => Err(BadOption(format!("'{text}' is not none, crc or tss"))),
         }
     }
+}
+
+pub const ACCEPTED_CONGESTION: &str = "nscc, rccc, both";
+
+pub fn parse_congestion(text: &str) -> Result<CongestionControl, BadOption> {
+    let mut all = CongestionControl::ALL.into_iter();
+    all.find(|control| text.trim().eq_ignore_ascii_case(control.name()))
+        .ok_or_else(|| BadOption(format!("'{text}' is not nscc, rccc or both")))
 }
 
 pub const ACCEPTED_TIMEOUTS: &str = "seconds, from 0.01 to 1000000";

@@ -8,8 +8,9 @@ use std::io;
 
 use uet_link::SecureDomain;
 use uet_pds::Stamp;
-use uet_tss::{PEEK_SIZE, SharedKeyring};
+use uet_tss::SharedKeyring;
 pub use uet_wire::Flow;
+use uet_wire::pds::CreditRequest;
 
 use crate::ProtectionMode;
 
@@ -51,7 +52,8 @@ pub struct Passed {
 
 /// The start of an encrypted packet that has lost its end. Anyone may have changed it.
 pub struct Peeked {
-    pub bytes: [u8; PEEK_SIZE],
+    /// The header of a request. If that asks for credit, its demand is left as 0.
+    pub bytes: [u8; size_of::<CreditRequest>()],
     pub domain: SecureDomain,
     pub stamp: Stamp,
 }

@@ -37,6 +37,15 @@ fn origin(header: &Header) -> (SecureDomain, Stamp) {
     (SecureDomain::of(header.sdi.get()), Stamp { ssi, tsc })
 }
 
+fn peeked(header: &Header, start: &[u8]) -> Peeked {
+    let (domain, stamp) = origin(header);
+    Peeked {
+        bytes: std::array::from_fn(|at| start.get(at).copied().unwrap_or(0)),
+        domain,
+        stamp,
+    }
+}
+
 impl Protection for Tss {
     fn seal(
         &mut self,
@@ -59,22 +68,12 @@ impl Protection for Tss {
 
     fn peek_trimmed(&self, packet: &[u8]) -> Option<Peeked> {
         let (header, bytes) = self.opener.peek(packet)?;
-        let (domain, stamp) = origin(&header);
-        Some(Peeked {
-            bytes,
-            domain,
-            stamp,
-        })
+        Some(peeked(&header, &bytes))
     }
 
     fn peek_quote(&self, quote: &[u8]) -> Option<Peeked> {
         let (header, bytes) = self.sealer.peek(quote)?;
-        let (domain, stamp) = origin(&header);
-        Some(Peeked {
-            bytes,
-            domain,
-            stamp,
-        })
+        Some(peeked(&header, &bytes))
     }
 
     fn forget_keys(&mut self) {

@@ -20,7 +20,7 @@ use uet_pds::{Arrival, Pds};
 use uet_wire::pds::{ControlType, Flags, PacketType, Prologue};
 use uet_wire::rails::RailProbe;
 
-use crate::ProtectionMode;
+use crate::WireOptions;
 
 /// Any more peers are reached between the home ports alone.
 const MAX_PEERS: usize = 16_384;
@@ -41,7 +41,7 @@ pub(crate) struct Rails {
     /// Nonces are a keyed hash of a count.
     seed: u64,
     nonces: u64,
-    protection: ProtectionMode,
+    options: WireOptions,
     /// What has been sent other than between home ports.
     pub tx_bytes: u64,
 }
@@ -58,12 +58,7 @@ fn shows_loss(packet: &[u8]) -> bool {
 
 impl Rails {
     /// Rail ports get `number` where that is free.
-    pub fn new(
-        interfaces: &[Interface],
-        number: u16,
-        seed: u64,
-        protection: ProtectionMode,
-    ) -> Self {
+    pub fn new(interfaces: &[Interface], number: u16, seed: u64, options: WireOptions) -> Self {
         Self {
             ports: RailPorts::new(interfaces, number),
             peers: Slab::new(),
@@ -74,7 +69,7 @@ impl Rails {
             next_tick: Instant::default(),
             seed,
             nonces: 0,
-            protection,
+            options,
             tx_bytes: 0,
         }
     }

@@ -17,7 +17,7 @@ use super::peer::Peer;
 use super::ports::End;
 use super::rail::{PROBE_INTERVAL, Rail};
 use super::{Rails, pairing};
-use crate::{ProtectionMode, payload_for};
+use crate::{WireOptions, payload_for};
 
 const HEADERS: usize = size_of::<Request>() + size_of::<StandardRequest>();
 
@@ -29,9 +29,9 @@ pub(crate) struct OutgoingProbe {
 }
 
 /// The size of the packets that the transport sends to a peer.
-fn full_size(link: &mut dyn Link, peer: &Peer, protection: ProtectionMode) -> usize {
+fn full_size(link: &mut dyn Link, peer: &Peer, options: &WireOptions) -> usize {
     let mtu = (link.mtu_toward(peer.path.remote)).unwrap_or(link.properties().interface.mtu);
-    HEADERS + usize::from(payload_for(mtu, protection))
+    HEADERS + options.congestion.overhead() + usize::from(payload_for(mtu, options))
 }
 
 impl Rails {
@@ -92,7 +92,7 @@ impl Rails {
                 // The way between the home ports is used whatever its MTU.
                 let is_padded = position > 0 && peer.rails[position].is_verified();
                 let size = if is_padded {
-                    full_size(link, peer, self.protection)
+                    full_size(link, peer, &self.options)
                 } else {
                     0
                 };
@@ -182,7 +182,7 @@ impl Rails {
         let is_asked = |rail: &Rail| rail.wire == wire && rail.nonce == reply.nonce.get();
         let position = peer.rails.iter().position(is_asked)?;
         let is_wide = position == 0
-            || usize::from(reply.probe_size.get()) >= full_size(link, peer, self.protection);
+            || usize::from(reply.probe_size.get()) >= full_size(link, peer, &self.options);
         peer.rails[position].on_reply(now, is_wide && reply.accepts != 0);
         if position > 0 {
             self.by_wire.insert(wire, index);

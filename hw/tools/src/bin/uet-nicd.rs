@@ -10,8 +10,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::builder::BoolishValueParser;
 use clap::{CommandFactory, FromArgMatches, Parser, value_parser};
 use uet_bus::embedded::{
-    ACCEPTED_TIMEOUTS, Dscp, Faults, Links, PortRange, ProtectionMode, WireOptions, parse_faults,
-    parse_ports, parse_timeout,
+    ACCEPTED_TIMEOUTS, CongestionControl, Dscp, Faults, Links, PortRange, ProtectionMode,
+    WireOptions, parse_congestion, parse_faults, parse_ports, parse_timeout,
 };
 use uet_bus::interface::{self, HostInterface};
 use uet_bus::rails;
@@ -53,6 +53,9 @@ struct Arguments {
     /// The site key for tss, from `uetctl key new`. It is read again whenever it changes
     #[arg(long, value_name = "FILE", env = "FI_UET_KEY_FILE")]
     key_file: Option<PathBuf>,
+    /// nscc for a window at each sender, rccc for credit from each receiver, or both. Every peer needs the same [default: nscc]
+    #[arg(long, value_name = "MODE", env = "FI_UET_CONGESTION", value_parser = parse_congestion)]
+    congestion: Option<CongestionControl>,
     /// The fabric's code points, as data=N,trimmed=N,last_hop=N
     #[arg(long, value_name = "LIST", env = "FI_UET_DSCP")]
     dscp: Option<Dscp>,
@@ -140,6 +143,7 @@ fn serve(arguments: Arguments) -> Result<()> {
         wire: WireOptions {
             links: arguments.links,
             protection: arguments.protection.unwrap_or_default(),
+            congestion: arguments.congestion.unwrap_or_default(),
             faults: arguments.faults.unwrap_or_default(),
             dscp: arguments.dscp.unwrap_or_default(),
             ports: arguments.ports,

@@ -26,6 +26,7 @@ use nonces::Nonces;
 use plan::{Plan, Weather, one_in, up_to};
 use replay::Recording;
 use uet_link::Instant;
+use uet_pds::CongestionControl;
 use uet_regmap::descriptor::{RxFlags, TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::status::Status;
 
@@ -65,6 +66,8 @@ pub struct Totals {
     /// Processes that exited in the midst of traffic.
     pub exits: u64,
     pub tss_runs: u64,
+    /// Runs with RCCC, alone or with NSCC.
+    pub credit_runs: u64,
     /// Recorded packets that were played again.
     pub replays: u64,
     /// Rotations whose three steps every host has taken.
@@ -95,6 +98,7 @@ impl std::ops::AddAssign for Totals {
         self.reports += other.reports;
         self.exits += other.exits;
         self.tss_runs += other.tss_runs;
+        self.credit_runs += other.credit_runs;
         self.replays += other.replays;
         self.rotations += other.rotations;
         self.forks += other.forks;
@@ -110,6 +114,8 @@ pub struct Options {
     pub trace: bool,
     /// Every seed has TSS, and not only each fourth.
     pub tss: bool,
+    /// That of every seed. Otherwise one in five has RCCC, and another has both.
+    pub congestion: Option<CongestionControl>,
 }
 
 /// Runs one seed, and panics at the first broken promise.
@@ -148,9 +154,19 @@ struct World {
 
 /// The course of a run.
 impl World {
-    fn new(seed: u64, Options { trace, tss }: Options) -> Self {
+    fn new(seed: u64, options: Options) -> Self {
+        let Options {
+            trace,
+            tss,
+            congestion,
+        } = options;
         let mut rng = Rng::with_seed(seed);
         let mut plan = Plan::draw(&mut rng);
+        plan.setup.transport.congestion = congestion.unwrap_or(match seed % 5 {
+            1 => CongestionControl::Rccc,
+            2 => CongestionControl::Both,
+            _ => CongestionControl::Nscc,
+        });
         if tss || seed % 4 == 3 {
             plan.add_tss(&mut rng);
         }
@@ -178,7 +194,7 @@ impl World {
         Self {
             now: Instant::default(),
             memory,
-            network: Network::new(plan.weather, plan.setup.tss_overhead(), rng.fork()),
+            network: Network::new(plan.weather, plan.setup.overhead(), rng.fork()),
             nodes,
             ledger: Ledger {
                 lives,
@@ -364,6 +380,7 @@ impl World {
         let chosen = u64::from(self.plan.security.chooses_stamps);
         Totals {
             tss_runs: self.plan.setup.has_tss().into(),
+            credit_runs: self.plan.setup.transport.congestion.has_credit().into(),
             rotations: self.keys.rotations(),
             rekeys: chosen * self.nonces.rekeys,
             chance_rekeys: (1 - chosen) * self.nonces.rekeys,

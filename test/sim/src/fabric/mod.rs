@@ -16,7 +16,7 @@ use scenario::{Flaw, Flow};
 pub use scenario::{SCENARIOS, Scenario};
 use slab::Slab;
 use topology::Node;
-use uet_pds::{Config, Instant, NetworkProfile};
+use uet_pds::{Config, CongestionControl, Instant, NetworkProfile};
 use uet_regmap::admin::{EndpointCounters, EndpointFlags};
 use uet_regmap::descriptor::{TxDescriptor, TxFlags, TxOpcode};
 use uet_regmap::ids::MemoryKey;
@@ -47,6 +47,7 @@ pub struct Sample {
 
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
+    pub congestion: CongestionControl,
     /// When each flow completed at its sender, earliest first.
     pub finishes: Vec<Duration>,
     pub samples: Vec<Sample>,
@@ -110,10 +111,18 @@ struct Run<'a> {
 
 /// Runs a scenario to its end. The seed chooses the permutation, the switches' hash and the marks.
 /// `trace` names a host whose packets are printed.
-pub fn run(scenario: &Scenario, seed: u64, trace: Option<usize>) -> Outcome {
+pub fn run(
+    scenario: &Scenario,
+    congestion: CongestionControl,
+    seed: u64,
+    trace: Option<usize>,
+) -> Outcome {
     let mut rng = Rng::with_seed(seed);
     let flows = scenario.flows(&mut rng);
-    let (mut run, mut progress) = (Run::new(scenario, &flows, rng), Progress::default());
+    let (mut run, mut progress) = (
+        Run::new(scenario, congestion, &flows, rng),
+        Progress::default(),
+    );
     run.trace = trace;
     while run.outcome.finishes.len() < flows.len() {
         let (at, event) = run.agenda.pop().expect("sampling never ends");
@@ -136,16 +145,24 @@ pub fn run(scenario: &Scenario, seed: u64, trace: Option<usize>) -> Outcome {
     Outcome {
         signals: run.policy.signals,
         resends,
+        congestion,
         ..run.outcome
     }
 }
 
-fn new_host(scenario: &Scenario, index: usize, seed: u64, memory: &SharedMemory) -> Host {
+fn new_host(
+    scenario: &Scenario,
+    congestion: CongestionControl,
+    index: usize,
+    seed: u64,
+    memory: &SharedMemory,
+) -> Host {
     let trims = scenario.queueing == Queueing::MarkAndTrim;
     let setup = Setup {
         transport: Config {
             network: NetworkProfile::hardware(LINK_RATE, scenario.topology.round_trip(), trims),
             entropies: scenario.entropies,
+            congestion,
             ..Config::new(seed)
         },
         receive_offload: false,
@@ -158,7 +175,12 @@ fn new_host(scenario: &Scenario, index: usize, seed: u64, memory: &SharedMemory)
 }
 
 impl<'a> Run<'a> {
-    fn new(scenario: &'a Scenario, flows: &[Flow], mut rng: Rng) -> Self {
+    fn new(
+        scenario: &'a Scenario,
+        congestion: CongestionControl,
+        flows: &[Flow],
+        mut rng: Rng,
+    ) -> Self {
         let (topology, mut agenda) = (&scenario.topology, Agenda::default());
         let mut ports: Vec<_> = (0..topology.ports()).map(|_| Port::default()).collect();
         match scenario.flaw {
@@ -182,7 +204,7 @@ impl<'a> Run<'a> {
             hosts: (0..topology.hosts())
                 .map(|host| {
                     (
-                        new_host(scenario, host, rng.u64(..), &memory),
+                        new_host(scenario, congestion, host, rng.u64(..), &memory),
                         Instant::NEVER,
                     )
                 })
@@ -193,6 +215,7 @@ impl<'a> Run<'a> {
             policy: Policy {
                 queueing: scenario.queueing,
                 product,
+                has_credit: congestion.has_credit(),
                 rng,
                 signals: Signals::default(),
             },
@@ -301,7 +324,7 @@ impl<'a> Run<'a> {
     fn sample(&mut self) {
         let mut queues = [0; 2];
         for port in &self.ports {
-            let longest = &mut queues[usize::from(!matches!(port.peer, Some(Node::Host(_))))];
+            let longest = &mut queues[usize::from(!port.is_last_hop())];
             *longest = port.queued_bytes().max(*longest);
         }
         let windows = self

@@ -129,7 +129,7 @@ pub fn draw(file: &Path, scenario: &Scenario, outcome: &Outcome) -> Result<(), B
     let page = SVGBackend::new(file, SIZE).into_drawing_area();
     page.fill(&WHITE)?;
     let areas = page.titled(scenario.name, (FONT, 24))?.split_evenly((3, 1));
-    let published = scenario.goal.published();
+    let published = scenario.goal.published(outcome.congestion);
     let end = 1.03 * micros(outcome.slowest()).max(published.unwrap_or(0.0));
     panel(
         &areas[0],

@@ -43,6 +43,8 @@ pub struct Policy {
     pub queueing: Queueing,
     /// The bandwidth-delay product.
     pub product: usize,
+    /// Receivers give credit, so the queues that lead to them do not mark.
+    pub has_credit: bool,
     pub rng: Rng,
     pub signals: Signals,
 }
@@ -68,13 +70,16 @@ impl Port {
         self.queues[1].1
     }
 
+    pub fn is_last_hop(&self) -> bool {
+        matches!(self.peer, Some(Node::Host(_)))
+    }
+
     pub fn enqueue(&mut self, mut packet: Box<Packet>, policy: &mut Policy) {
         let trims = policy.queueing == Queueing::MarkAndTrim;
         let limit = policy.product * if trims { 1 } else { DROPPING_LENGTH };
         if trims && packet.size() > CONTROL_SIZE && self.queued_bytes() + wire_size(&packet) > limit
         {
-            let last_hop = matches!(self.peer, Some(Node::Host(_)));
-            packet.trim = Some(if last_hop {
+            packet.trim = Some(if self.is_last_hop() {
                 Trim::LastHop
             } else {
                 Trim::Fabric
@@ -93,16 +98,14 @@ impl Port {
 
     /// The next packet to send, and how long that takes.
     pub fn dequeue(&mut self, policy: &mut Policy) -> Option<(Box<Packet>, Duration)> {
+        let may_mark =
+            policy.queueing != Queueing::Drop && !(policy.has_credit && self.is_last_hop());
         let class = usize::from(self.queues[0].0.is_empty());
         let (queue, bytes) = &mut self.queues[class];
         let mut packet = queue.pop_front()?;
         *bytes -= wire_size(&packet);
         let excess = (*bytes as f32 / policy.product as f32 - MARKING.0) / (MARKING.1 - MARKING.0);
-        if class == 1
-            && excess > 0.0
-            && policy.queueing != Queueing::Drop
-            && policy.rng.f32() < excess
-        {
+        if class == 1 && excess > 0.0 && may_mark && policy.rng.f32() < excess {
             policy.signals.marked += u64::from(!packet.marked);
             packet.marked = true;
         }

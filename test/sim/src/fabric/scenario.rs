@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use uet_pds::CongestionControl;
 
 use super::port::Queueing;
 use super::topology::Topology;
@@ -35,25 +36,25 @@ pub enum Flaw {
 /// What the slowest flow's time, in microseconds, is held against.
 #[derive(Clone, Copy, Debug)]
 pub enum Goal {
-    /// The NSCC result of the consortium's simulator, uet-htsim.
-    Published(f64),
+    /// The results of the consortium's simulator, uet-htsim: with NSCC, RCCC and both.
+    Published([f64; 3]),
     /// The same, but it depends on the luck of a hash, so it is only shown.
-    Reported(f64),
+    Reported([f64; 3]),
     /// Nothing is published: a limit of this project's.
     Limit(f64),
 }
 
 impl Goal {
-    pub fn published(self) -> Option<f64> {
+    pub fn published(self, congestion: CongestionControl) -> Option<f64> {
         match self {
-            Self::Published(micros) | Self::Reported(micros) => Some(micros),
+            Self::Published(micros) | Self::Reported(micros) => Some(micros[congestion as usize]),
             Self::Limit(_) => None,
         }
     }
 
-    pub fn limit(self) -> Option<f64> {
+    pub fn limit(self, congestion: CongestionControl) -> Option<f64> {
         match self {
-            Self::Published(micros) => Some(micros * TOLERANCE),
+            Self::Published(micros) => Some(micros[congestion as usize] * TOLERANCE),
             Self::Reported(_) => None,
             Self::Limit(micros) => Some(micros),
         }
@@ -101,42 +102,82 @@ pub const SCENARIOS: &[Scenario] = {
     ];
     let failure = Flaw::SilentFrom(Duration::from_micros(50));
     &[
-        on(small, "one-flow", OneFlow, Published(176.2)),
-        on(small, "both-ways", BothWays, Published(176.8)),
-        on(small, "incast-15", Incast(FLOW_BYTES), Published(2478.5)),
+        on(small, "one-flow", OneFlow, Published([176.2, 177.4, 177.4])),
+        on(
+            small,
+            "both-ways",
+            BothWays,
+            Published([176.8, 178.2, 178.2]),
+        ),
+        on(
+            small,
+            "incast-15",
+            Incast(FLOW_BYTES),
+            Published([2478.5, 2464.4, 2462.9]),
+        ),
         on(
             medium,
             "incast-127",
             Incast(FLOW_BYTES),
-            Published(21_029.0),
+            Published([21_029.0, 20_891.0, 20_892.0]),
         ),
-        on(large, "incast-1023", Incast(100_000), Published(10_556.0)),
-        on(small, "joined", Joined, Published(221.7)),
-        on(small, "permutation-16", Permutation, Published(194.0)),
+        on(
+            large,
+            "incast-1023",
+            Incast(100_000),
+            Published([10_556.0, 8902.0, 8803.0]),
+        ),
+        on(small, "joined", Joined, Published([221.7, 217.1, 217.6])),
+        on(
+            small,
+            "permutation-16",
+            Permutation,
+            Published([194.0, 195.7, 196.8]),
+        ),
         Scenario {
             flaw: Flaw::QuarterSpeed,
-            ..on(small, "slow-link", Permutation, Published(238.2))
+            ..on(
+                small,
+                "slow-link",
+                Permutation,
+                Published([238.2, 229.8, 238.3]),
+            )
         },
         Scenario {
             entropies: 1,
-            ..on(small, "one-route-16", Permutation, Reported(527.8))
+            ..on(
+                small,
+                "one-route-16",
+                Permutation,
+                Reported([527.8, 515.2, 518.7]),
+            )
         },
-        on(large, "permutation-1024", Permutation, Published(200.5)),
+        on(
+            large,
+            "permutation-1024",
+            Permutation,
+            Published([200.5, 203.4, 202.6]),
+        ),
         Scenario {
             entropies: 1,
-            ..on(large, "one-route-1024", Permutation, Reported(889.9))
+            ..on(
+                large,
+                "one-route-1024",
+                Permutation,
+                Reported([889.9, 1063.0, 1047.1]),
+            )
         },
         on(
             Topology::oversubscribed(4),
             "oversubscribed-4",
             Permutation,
-            Published(785.8),
+            Published([785.8, 749.7, 814.1]),
         ),
         on(
             Topology::oversubscribed(8),
             "oversubscribed-8",
             Permutation,
-            Published(1443.4),
+            Published([1443.4, 1459.1, 1479.4]),
         ),
         // Twice the time that the three links left need for a pod's four flows (470 us), and
         // eight probes to find a route for the acknowledgements.

@@ -162,8 +162,7 @@ fn check(course: &Course, duration: Duration, report: &mut Report) -> Result<()>
     rails(&mut prober, report)?;
     prober.close();
     if passes_ecn {
-        let result =
-            throughput::measure(course, payload_for(mtu, course.wire.protection), duration)?;
+        let result = throughput::measure(course, payload_for(mtu, &course.wire), duration)?;
         report.record["bits_per_second"] = (result.bits_per_second as u64).into();
         report.record["resends"] = result.resends.into();
         let (megabits, resends) = (result.bits_per_second / 1e6, result.resends);
@@ -203,7 +202,7 @@ fn mtu(prober: &mut Prober, own: u32, report: &mut Report) -> Result<u32> {
         }
         size = passes.midpoint(fails);
     }
-    let payload = payload_for(passes, prober.course.wire.protection);
+    let payload = payload_for(passes, &prober.course.wire);
     (report.record["mtu"], report.record["payload"]) = (passes.into(), payload.into());
     let more = if passes == LARGEST_MTU {
         " or more"
