@@ -85,6 +85,14 @@ from_source() {
     FI_UET_IFACE=$SOURCE on source "$PROGRAMS/flow" "$@" 3>&-
 }
 
+# expect_other_congestion SETTING BYTES: with that setting a write fails long before the timeout, and says why.
+expect_other_congestion() {
+    local start=$SECONDS
+    FI_UET_CONGESTION=$1 must_fail from_source once "$2" 2>errors
+    expect 'FI_UET_CONGESTION differs' errors
+    ((SECONDS - start < 10))
+}
+
 # carried LINK: prints the bytes that the sink has received on it.
 carried() {
     on sink cat "/sys/class/net/$1/statistics/rx_bytes"

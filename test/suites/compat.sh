@@ -2,6 +2,8 @@
 # This build beside the last release: as peers, as client and daemon, and with its examples, addresses and captures.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
+# shellcheck source=../lib/networks.sh
+source "$ROOT/test/lib/networks.sh"
 
 if ! need_release quick; then
     skip "the last release" "it is built from commit ${RELEASE:0:7}, which only a full git clone has"
@@ -14,6 +16,7 @@ declare -A BUILD=([old]=$RELEASE_DIR [new]=$FI_PROVIDER_PATH)
 # Each peer receives eight messages, writes and reads of this size, and many shorter ones.
 LONGEST=$(((1 << 20) + 5))
 
+compile flow network/flow.c -lfabric
 compile compat-peer compat/peer.c -lfabric
 for example in well_known_key two_jobs orchestrator; do
     compile "old-$example" "$RELEASE_DIR/src/examples/$example.c" -I"$RELEASE_DIR/src/prov/include" -lfabric -pthread
@@ -80,6 +83,15 @@ lossy_peers() {
         expect_counts $role 'resends > 0' 'drop_duplicate > 0'
         [[ $2 != crc ]] || expect_counts $role 'drop_crc > 0'
     done
+}
+
+# old_peer_gives_no_credit rccc|both: it takes the requests, and would leave their sender waiting.
+old_peer_gives_no_credit() {
+    chain 9000
+    FI_PROVIDER_PATH=${BUILD[old]} start_sink "$LONGEST"
+    expect_other_congestion "$1" "$LONGEST"
+    from_source once "$LONGEST"
+    stop_sink
 }
 
 # through_daemon CLIENT DAEMON ORDER: the peer, on its embedded NIC, is of the client's build.
@@ -154,6 +166,9 @@ for order in unordered ordered; do
     done
     check_hosts "an old client on the new uet-nicd: $order" through_daemon old new $order
     check_hosts "a new client on the old uet-nicd: $order" through_daemon new old $order
+done
+for congestion in rccc both; do
+    check_hosts "an old peer is an error with $congestion" old_peer_gives_no_credit $congestion
 done
 check "old and new peers on one host" neighbours
 check "the old example well_known_key" old_example well_known_key

@@ -158,6 +158,54 @@ too_narrow() {
     wait "$SINK_PID" || true
 }
 
+# with_credit rccc|both COMMAND...
+with_credit() {
+    export FI_UET_CONGESTION=$1
+    "${@:2}"
+}
+
+lossy_narrow_path() {
+    export FI_UET_FAULTS=drop=5%,duplicate=2%,reorder=5%
+    path 9000 1500 9000
+    (($(counter resends) > 0))
+}
+
+secure_path() {
+    "$FI_PROVIDER_PATH/uetctl" key new key
+    export FI_UET_PROTECTION=tss FI_UET_KEY_FILE=$PWD/key
+    lossy_narrow_path
+}
+
+two_rails() {
+    two_nics 100
+    start_checked $MIB
+    await_traffic eth1 eth2
+    stop_checked
+}
+
+one_host() {
+    add_hosts source sink
+    start_sink $MIB
+    FI_UET_IFACE=$SINK on sink "$PROGRAMS/flow" mixed $MIB 3>&-
+    stop_sink
+    expect 'the message is intact' sink.out
+    expect_link shm
+}
+
+mismatch() {
+    local theirs ours
+    chain 9000
+    for theirs in nscc rccc both; do
+        rm -f stop address
+        FI_UET_CONGESTION=$theirs start_sink $MIB
+        for ours in nscc rccc both; do
+            [[ $ours == "$theirs" ]] || expect_other_congestion $ours $MIB
+        done
+        FI_UET_CONGESTION=$theirs from_source once $MIB
+        stop_sink
+    done
+}
+
 check_hosts "one write uses two ECMP links" ecmp region
 check_hosts "and survives the first going silent" ecmp region eth1
 check_hosts "and survives the second going silent" ecmp region eth2
@@ -171,3 +219,10 @@ check_hosts "MTU 1500 at the source and 9000 at the sink" path 1500:9000
 check_hosts "a narrow hop that sends ICMP" path 9000 1500 9000
 check_hosts "a narrow hop that sends no ICMP" path_without_icmp 9000 1500 9000
 check_hosts "a hop too narrow for any payload gives an error that names the MTU" too_narrow
+for congestion in rccc both; do
+    check_hosts "$congestion: a narrow hop, with loss" with_credit $congestion lossy_narrow_path
+    check_hosts "$congestion: the same under TSS" with_credit $congestion secure_path
+    check_hosts "$congestion: two NICs" with_credit $congestion two_rails
+    check_hosts "$congestion: shared memory" with_credit $congestion one_host
+done
+check_hosts "another FI_UET_CONGESTION gives an error that names it" mismatch

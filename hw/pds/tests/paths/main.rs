@@ -1,16 +1,19 @@
 //! Congestion control and spraying as they run on sockets, in virtual time.
 
+mod credit;
 mod network;
 
 use std::time::Duration;
 
 use network::{Network, SOCKET_WINDOW};
+use uet_pds::CongestionControl;
 
 const fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
 const PLAIN: Network = Network {
+    congestion: CongestionControl::Nscc,
     senders: 1,
     rates: &[1000],
     seed: 0,
@@ -19,6 +22,7 @@ const PLAIN: Network = Network {
     message_bytes: u32::MAX,
     round_trip: Duration::from_micros(40),
     lost: 0..0,
+    noise: 0,
     receiver_period: Duration::ZERO,
 };
 

@@ -9,8 +9,10 @@ use uet_pds::*;
 use uet_wire::pds::{Header, NextHeader};
 
 const PAYLOAD: u16 = 8192;
-/// The SES header, and those of UDP, IP and Ethernet.
-const OVERHEAD: u32 = 44 + 42;
+/// The headers of UDP, IP and Ethernet, and that of SES too.
+const FRAMING: usize = 42;
+const OVERHEAD: u32 = FRAMING as u32 + 44;
+static BODY: [u8; 2 * PAYLOAD as usize] = [0; _];
 /// Half of Linux's default socket buffer.
 pub const SOCKET_WINDOW: u32 = 212_992;
 /// What a host spends on a burst.
@@ -18,6 +20,7 @@ const BURST_TIME: Duration = Duration::from_micros(15);
 const RECEIVER: usize = 0;
 
 pub struct Network {
+    pub congestion: CongestionControl,
     pub senders: usize,
     /// The equal-cost paths, in Mb/s.
     pub rates: &'static [u64],
@@ -31,6 +34,8 @@ pub struct Network {
     pub round_trip: Duration,
     /// The packets that vanish, numbered from the first that is sent.
     pub lost: Range<u64>,
+    /// So many packets in a thousand vanish besides, in both directions.
+    pub noise: u32,
     /// After the first packets, the receiver runs only at multiples of this.
     pub receiver_period: Duration,
 }
@@ -138,9 +143,10 @@ struct Host {
 }
 
 impl Host {
-    fn new(index: usize) -> Self {
+    fn new(index: usize, congestion: CongestionControl) -> Self {
         let mut pds = Pds::new(Config {
             max_window: SOCKET_WINDOW,
+            congestion,
             ..Config::new(index as u64)
         });
         pds.set_port_number(PortId(0), address(index).port());
@@ -165,7 +171,13 @@ impl Host {
         let Self { pds, layer, .. } = self;
         for packet in self.inbox.drain(..) {
             let arrival = Arrival::new(PortId(0), address(packet.from));
-            let (header, body) = Header::parse(&packet.headers).unwrap();
+            let (header, rest) = Header::parse(&packet.headers).unwrap();
+            let body = match header {
+                Header::Request(..) if rest.is_empty() => {
+                    &BODY[..packet.size as usize - packet.headers.len() - FRAMING]
+                }
+                _ => rest,
+            };
             pds.receive(now, &arrival, header, body, &mut std::iter::empty(), layer);
         }
         if let Some(pdc) = self.pdc.filter(|_| self.submitted == layer.acknowledged) {
@@ -199,7 +211,9 @@ impl Host {
 
 impl Network {
     pub fn run(&self, duration: Duration) -> Outcome {
-        let mut hosts: Vec<_> = (0..=self.senders).map(Host::new).collect();
+        let mut hosts: Vec<_> = (0..=self.senders)
+            .map(|index| Host::new(index, self.congestion))
+            .collect();
         let mut on_the_way = BTreeMap::<(Instant, u64), Packet>::new();
         let mut drained_at = vec![Instant(0); self.rates.len()];
         let mut carried = vec![0; self.rates.len()];
@@ -234,6 +248,9 @@ impl Network {
             for packet in wire.1 {
                 let mut leaves = now;
                 sent += 1;
+                if self.noise > 0 && rng.u32(..1000) < self.noise {
+                    continue;
+                }
                 if packet.to == RECEIVER {
                     let path = hash[usize::from(packet.entropy.0)];
                     let time = |bytes| Duration::from_nanos(bytes * 8000 / self.rates[path]);

@@ -1,5 +1,6 @@
 //! How PDCs open under TSS, and what recorded or forged packets can do to them.
 
+#[path = "../common/nic.rs"]
 mod nic;
 mod opening;
 mod replays;

@@ -215,6 +215,7 @@ fn bad_faults_are_explained() {
             "'loss' is not one of drop, duplicate, reorder, corrupt, seed",
         ),
         (PROTECTION, "sha", "none, crc"),
+        ("FI_UET_CONGESTION", "cubic", "nscc, rccc, both"),
         ("FI_UET_DSCP", "trimmed=64", "0 to 63"),
     ] {
         process::set_env(name, value);

@@ -16,7 +16,7 @@ use uet_sim::host::{FEATURES, Setup};
 use uet_sim::memory::SharedMemory;
 use uet_sim::packet::Packet;
 use uet_softnic::ProgressReason::{Idle, Poll, Serve, Transmit};
-use uet_softnic::ProtectionMode;
+use uet_softnic::{CongestionControl, ProtectionMode};
 
 use crate::input::Input;
 use crate::keys;
@@ -53,6 +53,7 @@ fn draw_setup(input: &mut Input) -> Setup {
     // With the smaller, the two longest sends of an ordered endpoint use rendezvous.
     setup.limits.eager_size = input.pick(&[2000, 32_768]);
     let config = &mut setup.transport;
+    config.congestion = input.pick(&CongestionControl::ALL);
     config.timeout = Duration::from_secs(2);
     config.idle_close = Duration::from_millis(input.pick(&[1000, 1]));
     config.max_held = input.pick(&[config.max_held, 3000]);

@@ -13,7 +13,7 @@ use crate::input::Input;
 use crate::keys;
 
 /// A request's PDS and SES headers, with an extension.
-const HEADERS: usize = 64;
+const HEADERS: usize = 68;
 /// Where every packet of a PDC has its PSN, and where its ids end.
 const PSN: usize = 4;
 const IDS_END: usize = 12;

@@ -1,4 +1,5 @@
 //! A sublayer whose packets are stamped as under TSS. The test carries them, and no cipher runs.
+#![allow(dead_code, reason = "each test program uses a part")]
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -17,6 +18,7 @@ pub type Piece = [u32; 4];
 pub struct Packet {
     pub bytes: Vec<u8>,
     pub arrival: Arrival,
+    pub entropy: Entropy,
 }
 
 impl Packet {
@@ -34,6 +36,8 @@ pub struct Log {
     pub delivered: Vec<Piece>,
     pub completed: Vec<u32>,
     pub failed: Vec<RetrySafety>,
+    /// What the layer above answers each request with, if not the default.
+    pub response: Option<GuaranteedResponse>,
 }
 
 struct Sealer {
@@ -42,9 +46,13 @@ struct Sealer {
 }
 
 impl PacketSink for Sealer {
-    fn send(&mut self, _: &Path, _: Entropy, parts: &[&[u8]]) {
+    fn send(&mut self, _: &Path, entropy: Entropy, parts: &[&[u8]]) {
         let (bytes, arrival) = (parts.concat(), self.next);
-        self.sent.push(Packet { bytes, arrival });
+        self.sent.push(Packet {
+            bytes,
+            arrival,
+            entropy,
+        });
         self.next.stamp.tsc += 1;
     }
 }
@@ -85,7 +93,8 @@ impl Upper for Log {
             let mut piece = Piece::default();
             piece.as_mut_bytes().copy_from_slice(body);
             self.delivered.push(piece);
-            Verdict::Default(None)
+            self.response
+                .map_or(Verdict::Default(None), Verdict::Guaranteed)
         });
     }
 
@@ -108,13 +117,18 @@ pub struct Nic {
 impl Nic {
     /// All have one address. `ssi` is its seed too.
     pub fn start(ssi: u32, now: Instant) -> Self {
+        Self::with(Config::new(ssi.into()), SecureDomain::of(7), now)
+    }
+
+    pub fn with(config: Config, domain: SecureDomain, now: Instant) -> Self {
+        let ssi = config.seed as u32;
         let address = SocketAddr::new(Ipv4Addr::LOCALHOST.into(), 4793);
         let next = Arrival {
-            domain: SecureDomain::of(7),
+            domain,
             stamp: Stamp { ssi, tsc: 0 },
             ..Arrival::new(PORT, address)
         };
-        let (mut pds, sent) = (Pds::new(Config::new(ssi.into())), Vec::new());
+        let (mut pds, sent) = (Pds::new(config), Vec::new());
         pds.set_port_number(PORT, address.port());
         pds.on_port_held(now, PORT);
         Self {
@@ -123,6 +137,11 @@ impl Nic {
             now,
             sealer: Sealer { next, sent },
         }
+    }
+
+    /// That of its next packet.
+    pub fn arrival(&self) -> Arrival {
+        self.sealer.next
     }
 
     pub fn open(&mut self) -> PdcHandle {
@@ -152,7 +171,7 @@ impl Nic {
 
     /// Takes packets, and returns what it then has to send.
     pub fn answer(&mut self, packets: &[Packet]) -> Vec<Packet> {
-        for Packet { bytes, arrival } in packets {
+        for Packet { bytes, arrival, .. } in packets {
             let ((header, body), none) = (Header::parse(bytes).unwrap(), &mut std::iter::empty());
             (self.pds).receive(self.now, arrival, header, body, none, &mut self.log);
         }
