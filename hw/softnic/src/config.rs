@@ -17,9 +17,8 @@ const PACKET_OVERHEAD: u32 = 128;
 
 /// The largest UET payload size that fits an IP MTU, or the smallest if none does.
 pub fn payload_for(mtu: u32, wire: &WireOptions) -> u16 {
-    let extra = wire.protection.overhead().size() + wire.congestion.overhead();
     let room = mtu
-        .saturating_sub(PACKET_OVERHEAD + extra as u32)
+        .saturating_sub(PACKET_OVERHEAD + wire.overhead() as u32)
         .clamp(MIN_PAYLOAD.into(), MAX_PAYLOAD.into());
     1 << room.ilog2()
 }

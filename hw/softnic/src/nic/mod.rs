@@ -114,7 +114,7 @@ impl Nic {
         transport.entropies = transport.entropies.min(link.properties().entropies);
         transport.congestion = config.wire.congestion;
         let mode = config.wire.protection;
-        transport.network.burst = transport.network.burst.min(longest_burst(mode));
+        transport.network.burst = transport.network.burst.min(longest_burst(&config.wire));
         let protection = || protection::new(mode, &keyring, config.first_stamp);
         let rails = Rails::new(&config.rails, config.port, transport.seed, config.wire);
         let (mut ses, mut hosts, has_tss) = (

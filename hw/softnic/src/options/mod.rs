@@ -22,6 +22,13 @@ pub struct WireOptions {
     pub ports: Option<PortRange>,
 }
 
+impl WireOptions {
+    /// The bytes that they add to a request.
+    pub(crate) fn overhead(&self) -> usize {
+        self.protection.overhead().size() + self.congestion.overhead()
+    }
+}
+
 /// What is wrong with an option's text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BadOption(String);

@@ -16,10 +16,10 @@ use uet_link::{
 use uet_pds::PacketSink;
 use uet_ses::{Burst, BurstSink, Payload, TransferId};
 
-use crate::ProtectionMode;
 use crate::function::Hosts;
 use crate::protection::{Flow, Overhead, Peeked, Protection};
 use crate::rails::Rails;
+use crate::{ProtectionMode, WireOptions};
 
 /// Packets in the buffer that can leave together.
 struct Queued {
@@ -44,9 +44,9 @@ impl Queued {
 
 /// The most bytes of the transport's that still make one burst once they are sealed, with an ACK
 /// behind them.
-pub(crate) fn longest_burst(mode: ProtectionMode) -> u32 {
+pub(crate) fn longest_burst(wire: &WireOptions) -> u32 {
     const ACK_ROOM: usize = 128;
-    (MAX_BURST_BYTES - ACK_ROOM - MAX_BURST_PACKETS * mode.overhead().size()) as u32
+    (MAX_BURST_BYTES - ACK_ROOM - MAX_BURST_PACKETS * wire.overhead()) as u32
 }
 
 /// Where a transmit finds its payloads, and where its bursts go.
