@@ -297,6 +297,13 @@ impl World {
                     ..Default::default()
                 };
                 self.post_transfer(from, to, greeting);
+                // A new process drops what comes over its predecessor's rail, so no NACK can clear it.
+                if self.plan.setup.has_rail
+                    && self.ledger.lives[to].process > 0
+                    && let Some(greeting) = self.ledger.transfers.last_mut()
+                {
+                    greeting.excused.push(Status::PEER_RESET);
+                }
             }
             self.poll_soon(from);
         }
