@@ -18,7 +18,7 @@ impl Pdc {
     }
 
     /// `port_number` gives None if the peer needs no telling, since all have the same home port.
-    #[inline]
+    #[inline(never)]
     pub fn send_controls(
         &mut self,
         port_number: impl Fn(PortId) -> Option<u16>,

@@ -37,7 +37,7 @@ impl Pds {
             let Some(handle) = self.ready.pop_front() else {
                 break;
             };
-            let Some(pdc) = self.table.get_mut(handle) else {
+            let Some(mut pdc) = self.table.get_mut(handle) else {
                 continue;
             };
             pdc.scheduled = false;
@@ -45,11 +45,10 @@ impl Pds {
                 self.timers.fire_by(handle, now);
                 continue;
             }
-            let has_credit = pdc.credit.is_some();
-            if has_credit {
+            if pdc.credit.is_some() {
                 self.check_credit(handle, sink);
+                pdc = &mut self.table[handle];
             }
-            let pdc = &mut self.table[handle];
             let (path, entropy) = (pdc.path, pdc.choose_route(now, &self.config));
             // Through shared memory an ACK costs little alone, and a long burst arrives in parts.
             if pdc.sender.congestion.is_fixed()
@@ -57,20 +56,21 @@ impl Pds {
                 && self.outbox.is_requested
             {
                 self.piggyback_acks(now, &path, entropy, sink);
+                pdc = &mut self.table[handle];
             }
-            let pdc = &mut self.table[handle];
-            self.counters.resends += match (pdc.receiver.is_suspended, has_credit) {
+            self.counters.resends += match (pdc.receiver.is_suspended, pdc.credit.is_some()) {
                 (true, _) => 0,
                 (false, false) => pdc.send_burst(now, entropy, &mut WindowOnly, source, sink),
-                (false, true) => self.spend_credit(now, handle, entropy, source, sink),
+                (false, true) => (self.credit).spend(now, pdc, entropy, source, sink),
             };
-            let pdc = &mut self.table[handle];
-            self.counters.probes += u64::from(pdc.due.probe);
-            let port_number = |port| match self.config.network.common_port {
-                None => Some(self.port_numbers.get(&port).copied().unwrap_or(0)),
-                Some(_) => None,
-            };
-            pdc.send_controls(port_number, sink);
+            if pdc.due.probe || pdc.due.close || pdc.sender.owes_clear() {
+                self.counters.probes += u64::from(pdc.due.probe);
+                let port_number = |port| match self.config.network.common_port {
+                    None => Some(self.port_numbers.get(&port).copied().unwrap_or(0)),
+                    Some(_) => None,
+                };
+                pdc.send_controls(port_number, sink);
+            }
             last_burst = Some((path, entropy));
             if pdc.sender.backlog() > 0 && acks != AckPolicy::Hold && self.outbox.is_requested {
                 self.piggyback_acks(now, &path, entropy, sink);
@@ -97,7 +97,7 @@ impl Pdc {
     }
 
     /// Sends what fits one segmented send, message by message. Returns how many packets were resent.
-    #[inline]
+    #[inline(always)]
     pub fn send_burst<S: PacketSink>(
         &mut self,
         now: Instant,

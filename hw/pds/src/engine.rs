@@ -288,26 +288,28 @@ impl Pds {
             pdc.progressed(now);
         }
         pdc.sender.submit(message);
-        if !pdc.scheduled {
-            self.schedule(handle);
-        }
+        Self::list_if_ready(&mut self.ready, handle, pdc);
     }
 
     /// Lists a PDC for sending if it has output.
     #[inline]
     pub(crate) fn schedule(&mut self, handle: PdcHandle) {
-        let pdc = &mut self.table[handle];
+        Self::list_if_ready(&mut self.ready, handle, &mut self.table[handle]);
+    }
+
+    #[inline(always)]
+    fn list_if_ready(ready: &mut VecDeque<PdcHandle>, handle: PdcHandle, pdc: &mut Pdc) {
         if !pdc.scheduled && pdc.has_output() {
             pdc.scheduled = true;
-            self.ready.push_back(handle);
+            ready.push_back(handle);
         }
     }
 
     /// Follows any event that may have given a PDC output or an earlier deadline.
     pub(crate) fn reschedule(&mut self, handle: PdcHandle) {
-        self.schedule(handle);
-        self.timers
-            .fire_by(handle, self.table[handle].deadline(&self.config));
+        let pdc = &mut self.table[handle];
+        Self::list_if_ready(&mut self.ready, handle, pdc);
+        self.timers.fire_by(handle, pdc.deadline(&self.config));
     }
 
     #[inline]

@@ -509,9 +509,7 @@ impl Pds {
             ControlType::CREDIT_REQUEST if pdc.credit.is_some() => {
                 self.on_credit_request(now, handle, control)
             }
-            ControlType::CREDIT_REQUEST => {
-                self.nack_stray(self.path(handle), Nack::of_mismatch(request))
-            }
+            ControlType::CREDIT_REQUEST => self.nack_stray(&arrival, Nack::of_mismatch(request)),
             _ => {}
         }
     }

@@ -22,6 +22,22 @@ const ANSWERS_WITHOUT_CREDIT: u8 = 32;
 pub(crate) struct Mismatch;
 
 impl Credit {
+    /// Sends a burst of `pdc`. Returns how many packets were resent.
+    #[inline(never)]
+    pub(crate) fn spend<S: PacketSink>(
+        &mut self,
+        now: Instant,
+        pdc: &mut Pdc,
+        entropy: Entropy,
+        source: &mut impl PacketSource<S>,
+        sink: &mut S,
+    ) -> u64 {
+        let account = self.account_of(pdc);
+        account.map_or(0, |account| {
+            pdc.send_burst(now, entropy, account, source, sink)
+        })
+    }
+
     fn account_of(&mut self, pdc: &Pdc) -> Option<&mut Account> {
         Some(&mut self.accounts.all[pdc.credit.as_ref()?.account?])
     }
@@ -81,23 +97,6 @@ impl Pds {
             pdc.due.probe &= !(is_quiet && account.has_answered && pdc.liveness.unanswered <= 1);
         }
         (pdc.sender).set_credit_wait(Some(account.patience * u8::from(is_quiet)));
-    }
-
-    /// Returns how many packets were resent.
-    #[inline(never)]
-    pub(crate) fn spend_credit<S: PacketSink>(
-        &mut self,
-        now: Instant,
-        handle: PdcHandle,
-        entropy: Entropy,
-        source: &mut impl PacketSource<S>,
-        sink: &mut S,
-    ) -> u64 {
-        let pdc = &mut self.table[handle];
-        let account = self.credit.account_of(pdc);
-        account.map_or(0, |account| {
-            pdc.send_burst(now, entropy, account, source, sink)
-        })
     }
 
     /// Takes what an ACK says of credit, before its acknowledgements.

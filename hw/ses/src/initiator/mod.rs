@@ -365,6 +365,7 @@ impl Initiator {
         }
     }
 
+    #[inline(always)]
     pub fn is_abandoned(&self, key: OpKey) -> bool {
         self.ops[key].is_abandoned()
     }
