@@ -226,16 +226,14 @@ sharing() {
 }
 
 incast() {
-    local uet resends slowest mbit congestion
-    for mbit in 100 1000; do
-        chain 9000 9000
-        shape router1 eth2 $mbit
-        for congestion in nscc rccc both; do
-            choose_start
-            read -r uet resends < <(FI_UET_CONGESTION=$congestion MEASURED=$((2 * MEASURED)) uet_flows 32 16384)
-            slowest=$(sort -n bytes.* | awk 'NR == 1 { least = $1 } { sum += $1 } END { printf "%.0f", 100 * least * NR / sum }')
-            row "32 senders into $mbit Mb/s" "writes, $congestion" "$uet" "" "$resends% resends; the slowest gets $slowest% of the mean"
-        done
+    local uet resends slowest congestion
+    chain 9000 9000
+    shape router1 eth2 100
+    for congestion in nscc rccc both; do
+        choose_start
+        read -r uet resends < <(FI_UET_CONGESTION=$congestion MEASURED=$((2 * MEASURED)) uet_flows 32 16384)
+        slowest=$(sort -n bytes.* | awk 'NR == 1 { least = $1 } { sum += $1 } END { printf "%.0f", 100 * least * NR / sum }')
+        row "32 senders into 100 Mb/s" "writes, $congestion" "$uet" "" "$resends% resends; the slowest gets $slowest% of the mean"
     done
 }
 
