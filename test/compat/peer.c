@@ -128,6 +128,9 @@ static void open_address(const char *path)
 	REQUIRE(file && fread(&stored, sizeof(stored), 1, file) == 1 && !fclose(file), "cannot read %s", path);
 	peer = insert_address(av, stored.bytes);
 	TRY(fi_av_lookup(av, peer, found.bytes, &found.size));
+	/* The release knows only the two AI profiles, and keeps no other bit of fep_cap. */
+	if (getenv("IS_RELEASE"))
+		stored.bytes[FEP_CAP] &= 0x03;
 	REQUIRE(found.size == stored.size && !memcmp(found.bytes, stored.bytes, stored.size), "%s changed", stored.text);
 
 	hints->ep_attr->type = FI_EP_RDM;

@@ -42,7 +42,7 @@ use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::TxFlags;
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_wire::pds::{Flags, NextHeader, PacketType, Prologue, Request, Uud};
+use uet_wire::pds::{Flags, PacketType, Prologue, Request, Uud};
 use uet_wire::ses::{Opcode, ReturnCode};
 use uet_wire::{MessageId, Psn};
 
@@ -235,6 +235,7 @@ impl Initiator {
         if op.length() > payload_size.into() {
             return Err(Status::PATH_MTU);
         }
+        self.ops[key].choose_format(|| payload_size);
         self.load_payload(cx, key)?;
         self.datagrams.push_back(key);
         Ok(())
@@ -257,7 +258,7 @@ impl Initiator {
         } else if let Extension::Atomic(..) = op.extension {
             self.load_payload(cx, key)?;
         }
-        if is_matched && self.flows[flow].is_disabled {
+        if self.flows[flow].is_disabled && self.flows[flow].route(lane).0 == Lane::Sends {
             self.backoffs.keep_unsent(flow, key);
             return Ok(());
         }
@@ -349,7 +350,7 @@ impl Initiator {
             let op = &self.ops[key];
             let prologue = Prologue::new(
                 PacketType::UUD_REQ,
-                NextHeader::STANDARD_REQUEST,
+                op.header.format.next_header(),
                 Flags::empty(),
             );
             let header = Uud {

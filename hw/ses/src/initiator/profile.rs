@@ -6,7 +6,7 @@ use uet_regmap::address::AvFlags;
 use uet_regmap::status::Status;
 use uet_wire::ses::{RENDEZVOUS_QUERY, Tokens};
 
-use super::flow::Support;
+use super::flow::{Lane, Support};
 use super::op::{Op, Purpose};
 use super::{Initiator, OpKey};
 
@@ -37,5 +37,13 @@ impl Initiator {
             (Status::OK | Status::REFUSED, _) => Support::No,
             _ => Support::Unknown,
         };
+        // One that went to an older release would never be answered.
+        if flow.hpc == Support::Unknown {
+            for &key in &flow.held {
+                if self.ops[key].lane() == Lane::TaggedAtomics {
+                    self.ops[key].fail(query.status);
+                }
+            }
+        }
     }
 }

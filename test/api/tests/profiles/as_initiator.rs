@@ -8,6 +8,8 @@ use crate::cases::*;
 tests! {
     each_request_takes_the_shortest_header_that_its_peer_has.one_host().plain(IN_CLEAR),
     a_peer_that_is_inserted_again_keeps_only_the_profiles_of_both_addresses.one_host().plain(IN_CLEAR),
+    reads_fetches_and_datagrams_take_short_headers_too.one_host().plain(IN_CLEAR),
+    a_send_that_cannot_be_read_ends_with_msg_error.one_host().plain(IN_CLEAR),
     read_data_comes_in_either_response_and_either_way.one_host().plain(IN_CLEAR),
     every_return_code_gives_its_error.one_host().plain(IN_CLEAR),
     a_send_with_no_match_is_sent_again.one_host().plain(IN_CLEAR),
@@ -109,6 +111,72 @@ fn a_peer_that_is_inserted_again_keeps_only_the_profiles_of_both_addresses() {
         peer.to_peer
     );
     assert_sends(&mut peer, node.send(&Buffer::new(0)), STANDARD, &standard);
+}
+
+fn reads_fetches_and_datagrams_take_short_headers_too() {
+    let ((node, mut peer), old) = (with_peer(&setup(), HPC), number(0));
+    let place = format!("{} {ZERO} {ANYONE} 000000000000c0de", peer.to_peer);
+    let swap = node.atomic(FI_CSWAP, FI_UINT64, &number(5), KEY);
+    for (request, pattern) in [
+        (node.read(&old, KEY), format!("02 2b 0008 {place}")),
+        (
+            node.add(5, KEY).fetch(&old),
+            format!("04 2b 0008 {place} 02 07 00 00 {:016x}", 5),
+        ),
+        (
+            swap.compare(&number(4)).fetch(&old),
+            format!("04 2b 0020 {place} 0d 07 00 00 {:032x} {:032x}", 4, 5),
+        ),
+    ] {
+        let (op, packet) = (request.post(), peer.request());
+        packet.assert_is(MEDIUM, &pattern);
+        peer.answer(
+            &packet,
+            SMALL_DATA,
+            &format!("0201 0008 00 0a0b0c {:08x} {WORD}", packet.psn),
+        );
+        op.done();
+    }
+
+    let datagrams = Setup {
+        job: setup().job,
+        ..datagram_setup()
+    };
+    for fep_cap in [AI, HPC] {
+        let (node, mut peer) = with_peer(&datagrams, fep_cap);
+        node.send(&Buffer::of(&bytes(WORD))).done();
+        let (packet, place) = (
+            peer.request(),
+            format!("{} {ZERO} {ANYONE} {ZERO}", peer.to_peer),
+        );
+        assert_eq!(packet.kind, UUD);
+        match fep_cap {
+            AI => packet.assert_is(
+                STANDARD,
+                &format!("07 0b .... {place} {ZERO} 00000008 {WORD}"),
+            ),
+            _ => packet.assert_is(MEDIUM, &format!("07 0b 0008 {place} {WORD}")),
+        }
+    }
+}
+
+fn a_send_that_cannot_be_read_ends_with_msg_error() {
+    let ((node, mut peer), source) = (with_peer(&setup(), AI), Buffer::new(5 * PAGE));
+    source.protect(libc::PROT_NONE);
+    let send = node.send(&source).post();
+    // What could not be read is left out, and sent again with no payload.
+    let last = loop {
+        let packet = peer.request();
+        peer.accept(&packet);
+        if packet.body[1] & 0x02 != 0 {
+            break packet;
+        }
+    };
+    assert_eq!(
+        (last.next, last.digits(0..1), last.body.len()),
+        (STANDARD, "0f".into(), 44)
+    );
+    send.fails(FI_EFAULT);
 }
 
 fn read_data_comes_in_either_response_and_either_way() {

@@ -9,6 +9,10 @@ tests! {
     the_address_claims_the_three_profiles_and_the_small_header,
     each_header_writes_and_reads.one_host().plain(IN_CLEAR),
     each_header_runs_atomics.one_host().plain(IN_CLEAR),
+    each_atomic_operation_has_its_number.one_host().plain(IN_CLEAR),
+    each_datatype_has_its_number.one_host().plain(IN_CLEAR),
+    a_truncated_send_is_told_how_much_fitted.one_host().plain(IN_CLEAR),
+    the_rest_of_a_message_to_a_closed_endpoint_is_cancelled.one_host().plain(IN_CLEAR),
     sends_come_with_either_header.one_host().plain(IN_CLEAR),
     a_datagram_comes_with_either_header.one_host().plain(IN_CLEAR),
     rudi_takes_short_headers.one_host().plain(IN_CLEAR),
@@ -148,6 +152,130 @@ fn each_header_runs_atomics() {
     assert_eq!(target.slice(0, 8).word(), 0x306);
 }
 
+fn each_atomic_operation_has_its_number() {
+    let node = Node::open(&setup());
+    let (mut peer, target, _regions) = exposed(&node);
+    let mut run = |opcode: usize, operands: String| {
+        target.set(&[12; 64]);
+        let header = standard(&peer, "04", 0, AT_KEY, operands.len() as u32 / 2);
+        let ack = peer.ask(
+            STANDARD,
+            &format!("{header} {opcode:02x} 01 00 00 {operands}"),
+        );
+        assert_data(&ack, (STANDARD, 0), "0c");
+        target.slice(0, 8).word().to_ne_bytes()[0]
+    };
+    // Of 12 and 10: MIN, MAX, SUM, DIFF, PROD, LOR, LAND, BOR, BAND, LXOR, BXOR, READ and WRITE.
+    let results = Vec::from_iter((0..=0x0C).map(|opcode| run(opcode, "0a".into())));
+    assert_eq!(results, [10, 12, 22, 2, 120, 1, 1, 14, 8, 0, 6, 12, 10]);
+    // CSWAP with =, !=, <=, <, >= and >, and MSWAP, for a compare value of 11, 12 and 13.
+    let swap =
+        |opcode| [11, 12, 13].map(|compare| run(opcode, format!("{compare:032x}{:032x}", 3)));
+    let results = Vec::from_iter((0x0D..=0x13).map(swap));
+    assert_eq!(
+        results,
+        [
+            [12, 3, 12],
+            [3, 12, 3],
+            [3, 3, 12],
+            [3, 12, 12],
+            [12, 3, 3],
+            [12, 12, 3],
+            [7, 0, 1]
+        ]
+    );
+}
+
+fn each_datatype_has_its_number() {
+    let node = Node::open(&setup());
+    let (mut peer, target, _regions) = exposed(&node);
+    let mut fetch = |opcode: &str, datatype: usize, operand: &str, old: &str| {
+        let header = standard(&peer, "04", 0, AT_KEY, operand.len() as u32 / 2);
+        let ack = peer.ask(
+            STANDARD,
+            &format!("{header} {opcode} {datatype:02x} 00 00 {operand}"),
+        );
+        assert_data(&ack, (STANDARD, 0), old);
+    };
+    // The greater of 0 and all ones shows an integer's sign.
+    for (datatype, size) in (0..).zip([1, 1, 2, 2, 4, 4, 8, 8, 16, 16]) {
+        let (zero, ones) = ("00".repeat(size), "ff".repeat(size));
+        target.set(&[0; 64]);
+        fetch("01", datatype, &ones, &zero);
+        fetch(
+            "0b",
+            datatype,
+            &zero,
+            if datatype % 2 == 0 { &zero } else { &ones },
+        );
+    }
+    for (datatype, one, two) in [
+        (0x0A, "3f800000", "40000000"),
+        (0x0B, "3ff0000000000000", "4000000000000000"),
+        (0x0C, "3f8000003f800000", "4000000040000000"),
+        (
+            0x0D,
+            "3ff00000000000003ff0000000000000",
+            "40000000000000004000000000000000",
+        ),
+        (0x10, "3f80", "4000"),
+        (0x11, "3c00", "4000"),
+    ] {
+        target.set(&[0; 64]);
+        for old in [&"0".repeat(one.len()), one, two] {
+            fetch("02", datatype, one, old);
+        }
+    }
+    // Only the size of a long double is the same on every processor.
+    target.set(&[0; 64]);
+    for (datatype, zero) in [(0x0E, ZERO.repeat(2)), (0x0F, ZERO.repeat(4))] {
+        fetch("0b", datatype, &zero, &zero);
+    }
+}
+
+fn a_truncated_send_is_told_how_much_fitted() {
+    let node = Node::open(&setup());
+    let (mut peer, sink) = (Peer::of(&node), Buffer::new(5));
+    let receives = [&sink, &sink, &Buffer::new(0)].map(|it| node.recv(it).post());
+    let (to, whole) = (peer.to_node.clone(), |peer: &Peer, opcode| {
+        format!("{} {WORD}", standard(peer, opcode, 0, ZERO, 8))
+    });
+    let part = |flags, position| {
+        format!("05 {flags} 0007 {to} {ZERO} {FROM} {ZERO} {position} 00000010 {WORD}")
+    };
+    let [first, last] = peer.ask_each(STANDARD, [part("09", ZERO), part("0a", "0000000800000008")]);
+    for ack in [first, last, peer.ask(STANDARD, &whole(&peer, "05"))] {
+        ack.assert_is(RESPONSE, &response(STANDARD, "0101", 5));
+    }
+    // A length of 0 would make the sender of a deferrable send wait.
+    let ack = peer.ask(STANDARD, &whole(&peer, "08"));
+    ack.assert_is(RESPONSE, &response(STANDARD, "0001", 8));
+    receives.iter().for_each(|it| _ = it.fails(FI_ETRUNC));
+    sink.assert_bytes(&bytes(WORD)[..5]);
+}
+
+fn the_rest_of_a_message_to_a_closed_endpoint_is_cancelled() {
+    let bystander = Node::open(&setup());
+    let node = Node::new(&bystander.domain, &setup());
+    node.enable().unwrap();
+    let mut peer = Peer::of(&node);
+    let packet = |flags: &str, offset: u16, position: &str| {
+        let pds = format!("{:04x} {offset:08x} 0001 {offset:04x}", !offset);
+        let ses = format!(
+            "05 {flags} 0007 {} {ZERO} {FROM} {ZERO} {position} 00000010 {WORD}",
+            peer.to_node
+        );
+        format!("{pds} {ses}")
+    };
+    let (first, last) = (packet("09", 0, ZERO), packet("0a", 1, "0000000800000008"));
+    peer.send(RUD, STANDARD, 0x0C, &first);
+    peer.ack_of(0);
+    drop(node);
+    peer.send(RUD, STANDARD, 0x0C, &last);
+    peer.ack_of(1)
+        .assert_is(RESPONSE, &response(STANDARD, "011e", 0));
+}
+
 fn sends_come_with_either_header() {
     let node = Node::open(&setup());
     let (mut peer, tag) = (Peer::of(&node), "1122334455667788");
@@ -211,6 +339,20 @@ fn rudi_takes_short_headers() {
     written.assert_is(RESPONSE, &response(SMALL, "0001", 8));
     let read = peer.ask_by_rudi(SMALL, &small(&node, "02", 0, 8));
     assert_data(&read, (SMALL, 0x0102_0304), WORD);
+
+    let (key, _region) = (
+        "8000000000000001",
+        node.expose(&target, 1 | FI_UET_KEY_IDEMPOTENT_SAFE),
+    );
+    for (next, read) in [
+        (MEDIUM, medium(&peer, "02", 0, key, 8)),
+        (STANDARD, standard(&peer, "02", 0, key, 8)),
+    ] {
+        assert_data(&peer.ask_by_rudi(next, &read), (next, 0x0102_0304), WORD);
+        // The ie flag.
+        let void = peer.ask_by_rudi(next, &read.replacen("0b", "1b", 1));
+        void.assert_is(RESPONSE, &response(next, "0123", 0));
+    }
 }
 
 fn an_opcode_that_its_header_cannot_carry_is_refused() {

@@ -16,7 +16,7 @@ pub const DATA_RESPONSE: u8 = 5;
 pub const SMALL_DATA: u8 = 6;
 
 /// The PDS types, and the size of each one's header.
-const RUD: u8 = 2;
+pub const RUD: u8 = 2;
 const ROD: u8 = 3;
 const RUDI_REQUEST: u8 = 4;
 pub const RUDI_RESPONSE: u8 = 5;
@@ -131,9 +131,14 @@ impl Peer {
                 &format!("{clear:04x} {psn:08x} {id:04x} {offset:04x} {ses}"),
             );
             offset += 1;
-            self.take("an ACK", |it| {
-                (it.kind, it.psn) == (ACK_CC, psn) && it.next != 0
-            })
+            self.ack_of(psn)
+        })
+    }
+
+    /// The one with a response.
+    pub fn ack_of(&mut self, psn: u32) -> Arrived {
+        self.take("an ACK", |it| {
+            (it.kind, it.psn) == (ACK_CC, psn) && it.next != 0
         })
     }
 
