@@ -14,7 +14,7 @@
 
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
-enum { LONGEST = (1 << 20) + 5, OFFSET = 13, BURST = 100, ATOMICS = 300, NAME_ROOM = 64, TEXT_ROOM = 256 };
+enum { LONGEST = (1 << 20) + 5, OFFSET = 13, BURST = 100, ATOMICS = 300, NAME_ROOM = 64, TEXT_ROOM = 256, FEP_CAP = 4 };
 enum { REGION_KEY = 1, WORDS_KEY = 2 };
 enum kind { UNTAGGED, TAGGED };
 
@@ -128,6 +128,9 @@ static void open_address(const char *path)
 	REQUIRE(file && fread(&stored, sizeof(stored), 1, file) == 1 && !fclose(file), "cannot read %s", path);
 	peer = insert_address(av, stored.bytes);
 	TRY(fi_av_lookup(av, peer, found.bytes, &found.size));
+	/* The release knows only the two AI profiles, and keeps no other bit of fep_cap. */
+	if (getenv("IS_RELEASE"))
+		stored.bytes[FEP_CAP] &= 0x03;
 	/* The release knows only the two AI profiles, and keeps no other bit of fep_cap. */
 	if (getenv("IS_RELEASE"))
 		stored.bytes[FEP_CAP] &= 0x03;

@@ -27,6 +27,7 @@ peer() {
     local command=(env FI_PROVIDER_PATH="${BUILD[$2]}" FI_UET_STATS="$PWD/$4.counters")
     [[ ! ${NICD_PIDS[$1]:-} ]] || command+=(FI_UET_DEVICE="/run/$1/nicd.sock")
     [[ $2 == new ]] || command+=(IS_RELEASE=1)
+    [[ $2 == new ]] || command+=(IS_RELEASE=1)
     [[ $2 != "${CAPTURED:-}" ]] || command+=(FI_UET_PCAP="$PWD/capture.pcap")
     ! isolated || command+=(ip netns exec "$1")
     # The loader's log proves which library ran.

@@ -118,7 +118,9 @@ impl Pdc {
             && let Some(taken) =
                 (self.sender).take(now, entropy, allowed, |h| source.is_abandoned(h))
         {
-            let is_oversized = taken.is_resent
+            // The size of a small data response is its reader's choice, over another route.
+            let is_oversized = (taken.is_resent
+                || taken.next_header == NextHeader::SMALL_RESPONSE_DATA)
                 && self.sender.packet(taken.psn).payload > self.sender.mtu.payload_size(now);
             let next_header = if is_oversized {
                 NextHeader::FRAGMENT
