@@ -108,7 +108,8 @@ fn host_interfaces() -> Result<Vec<HostInterface>> {
 
 fn choose_rails(settings: &Settings, home: &HostInterface) -> Result<Vec<embedded::Interface>> {
     let choice = settings.rails.as_deref();
-    let chosen = rails::choose(&host_interfaces()?, home, choice, settings.iface.is_some());
+    let keeps_to_home = settings.iface.is_some() || settings.wire.links.is_raw();
+    let chosen = rails::choose(&host_interfaces()?, home, choice, keeps_to_home);
     let chosen = chosen.map_err(|known| {
         settings::invalid(
             "RAILS",

@@ -64,8 +64,8 @@ pub const HELP: &[(&CStr, &CStr)] = &[
     ),
     (
         c"links",
-        c"shm,udp: shared memory to peers on this host, and UDP to the others. udp: UDP to all \
-          (default: shm,udp)",
+        c"shm,udp: shared memory to peers on this host, and UDP to the others. udp: UDP to all. \
+          raw or raw-ip: whole frames, which needs CAP_NET_RAW (default: shm,udp)",
     ),
     (
         c"protection",

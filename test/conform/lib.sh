@@ -22,11 +22,7 @@ rows_under() {
 }
 
 socket_departures() {
-    rows_under "Departures of sockets" | sed '/Over IPv6 only/d'
-}
-
-ipv6_departures() {
-    rows_under "Departures of sockets" | sed -n '/Over IPv6 only/p'
+    rows_under "Departures of sockets"
 }
 
 other_departures() {

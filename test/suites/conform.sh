@@ -87,7 +87,7 @@ ipv6_with_crc() {
     FI_UET_PROTECTION=crc serve b fd77::2
     run_cases "${TESTER[@]}" fd77::2
     expect '"payload":1024,"has_crc":true' results
-    expect_failures socket_departures ipv6_departures other_departures
+    expect_failures socket_departures other_departures
     expect_skips '^wire/dont-fragment'
 }
 

@@ -8,15 +8,15 @@ use crate::interface::{self, HostInterface, Reach};
 
 pub const ACCEPTED: &str = "auto, off, or interface names and addresses, separated by commas";
 
-/// The rails' interfaces for a NIC on `home`, among `all`. With no `choice`, a NIC whose interface
-/// `was_named` has none.
+/// The rails' interfaces for a NIC on `home`, among `all`. With no `choice`, a NIC that
+/// `keeps_to_home` has none: one whose interface was named, or one on the raw link.
 pub fn choose(
     all: &[HostInterface],
     home: &HostInterface,
     choice: Option<&str>,
-    was_named: bool,
+    keeps_to_home: bool,
 ) -> io::Result<Vec<HostInterface>> {
-    let choice = choice.map_or(if was_named { "off" } else { "auto" }, str::trim);
+    let choice = choice.map_or(if keeps_to_home { "off" } else { "auto" }, str::trim);
     let mut rails = match choice.to_ascii_lowercase().as_str() {
         "off" | "none" | "no" | "false" | "0" => Vec::new(),
         "auto" | "on" | "yes" | "true" | "1" => alike(all, home),

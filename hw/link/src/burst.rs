@@ -49,6 +49,15 @@ pub(crate) enum Part<'a> {
 
 pub(crate) type Parts = SmallVec<[iovec; 2 * MAX_BURST_PACKETS + 8]>;
 
+/// Bytes for the kernel to read.
+#[inline(always)]
+pub(crate) fn part_of(bytes: &[u8]) -> iovec {
+    iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    }
+}
+
 impl<'a> TxBurst<'a> {
     pub fn new(path: &'a Path, entropy: Entropy, bytes: &'a [u8], segment_size: usize) -> Self {
         Self {
@@ -81,10 +90,7 @@ impl<'a> TxBurst<'a> {
     pub(crate) fn list_parts(&self, packets: Range<usize>, parts: &mut Parts) {
         self.for_each_part(packets, |_, part| {
             parts.push(match part {
-                Part::Bytes(bytes) => iovec {
-                    iov_base: bytes.as_ptr().cast_mut().cast(),
-                    iov_len: bytes.len(),
-                },
+                Part::Bytes(bytes) => part_of(bytes),
                 Part::Memory(memory) => memory.as_iovec(),
             });
         });
@@ -96,7 +102,7 @@ impl<'a> TxBurst<'a> {
 pub struct RxBurst {
     pub port: PortId,
     pub source: SocketAddr,
-    /// Its UDP port may be the source port of some entropy value.
+    /// Its UDP port may be the source port of some entropy value, or [`crate::OVER_IP`].
     pub destination: SocketAddr,
     /// The IP header's DSCP and ECN bits.
     pub traffic_class: u8,
@@ -105,6 +111,8 @@ pub struct RxBurst {
     pub segment_size: usize,
     /// Older packets may wait in another queue, so receive again before answering these.
     pub may_overtake: bool,
+    /// If its sender has the standard home port, the entropy value that echoes its source port.
+    pub echo: Option<Entropy>,
 }
 
 impl RxBurst {

@@ -77,7 +77,7 @@ impl Wrapper for Capture {
             let flow = Flow {
                 direction: OUTGOING,
                 source,
-                destination: burst.path.remote,
+                destination: inner.destination(burst.path),
                 is_marked: false,
             };
             self.record(&flow, burst.bytes, burst.segment_size);

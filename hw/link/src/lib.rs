@@ -1,8 +1,9 @@
 //! The links that carry a software NIC's packets.
 //!
 //! A [`Link`] moves bursts of opaque packets between ports. It knows no UET header, descriptor or
-//! region. [`udp`] is the real network, [`shm`] reaches NICs on the same host, and [`memory`] is a
-//! network in virtual time. [`Capture`] and [`FaultInjector`] are [`Wrapper`]s around any link.
+//! region. [`udp`] and [`raw`] are the real network, [`shm`] reaches NICs on the same host, and
+//! [`memory`] is a network in virtual time. [`Capture`] and [`FaultInjector`] are [`Wrapper`]s
+//! around any link.
 //!
 //! ```
 //! use uet_link::memory::MemoryNetwork;
@@ -26,6 +27,7 @@ mod capture;
 mod faults;
 pub mod memory;
 mod quota;
+pub mod raw;
 pub mod shm;
 mod time;
 pub mod udp;
@@ -153,6 +155,9 @@ impl Entropy {
     pub const HOME: Self = Self(0);
 }
 
+/// The destination port of a packet that has an entropy header in place of UDP's.
+pub const OVER_IP: u16 = 0;
+
 /// The host's network interface that a link sends on.
 #[derive(Clone, Copy, Debug)]
 pub struct Interface {
@@ -249,6 +254,11 @@ pub trait Link: Send {
 
     /// The address that the next burst with this entropy leaves from, unless the port is closed.
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr>;
+
+    /// The address that the next burst goes to. Its port may be [`OVER_IP`].
+    fn destination(&self, path: &Path) -> SocketAddr {
+        path.remote
+    }
 
     /// Whether a peer that is silent has a live process, which is not running. Finding out takes
     /// seconds, so ask again every second or so.

@@ -103,6 +103,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         self.inner.source(path, entropy)
     }
 
+    fn destination(&self, path: &Path) -> SocketAddr {
+        self.inner.destination(path)
+    }
+
     fn is_stopped(&mut self, path: &Path) -> bool {
         self.inner.is_stopped(path)
     }

@@ -51,11 +51,22 @@ impl Outbox {
 
     /// Turns back a packet of `pdc`.
     pub fn nack(&mut self, pdc: &Pdc, request: &Request, code: NackCode, is_marked: bool) {
+        self.nack_on(pdc.reply_route.choose(), pdc, request, code, is_marked);
+    }
+
+    pub fn nack_on(
+        &mut self,
+        entropy: Entropy,
+        pdc: &Pdc,
+        request: &Request,
+        code: NackCode,
+        is_marked: bool,
+    ) {
         let nack = Nack {
             spdcid: pdc.id.0.into(),
             ..Nack::of(request, code).echoing(is_marked)
         };
-        self.push_nack(pdc.path, pdc.reply_route.entropy, nack);
+        self.push_nack(pdc.path, entropy, nack);
     }
 
     fn push_nack(&mut self, path: Path, entropy: Entropy, nack: Nack) {
@@ -77,7 +88,7 @@ impl Outbox {
         let prologue = Prologue::new(PacketType::ACK, NextHeader::NONE, Flags::empty());
         self.others.push(Reply::CloseAck(
             pdc.path,
-            pdc.reply_route.entropy,
+            pdc.reply_route.choose(),
             pdc.ack_header(prologue, psn, 0),
         ));
     }
@@ -92,6 +103,7 @@ impl Pds {
             true => Entropy(self.rng.u16(..self.config.first_entropies())),
             false => Entropy::HOME,
         };
+        let entropy = arrival.echo.unwrap_or(entropy);
         (self.outbox).push_nack(arrival.path(), entropy, nack.echoing(arrival.marked));
     }
 
@@ -182,6 +194,7 @@ impl Pdc {
         if self.receiver.is_suspended {
             return 0;
         }
+        let entropy = self.reply_route.echo.unwrap_or(entropy);
         let mut pending = std::mem::take(&mut self.receiver.ack);
         pending.back_pressure = self.receiver.back_pressure(reorder);
         let (receiver, mut count) = (&self.receiver, 0);

@@ -14,6 +14,8 @@ pub struct Arrival {
     pub port: PortId,
     /// The IP address and UDP source port.
     pub source: SocketAddr,
+    /// The entropy value of its ACK or NACK, where the link can echo its source port.
+    pub echo: Option<Entropy>,
     /// That of its replies, and of all that a PDC sends which it opens.
     pub class: Class,
     /// It carries a congestion mark.
@@ -48,6 +50,7 @@ impl Arrival {
         Self {
             port,
             source,
+            echo: None,
             class: Class::OWN,
             marked: false,
             trim: None,

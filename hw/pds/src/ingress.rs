@@ -113,7 +113,8 @@ impl Pds {
                 Some((handle, pdc))
                     if pdc.accepts(arrival, request.source()) && pdc.is_fresh(now, arrival) =>
                 {
-                    self.outbox.nack(pdc, request, code, arrival.marked);
+                    let entropy = arrival.echo.unwrap_or(pdc.reply_route.entropy);
+                    (self.outbox).nack_on(entropy, pdc, request, code, arrival.marked);
                     if let Some(&demand) = credit {
                         self.on_trimmed_target(now, handle, demand, trim);
                     }
@@ -177,6 +178,7 @@ impl Pds {
             return None;
         }
         pdc.peer_id = Some(request.source());
+        pdc.reply_route.echo = arrival.echo;
         pdc.heard(now);
         if pdc.receiver.is_suspended {
             self.outbox

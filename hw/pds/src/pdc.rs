@@ -65,6 +65,8 @@ pub(crate) struct Liveness {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReplyRoute {
     pub entropy: Entropy,
+    /// That of the last request, which overrides it. See [`Arrival::echo`].
+    pub echo: Option<Entropy>,
     /// The last probe received, to recognise one that is repeated because its answer was lost.
     pub last_probe: Option<u16>,
     /// When that came, and how often it has been repeated.
@@ -73,6 +75,11 @@ pub(crate) struct ReplyRoute {
 }
 
 impl ReplyRoute {
+    #[inline]
+    pub fn choose(&self) -> Entropy {
+        self.echo.unwrap_or(self.entropy)
+    }
+
     pub fn move_on(&mut self, config: &Config) {
         self.entropy = Entropy((self.entropy.0 + 1) % config.first_entropies());
     }
@@ -139,6 +146,7 @@ impl Pdc {
             last_heard: now,
             reply_route: ReplyRoute {
                 entropy: Entropy::HOME,
+                echo: None,
                 last_probe: None,
                 probed_at: now,
                 repeats: 0,

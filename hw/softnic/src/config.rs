@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use uet_link::shm::Reach;
-use uet_link::{Capture, FaultInjector, Interface, Link, RxBurst, Wrapper};
+use uet_link::{Capture, FaultInjector, Interface, Link, RxBurst, Wrapper, raw};
 use uet_pds::Stamp;
+use uet_regmap::address::STANDARD_PORT;
 use uet_regmap::ids::JobId;
 use uet_ses::{Limits, MAX_PAYLOAD, MIN_PAYLOAD};
 
-use crate::{ProtectionMode, WireOptions};
+use crate::{Links, ProtectionMode, WireOptions};
 
 /// Room for the IPv6, UDP, PDS and SES headers.
 const PACKET_OVERHEAD: u32 = 128;
@@ -56,6 +57,18 @@ impl Config {
             quiet: true,
             first_stamp: None,
         }
+    }
+
+    pub(crate) fn raw_options(&self) -> io::Result<raw::Options> {
+        if !self.rails.is_empty() {
+            let message = "the raw link has no rails; unset FI_UET_RAILS, or use the UDP link";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        Ok(raw::Options {
+            standard_port: STANDARD_PORT,
+            is_over_ip: self.wire.links == Links::RawIp,
+            trimmed: [self.wire.dscp.trimmed, self.wire.dscp.last_hop],
+        })
     }
 
     /// `link`, behind the capture and the faults that are asked for.

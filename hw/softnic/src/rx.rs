@@ -11,6 +11,7 @@ use uet_link::{
     TxBurst, Undeliverable,
 };
 use uet_pds::{Arrival, Cause};
+use uet_regmap::address::STANDARD_PORT;
 use uet_ses::Ses;
 use uet_wire::pds::{Header, PacketType, Prologue};
 use zerocopy::IntoBytes;
@@ -166,6 +167,10 @@ impl RxPath {
             segment_size: burst.segment_size,
             overhead: Overhead::default(),
         };
+        if burst.echo.is_some() {
+            opened.arrival.echo = burst.echo;
+            opened.arrival.source.set_port(STANDARD_PORT);
+        }
         self.drop_malformed += u64::from(burst.len == 0);
         if opened.arrival.trim.is_some() && self.mode == ProtectionMode::Tss {
             return self.take_trimmed(now, burst, &opened.arrival, ses, rails, host);
@@ -310,7 +315,8 @@ impl RxPath {
         } else if *may_notify
             // The notice leaves from the home port, whichever port the packet came to.
             && let Some(destination) = host.link.source(&path, Entropy::HOME)
-            && let Some(notice) = mismatch::notice(self.mode, &Flow { destination, ..*flow }, packet)
+            && let source = host.link.destination(&path)
+            && let Some(notice) = mismatch::notice(self.mode, &Flow { source, destination }, packet)
         {
             *may_notify = false;
             // It gathers nothing, so it cannot fail.

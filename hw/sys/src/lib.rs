@@ -6,6 +6,8 @@ pub mod cancel;
 mod epoll;
 pub mod fork;
 pub mod heap;
+pub mod netlink;
+pub mod packet_socket;
 pub mod shared_memory;
 pub mod signals;
 pub mod socket;

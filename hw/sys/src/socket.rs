@@ -1,4 +1,4 @@
-//! Unix packet sockets that carry descriptors and credentials.
+//! Calls for any socket, and Unix packet sockets that carry descriptors and credentials.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -42,6 +42,30 @@ pub fn retry<T>(mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
             result => return result,
         }
     }
+}
+
+/// Makes the socket take only what a classic BPF program accepts. An empty one accepts nothing.
+pub fn set_filter(socket: BorrowedFd<'_>, program: &[libc::sock_filter]) -> io::Result<()> {
+    const NOTHING: &[libc::sock_filter] = &[libc::sock_filter {
+        code: (libc::BPF_RET | libc::BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k: 0,
+    }];
+    let program = if program.is_empty() { NOTHING } else { program };
+    let program = libc::sock_fprog {
+        len: u16::try_from(program.len()).map_err(io::Error::other)?,
+        filter: program.as_ptr().cast_mut(),
+    };
+    set_option(socket, libc::SO_ATTACH_FILTER, program)
+}
+
+/// What a socket has sent that has not left the host, the kernel's own overhead included.
+pub fn queued_bytes(socket: BorrowedFd<'_>) -> usize {
+    let mut bytes: i32 = 0;
+    // SAFETY: this request, which Linux also calls SIOCOUTQ, writes one integer.
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    bytes.max(0) as usize
 }
 
 /// A new socket, or -1.
@@ -110,10 +134,19 @@ pub fn connect(socket: BorrowedFd<'_>, path: &Path) -> io::Result<()> {
 }
 
 pub fn set_option<T>(socket: BorrowedFd<'_>, option: i32, value: T) -> io::Result<()> {
+    set_option_at(socket, libc::SOL_SOCKET, option, value)
+}
+
+/// As [`set_option`], for an option of another level.
+pub fn set_option_at<T>(
+    socket: BorrowedFd<'_>,
+    level: i32,
+    option: i32,
+    value: T,
+) -> io::Result<()> {
     let (pointer, len) = (ptr::from_ref(&value).cast(), size_of::<T>() as _);
-    // SAFETY: the value has the length given.
-    check(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, pointer, len) })
-        .map(drop)
+    // SAFETY: the value has the length given, and the kernel only reads it.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, len) }).map(drop)
 }
 
 pub fn option<T: FromBytes>(socket: BorrowedFd<'_>, option: i32) -> io::Result<T> {

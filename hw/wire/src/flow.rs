@@ -3,11 +3,13 @@
 use core::net::{IpAddr, SocketAddr};
 
 const UDP_HEADER: usize = 8;
+const ENTROPY_HEADER: usize = 4;
 
 /// The addresses and ports in a packet's IP and UDP headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow {
     pub source: SocketAddr,
+    /// Port 0 stands for a packet directly over IP, which has an entropy header in place of UDP's.
     pub destination: SocketAddr,
 }
 
@@ -33,6 +35,10 @@ impl Flow {
         }
         let length = (UDP_HEADER + size) as u16;
         let udp = [self.source.port(), self.destination.port(), length, 0];
-        write(udp.map(u16::to_be_bytes).as_flattened());
+        let len = match self.destination.port() {
+            0 => ENTROPY_HEADER,
+            _ => UDP_HEADER,
+        };
+        write(&udp.map(u16::to_be_bytes).as_flattened()[..len]);
     }
 }

@@ -14,6 +14,7 @@ use crate::host::{Faults, KeyFile, Relay, keys, network, process, shared_nics};
 const TEST: &str = "UET_TEST_NAME";
 const VARIANT: &str = "UET_TEST_VARIANT";
 pub const LINKS: &str = "FI_UET_LINKS";
+const NETWORK_LINKS: &str = "UET_TEST_LINKS";
 const SKIPPED: i32 = 77;
 const SKIP_MARK: &str = "skipped: ";
 
@@ -227,6 +228,11 @@ impl Test {
     }
 
     fn runs_in(&self, variant: &Variant) -> bool {
+        if network_links() != ["udp"; 2] {
+            // The other tests are about sockets, or about shared memory.
+            let is_general = self.shm.is_none() && !self.one_host;
+            return is_general && !variant.shm && (shared_nics::count() < 2 || variant.is_plain());
+        }
         let has_shm = self.shm.unwrap_or(!self.one_host);
         match shared_nics::count() {
             0 => has_shm || !variant.shm,
@@ -253,9 +259,9 @@ impl Test {
 
     fn trials(&self, capture: bool) -> impl Iterator<Item = Trial> {
         self.chosen_variants().into_iter().map(move |variant| {
-            let mut command = process::this_program();
+            let (mut command, [own_link, _]) = (process::this_program(), network_links());
             command.env(TEST, &self.name).env(VARIANT, variant.name);
-            command.env(LINKS, if variant.shm { "" } else { "udp" });
+            command.env(LINKS, if variant.shm { "" } else { &own_link });
             command.envs(self.env.iter().copied());
             if let Some(path) = env::var_os(library::LIBFABRIC2).filter(|_| self.libfabric2) {
                 command.env(library::LIBFABRIC, path);
@@ -323,6 +329,13 @@ macro_rules! tests {
 pub fn is_embedded() -> bool {
     shared_nics::count() == 0
         && env::var("FI_UET_DEVICE").map_or(true, |device| device == "embedded")
+}
+
+/// The link that NICs reach the network by, and that of the second of two shared NICs.
+pub(crate) fn network_links() -> [String; 2] {
+    let links = env::var(NETWORK_LINKS).unwrap_or("udp".into());
+    let (own, other) = links.split_once(':').unwrap_or((&links, &links));
+    [own.into(), other.into()]
 }
 
 /// Whether each test starts its NICs, which then have its settings and count only its traffic.

@@ -83,6 +83,7 @@ impl State {
             len: datagram.bytes.len(),
             segment_size: datagram.segment_size.max(1),
             may_overtake: false,
+            echo: None,
         };
         match station.inbox.back_mut() {
             Some((Received::Burst(last), bytes))

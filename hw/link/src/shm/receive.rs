@@ -188,6 +188,7 @@ impl<N: Link> ShmLink<N> {
             len: record.len,
             segment_size: record.segment_size,
             may_overtake: false,
+            echo: None,
         };
         self.counters.count_rx(&burst);
         Received::Burst(burst)

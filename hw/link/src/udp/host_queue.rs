@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use super::port::Port;
 use crate::{Instant, PortId};
 
 /// What may wait: two full bursts, as for TCP, and what is sent in this time.
@@ -26,12 +25,17 @@ pub(super) struct HostQueue {
 
 impl HostQueue {
     /// `sent_bytes` counts all that the link has sent.
-    pub fn is_long(&mut self, now: Instant, sent_bytes: u64, port: Option<&Port>) -> bool {
+    pub fn is_long(
+        &mut self,
+        now: Instant,
+        sent_bytes: u64,
+        queued: impl FnOnce() -> usize,
+    ) -> bool {
         if sent_bytes - self.sent_bytes >= BYTES_PER_SAMPLE {
             let span = (now - self.sampled_at).max(ALLOWED_TIME);
             let share = ALLOWED_TIME.div_duration_f32(span);
             let limit = ALLOWED_BYTES + share * (sent_bytes - self.sent_bytes) as f32;
-            self.excesses = match port.map_or(0, Port::queued_bytes) as f32 > limit {
+            self.excesses = match queued() as f32 > limit {
                 true => self.excesses.saturating_add(1),
                 false => 0,
             };

@@ -9,6 +9,9 @@ use crate::Instant;
 /// Asking takes system calls, so an answer stands for this long.
 const LIFETIME: Duration = Duration::from_millis(250);
 
+/// An address on this interface is reached through any other.
+pub(crate) const LOOPBACK_INDEX: u32 = 1;
+
 pub(super) struct LinkState {
     /// None if the host will not say which interface has the address. It then counts as up.
     index: Option<u32>,
@@ -40,7 +43,7 @@ impl LinkState {
 }
 
 /// The index of the interface that has an address.
-pub(super) fn index_of(ip: IpAddr) -> Option<u32> {
+pub(crate) fn index_of(ip: IpAddr) -> Option<u32> {
     let mut interfaces = if_addrs::get_if_addrs().ok()?.into_iter();
     interfaces.find(|interface| interface.ip() == ip)?.index
 }

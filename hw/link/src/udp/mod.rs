@@ -24,14 +24,15 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use host_queue::HostQueue;
 use link_state::LinkState;
+pub(crate) use link_state::{LOOPBACK_INDEX, index_of};
 pub use numbers::PortRange;
 use opener::SocketOpener;
-use peer_set::PeerSet;
+pub(crate) use peer_set::PeerSet;
 use port::Port;
 use receive::Backlog;
 use slab::Slab;
 pub use socket::BUFFER_SIZE;
-use socket::Socket;
+pub(crate) use socket::Socket;
 use stopped::Checks;
 use uet_sys::Watch;
 use wildcard::Wildcard;
@@ -68,7 +69,7 @@ pub struct UdpLink {
     had_route: PeerSet<IpAddr>,
     link_state: LinkState,
     host_queue: HostQueue,
-    counters: Counters,
+    pub(crate) counters: Counters,
 }
 
 impl UdpLink {
@@ -113,6 +114,24 @@ impl UdpLink {
         self
     }
 
+    pub(crate) fn is_distrusting(&self) -> bool {
+        self.opener.is_distrusting
+    }
+
+    /// For the raw link, before any port is open. Its ring takes what comes to a home port, so
+    /// those sockets drop it. The entropy values of `standard_port` get the numbers after that.
+    pub(crate) fn behind_ring(mut self, standard_port: u16) -> Self {
+        self.opener.behind_ring = Some(standard_port);
+        self
+    }
+
+    /// [`Link::is_backlogged`], where `others` gives the bytes that wait in other sockets.
+    pub(crate) fn is_backlogged_with(&mut self, others: impl FnOnce() -> usize) -> bool {
+        let (now, port) = (self.now(), self.ports.get(self.host_queue.port.0.into()));
+        let queued = || port.map_or(0, Port::queued_bytes) + others();
+        self.host_queue.is_long(now, self.counters.tx_bytes, queued)
+    }
+
     fn add_port(&mut self, port: Port) -> PortId {
         self.home_ports += usize::from(!port.is_for_rail());
         let slot = self.ports.insert(port);
@@ -126,7 +145,7 @@ fn now() -> Instant {
     Instant(uet_sys::monotonic_nanos())
 }
 
-fn name_shortage(error: io::Error) -> io::Error {
+pub(crate) fn name_shortage(error: io::Error) -> io::Error {
     match error.raw_os_error() {
         Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
             io::Error::new(io::ErrorKind::QuotaExceeded, error)
@@ -227,8 +246,7 @@ impl Link for UdpLink {
     }
 
     fn is_backlogged(&mut self) -> bool {
-        let (now, port) = (self.now(), self.ports.get(self.host_queue.port.0.into()));
-        self.host_queue.is_long(now, self.counters.tx_bytes, port)
+        self.is_backlogged_with(|| 0)
     }
 
     fn transmit(&mut self, burst: &TxBurst<'_>) -> Result<(), Unmapped> {

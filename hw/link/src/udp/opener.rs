@@ -1,8 +1,11 @@
 //! Opening the sockets of a port, within the port range and the share of descriptors.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 
-use super::link_state::index_of;
+use uet_sys::socket::set_filter;
+
+use super::link_state::{LOOPBACK_INDEX, index_of};
 use super::numbers::{Need, PortRange, bind_any};
 use super::socket::Socket;
 use super::stopped::Listener;
@@ -23,6 +26,8 @@ pub(super) struct SocketOpener {
     pub range: Option<PortRange>,
     /// See [`super::UdpLink::distrusting`].
     pub is_distrusting: bool,
+    /// See [`super::UdpLink::behind_ring`].
+    pub behind_ring: Option<u16>,
     /// The index of the interface that packets must leave by.
     egress: Option<u32>,
 }
@@ -34,6 +39,7 @@ impl SocketOpener {
             dscp,
             range,
             is_distrusting: false,
+            behind_ring: None,
             egress: None,
         }
     }
@@ -41,8 +47,6 @@ impl SocketOpener {
     /// The same for a rail's interface. Where that shares a subnet with another, the routes alone
     /// would send everything by one of them.
     pub fn on(self, interface: Interface) -> Self {
-        /// An address on it is reached through any interface.
-        const LOOPBACK_INDEX: u32 = 1;
         Self {
             interface,
             egress: index_of(interface.ip).filter(|&index| index != LOOPBACK_INDEX),
@@ -72,7 +76,11 @@ impl SocketOpener {
     pub fn for_home(&self, number: u16) -> io::Result<(Socket, Option<Listener>)> {
         let mut tries = 1;
         loop {
-            let home = self.bind(self.unbound()?, number, Need::Required)?;
+            let home = self.unbound()?;
+            if self.behind_ring.is_some() {
+                set_filter(home.as_fd(), &[])?;
+            }
+            let home = self.bind(home, number, Need::Required)?;
             let Some(permit) = (number == 0).then(|| LISTENERS.take()).flatten() else {
                 return Ok((home, None));
             };
@@ -95,8 +103,10 @@ impl SocketOpener {
         self.bind(self.unbound()?, number, Need::Required)
     }
 
-    pub fn for_entropy(&self) -> Option<Socket> {
-        self.bind(self.optional()?, 0, Need::Optional).ok()
+    pub fn for_entropy(&self, home: u16, entropy: u16) -> Option<Socket> {
+        let bind = |number| self.bind(self.optional()?, number, Need::Optional).ok();
+        let in_order = self.behind_ring.filter(|&standard| standard == home);
+        (in_order.and_then(|_| bind(home + entropy))).or_else(|| bind(0))
     }
 
     /// An unbound socket, if the process has descriptors to spare.

@@ -11,7 +11,7 @@ use crate::Instant;
 const LIFETIME: Duration = Duration::from_secs(300);
 const MAX_PEERS: usize = 16_384;
 
-pub(super) struct PeerSet<K> {
+pub(crate) struct PeerSet<K> {
     peers: HashSet<K>,
     expires: Instant,
 }

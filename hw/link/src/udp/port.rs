@@ -9,9 +9,11 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use uet_sys::Watch;
+use uet_sys::socket::queued_bytes;
 
 use super::opener::SocketOpener;
 use super::peer_set::PeerSet;
@@ -205,7 +207,8 @@ impl Port {
             self.sockets[HOME + 1..CONNECTED].fill_with(|| None);
         }
         if self.sockets[index].is_none() && self.retry_in == 0 {
-            let socket = self.opener.for_entropy();
+            let home = self.sockets[HOME].as_ref().map_or(0, |home| home.port);
+            let socket = self.opener.for_entropy(home, index as u16);
             let connects =
                 |socket: &Socket| (self.entropies_to).is_none_or(|to| socket.connect(to).is_ok());
             self.sockets[index] = socket.filter(connects);
@@ -233,7 +236,7 @@ impl Port {
     /// What its sockets have sent that has not left the host.
     pub fn queued_bytes(&self) -> usize {
         let sockets = self.sockets.iter().flatten();
-        sockets.map(Socket::queued_bytes).sum()
+        sockets.map(|socket| queued_bytes(socket.as_fd())).sum()
     }
 
     pub fn is_connected(&self) -> bool {

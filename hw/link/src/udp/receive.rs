@@ -100,11 +100,8 @@ impl UdpLink {
 
     #[inline]
     pub(super) fn read_next(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
-        let Backlog {
-            queues, needs_scan, ..
-        } = &self.backlog;
         let is_polled = self.backlog.requests.is_some();
-        if (is_polled || *needs_scan || !(queues.is_empty() && self.too_big.is_empty()))
+        if (is_polled || self.has_backlog())
             && let received @ Some(_) = self.read_backlog(is_polled, buffer)
         {
             return received;
@@ -120,6 +117,18 @@ impl UdpLink {
             }
         }
         None
+    }
+
+    /// Takes a report, or a reply to an entropy value's port. Only a scan makes it read a socket.
+    #[inline]
+    pub(crate) fn read_strays(&mut self, buffer: &mut [u8]) -> Option<Received> {
+        self.has_backlog()
+            .then(|| self.read_backlog(false, buffer))?
+    }
+
+    #[inline(always)]
+    fn has_backlog(&self) -> bool {
+        self.backlog.needs_scan || !(self.backlog.queues.is_empty() && self.too_big.is_empty())
     }
 
     #[inline(always)]
@@ -267,6 +276,7 @@ impl UdpLink {
                 size => size,
             },
             may_overtake: self.backlog.out_of_order > 0,
+            echo: None,
         };
         self.counters.count_rx(&burst);
         Some(Received::Burst(burst))

@@ -9,6 +9,7 @@ use nix::sys::socket::{
     Shutdown, SockaddrIn, SockaddrIn6, getsockname, getsockopt, setsockopt, shutdown, sockopt,
 };
 use uet_sys::fork::PrivateFd;
+use uet_sys::socket::{set_filter, set_option_at};
 
 use super::address::RawAddress;
 use crate::Interface;
@@ -37,7 +38,7 @@ mod extra {
     sockopt_impl!(Ipv6UnicastIf, SetOnly, SOL_IPV6, IPV6_UNICAST_IF, u32);
 }
 
-pub(super) struct Socket {
+pub(crate) struct Socket {
     fd: PrivateFd,
     interface: Interface,
     pub port: u16,
@@ -46,7 +47,7 @@ pub(super) struct Socket {
 }
 
 /// What one read returned.
-pub(super) struct Read {
+pub(crate) struct Read {
     pub len: usize,
     /// The source of a burst, or the destination of the packet that a report quotes.
     pub peer: SocketAddr,
@@ -78,14 +79,26 @@ fn message(name: *const libc::sockaddr, parts: &[iovec], controls: &mut [u64]) -
 impl Socket {
     /// An unbound UDP socket with no options.
     pub fn plain(interface: Interface) -> io::Result<Self> {
-        Self::of_kind(interface, libc::SOCK_DGRAM)
+        Self::of_kind(interface, libc::SOCK_DGRAM, 0)
     }
 
     pub fn tcp(interface: Interface) -> io::Result<Self> {
-        Self::of_kind(interface, libc::SOCK_STREAM)
+        Self::of_kind(interface, libc::SOCK_STREAM, 0)
     }
 
-    fn of_kind(interface: Interface, kind: c_int) -> io::Result<Self> {
+    /// It sends whole IP packets of any protocol, and drops those of `protocol` that come.
+    pub fn raw(interface: Interface, protocol: u8) -> io::Result<Self> {
+        let socket = Self::of_kind(interface, libc::SOCK_RAW, protocol.into())?;
+        set_filter(socket.as_fd(), &[])?;
+        match interface.ip.is_ipv6() {
+            true => set_option_at(socket.as_fd(), libc::SOL_IPV6, libc::IPV6_HDRINCL, 1),
+            false => set_option_at(socket.as_fd(), libc::SOL_IP, libc::IP_HDRINCL, 1),
+        }?;
+        socket.enlarge_buffers();
+        socket.try_bind(0).map(|()| socket)
+    }
+
+    fn of_kind(interface: Interface, kind: c_int, protocol: c_int) -> io::Result<Self> {
         let is_ipv6 = interface.ip.is_ipv6();
         let family = if is_ipv6 {
             libc::AF_INET6
@@ -94,7 +107,7 @@ impl Socket {
         };
         let kind = kind | libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC;
         // SAFETY: the new descriptor has no other owner.
-        let fd = unsafe { PrivateFd::open(|| libc::socket(family, kind, 0)) }?;
+        let fd = unsafe { PrivateFd::open(|| libc::socket(family, kind, protocol)) }?;
         Ok(Self {
             fd,
             interface,
@@ -113,6 +126,8 @@ impl Socket {
             let _ = setsockopt(fd, sockopt::Ipv6RecvErr, &true);
             let _ = setsockopt(fd, sockopt::Ipv6TClass, &class);
             let _ = setsockopt(fd, sockopt::Ipv6RecvTClass, &true);
+            // Standard devices and the raw link send checksum 0.
+            let _ = set_option_at(fd.as_fd(), libc::SOL_UDP, libc::UDP_NO_CHECK6_RX, 1);
         } else {
             setsockopt(fd, extra::IpMtuDiscover, &libc::IP_PMTUDISC_DO)?;
             let _ = setsockopt(fd, sockopt::Ipv4RecvErr, &true);
@@ -121,11 +136,16 @@ impl Socket {
         }
         let _ = setsockopt(fd, sockopt::UdpGroSegment, &true);
         let _ = setsockopt(fd, sockopt::RxqOvfl, &1);
+        socket.enlarge_buffers();
+        Ok(socket)
+    }
+
+    fn enlarge_buffers(&self) {
+        let fd = &self.fd;
         let _ = setsockopt(fd, sockopt::RcvBufForce, &BUFFER_SIZE)
             .or_else(|_| setsockopt(fd, sockopt::RcvBuf, &BUFFER_SIZE));
         let _ = setsockopt(fd, sockopt::SndBufForce, &BUFFER_SIZE)
             .or_else(|_| setsockopt(fd, sockopt::SndBuf, &BUFFER_SIZE));
-        Ok(socket)
     }
 
     /// Its packets are then limited by the interface alone, and still never fragmented.
@@ -199,14 +219,6 @@ impl Socket {
     /// The smaller of the send and receive buffers, the kernel's own overhead included.
     pub fn buffer_size(&self) -> io::Result<usize> {
         Ok(getsockopt(&self.fd, sockopt::RcvBuf)?.min(getsockopt(&self.fd, sockopt::SndBuf)?))
-    }
-
-    /// What it has sent that has not left the host, the kernel's own overhead included.
-    pub fn queued_bytes(&self) -> usize {
-        let mut bytes: c_int = 0;
-        // SAFETY: this request, which Linux also calls SIOCOUTQ, writes one integer.
-        unsafe { libc::ioctl(self.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
-        bytes.max(0) as usize
     }
 
     /// An older kernel would ignore a request to segment.

@@ -7,7 +7,7 @@ use super::controls::Controls;
 use super::socket::ECN_CAPABLE;
 use super::{QUOTE, UdpLink};
 use crate::burst::{Parts, packets};
-use crate::{Class, MAX_BURST_PACKETS, TxBurst, Unmapped};
+use crate::{Class, MAX_BURST_PACKETS, Path, TxBurst, Unmapped};
 
 /// A send can fail for an earlier packet's error, once for each report that comes meanwhile.
 const SEND_ATTEMPTS: usize = 4;
@@ -73,11 +73,9 @@ impl UdpLink {
             let Err(error) = self.send(burst, start..start + packet.len()) else {
                 continue;
             };
-            match (error.raw_os_error(), packet.first_chunk::<QUOTE>()) {
-                (Some(libc::EFAULT), _) => return Err(Unmapped { sent: start }),
-                (Some(libc::EMSGSIZE), Some(quote)) if self.too_big.len() < MAX_TOO_BIG => {
-                    self.too_big.push_back((*burst.path, *quote));
-                }
+            match error.raw_os_error() {
+                Some(libc::EFAULT) => return Err(Unmapped { sent: start }),
+                Some(libc::EMSGSIZE) => self.note_too_big(burst.path, packet),
                 _ => {}
             }
             self.counters.tx_dropped += 1;
@@ -85,24 +83,41 @@ impl UdpLink {
         Ok(self.counters.tx_dropped == dropped)
     }
 
+    /// Has a packet reported that the kernel would not send.
+    pub(crate) fn note_too_big(&mut self, path: &Path, packet: &[u8]) {
+        if let Some(quote) = packet.first_chunk::<QUOTE>()
+            && self.too_big.len() < MAX_TOO_BIG
+        {
+            self.too_big.push_back((*path, *quote));
+        }
+    }
+
+    /// The DSCP and ECN bits of packets along `path`.
+    #[inline(always)]
+    pub(crate) fn traffic_class(&self, path: &Path) -> u8 {
+        let avoids_ecn = self.without_ecn.contains(&path.remote.ip());
+        let ecn = if avoids_ecn { 0 } else { ECN_CAPABLE as u8 };
+        path.class.code_point().unwrap_or(self.opener.dscp) << 2 | ecn
+    }
+
     /// Sends some whole packets of a burst with one system call.
     #[inline(always)]
     fn send(&mut self, burst: &TxBurst<'_>, packets: Range<usize>) -> io::Result<()> {
+        let peer = burst.path.remote.ip();
+        let is_own_class = burst.path.class == Class::OWN && !self.without_ecn.contains(&peer);
+        let class = (!is_own_class).then(|| self.traffic_class(burst.path));
         let port = self.ports.get_mut(burst.path.local.0.into());
         let port = port.ok_or(io::ErrorKind::NotConnected)?;
         let route = port.route(burst.path.remote, burst.entropy);
         let route = route.ok_or(io::ErrorKind::NotConnected)?;
         let (len, mut parts) = (packets.len(), Parts::new());
         burst.list_parts(packets, &mut parts);
-        let (mut controls, peer) = (Controls::default(), burst.path.remote.ip());
+        let mut controls = Controls::default();
         if len > burst.segment_size {
             controls.set_segment_size(burst.segment_size as u16);
         }
-        let avoids_ecn = self.without_ecn.contains(&peer);
-        if avoids_ecn || burst.path.class != Class::OWN {
-            let dscp = burst.path.class.code_point().unwrap_or(self.opener.dscp);
-            let ecn = if avoids_ecn { 0 } else { ECN_CAPABLE as u8 };
-            controls.set_traffic_class(peer.is_ipv6(), dscp << 2 | ecn);
+        if let Some(class) = class {
+            controls.set_traffic_class(peer.is_ipv6(), class);
         }
         if let Some(source) = route.source {
             controls.set_source(source);

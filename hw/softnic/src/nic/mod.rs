@@ -14,6 +14,7 @@ pub use progress::ProgressReason;
 use progress::Schedule;
 use publish::WindowSample;
 use slab::Slab;
+use uet_link::raw::RawLink;
 use uet_link::shm::ShmLink;
 use uet_link::udp::UdpLink;
 use uet_link::{Instant, Link};
@@ -58,7 +59,7 @@ pub struct Nic {
 }
 
 impl Nic {
-    /// A NIC on UDP sockets, and on shared memory if its options allow that.
+    /// A NIC on the links that its options name.
     pub fn new(config: &Config) -> io::Result<Self> {
         let mut udp = UdpLink::new(config.interface, config.wire.dscp.data, config.wire.ports)?;
         let (keyring, mut proofs) = (SharedKeyring::default(), None);
@@ -71,6 +72,7 @@ impl Nic {
         let link = match config.wire.links {
             Links::ShmAndUdp => ShmLink::before(udp, config.shm_reach, proofs),
             Links::Udp => Box::new(udp),
+            Links::Raw | Links::RawIp => Box::new(RawLink::new(udp, config.raw_options()?)?),
         };
         let transport = Self::transport_for(&*link, config);
         Self::assemble(link, config, transport, keyring)

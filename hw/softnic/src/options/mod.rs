@@ -47,29 +47,42 @@ pub enum Links {
     #[default]
     ShmAndUdp,
     Udp,
+    Raw,
+    /// The raw link, directly over IP where that is possible.
+    RawIp,
 }
 
 impl Links {
-    pub const ACCEPTED: &str = "'shm,udp', 'udp'";
+    pub const ACCEPTED: &str = "'shm,udp', 'udp', 'raw', 'raw-ip'";
+
+    pub fn is_raw(self) -> bool {
+        matches!(self, Self::Raw | Self::RawIp)
+    }
 }
 
 impl FromStr for Links {
     type Err = BadOption;
 
     fn from_str(text: &str) -> Result<Self, BadOption> {
-        let (mut has_shm, mut has_udp) = (false, false);
+        let not_alone = || BadOption("raw and raw-ip go with no other link".into());
+        let (mut has_shm, mut has_udp, mut raw) = (false, false, None);
         for name in text.split([',', ' ', '\t', '\r', '\n']) {
             match name.to_ascii_lowercase().as_str() {
                 "" => {}
                 "shm" => has_shm = true,
                 "udp" => has_udp = true,
-                _ => return Err(BadOption(format!("'{name}' is neither shm nor udp"))),
+                "raw" if raw.is_none() => raw = Some(Self::Raw),
+                "raw-ip" if raw.is_none() => raw = Some(Self::RawIp),
+                "raw" | "raw-ip" => return Err(not_alone()),
+                _ => return Err(BadOption(format!("'{name}' is no link"))),
             }
         }
-        match (has_shm, has_udp) {
-            (true, true) => Ok(Self::ShmAndUdp),
-            (false, true) => Ok(Self::Udp),
-            (_, false) => Err(BadOption(
+        match (has_shm, has_udp, raw) {
+            (true, true, None) => Ok(Self::ShmAndUdp),
+            (false, true, None) => Ok(Self::Udp),
+            (false, false, Some(raw)) => Ok(raw),
+            (_, _, Some(_)) => Err(not_alone()),
+            (_, false, None) => Err(BadOption(
                 "udp must be named, since it serves every peer that shm cannot".into(),
             )),
         }

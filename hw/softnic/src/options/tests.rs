@@ -80,7 +80,12 @@ fn links_are_read_as_people_type_them() {
     }
     assert_eq!(" UDP\r".parse(), Ok(Links::Udp));
     assert!(complaint::<Links>("shm").contains("udp must be named"));
-    assert!(complaint::<Links>("udp,tcp").contains("'tcp' is neither"));
+    assert!(complaint::<Links>("udp,tcp").contains("'tcp' is no link"));
+    assert_eq!("raw,".parse(), Ok(Links::Raw));
+    assert_eq!("Raw-IP".parse(), Ok(Links::RawIp));
+    for text in ["shm,raw", "raw-ip,udp", "raw,raw-ip"] {
+        assert!(complaint::<Links>(text).contains("no other link"));
+    }
 }
 
 #[test]

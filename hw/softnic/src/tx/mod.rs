@@ -195,7 +195,7 @@ impl TxPath {
             };
             let flow = Flow {
                 source,
-                destination: path.remote,
+                destination: cx.link.destination(path),
             };
             if !protection.seal(&flow, path.domain, bytes, burst.segment_size) {
                 self.dropped += bytes.len().div_ceil(burst.segment_size) as u64;

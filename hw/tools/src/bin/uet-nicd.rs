@@ -39,7 +39,7 @@ struct Arguments {
     /// Silence after which operations to a peer fail [default: 30, and an hour more for a stopped process]
     #[arg(long, value_name = "SECONDS", env = "FI_UET_TIMEOUT", value_parser = timeout)]
     timeout: Option<Duration>,
-    /// shm,udp: clients reach each other through memory. udp: through the socket
+    /// shm,udp: clients reach each other through memory. udp: through the socket. raw or raw-ip: whole frames, which needs CAP_NET_RAW
     #[arg(
         long,
         value_name = "LIST",
@@ -132,8 +132,9 @@ fn serve(arguments: Arguments) -> Result<()> {
         "--key-file is given, but nothing would be encrypted; add --protection tss, or none if that is meant"
     );
     let interface = choose_interface(arguments.iface.as_deref())?;
-    let (choice, was_named) = (arguments.rails.as_deref(), arguments.iface.is_some());
-    let chosen = rails::choose(&interface::list()?, &interface, choice, was_named)
+    let choice = arguments.rails.as_deref();
+    let keeps_to_home = arguments.iface.is_some() || arguments.links.is_raw();
+    let chosen = rails::choose(&interface::list()?, &interface, choice, keeps_to_home)
         .map_err(|known| anyhow!("--rails takes auto, off, or {known}"))?;
     let nic = daemon::NicConfig {
         rails: rails::interfaces(&chosen),

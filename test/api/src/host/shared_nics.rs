@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use super::{Daemon, check, network, process, users};
-use crate::runner::Variant;
+use crate::runner::{Variant, network_links};
 
 const COUNT: &str = "UET_TEST_SHARED_NICS";
 /// The socket that the next domain but one uses, where there are two.
@@ -114,10 +114,11 @@ fn start_two() {
     configure(2);
     enter(&near);
     configure(1);
-    let [other, _] = [far, near].map(|namespace| {
+    let [own_link, other_link] = network_links();
+    let [other, _] = [(far, other_link), (near, own_link)].map(|(namespace, link)| {
         enter(&namespace);
         network::wait_for_link("uet0");
-        add(&["--iface", "uet0"])
+        add(&["--iface", "uet0", "--links", &link])
     });
     process::set_env(OTHER, &other);
 }

@@ -1,13 +1,14 @@
 //! The tester's sockets: two UDP ports and, with CAP_NET_RAW, raw IP for whole packets.
 
 use std::io::IoSliceMut;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::num::NonZero;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use etherparse::{IpNumber, Ipv4Header};
+use nix::libc;
 use nix::sys::socket::{
     ControlMessageOwned, MsgFlags, SockaddrStorage, recvmsg, setsockopt, sockopt as option,
 };
@@ -16,6 +17,7 @@ use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
 use rustix::net::{self, AddressFamily, Protocol, SendFlags, SocketType};
 use uet_bus::interface::source_toward;
 use uet_sys::Watch;
+use uet_sys::socket::set_option_at;
 
 use super::datagram::{Datagram, Encapsulation, UET_OVER_IP};
 use super::verdict::{Halt, Step, skipped};
@@ -48,6 +50,15 @@ fn open_udp(places: &[SocketAddr]) -> Result<(SocketAddr, UdpSocket)> {
     let own = socket.local_addr()?;
     configure(&socket, own)?;
     Ok((own, socket))
+}
+
+/// As a standard device does. The raw link takes a port that sends checksums for a home port.
+fn omit_checksum(socket: &UdpSocket, own: IpAddr) -> Result<()> {
+    let (level, name) = match own {
+        IpAddr::V4(_) => (libc::SOL_SOCKET, libc::SO_NO_CHECK),
+        IpAddr::V6(_) => (libc::SOL_UDP, libc::UDP_NO_CHECK6_TX),
+    };
+    Ok(set_option_at(socket.as_fd(), level, name, 1)?)
 }
 
 fn open_raw(own: SocketAddr, protocol: IpNumber) -> Result<Option<(IpNumber, OwnedFd)>> {
@@ -103,12 +114,12 @@ impl Sockets {
         for protocol in [IpNumber::UDP, UET_OVER_IP] {
             raw.extend(open_raw(any_port, protocol)?);
         }
+        let home = open_udp(&[(ip, device.port()).into(), any_port])?;
+        let other = open_udp(&[any_port])?;
+        omit_checksum(&other.1, ip)?;
         Ok(Self {
             device,
-            udp: [
-                open_udp(&[(ip, device.port()).into(), any_port])?,
-                open_udp(&[any_port])?,
-            ],
+            udp: [home, other],
             raw,
             reads_headers: false,
             buffer: vec![0; 1 << 16],
