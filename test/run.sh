@@ -6,7 +6,7 @@ source "$(dirname "$0")/lib.sh"
 SUITE_SECONDS=900
 # In both lists the longest come first, so that none of them is left to run alone at the end.
 CORE=(api sim unit uetctl keys regmap nccl cuda)
-LONGEST_OTHERS=(api-shared api-tss install vfio clusters network rails libfabric compat conform)
+LONGEST_OTHERS=(api-shared api-tss install vfio clusters network rails libfabric compat raw conform)
 # Their processes spin on both cores, so anything beside them would slow all down.
 SOLITARY=" mpi mpi4py applications hot-path "
 # They mostly wait for slow links.
@@ -36,11 +36,11 @@ among() {
 # A suite's output is shown only when it ends, so all that cargo has to compile is compiled here.
 build() {
     build_uet
-    if among unit sim vfio conform; then
+    if among unit sim vfio conform raw; then
         say "building the unit tests and the simulator"
         build_test_tools
     fi
-    if among api api-shared api-tss; then
+    if among api api-shared api-tss raw; then
         say "building the API tests"
         (cd "$ROOT" && cargo test --locked --no-run -p uet-api-tests)
     fi

@@ -3,6 +3,22 @@
 
 # shellcheck disable=SC2034
 TRIMMING=trimmed=9,last_hop=10
+# Each case that draws no answer takes this long.
+# shellcheck disable=SC2034
+TESTER=(within 120 uetctl conform --timeout 1)
+
+# start_server a|b ARGUMENT...
+start_server() {
+    ip netns exec "$1" uetctl conform --serve "${@:2}" 2>"$SERVER_LOG" &
+    SERVER=$!
+    await 10 grep -qs serving "$SERVER_LOG"
+}
+
+# serve a|b ARGUMENT...: for the rest of a check.
+serve() {
+    SERVER_LOG=server.log start_server "$@"
+    trap 'kill -KILL $SERVER; wait $SERVER || true' EXIT
+}
 
 # run_cases COMMAND...: runs a tester to its end, and keeps its JSON in ./results.
 run_cases() {

@@ -11,6 +11,8 @@
  *   flow ping BYTES               times 500 reads, one after the other
  *   flow drain BYTES              a sink that keeps posting receives
  *   flow checked BYTES [ROUNDS]   writes new bytes and reads them back, by default until a file "enough" exists
+ *
+ * With UET_TEST_USER, it takes that user ID as soon as its domain is open.
  */
 #include <poll.h>
 #include <stdbool.h>
@@ -49,6 +51,8 @@ static struct node open_node(uint64_t order)
 	REQUIRE(!(node.info->tx_attr->msg_order & (FI_ORDER_WAW | FI_ORDER_RMA_WAW)), "writes are ordered");
 	TRY(fi_fabric(node.info->fabric_attr, &node.fabric, NULL));
 	TRY(fi_domain(node.fabric, node.info, &node.domain, NULL));
+	if (getenv("UET_TEST_USER"))
+		REQUIRE(!setuid(atoi(getenv("UET_TEST_USER"))), "cannot change the user");
 	TRY(fi_av_open(node.domain, &av, &node.av, NULL));
 	TRY(fi_cq_open(node.domain, &cq, &node.cq, NULL));
 	TRY(fi_endpoint(node.domain, node.info, &node.ep, NULL));

@@ -16,8 +16,6 @@ fi
 
 PATH=$FI_PROVIDER_PATH:$PATH
 export FI_UET_DSCP=$TRIMMING
-# Each case that draws no answer takes this long.
-TESTER=(within 120 uetctl conform --timeout 1)
 TEST_DEVICE=10.78.0.2
 FAULT_FILE=/run/fault
 
@@ -49,19 +47,6 @@ FAULTS=(
     "window-ignored recovery/window highest psn - CACK: expected Some.128., got Some.129."
     "not-ecn-capable initiator/ecn-capable ECN bits"
 )
-
-# start_server a|b ARGUMENT...
-start_server() {
-    ip netns exec "$1" uetctl conform --serve "${@:2}" 2>"$SERVER_LOG" &
-    SERVER=$!
-    await 10 grep -qs serving "$SERVER_LOG"
-}
-
-# serve a|b ARGUMENT...: for the rest of a check.
-serve() {
-    SERVER_LOG=server.log start_server "$@"
-    trap 'kill -KILL $SERVER; wait $SERVER || true' EXIT
-}
 
 # refuses PATTERN ARGUMENT...
 refuses() {

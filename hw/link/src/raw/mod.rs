@@ -197,14 +197,7 @@ impl Link for RawLink {
     fn receive(&mut self, now: Instant, buffer: &mut [u8]) -> Option<Received> {
         self.now = now;
         // The ring comes first: a peer's last packets must be taken before the news that it has gone.
-        if let received @ Some(_) = self.read_ring(buffer) {
-            return received;
-        }
-        let received = self.sockets.read_strays(buffer)?;
-        if let Received::Undeliverable(_) = received {
-            self.next_hops.forget();
-        }
-        Some(received)
+        (self.read_ring(buffer)).or_else(|| self.sockets.read_strays(buffer))
     }
 
     fn on_authenticated(&mut self, burst: &RxBurst) {

@@ -33,7 +33,6 @@ pub(super) struct Hop {
     pub interface: u32,
     /// The neighbour's address and then the interface's, as in an Ethernet header.
     pub addresses: [Mac; 2],
-    pub mtu: u32,
 }
 
 /// Why the kernel must send a packet itself.
@@ -69,20 +68,14 @@ impl NextHops {
 
     /// None if the kernel must send the packet, which also makes it resolve the neighbour.
     #[inline]
-    pub fn find(
-        &mut self,
-        now: Instant,
-        headers: &Headers,
-        entropy: u16,
-        mtu: impl FnOnce() -> Option<u32>,
-    ) -> Option<Hop> {
+    pub fn find(&mut self, now: Instant, headers: &Headers, entropy: u16) -> Option<Hop> {
         let key = (headers.destination.ip(), entropy % ENTROPIES);
         match self.known.get(&key) {
             Some(&(hop, expires)) if now < expires => return hop,
             None if self.known.len() >= MAX_HOPS => self.known.clear(),
             _ => {}
         }
-        let found = (mtu().ok_or(Miss::NoFrames)).and_then(|mtu| self.ask(headers, mtu));
+        let found = self.ask(headers);
         let lifetime = match found {
             Err(Miss::Resolving) => RESOLVING_LIFETIME,
             _ => LIFETIME,
@@ -94,12 +87,8 @@ impl NextHops {
         hop
     }
 
-    pub fn forget(&mut self) {
-        self.known.clear();
-    }
-
     #[cold]
-    fn ask(&mut self, headers: &Headers, mtu: u32) -> Result<Hop, Miss> {
+    fn ask(&mut self, headers: &Headers) -> Result<Hop, Miss> {
         let route = self.route(headers.source, headers.destination);
         let (interface, gateway) = route.ok_or(Miss::NoFrames)?;
         let own = self.ethernet_address(interface).ok_or(Miss::NoFrames)?;
@@ -107,7 +96,6 @@ impl NextHops {
         Ok(Hop {
             interface,
             addresses: [neighbour, own],
-            mtu,
         })
     }
 

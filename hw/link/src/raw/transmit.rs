@@ -14,6 +14,8 @@ use crate::burst::{Parts, packets, part_of};
 use crate::{Link, TxBurst, Unmapped};
 
 const ETHERNET_HEADER: usize = 14;
+/// Every IP network takes a packet of this size.
+const SAFE_MTU: usize = 576;
 
 impl RawLink {
     #[inline]
@@ -29,18 +31,14 @@ impl RawLink {
             checksum: 0,
             len: len.min(burst.segment_size),
         };
-        let mtu = || self.sockets.mtu_toward(burst.path.remote);
-        let hop = self
-            .next_hops
-            .find(self.now, &headers, burst.entropy.0, mtu);
-        // The kernel refuses a packet that is too big, and so the transport hears of it.
-        let hop = hop.filter(|hop| headers.size() + headers.len <= hop.mtu as usize);
+        let hop = self.next_hops.find(self.now, &headers, burst.entropy.0);
         if !is_standard && hop.is_none() {
             return self.sockets.transmit(burst);
         }
+        let (room, mut is_refused) = (self.room_for(burst, &headers), false);
         // Segmentation would give each packet a checksum.
-        let mut is_refused = false;
-        if !is_standard && len > burst.segment_size && self.has_segmentation_offload {
+        let may_segment = !is_standard && self.has_segmentation_offload && headers.len <= room;
+        if may_segment && len > burst.segment_size {
             match self.send(burst, 0..len, headers, hop, true) {
                 Err(error) if error.raw_os_error() == Some(libc::EINVAL) => is_refused = true,
                 sent => return self.count(burst, 0..len, sent),
@@ -48,12 +46,27 @@ impl RawLink {
         }
         for start in (0..len).step_by(burst.segment_size) {
             let packet = start..len.min(start + burst.segment_size);
-            let sent = self.send(burst, packet.clone(), headers, hop, !is_standard);
+            let sent = match packet.len() <= room {
+                true => self.send(burst, packet.clone(), headers, hop, !is_standard),
+                false => Err(io::Error::from_raw_os_error(libc::EMSGSIZE)),
+            };
             // Before Linux 6.2, a packet socket takes no UDP to segment.
             self.has_segmentation_offload &= !(is_refused && sent.is_ok());
             self.count(burst, packet, sent)?;
         }
         Ok(())
+    }
+
+    /// The most bytes behind `headers` that the route takes. Neither socket would check that.
+    #[inline]
+    fn room_for(&mut self, burst: &TxBurst<'_>, headers: &Headers) -> usize {
+        if headers.size() + headers.len <= SAFE_MTU || self.sockets.is_distrusting() {
+            return usize::MAX;
+        }
+        let mtu = self.sockets.mtu_toward(burst.path.remote);
+        mtu.map_or(usize::MAX, |mtu| {
+            (mtu as usize).saturating_sub(headers.size())
+        })
     }
 
     /// Sends some whole packets of a burst with one system call.

@@ -6,7 +6,6 @@
 
 mod fault;
 mod packet;
-mod tun;
 mod wire;
 
 use std::env;
@@ -15,6 +14,7 @@ use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, bail};
+use uet_faulty_nic::tun;
 use uet_sys::Watch;
 
 use crate::fault::Fault;
@@ -26,7 +26,8 @@ fn main() -> Result<()> {
     let [outer, inner, fault_file] = &arguments[..] else {
         bail!("usage: uet-faulty-nic OUTER INNER FILE");
     };
-    let (outer, inner) = (tun::create(outer)?, tun::create(inner)?);
+    let create = |name| tun::create(name, libc::IFF_TUN);
+    let (outer, inner) = (create(outer)?, create(inner)?);
     let (mut wire, mut watch, mut buffer) = (Wire::default(), Watch::default(), vec![0; 1 << 16]);
     let ways: [(usize, &File, &File, bool); 2] = [
         (watch.add(outer.as_raw_fd()), &outer, &inner, true),

@@ -3,15 +3,13 @@
 use anyhow::Result;
 use crc_fast::CrcAlgorithm;
 use etherparse::{IpNumber, Ipv4Header, UdpHeader};
+pub use uet_faulty_nic::{LAST_HOP, TRIMMED};
 use uet_wire::pds::{Ack, Flags, Nack, NextHeader, PacketType, Prologue, Request, Sack};
 use uet_wire::ses::{AtomicExtension, DataResponse, Opcode, Response, StandardRequest};
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 pub const PORT: u16 = 4793;
 pub const OVER_IP: IpNumber = IpNumber(253);
-/// As the suite sets them in `FI_UET_DSCP`.
-pub const TRIMMED: u8 = 9;
-pub const LAST_HOP: u8 = 10;
 const ACK_CC_SIZE: usize = 32;
 
 #[derive(Clone)]
