@@ -228,7 +228,7 @@ impl Test {
     }
 
     fn runs_in(&self, variant: &Variant) -> bool {
-        if network_links() != ["udp"; 2] {
+        if !is_on_udp() {
             // The other tests are about sockets, or about shared memory.
             let is_general = self.shm.is_none() && !self.one_host;
             return is_general && !variant.shm && (shared_nics::count() < 2 || variant.is_plain());
@@ -336,6 +336,10 @@ pub(crate) fn network_links() -> [String; 2] {
     let links = env::var(NETWORK_LINKS).unwrap_or("udp".into());
     let (own, other) = links.split_once(':').unwrap_or((&links, &links));
     [own.into(), other.into()]
+}
+
+pub(crate) fn is_on_udp() -> bool {
+    network_links() == ["udp"; 2]
 }
 
 /// Whether each test starts its NICs, which then have its settings and count only its traffic.

@@ -59,7 +59,8 @@ impl Daemon {
         fs::set_permissions(&notices, PermissionsExt::from_mode(0o666)).expect("chmod");
         let mut command = tool("uet-nicd");
         command.args(["--socket", &socket]).args(arguments);
-        if users::exist() {
+        // The raw link needs a capability.
+        if users::exist() && crate::runner::is_on_udp() {
             command.uid(OWNER).gid(OWNER);
             command.envs(keys::copy_for(OWNER).map(|file| (keys::KEY_FILE, file.path)));
         }
