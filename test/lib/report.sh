@@ -45,7 +45,7 @@ check() {
 
 # check_cargo ARGUMENT...: runs `cargo test ARGUMENT...` and counts each of its tests.
 check_cargo() {
-    local log=$LOGS/$SUITE-cargo${UET_TEST_SHARED_NICS:+-$UET_TEST_SHARED_NICS}.log status=0 passed failed ignored
+    local log=$LOGS/$SUITE-cargo${UET_TEST_SHARED_NICS:+-$UET_TEST_SHARED_NICS}${UET_TEST_LINKS:+-$UET_TEST_LINKS}.log status=0 passed failed ignored
     mkdir -p "$LOGS"
     (cd "$ROOT" && cargo test --locked --no-fail-fast "$@") 2>&1 | tee "$log" || status=$?
     read -r passed failed ignored < <(

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # The raw link: the protocol tester, routes and neighbours, trimming, rights, MPI and the API tests.
+# shellcheck disable=SC2153 # LINK is no misspelling of SINK.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
 # shellcheck source=../conform/lib.sh
@@ -10,6 +11,7 @@ source "$ROOT/test/lib/networks.sh"
 need_build_tools
 need_system_openmpi
 need_apt jq
+need_libfabric2 || say "there is no libfabric 2.x, so the tests that need it will be skipped"
 isolated || [[ -x $TARGET/debug/uet-trimming-switch ]] || build_test_tools
 isolate "$@"
 if ! isolated; then
@@ -254,3 +256,10 @@ else
 fi
 check "MPI on two hosts, with loss" mpi_job raw
 check "MPI between a raw and a UDP host, with loss" mpi_job udp
+
+# The embedded NICs of a test share a host, so only two shared NICs exchange frames.
+unset FI_UET_LINKS FI_UET_DSCP
+export FI_UET_IFACE=lo UET_TEST_VARIANTS=${UET_TEST_VARIANTS:-1}
+UET_TEST_LINKS=raw check_cargo -p uet-api-tests --test api -- --test-threads $((3 * $(nproc)))
+UET_TEST_LINKS=raw UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- transfers::
+UET_TEST_LINKS=raw:udp UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- memory::

@@ -136,14 +136,15 @@ impl Headers {
     pub fn emit(&self, out: &mut HeaderBytes) {
         let ((protocol, size), class) = (self.transport(), u16::from(self.traffic_class));
         let (start, len) = (out.len(), (size + self.len) as u16);
-        let mut words = |words: &[u16]| words.iter().for_each(|it| out.extend(it.to_be_bytes()));
         if self.source.is_ipv6() {
             let next = u16::from_be_bytes([protocol.0, HOP_LIMIT]);
-            words(&[0x6000 | class << 4, 0, len, next]);
+            let words = [0x6000 | class << 4, 0, len, next];
+            out.extend_from_slice(words.map(u16::to_be_bytes).as_flattened());
         } else {
             let next = u16::from_be_bytes([HOP_LIMIT, protocol.0]);
             let total = IPV4_HEADER as u16 + len;
-            words(&[0x4500 | class, total, 0, DONT_FRAGMENT, next, 0]);
+            let words = [0x4500 | class, total, 0, DONT_FRAGMENT, next, 0];
+            out.extend_from_slice(words.map(u16::to_be_bytes).as_flattened());
         }
         out.extend_from_slice(&octets(&self.source.ip()));
         out.extend_from_slice(&octets(&self.destination.ip()));
