@@ -65,7 +65,7 @@ with_nics() {
     FI_UET_LINKS=$2 LINK=$SINK start_nicd sink
     trap 'stop_nicd source; stop_nicd sink' EXIT
     "${@:3}"
-    expect_no_icmp_errors source sink
+    expect_no_icmp_errors "${HOSTS[@]}"
 }
 
 between_nics() {
@@ -151,8 +151,10 @@ follows_changes() {
     stop_checked
 }
 
+# The router reports packets that are too big, and so does the source to itself.
 narrow_hop() {
     chain 9000 1500
+    HOSTS=(sink)
     with_nics "$1" "$1" between_nics
 }
 
@@ -260,6 +262,8 @@ check "MPI between a raw and a UDP host, with loss" mpi_job udp
 # The embedded NICs of a test share a host, so only two shared NICs exchange frames.
 unset FI_UET_LINKS FI_UET_DSCP
 export FI_UET_IFACE=lo UET_TEST_VARIANTS=${UET_TEST_VARIANTS:-1}
-UET_TEST_LINKS=raw check_cargo -p uet-api-tests --test api -- --test-threads $((3 * $(nproc)))
-UET_TEST_LINKS=raw UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- transfers::
-UET_TEST_LINKS=raw:udp UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- memory::
+# The model of access rights takes long, and no link has a part in it.
+OPTIONS=(--skip memory::model --test-threads $((3 * $(nproc))))
+UET_TEST_LINKS=raw check_cargo -p uet-api-tests --test api -- "${OPTIONS[@]}"
+UET_TEST_LINKS=raw UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- "${OPTIONS[@]}" transfers::
+UET_TEST_LINKS=raw:udp UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- "${OPTIONS[@]}" memory::

@@ -64,9 +64,8 @@ pub struct RawLink {
 fn name_missing_right(error: io::Error) -> io::Error {
     let advice = match error.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => {
-            "the raw link needs CAP_NET_RAW; run as root, give a service \
-             AmbientCapabilities=CAP_NET_RAW, or start the program with \
-             `setpriv --inh-caps +net_raw --ambient-caps +net_raw`"
+            "the raw link needs CAP_NET_RAW; run as root, use `setcap cap_net_raw+ep PROGRAM`, \
+             or give a service AmbientCapabilities=CAP_NET_RAW"
         }
         Some(libc::EAFNOSUPPORT) => {
             "the raw link needs CAP_NET_RAW and packet sockets; a service needs AF_PACKET in \

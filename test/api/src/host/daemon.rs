@@ -31,6 +31,29 @@ pub fn tool(name: &str) -> Command {
     command
 }
 
+/// As a service's `AmbientCapabilities=CAP_NET_RAW` does.
+fn become_owner_with_net_raw() -> std::io::Result<()> {
+    const VERSION_3: u32 = 0x2008_0522;
+    const NET_RAW: libc::c_ulong = 13;
+    const RAISE: libc::c_ulong = libc::PR_CAP_AMBIENT_RAISE as _;
+    // The effective, permitted and inheritable sets, in two halves.
+    let (header, sets) = ([VERSION_3, 0], [[1u32 << NET_RAW; 3], [0; 3]]);
+    // SAFETY: `capset` reads a header and sets of these sizes, and the other calls touch no memory.
+    let has_failed = unsafe {
+        libc::prctl(libc::PR_SET_KEEPCAPS, 1usize) != 0
+            || libc::setgid(OWNER) != 0
+            || libc::setuid(OWNER) != 0
+            || libc::syscall(libc::SYS_capset, &header, &sets) != 0
+            || libc::prctl(libc::PR_CAP_AMBIENT, RAISE, NET_RAW, 0usize, 0usize) != 0
+    };
+    if has_failed {
+        return Err(std::io::Error::last_os_error());
+    }
+    // A change of user undoes it.
+    process::limit_lifetime();
+    Ok(())
+}
+
 /// It is killed on drop.
 pub struct Daemon {
     child: Child,
@@ -59,9 +82,11 @@ impl Daemon {
         fs::set_permissions(&notices, PermissionsExt::from_mode(0o666)).expect("chmod");
         let mut command = tool("uet-nicd");
         command.args(["--socket", &socket]).args(arguments);
-        // The raw link needs a capability.
         if users::exist() && crate::runner::is_on_udp() {
             command.uid(OWNER).gid(OWNER);
+        } else if users::exist() {
+            // SAFETY: the hook makes system calls and no more.
+            unsafe { command.pre_exec(become_owner_with_net_raw) };
             command.envs(keys::copy_for(OWNER).map(|file| (keys::KEY_FILE, file.path)));
         }
         let child = command.env("NOTIFY_SOCKET", &notices).spawn();
