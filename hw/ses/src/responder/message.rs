@@ -16,7 +16,7 @@ use super::rendezvous::Rendezvous;
 use super::request::Request;
 use super::shape_indexes::MAX_INDEXES;
 use super::tagged_atomic::{TaggedAtomic, status_of};
-use super::{Placement, Rejection, Responder, guaranteed};
+use super::{Placement, Rejection, Responder};
 use crate::HostAccess;
 use crate::buffers::Buffers;
 use crate::dispatch::EventContext;
@@ -237,7 +237,7 @@ impl Responder {
             let status = self.receives[slot.receive].place(cx.host, slot, 0, request.payload);
             self.close_slot(objects, slot, info.completion(id, status));
             return Ok(match request.truncation(slot) {
-                Some(response) => Placement::Answered(guaranteed(response)),
+                Some(length) => Placement::Truncated(length),
                 None => Placement::Void,
             });
         }

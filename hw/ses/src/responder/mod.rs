@@ -70,6 +70,8 @@ enum Placement {
     Deferred,
     /// It has run, and its one packet gets this.
     Answered(GuaranteedResponse),
+    /// It was placed whole, and only this many bytes fitted.
+    Truncated(u32),
     /// Nowhere: the message was placed whole, or given up before any of it had arrived.
     Void,
     Refused(ReturnCode),
@@ -364,8 +366,8 @@ impl Responder {
                     #[inline(always)]
                     |_, offset, payload| message.fill(host, slot, offset as usize, payload),
                 );
-                if let Some(response) = slot.and_then(|(_, slot)| request.truncation(slot)) {
-                    return Verdict::Default(Some(response));
+                if let Some(length) = slot.and_then(|(_, slot)| request.truncation(slot)) {
+                    return Verdict::Default(Some(addressee.answer(length)));
                 }
             }
             Placement::Read(key) => {
@@ -416,6 +418,9 @@ impl Responder {
                 return Verdict::Guaranteed(guaranteed(addressee.deferral()));
             }
             Placement::Answered(response) => return Verdict::Guaranteed(*response),
+            Placement::Truncated(length) => {
+                return Verdict::Default(Some(addressee.answer(*length)));
+            }
             Placement::Void => {}
             Placement::Refused(code) => return request.refused(*code),
         }
@@ -497,7 +502,7 @@ impl Responder {
         request: &Request<'_>,
     ) -> bool {
         match self.begin_send(cx, request, |_| false) {
-            Ok(Placement::Void | Placement::Answered(_)) => {}
+            Ok(Placement::Void | Placement::Truncated(_)) => {}
             Ok(Placement::Message(key)) => {
                 // A datagram that found a receive has ended already.
                 self.messages[key].fill(cx.host, None, 0, request.payload);

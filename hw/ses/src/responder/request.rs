@@ -5,8 +5,8 @@ use uet_regmap::address::{ABSOLUTE_INITIATOR, EndpointAddress, HPC_INITIATOR};
 use uet_regmap::completion::CompletionFlags;
 use uet_regmap::ids::{JobId, MemoryKey};
 use uet_wire::ses::{
-    AtomicExtension, Format, Opcode, RendezvousExtension, RequestFlags, RequestHeader, Response,
-    ReturnCode, is_moved,
+    AtomicExtension, Format, Opcode, RendezvousExtension, RequestFlags, RequestHeader, ReturnCode,
+    is_moved,
 };
 use uet_wire::{Psn, split};
 use zerocopy::{FromBytes, IntoBytes};
@@ -214,13 +214,12 @@ impl<'a> Request<'a> {
         Verdict::Default(Some(self.addressee().success(self.length)))
     }
 
-    /// The response to a send of which `slot` takes only a part. Only a plain one is told that
-    /// it takes none, since the sender of another would then wait to be asked.
+    /// The length to report for a send of which `slot` takes only a part. Only a plain one is
+    /// told that it takes none, since the sender of another would then wait to be asked.
     #[inline]
-    pub(super) fn truncation(&self, slot: Slot) -> Option<Response> {
+    pub(super) fn truncation(&self, slot: Slot) -> Option<u32> {
         let is_plain = || matches!(self.opcode(), Opcode::SEND | Opcode::TAGGED_SEND);
-        (slot.length < self.length && (slot.length > 0 || is_plain()))
-            .then(|| self.addressee().answer(slot.length))
+        (slot.length < self.length && (slot.length > 0 || is_plain())).then_some(slot.length)
     }
 
     pub fn refused(&self, code: ReturnCode) -> Verdict {

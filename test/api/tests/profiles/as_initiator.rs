@@ -9,7 +9,7 @@ tests! {
     each_request_takes_the_shortest_header_that_its_peer_has.one_host().plain(IN_CLEAR),
     a_peer_that_is_inserted_again_keeps_only_the_profiles_of_both_addresses.one_host().plain(IN_CLEAR),
     reads_fetches_and_datagrams_take_short_headers_too.one_host().plain(IN_CLEAR),
-    a_send_that_cannot_be_read_ends_with_msg_error.one_host().plain(IN_CLEAR),
+    a_send_that_cannot_be_read_leaves_as_msg_error.one_host().plain(IN_CLEAR),
     read_data_comes_in_either_response_and_either_way.one_host().plain(IN_CLEAR),
     every_return_code_gives_its_error.one_host().plain(IN_CLEAR),
     a_send_with_no_match_is_sent_again.one_host().plain(IN_CLEAR),
@@ -160,23 +160,19 @@ fn reads_fetches_and_datagrams_take_short_headers_too() {
     }
 }
 
-fn a_send_that_cannot_be_read_ends_with_msg_error() {
+fn a_send_that_cannot_be_read_leaves_as_msg_error() {
     let ((node, mut peer), source) = (with_peer(&setup(), AI), Buffer::new(5 * PAGE));
     source.protect(libc::PROT_NONE);
-    let send = node.send(&source).post();
-    // What could not be read is left out, and sent again with no payload.
-    let last = loop {
-        let packet = peer.request();
-        peer.accept(&packet);
-        if packet.body[1] & 0x02 != 0 {
-            break packet;
-        }
-    };
-    assert_eq!(
-        (last.next, last.digits(0..1), last.body.len()),
-        (STANDARD, "0f".into(), 44)
+    let _send = node.send(&source).post();
+    let packet = peer.request();
+    // Not even the first packet has som. Its position stands in place of header data.
+    packet.assert_is(
+        STANDARD,
+        &format!(
+            "0f 08 .... {} ................ {ANYONE} {ZERO} {ZERO} 00005000",
+            peer.to_peer
+        ),
     );
-    send.fails(FI_EFAULT);
 }
 
 fn read_data_comes_in_either_response_and_either_way() {
