@@ -169,7 +169,7 @@ fn a_send_that_cannot_be_read_leaves_as_msg_error() {
     packet.assert_is(
         STANDARD,
         &format!(
-            "0f 08 .... {} ................ {ANYONE} {ZERO} {ZERO} 00005000",
+            "0f 08 .... {} ................ {ANYONE} {ZERO} 0000 2000 00000000 00005000",
             peer.to_peer
         ),
     );
