@@ -89,8 +89,12 @@ fn a_listener_counts_as_a_live_peer_only_once_it_has_shown_its_credentials() {
             Some(Box::new(OneKey)),
         ))
     });
-    let path = a.path_to(b.home);
-    a.say(b.home, "hello");
+    let path = Path {
+        domain: SecureDomain::of(1),
+        ..a.path_to(b.home)
+    };
+    let burst = TxBurst::new(&path, Entropy::HOME, b"hello", 5);
+    a.link.transmit(&burst).unwrap();
     assert!(!a.link.is_stopped(&path));
     assert_eq!((b.heard(), a.heard()), ("hello".into(), "".into()));
     assert!(a.link.is_stopped(&path));
