@@ -169,6 +169,12 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> Followers<I> {
         self.first.psn() + (self.count - 1)
     }
 
+    /// Whether the packet being judged is all that its burst has left, and the first to be judged.
+    #[inline]
+    pub fn is_alone(&self) -> bool {
+        self.count == 1 && self.packets.clone().next().is_none()
+    }
+
     /// Takes the next packet if `read` makes something of its body.
     #[inline(always)]
     pub fn next_if<T>(&mut self, read: impl FnOnce(&'a [u8]) -> Option<T>) -> Option<T> {

@@ -212,7 +212,6 @@ impl Responder {
         request: &Request<'a>,
         later: &mut Followers<impl Iterator<Item = &'p [u8]> + Clone>,
     ) -> Verdict {
-        let psn = later.psn();
         let (id, is_whole) = (request.header.message_id, request.is_whole());
         if request.opcode() == Opcode::READ && !self.replies.has_room(burst.backlog) {
             return Verdict::Busy;
@@ -235,7 +234,7 @@ impl Responder {
         let inbound = match &mut burst.message {
             Some(inbound) if !inbound.continues_with(request) => return Verdict::Malformed,
             Some(inbound) => inbound,
-            none => match self.begin(cx, sends, &mut burst.staging, burst.pdc, psn, request) {
+            none => match self.begin(cx, sends, &mut burst.staging, burst.pdc, request, later) {
                 Err(Rejection::Busy) => return Verdict::Busy,
                 Ok(Placement::Void) if is_whole => return request.accepted(),
                 Ok(placement) => none.insert(Inbound::new(placement, request)),
@@ -273,16 +272,16 @@ impl Responder {
 
     /// Decides where a message goes, at the first of its packets to arrive.
     #[inline(always)]
-    fn begin(
+    fn begin<'p>(
         &mut self,
         cx: &mut EventContext<'_, impl HostAccess>,
         sends: &mut Initiator,
         staging: &mut Staging<'_>,
         pdc: PdcHandle,
-        psn: Psn,
         request: &Request<'_>,
+        later: &Followers<impl Iterator<Item = &'p [u8]> + Clone>,
     ) -> Result<Placement, Rejection> {
-        let is_whole = request.is_whole();
+        let (psn, is_whole) = (later.psn(), request.is_whole());
         let placement = match request.opcode() {
             _ if !is_whole && !self.has_room_for_inbound() && self.expects(pdc) => {
                 Err(Rejection::Busy)
@@ -300,7 +299,10 @@ impl Responder {
             Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
                 Grant::claim(cx.objects, request).map(Placement::Access)
             }
-            Opcode::READ => self.replies.open(cx.objects, sends, (pdc, psn), request),
+            Opcode::READ => {
+                self.replies
+                    .open(cx.objects, sends, (pdc, psn), request, later.is_alone())
+            }
             Opcode::TSEND_ATOMIC | Opcode::TSEND_FETCH_ATOMIC => {
                 staging.flush(cx.host, &mut self.failed_writes);
                 self.begin_tagged_atomic(cx, request, psn, self.is_overtaken(pdc, psn))

@@ -80,13 +80,15 @@ impl Replies {
                 || (self.table.len() < MAX_REPLIES && self.table.admits(self.table.len())))
     }
 
-    /// Checks a read, which names a region or one of the rendezvous sends of `sends`.
+    /// Checks a read, which names a region or one of the rendezvous sends of `sends`. Only one that
+    /// `is_alone` has its data in its ACK, since the replies to a burst share their copies.
     pub(super) fn open(
         &mut self,
         objects: &Objects,
         sends: &mut Initiator,
         (pdc, psn): (PdcHandle, Psn),
         request: &Request<'_>,
+        is_alone: bool,
     ) -> Result<Placement, Rejection> {
         // The answer to a short header is a single packet.
         if request.header.format.is_short() && request.length > MAX_PAYLOAD.into() {
@@ -95,7 +97,7 @@ impl Replies {
         let source = match SendKey(request.header.match_bits).token() {
             Some(token) => Source::Send(sends.open_read(token, request)?),
             None => match Grant::claim(objects, request)? {
-                grant if grant.is_short_read(objects, request) => {
+                grant if is_alone && grant.is_short_read(objects, request) => {
                     return Ok(Placement::Access(grant));
                 }
                 grant => Source::Region(grant),
