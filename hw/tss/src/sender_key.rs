@@ -1,6 +1,8 @@
 //! The key of one sender in one secure domain, and what it does to a packet.
 
-use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use std::hint::black_box;
+
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, Tag, UnboundKey};
 use uet_wire::Flow;
 use uet_wire::tss::{Header, TAG_SIZE};
 use zerocopy::IntoBytes;
@@ -21,7 +23,8 @@ pub fn rekey_of(header: &Header) -> u32 {
 }
 
 pub struct SenderKey {
-    cipher: LessSafeKey,
+    /// It stays in one place, and is wiped there.
+    cipher: Box<LessSafeKey>,
     mask: [u8; NONCE_LEN],
     /// That of some packet which it serves.
     sample: Header,
@@ -35,7 +38,7 @@ impl SenderKey {
             job_key.derive(b"U1", &[&epoch, &rekey[..], header.ssi.as_bytes()].concat())?;
         let (key, rest) = derived.split_at(Key::SIZE);
         Some(Self {
-            cipher: LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).ok()?),
+            cipher: Box::new(expand(key)?),
             mask: *rest.first_chunk()?,
             sample: *header,
         })
@@ -77,7 +80,13 @@ impl SenderKey {
     pub fn open(&self, flow: &Flow, header: &Header, packet: &mut [u8]) -> Option<()> {
         let aad = Aad::from(AdditionalData::new(flow, header, packet.len()));
         let (_, body, tag) = parts(packet)?;
-        let opened = (self.cipher).open_in_place_separate_tag(self.nonce(header), aad, tag, body);
+        let opened = (self.cipher).open_in_place_separate_tag(
+            self.nonce(header),
+            aad,
+            Tag::from(*tag),
+            body,
+            0..,
+        );
         opened.ok().map(drop)
     }
 
@@ -89,6 +98,22 @@ impl SenderKey {
             (self.cipher).seal_in_place_separate_tag(self.nonce(header), Aad::empty(), &mut start);
         tag.ok().map(|_| start)
     }
+}
+
+impl Drop for SenderKey {
+    fn drop(&mut self) {
+        // ring wipes nothing, so another key takes this one's place.
+        if let Some(blank) = expand(&[0; Key::SIZE]) {
+            *self.cipher = blank;
+            black_box(&*self.cipher);
+        }
+    }
+}
+
+fn expand(key: &[u8]) -> Option<LessSafeKey> {
+    UnboundKey::new(&AES_256_GCM, key)
+        .ok()
+        .map(LessSafeKey::new)
 }
 
 #[inline]
