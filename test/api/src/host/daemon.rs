@@ -87,6 +87,8 @@ impl Daemon {
         } else if users::exist() {
             // SAFETY: the hook makes system calls and no more.
             unsafe { command.pre_exec(become_owner_with_net_raw) };
+        }
+        if users::exist() {
             command.envs(keys::copy_for(OWNER).map(|file| (keys::KEY_FILE, file.path)));
         }
         let child = command.env("NOTIFY_SOCKET", &notices).spawn();
