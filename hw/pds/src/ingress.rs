@@ -477,7 +477,10 @@ impl Pds {
         }
         let mut arrival = *arrival;
         if kind == ControlType::PROBE && request.prologue.has(Flags::SYN) {
-            arrival.source.set_port(control.payload.get() as u16);
+            match control.payload.get() as u16 {
+                0 => return self.counters.drop_malformed += 1,
+                home_port => arrival.source.set_port(home_port),
+            }
         }
         let Some(incoming) = self.find_or_open(now, &arrival, request) else {
             return;

@@ -180,6 +180,8 @@ fn on_sockets_a_probe_with_syn_names_the_home_port() {
 
     let mut target = End::new(config());
     target.arrival.source.set_port(50_000);
+    expect(target.take("5b3c 0001 00000100 0a0b 0000 00000000"), &[]);
+    assert_eq!(target.nic.pds.counters().drop_malformed, 1);
     let answer = target.take("5b3c 0001 00000100 0a0b 0000 000012b9");
     expect(answer, &["4008 0001 000000ff OURS 0a0b +"]);
     target.arrival.source.set_port(4793);
