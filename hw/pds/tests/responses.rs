@@ -114,6 +114,7 @@ fn carry(now: Instant, from: &mut Pds, to: &mut Pds, layer: &mut Layer) -> Vec<u
 /// An initiator that has all its requests to send, its target, and its PDC.
 fn pair(now: Instant, mode: Mode) -> ([Pds; 2], PdcHandle) {
     let [mut initiator, target] = [1, 2].map(|seed| Pds::new(Config::new(seed)));
+    initiator.set_port_number(PATH.local, PATH.remote.port());
     let pdc = initiator.open(now, PATH, mode).unwrap();
     initiator.set_limits(pdc, uet_pds::PathLimits::lossy(1024));
     for number in 0..REQUESTS {
