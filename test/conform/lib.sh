@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Judges a run of `uetctl conform` by the tables of departures in its manual.
+# Judges a run of `uetctl conform` by the table of departures in its manual.
 
 # shellcheck disable=SC2034
 TRIMMING=trimmed=9,last_hop=10
@@ -32,25 +32,14 @@ cases_that() {
     jq -r --arg outcome "$1" 'select(.outcome == $outcome) | .case' results | sort
 }
 
-# rows_under HEADING
-rows_under() {
-    awk -v heading="### $1" '/^#/ { inside = $0 == heading } inside && /^\| `/' "$ROOT/docs/protocol-tester.md"
+expect_no_failure() {
+    cases_that failed | diff /dev/null -
 }
 
-socket_departures() {
-    rows_under "Departures of sockets"
-}
-
-other_departures() {
-    rows_under "Other departures"
-}
-
-# expect_failures TABLE...: the cases of these tables failed, unless they were skipped, and no others.
-expect_failures() {
-    local table
-    for table; do
-        $table | cut -d'|' -f2 | tr -cs 'a-z/-' '\n' | sed '/^$/d'
-    done | sort | comm -23 - <(cases_that skipped) >listed
+# The cases of the manual's table failed, unless they were skipped, and no others.
+expect_socket_departures() {
+    awk '/^#/ { inside = /^### Departures of sockets/ } inside && /^\| `/' "$ROOT/docs/protocol-tester.md" |
+        cut -d'|' -f2 | tr -cs 'a-z/-' '\n' | sed '/^$/d' | sort | comm -23 - <(cases_that skipped) >listed
     cases_that failed | diff listed - || die "the failures (>) are not those that the manual lists (<)"
 }
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# uetctl conform against the software NIC, and against a wire-exact test device with planted faults.
+# uetctl conform against the software NIC, and against a test device with planted faults.
 # The vfio suite runs it against the PCI device.
 # shellcheck source=../lib.sh
 source "$(dirname "$0")/../lib.sh"
@@ -57,8 +57,8 @@ refuses() {
 udp_link() {
     serve b "$HOST_B"
     run_cases "${TESTER[@]}" b --junit results.xml
-    expect_failures socket_departures other_departures
-    expect_skips '^crc/'
+    expect_socket_departures
+    expect_skips '^(crc/|wire/over-ip)'
     expect "plays $(jq --slurp first.cases results) scripted" "$ROOT/docs/protocol-tester.md"
     [[ $(xmllint --xpath 'count(//testcase[failure])' results.xml) == "$(cases_that failed | wc -l)" ]]
     [[ $(xmllint --xpath 'count(//testcase[skipped])' results.xml) == "$(cases_that skipped | wc -l)" ]]
@@ -72,8 +72,8 @@ ipv6_with_crc() {
     FI_UET_PROTECTION=crc serve b fd77::2
     run_cases "${TESTER[@]}" fd77::2
     expect '"payload":1024,"has_crc":true' results
-    expect_failures socket_departures other_departures
-    expect_skips '^wire/dont-fragment'
+    expect_socket_departures
+    expect_skips '^wire/(dont-fragment|over-ip)'
 }
 
 shared_nic_unprivileged() {
@@ -82,7 +82,7 @@ shared_nic_unprivileged() {
     serve b "$HOST_B:5000" --device /run/b/nicd.sock --profiles ai-base,ai-full
     run_cases setpriv --bounding-set -net_raw --inh-caps -net_raw uetctl conform --timeout 1 b:5000
     stop_nicd b
-    expect_failures socket_departures other_departures
+    expect_socket_departures
     expect_skips '^(crc/|trim/|wire/(checksum|dont|over)|relative/.*(any-job|other-jobs)-region)'
     expect '"wire/over-ip".*CAP_NET_RAW' results
     expect '"trim/nack".*FI_UET_DSCP' results
@@ -126,12 +126,12 @@ start_test_device() {
     ip -n b address add $TEST_DEVICE/24 dev inner
     ip -n a link set outer mtu 4500 up
     ip -n b link set inner mtu 4500 up
-    FI_UET_PROTECTION=crc SERVER_LOG=/run/server.log start_server b $TEST_DEVICE
+    FI_UET_LINKS=raw FI_UET_PROTECTION=crc SERVER_LOG=/run/server.log start_server b $TEST_DEVICE
 }
 
-wire_exact() {
+without_fault() {
     run_cases "${TESTER[@]}" $TEST_DEVICE
-    expect_failures other_departures
+    expect_no_failure
     expect_skips '^$'
 }
 
@@ -173,7 +173,7 @@ if [[ ! -w /dev/net/tun ]]; then
     exit
 fi
 start_test_device
-check "a wire-exact device passes the cases that sockets cannot" wire_exact
+check "the test device passes every case while it has no fault" without_fault
 for row in "${FAULTS[@]}"; do
     read -ra words <<<"$row"
     check "${words[1]} catches ${words[0]}" catches "${words[@]}"

@@ -39,7 +39,7 @@ expect_no_icmp_errors() {
 conforms() {
     serve b "$@"
     run_cases "${TESTER[@]}" "$1"
-    expect_failures other_departures
+    expect_no_failure
     expect_no_icmp_errors b
 }
 
@@ -102,17 +102,38 @@ routed() {
     done
 }
 
-# crosses_router 4|6 PROTECTION SOURCES_LINK SINKS_LINK PROTOCOL: that is all that the router sees.
-crosses_router() {
-    routed "$1"
-    if [[ $2 == tss ]]; then
+protect_with() {
+    export FI_UET_PROTECTION=$1
+    if [[ $1 == tss ]]; then
         uetctl key new site.key
         export FI_UET_KEY_FILE=$PWD/site.key
     fi
+}
+
+# crosses_router 4|6 PROTECTION SOURCES_LINK SINKS_LINK PROTOCOL: that is all that the router sees.
+crosses_router() {
+    routed "$1"
+    protect_with "$2"
     count router1 forward "$UET_PACKETS meta l4proto != $5"
-    FI_UET_PROTECTION=$2 with_nics "$3" "$4" between_nics
+    with_nics "$3" "$4" between_nics
     (($(counted router1 forward) == 0))
     (($(nic_count source drop_crc) + $(nic_count sink drop_crc) == 0))
+}
+
+# home_route_drops PROTECTION SINKS_LINK [MATCH]: the route of a syn loses all, or what matches.
+home_route_drops() {
+    routed 4
+    protect_with "$1"
+    on router1 nft "table ip dead {
+        set searching { type ipv4_addr; flags dynamic; }
+        chain forward {
+            type filter hook forward priority 0
+            udp sport != 4793 add @searching { ip saddr }
+            ip saddr $SOURCE udp sport 4793 ${3:-} counter drop
+        }
+    }"
+    with_nics raw "$2" between_nics
+    on router1 nft list table ip dead | expect 'counter packets [1-9]' -
 }
 
 # An embedded NIC has another port than 4793.
@@ -162,8 +183,10 @@ trims_are_resent() {
     local trims
     between_nics
     trims=$(wc -l <trims)
-    echo "$trims packets were trimmed"
+    echo "$trims packets were trimmed, and $(of_both probes) probes sent"
     ((trims > 100 && $(of_both rx_nacks) >= trims && $(of_both resends) >= trims && $(of_both timeouts) == 0))
+    # On an open PDC a timeout sends a probe. A few may follow a NIC that was descheduled.
+    (($(of_both probes) < trims / 20))
 }
 
 # of_both COUNTER
@@ -229,13 +252,16 @@ mpi_job() {
     done
 }
 
-check "the shared NIC has no departure of sockets" shared_nic_conforms
+check "the shared NIC has no departure" shared_nic_conforms
 check "nor has the embedded NIC, over IPv6 with a CRC" conforms_over_ipv6
 check "over IP, and answered so" crosses_router 4 crc raw-ip raw 253
 check "over IP, IPv6 and TSS" crosses_router 6 tss raw-ip raw-ip 253
 check "over UDP, and answered so" crosses_router 4 none raw raw-ip udp
 check "to a UDP peer on port 4793, over IPv6" crosses_router 6 crc raw udp udp
 check "from a UDP peer on port 4793" crosses_router 4 crc udp raw udp
+check "a PDC opens though its first route is dead" home_route_drops none raw
+check "the same with TSS" home_route_drops tss raw
+check "a UDP peer on port 4793 is not misled by the search" home_route_drops none udp 'ip saddr != @searching'
 check "from a UDP peer on another port" embedded_and_shared 6 udp
 check "from a raw peer on another port" embedded_and_shared 4 raw
 check "frames bypass IPv4" writes_frames 4
@@ -265,5 +291,9 @@ export FI_UET_IFACE=lo UET_TEST_VARIANTS=${UET_TEST_VARIANTS:-1}
 # The model of access rights takes long, and no link has a part in it.
 OPTIONS=(--skip memory::model --test-threads $((3 * $(nproc))))
 UET_TEST_LINKS=raw check_cargo -p uet-api-tests --test api -- "${OPTIONS[@]}"
-UET_TEST_LINKS=raw UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- "${OPTIONS[@]}" transfers::
-UET_TEST_LINKS=raw:udp UET_TEST_SHARED_NICS=2 check_cargo -p uet-api-tests --test api -- "${OPTIONS[@]}" memory::
+export UET_TEST_SHARED_NICS=2
+for links in raw raw:udp; do
+    for group in transfers:: memory::; do
+        UET_TEST_LINKS=$links check_cargo -p uet-api-tests --test api -- "${OPTIONS[@]}" $group
+    done
+done

@@ -65,8 +65,8 @@ conforms() {
     run_cases on b "$TARGET/release/uetctl" conform "$HOST_A" --timeout 3
     : >"/dev/tcp/$HOST_A/4795"
     wait $guest
-    expect_failures socket_departures other_departures
-    expect_skips '^crc/'
+    expect_socket_departures
+    expect_skips '^(crc/|wire/over-ip)'
 }
 
 # step_says STEP STATUS PATTERN...

@@ -252,6 +252,11 @@ pub trait Link: Send {
         None
     }
 
+    /// Whether packets along `path` are exactly UET's, so that any device may be at its other end.
+    fn is_standard(&self, _path: &Path) -> bool {
+        false
+    }
+
     /// The address that the next burst with this entropy leaves from, unless the port is closed.
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr>;
 

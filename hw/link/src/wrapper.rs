@@ -99,6 +99,10 @@ impl<W: Wrapper> Link for Wrapped<W> {
         (self.inner.lossless_window(path)).filter(|_| !W::LOSES_PACKETS)
     }
 
+    fn is_standard(&self, path: &Path) -> bool {
+        self.inner.is_standard(path)
+    }
+
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
         self.inner.source(path, entropy)
     }

@@ -103,7 +103,7 @@ impl Pds {
             true => Entropy(self.rng.u16(..self.config.first_entropies())),
             false => Entropy::HOME,
         };
-        let entropy = arrival.echo.unwrap_or(entropy);
+        let entropy = arrival.reply_route(entropy);
         (self.outbox).push_nack(arrival.path(), entropy, nack.echoing(arrival.marked));
     }
 

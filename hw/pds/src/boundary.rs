@@ -59,6 +59,11 @@ impl Arrival {
         }
     }
 
+    /// The route of a reply to it: its own where the link can echo that, or else `usual`.
+    pub fn reply_route(&self, usual: Entropy) -> Entropy {
+        self.echo.unwrap_or(usual)
+    }
+
     /// The way back, if the packet left from its sender's home port.
     pub fn path(&self) -> Path {
         Path {

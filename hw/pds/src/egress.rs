@@ -1,7 +1,8 @@
 //! Requests out.
 
+use uet_wire::Psn;
 use uet_wire::pds::{Flags, Fragment, NextHeader, PacketType, Prologue, Request};
-use zerocopy::Unaligned;
+use zerocopy::{IntoBytes, Unaligned};
 
 use crate::burst::FragmentHeader;
 use crate::controller::{Controller, WindowOnly};
@@ -65,11 +66,7 @@ impl Pds {
             };
             if pdc.due.probe || pdc.due.close || pdc.sender.owes_clear() {
                 self.counters.probes += u64::from(pdc.due.probe);
-                let port_number = |port| match self.config.network.common_port {
-                    None => Some(self.port_numbers.get(&port).copied().unwrap_or(0)),
-                    Some(_) => None,
-                };
-                pdc.send_controls(port_number, sink);
+                pdc.send_controls(now, self.port_numbers.get(&path.local).copied(), sink);
             }
             last_burst = Some((path, entropy));
             if pdc.sender.backlog() > 0 && acks != AckPolicy::Hold && self.outbox.is_requested {
@@ -88,7 +85,7 @@ impl Pdc {
         if self.peer_id.is_none() && config.network.common_port.is_none() {
             return Entropy::HOME;
         }
-        // Spraying would skip routes that a probe's search must try. A resent syn goes with its probe.
+        // Spraying would skip routes that a probe's search must try. A resent syn goes with its NOOP.
         let searches = !self.sender.can_send() || (self.peer_id.is_none() && self.due.probe);
         if !self.sends_in_order() && self.sender.is_worth_spraying() && !searches {
             self.sender.spray(now, config);
@@ -150,6 +147,8 @@ impl Pdc {
                 self.sender
                     .packet(taken.psn)
                     .send_in_pieces(packets, source, sink);
+            } else if taken.is_resent && self.sender.packet(taken.psn).is_noop {
+                sink.send(path, entropy, &[self.noop(taken.psn).as_bytes()]);
             } else {
                 source.fill(&packets, sink);
             }
@@ -184,11 +183,14 @@ impl Pdc {
             clear_psn_offset: ((self.sender.clear_psn() - psn) as i16).into(),
             psn: psn.0.into(),
             spdcid: self.id.0.into(),
-            dpdcid: self
-                .peer_id
-                .map_or((psn - self.start) as u16, |id| id.0)
-                .into(),
+            dpdcid: self.dpdcid(psn).into(),
         }
+    }
+
+    /// With syn, the field holds the distance from Start_PSN.
+    #[inline(always)]
+    pub fn dpdcid(&self, psn: Psn) -> u16 {
+        self.peer_id.map_or((psn - self.start) as u16, |id| id.0)
     }
 }
 

@@ -271,10 +271,11 @@ impl Pds {
 
     /// Must precede the PDC's first message.
     pub fn set_limits(&mut self, pdc: PdcHandle, limits: PathLimits) {
-        let sender = &mut self.table[pdc].sender;
-        sender.mtu.route = limits.payload_size;
+        let pdc = &mut self.table[pdc];
+        pdc.is_standard |= limits.is_standard;
+        pdc.sender.mtu.route = limits.payload_size;
         if let Some(window) = limits.lossless_window {
-            sender.congestion.fix_window(window);
+            pdc.sender.congestion.fix_window(window);
         }
     }
 

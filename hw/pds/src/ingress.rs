@@ -1,38 +1,20 @@
-//! Packets in.
+//! Packets in, and the delivery of requests.
 
 use std::iter;
 
-use uet_wire::pds::{
-    Control, ControlType, Destination, Flags, Header, Nack, NackCode, NextHeader, PacketType,
-    Request,
-};
-use uet_wire::{PdcId, Psn};
+use uet_wire::Psn;
+use uet_wire::pds::{Destination, Flags, Header, Nack, NackCode, NextHeader, Request};
 
 use crate::burst::Outcome;
 use crate::fragments::Joined;
-use crate::pdc::{Pdc, Phase, Role};
+use crate::lookup::Incoming;
+use crate::pdc::{Phase, Role};
 use crate::receiver::{EarlyPacket, PsnClass, Urgency};
 use crate::sender::Feedback;
 use crate::table::{SynKey, SynLookup};
 use crate::{
-    Arrival, Cause, Delivery, GuaranteedResponse, IncomingPackets, Instant, Mode, PdcHandle, Pds,
-    Trim, Upper, WINDOW,
+    Arrival, Delivery, GuaranteedResponse, IncomingPackets, Instant, PdcHandle, Pds, Trim, Upper,
 };
-
-/// A probe that is repeated this often shows that no answer reaches the peer.
-const UNHEARD_PROBES: u8 = 4;
-
-/// A packet's PDC, or the NACK for it if it deserves one.
-type Lookup = Result<PdcHandle, Option<Nack>>;
-
-/// A request or control packet that has found its PDC.
-#[derive(Clone, Copy)]
-struct Incoming<'a> {
-    now: Instant,
-    pdc: PdcHandle,
-    request: &'a Request,
-    marked: bool,
-}
 
 impl Pds {
     /// Takes one packet and, if it is a request, as many of the `later` ones as continue it.
@@ -113,7 +95,7 @@ impl Pds {
                 Some((handle, pdc))
                     if pdc.accepts(arrival, request.source()) && pdc.is_fresh(now, arrival) =>
                 {
-                    let entropy = arrival.echo.unwrap_or(pdc.reply_route.entropy);
+                    let entropy = arrival.reply_route(pdc.reply_route.entropy);
                     (self.outbox).nack_on(entropy, pdc, request, code, arrival.marked);
                     if let Some(&demand) = credit {
                         self.on_trimmed_target(now, handle, demand, trim);
@@ -150,148 +132,8 @@ impl Pds {
         self.want_ack(now, pdc, Urgency::Now);
     }
 
-    #[inline(always)]
-    fn find_or_open<'a>(
-        &mut self,
-        now: Instant,
-        arrival: &Arrival,
-        request: &'a Request,
-    ) -> Option<Incoming<'a>> {
-        if request.source() == PdcId::NONE {
-            self.counters.drop_malformed += 1;
-            return None;
-        }
-        let found = match request.destination() {
-            Destination::Syn { start } => self.find_by_syn(now, arrival, request, start),
-            Destination::Open(id) => self.find_by_id(arrival, request, id),
-        };
-        let handle = match found {
-            Ok(handle) => handle,
-            Err(nack) => {
-                self.refuse(now, arrival, nack);
-                return None;
-            }
-        };
-        let pdc = &mut self.table[handle];
-        if !pdc.take_stamp(now, arrival) {
-            self.refuse(now, arrival, None);
-            return None;
-        }
-        pdc.peer_id = Some(request.source());
-        pdc.reply_route.echo = arrival.echo;
-        pdc.heard(now);
-        if pdc.receiver.is_suspended {
-            self.outbox
-                .nack(pdc, request, NackCode::RCVD_SES_PROCG, arrival.marked);
-            return None;
-        }
-        Some(Incoming {
-            now,
-            pdc: handle,
-            request,
-            marked: arrival.marked,
-        })
-    }
-
-    #[cold]
-    fn refuse(&mut self, now: Instant, arrival: &Arrival, nack: Option<Nack>) {
-        let is_challenge = nack.is_some_and(|nack| nack.code == NackCode::NEW_START_PSN);
-        self.counters.drop_stale += u64::from(!is_challenge);
-        if let Some(mut nack) = nack {
-            self.add_port_age(now, arrival, &mut nack);
-            self.nack_stray(arrival, nack);
-        }
-    }
-
-    #[inline(always)]
-    fn find_by_id(&self, arrival: &Arrival, request: &Request, id: PdcId) -> Lookup {
-        let nack = |code| Some(Nack::of(request, code));
-        let handle = (self.table.by_id(id)).ok_or_else(|| nack(NackCode::INV_DPDCID))?;
-        let pdc = &self.table[handle];
-        if !pdc.accepts(arrival, request.source()) {
-            return Err(nack(NackCode::PDC_HDR_MISMATCH));
-        }
-        if request.prologue.kind() != PacketType::CONTROL
-            && request.is_rod() != pdc.receives_in_order()
-        {
-            return Err(nack(NackCode::PDC_MODE_MISMATCH));
-        }
-        // Read data can overtake the first ACK. Its PSN must then vouch for its spdcid.
-        if pdc.peer_id.is_none() && !(0..WINDOW as i32).contains(&(request.psn() - pdc.start)) {
-            return Err(None);
-        }
-        Ok(handle)
-    }
-
-    #[inline(never)]
-    fn find_by_syn(
-        &mut self,
-        now: Instant,
-        arrival: &Arrival,
-        request: &Request,
-        start: Psn,
-    ) -> Lookup {
-        let key = SynKey::of(arrival, request, start);
-        let mode = match request.is_rod() {
-            true => Mode::Rod,
-            false => Mode::Rud,
-        };
-        let nack = |code| Some(Nack::of(request, code));
-        // An empty request opens a PDC whatever its type, as a control packet does.
-        if request.prologue.kind() != PacketType::CONTROL
-            && request.prologue.next_header() != NextHeader::NONE
-            && request.has_credit_target() != self.config.congestion.has_credit()
-        {
-            return Err(Some(Nack::of_mismatch(request)));
-        }
-        match self.table.by_syn(&key) {
-            SynLookup::Open(handle) if self.table[handle].mode == mode => {
-                if request.prologue.has(Flags::RETX) && self.config.network.common_port.is_some() {
-                    self.table[handle]
-                        .reply_route
-                        .on_resent_syn(now, &self.config);
-                }
-                Ok(handle)
-            }
-            SynLookup::Open(_) => Err(nack(NackCode::PDC_MODE_MISMATCH)),
-            SynLookup::Closed => Err(None),
-            SynLookup::Unknown if request.psn() - start >= WINDOW as i32 => {
-                Err(nack(NackCode::INVALID_SYN))
-            }
-            SynLookup::Unknown => {
-                let is_secure = arrival.domain.is_secure();
-                if is_secure
-                    && let Err(Psn(wanted)) =
-                        self.challenges
-                            .check(now, &key, arrival.stamp, &self.config)
-                {
-                    return Err(Some(Nack {
-                        payload: wanted.into(),
-                        ..Nack::of(request, NackCode::NEW_START_PSN)
-                    }));
-                }
-                // A PDC's first PSN seeds its routes, which a simulator's seed alone must decide.
-                let first = if is_secure {
-                    Psn(self.rng.u32(..))
-                } else {
-                    start
-                };
-                let mut pdc = Pdc::new(now, Role::Target, mode, key.path, first, &self.config);
-                if is_secure {
-                    pdc.renumber(start);
-                }
-                pdc.peer_id = Some(key.source);
-                let handle = self.insert(pdc).ok_or(nack(NackCode::NO_PDC_AVAIL))?;
-                if is_secure {
-                    self.challenges.on_opened(&key, arrival.stamp);
-                }
-                Ok(handle)
-            }
-        }
-    }
-
     #[inline]
-    fn on_clear(&mut self, incoming: Incoming<'_>, up_to: Psn) {
+    pub(crate) fn on_clear(&mut self, incoming: Incoming<'_>, up_to: Psn) {
         let receiver = &mut self.table[incoming.pdc].receiver;
         if !receiver.stored.is_empty()
             && up_to.is_before(receiver.next())
@@ -302,7 +144,7 @@ impl Pds {
     }
 
     #[inline(never)]
-    fn accept_one(
+    pub(crate) fn accept_one(
         &mut self,
         incoming: Incoming<'_>,
         next_header: NextHeader,
@@ -454,216 +296,5 @@ impl Pds {
             }
             self.table[handle].receiver.advance();
         }
-    }
-
-    #[inline(never)]
-    fn on_control(
-        &mut self,
-        now: Instant,
-        arrival: &Arrival,
-        control: &Control,
-        upper: &mut impl Upper,
-    ) {
-        let (request, kind) = (&control.request, control.request.prologue.control_type());
-        let may_open = matches!(
-            kind,
-            ControlType::NOOP | ControlType::NEGOTIATION | ControlType::PROBE
-        );
-        if kind.name().is_none() || (request.prologue.has(Flags::SYN) && !may_open) {
-            return self.counters.drop_malformed += 1;
-        }
-        if kind == ControlType::CREDIT {
-            return self.on_credit_packet(now, arrival, control);
-        }
-        let mut arrival = *arrival;
-        if kind == ControlType::PROBE && request.prologue.has(Flags::SYN) {
-            match control.payload.get() as u16 {
-                0 => return self.counters.drop_malformed += 1,
-                home_port => arrival.source.set_port(home_port),
-            }
-        }
-        let Some(incoming) = self.find_or_open(now, &arrival, request) else {
-            return;
-        };
-        let handle = incoming.pdc;
-        let pdc = &mut self.table[handle];
-        match kind {
-            ControlType::NOOP | ControlType::NEGOTIATION => {
-                self.accept_one(incoming, NextHeader::NONE, &[], upper);
-            }
-            ControlType::CLOSE_REQUEST => {
-                self.accept_one(incoming, NextHeader::NONE, &[], upper);
-                self.drain(now, handle, upper);
-            }
-            ControlType::ACK_REQUEST
-                if pdc.receiver.classify(request.psn()) == PsnClass::Duplicate =>
-            {
-                self.accept_one(incoming, NextHeader::NONE, &[], upper);
-            }
-            ControlType::ACK_REQUEST => {
-                self.outbox
-                    .nack(pdc, request, NackCode::PKT_NOT_RCVD, incoming.marked)
-            }
-            ControlType::CLEAR_COMMAND => self.on_clear(incoming, Psn(control.payload.get())),
-            ControlType::CLEAR_REQUEST => {
-                pdc.sender.repeat_clear();
-                self.schedule(handle);
-            }
-            ControlType::CLOSE_COMMAND => self.on_close_command(now, handle, request.psn(), upper),
-            ControlType::PROBE => self.on_probe(now, handle, control, upper),
-            ControlType::CREDIT_REQUEST if pdc.credit.is_some() => {
-                self.on_credit_request(now, handle, control)
-            }
-            ControlType::CREDIT_REQUEST => self.nack_stray(&arrival, Nack::of_mismatch(request)),
-            _ => {}
-        }
-    }
-
-    fn on_probe(
-        &mut self,
-        now: Instant,
-        handle: PdcHandle,
-        probe: &Control,
-        upper: &mut impl Upper,
-    ) {
-        let (pdc, opaque) = (&mut self.table[handle], probe.probe_opaque());
-        let route = &mut pdc.reply_route;
-        let heard_at = std::mem::replace(&mut route.probed_at, now);
-        let is_repeated = route.last_probe.replace(opaque) == Some(opaque)
-            || probe.request.prologue.has(Flags::SYN);
-        if is_repeated {
-            route.move_on(&self.config);
-        }
-        // Probes that waited while this process was not running come all at once, and show nothing.
-        let is_spaced = now - heard_at >= self.config.network.resend_timeout;
-        route.repeats = u8::from(is_repeated) * route.repeats.saturating_add(is_spaced.into());
-        if route.repeats == UNHEARD_PROBES {
-            upper.unheard(&pdc.path);
-        }
-        let sack_base = (!probe.request.prologue.has(Flags::SYN)).then(|| Psn(probe.payload.get()));
-        pdc.receiver.answer_probe(opaque, sack_base);
-        self.want_ack(now, handle, Urgency::Now);
-    }
-
-    #[inline(never)]
-    fn on_ack(
-        &mut self,
-        now: Instant,
-        arrival: &Arrival,
-        feedback: Feedback<'_>,
-        upper: &mut impl Upper,
-    ) {
-        let ack = feedback.ack;
-        let source = PdcId(ack.spdcid.get());
-        let Some(handle) = self.table.by_id(PdcId(ack.dpdcid.get())) else {
-            return self.counters.drop_stale += 1;
-        };
-        let pdc = &mut self.table[handle];
-        let from_peer = source != PdcId::NONE && pdc.accepts(arrival, source);
-        if from_peer && pdc.phase == Phase::Closing {
-            if ack.cack_psn() == pdc.sender.next_psn() {
-                self.remove(now, handle);
-            }
-            return;
-        }
-        if !(from_peer && pdc.sender.is_plausible(ack) && pdc.take_stamp(now, arrival)) {
-            return self.counters.drop_stale += 1;
-        }
-        pdc.peer_id = Some(source);
-        pdc.answered(now);
-        if pdc.credit.is_some() && self.on_credit_ack(now, handle, &feedback).is_err() {
-            return self.fail(now, handle, Cause::Congestion, None, upper);
-        }
-        let pdc = &mut self.table[handle];
-        let before = pdc.sender.clear_psn();
-        pdc.sender.on_ack(now, &self.config, feedback, upper);
-        if pdc.sender.clear_psn() != before
-            || (pdc.sender.can_send() && !pdc.sender.mtu.is_suspect())
-        {
-            pdc.progressed(now);
-        }
-        if pdc.role == Role::Initiator
-            && (pdc.phase == Phase::Draining || ack.prologue.has(Flags::PLEASE_CLOSE))
-        {
-            self.drain(now, handle, upper);
-        } else {
-            self.reschedule(handle);
-        }
-    }
-
-    #[inline(never)]
-    fn on_nack(&mut self, now: Instant, arrival: &Arrival, nack: &Nack, upper: &mut impl Upper) {
-        self.counters.rx_nacks += 1;
-        let (psn, source) = (Psn(nack.psn.get()), PdcId(nack.spdcid.get()));
-        let found = self.table.by_id(PdcId(nack.dpdcid.get()));
-        let Some(handle) =
-            found.filter(|&handle| self.table[handle].is_nacked_by(arrival, source, psn))
-        else {
-            return self.counters.drop_stale += 1;
-        };
-        let pdc = &mut self.table[handle];
-        // It may have lain in the socket while this process was stopped.
-        if source == PdcId::NONE && pdc.is_stale_syn(now, &self.config) {
-            return self.fail(now, handle, Cause::Silence, None, upper);
-        }
-        let is_unseen =
-            !nack.prologue.has(Flags::RETX) && pdc.believes_unseen(now, nack, &self.config);
-        let refused = is_unseen.then_some(psn);
-        if source == PdcId::NONE && pdc.has_other_sender(arrival) {
-            return self.fail(now, handle, Cause::Reset, refused, upper);
-        } else if !pdc.take_stamp(now, arrival) {
-            return self.counters.drop_stale += 1;
-        }
-        pdc.answered(now);
-        if nack.code == NackCode::NEW_START_PSN {
-            return self.on_challenge(now, handle, (psn, Psn(nack.payload.get())), upper);
-        } else if source != PdcId::NONE {
-            pdc.peer_id = Some(source);
-        }
-        match nack.code {
-            NackCode::INV_DPDCID | NackCode::PDC_HDR_MISMATCH | NackCode::CLOSING => {
-                return self.fail(now, handle, Cause::Reset, refused, upper);
-            }
-            NackCode::UNEXP_EVENT if nack.vendor_code == Nack::OTHER_CONGESTION_CONTROL => {
-                return self.fail(now, handle, Cause::Congestion, None, upper);
-            }
-            NackCode::CLOSING_IN_ERR
-            | NackCode::GTD_RESP_UNAVAIL
-            | NackCode::INVALID_SYN
-            | NackCode::PDC_MODE_MISMATCH
-            | NackCode::UNEXP_EVENT
-            | NackCode::EXPERIMENTAL_FATAL => {
-                return self.fail(now, handle, Cause::Rejected, None, upper);
-            }
-            NackCode::NO_PDC_AVAIL
-            | NackCode::NO_CCC_AVAIL
-            | NackCode::NO_BITMAP
-            | NackCode::NO_PKT_BUFFER
-            | NackCode::NO_GTD_DEL_AVAIL
-            | NackCode::NO_SES_MSG_AVAIL
-            | NackCode::NO_RESOURCE
-            | NackCode::RCVD_SES_PROCG => pdc.sender.on_busy(now, &self.config, psn),
-            NackCode::TRIMMED => pdc.sender.on_trimmed(now, &self.config, psn, Trim::Fabric),
-            NackCode::TRIMMED_LASTHOP => {
-                pdc.sender.on_trimmed(now, &self.config, psn, Trim::LastHop)
-            }
-            _ => pdc.sender.on_dropped(now, &self.config, psn),
-        }
-        pdc.progressed(now);
-        self.end_speculation(handle);
-        self.reschedule(handle);
-    }
-}
-
-impl Pdc {
-    /// Whether a NACK answers one of this PDC's packets. A close command has the next PSN.
-    fn is_nacked_by(&self, arrival: &Arrival, source: PdcId, psn: Psn) -> bool {
-        let source = self
-            .peer_id
-            .filter(|_| source == PdcId::NONE)
-            .unwrap_or(source);
-        let is_control =
-            self.peer_id.is_some() && (psn == self.control_psn() || psn == self.sender.next_psn());
-        self.accepts(arrival, source) && (self.sender.is_unacknowledged(psn) || is_control)
     }
 }

@@ -5,7 +5,10 @@
 //! it into each packet, resent ones too.
 #![forbid(unsafe_code)]
 
+mod acks;
+mod answers;
 mod boundary;
+mod burst;
 mod congestion;
 mod controller;
 mod controls;
@@ -13,12 +16,10 @@ mod credit;
 mod egress;
 mod engine;
 mod fragments;
-mod network;
-
-mod acks;
-mod burst;
 mod ingress;
 mod lifetime;
+mod lookup;
+mod network;
 mod observe;
 mod pdc;
 mod receiver;

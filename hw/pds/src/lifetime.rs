@@ -134,17 +134,14 @@ impl Pds {
         if std::mem::replace(&mut liveness.suspects_route, true) {
             pdc.sender.routes.on_silence(now);
         }
-        // Where a syn request has one route, a probe tries the others once it has gone unanswered twice.
+        // Once a syn has gone unanswered twice, a control packet tries the other routes.
         pdc.due.probe = pdc.peer_id.is_some() || liveness.unanswered > 0;
         liveness.attempts = liveness.attempts.saturating_add(1);
         liveness.unanswered = liveness.unanswered.saturating_add(1);
         if pdc.peer_id.is_none() {
             self.counters.timeouts += 1;
             pdc.allow_resend();
-            match self.config.network.common_port {
-                None => _ = pdc.sender.resend_oldest(),
-                Some(_) => pdc.sender.insist_on_oldest(now, pdc.liveness.unanswered),
-            }
+            pdc.sender.resend_oldest();
         }
     }
 

@@ -17,6 +17,8 @@ pub struct PathLimits {
     /// The bytes that the path holds, if it loses none. They take the place of the congestion
     /// window until a packet is lost after all.
     pub lossless_window: Option<u32>,
+    /// Any UET device may be the peer, and it knows the home port without being told.
+    pub is_standard: bool,
 }
 
 impl PathLimits {
@@ -24,6 +26,7 @@ impl PathLimits {
         Self {
             payload_size,
             lossless_window: None,
+            is_standard: false,
         }
     }
 }

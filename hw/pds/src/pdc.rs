@@ -98,6 +98,8 @@ pub(crate) struct Pdc {
     pub mode: Mode,
     pub phase: Phase,
     pub path: Path,
+    /// See [`crate::PathLimits::is_standard`].
+    pub is_standard: bool,
     pub id: PdcId,
     /// None while the PDC is opening.
     pub peer_id: Option<PdcId>,
@@ -131,6 +133,7 @@ impl Pdc {
             mode,
             phase: Phase::Open,
             path,
+            is_standard: config.network.common_port.is_some(),
             id: PdcId::NONE,
             peer_id: None,
             start,

@@ -10,11 +10,12 @@ use hashbrown::HashMap;
 use uet_link::nanos;
 use uet_sys::heap;
 use uet_wire::Psn;
-use uet_wire::pds::{Nack, NackCode};
+use uet_wire::pds::{Nack, NackCode, Request};
 
+use crate::lookup::Lookup;
 use crate::pdc::{Pdc, Role};
 use crate::table::SynKey;
-use crate::{Arrival, Cause, Config, Instant, PdcHandle, Pds, Upper};
+use crate::{Arrival, Cause, Config, Instant, Mode, PdcHandle, Pds, Upper};
 
 /// A packet is not fresh once its sender has sealed so many more. A PSN takes longer to come round.
 const MAX_OVERTAKING: i64 = 1 << 30;
@@ -161,13 +162,7 @@ impl Challenges {
     ///
     /// A challenge lasts for one to two timeouts. Its initiator has given up by then, so a syn that
     /// was kept back cannot run long after its operation has failed.
-    pub fn check(
-        &self,
-        now: Instant,
-        key: &SynKey,
-        stamp: Stamp,
-        config: &Config,
-    ) -> Result<(), Psn> {
+    fn check(&self, now: Instant, key: &SynKey, stamp: Stamp, config: &Config) -> Result<(), Psn> {
         let (sender, slot) = self.names(key, stamp);
         let opens = self.opens.get(slot).copied().unwrap_or(0);
         let challenge = |period: u64| {
@@ -185,7 +180,7 @@ impl Challenges {
     }
 
     /// Uses a challenge up.
-    pub fn on_opened(&mut self, key: &SynKey, stamp: Stamp) {
+    fn on_opened(&mut self, key: &SynKey, stamp: Stamp) {
         let (sender, slot) = self.names(key, stamp);
         self.opens.resize(SLOTS, 0);
         let opens = &mut self.opens[slot];
@@ -199,6 +194,30 @@ impl Challenges {
 }
 
 impl Pds {
+    /// Opens the PDC of a syn that has the Start_PSN of its challenge, or else sends that.
+    pub(crate) fn open_secure_target(
+        &mut self,
+        now: Instant,
+        key: &SynKey,
+        mode: Mode,
+        stamp: Stamp,
+        syn: &Request,
+    ) -> Lookup {
+        if let Err(Psn(wanted)) = self.challenges.check(now, key, stamp, &self.config) {
+            return Err(Some(Nack {
+                payload: wanted.into(),
+                ..Nack::of(syn, NackCode::NEW_START_PSN)
+            }));
+        }
+        // A PDC's first PSN seeds its routes, which a simulator's seed alone must decide.
+        let first = Psn(self.rng.u32(..));
+        let mut pdc = Pdc::new(now, Role::Target, mode, key.path, first, &self.config);
+        pdc.renumber(key.start);
+        let handle = self.insert_target(pdc, syn)?;
+        self.challenges.on_opened(key, stamp);
+        Ok(handle)
+    }
+
     /// Completes the NACK for a packet that has no PDC. See [`Pdc::believes_unseen`].
     pub(crate) fn add_port_age(&self, now: Instant, arrival: &Arrival, nack: &mut Nack) {
         if arrival.domain.is_secure()

@@ -163,6 +163,10 @@ impl<K: Copy + PartialEq, H: HostAccess> HostAccess for Gathering<'_, K, H> {
         self.host.lossless_window(path)
     }
 
+    fn is_standard(&self, path: &Path) -> bool {
+        self.host.is_standard(path)
+    }
+
     fn is_stopped(&mut self, path: &Path) -> bool {
         self.host.is_stopped(path)
     }

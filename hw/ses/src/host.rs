@@ -46,6 +46,9 @@ pub trait HostAccess {
     /// See [`uet_pds::PathLimits::lossless_window`].
     fn lossless_window(&mut self, path: &Path) -> Option<u32>;
 
+    /// See [`uet_pds::PathLimits::is_standard`].
+    fn is_standard(&self, path: &Path) -> bool;
+
     /// See [`uet_pds::Upper::is_stopped`].
     fn is_stopped(&mut self, path: &Path) -> bool;
 
@@ -57,6 +60,7 @@ pub trait HostAccess {
         Some(PathLimits {
             payload_size: self.payload_size(path)?,
             lossless_window: self.lossless_window(path),
+            is_standard: self.is_standard(path),
         })
     }
 }

@@ -67,7 +67,7 @@ impl<H: HostAccess> Dispatch<'_, H> {
             }
             _ if !self.responder.rudi.has_room() => self.stateless.no_resource += 1,
             (_, Some(trim)) => {
-                self.responder.rudi.nack(path, rudi, trim);
+                self.responder.rudi.nack(arrival, rudi, trim);
                 self.stateless.tx_nacks += 1;
             }
             (_, None) => {

@@ -173,6 +173,18 @@ impl Frame<'_> {
         self.header.tp_status & (libc::TP_STATUS_CSUM_VALID | libc::TP_STATUS_CSUMNOTREADY) != 0
     }
 
+    /// Whether all of it has been kept. A long frame is cut if the socket is full.
+    #[inline]
+    pub fn is_whole(&self) -> bool {
+        self.is_queued || self.header.tp_snaplen == self.header.tp_len
+    }
+
+    /// Leaves it for the next receive.
+    #[inline]
+    pub fn put_back(self) {
+        std::mem::forget(self);
+    }
+
     /// Fills `into` from `offset` bytes into the IP packet. Says whether it had that many.
     #[inline]
     pub fn copy_out(mut self, offset: usize, into: &mut [u8]) -> bool {

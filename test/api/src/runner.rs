@@ -25,7 +25,7 @@ pub struct Variant {
     /// Endpoints ask for ordered sends, RMA and atomics.
     pub ordered: bool,
     pub ipv6: bool,
-    /// Packets pass the relay, which drops, duplicates and reorders 5% of them each.
+    /// 5% of packets each are dropped, duplicated and reordered: by the relay, or by two shared NICs.
     pub lossy: bool,
     pub mtu: u32,
     /// Packets go through shared memory. In the other variants they go over UDP.
@@ -78,10 +78,14 @@ impl Variant {
         known.unwrap_or(Self::UNORDERED)
     }
 
+    fn has_relay(self) -> bool {
+        self.lossy && shared_nics::count() < 2
+    }
+
     fn prepare(self) {
-        if self.lossy {
+        if self.has_relay() {
             Relay::start(self.mtu, self.ipv6).set(Faults::new(5).into_rule());
-        } else if self.mtu != network::LOOPBACK_MTU {
+        } else if !self.lossy && self.mtu != network::LOOPBACK_MTU {
             network::shape_loopback(self.mtu, self.ipv6);
         }
     }
@@ -231,7 +235,7 @@ impl Test {
         if !is_on_udp() {
             // The other tests are about sockets, or about shared memory.
             let is_general = self.shm.is_none() && !self.one_host;
-            return is_general && !variant.shm && (shared_nics::count() < 2 || variant.is_plain());
+            return is_general && !variant.shm && (shared_nics::count() < 2 || !variant.ipv6);
         }
         let has_shm = self.shm.unwrap_or(!self.one_host);
         match shared_nics::count() {
@@ -299,7 +303,7 @@ impl Test {
             shared_nics::give_each_domain_its_own();
         }
         (self.body)();
-        if Variant::current().lossy {
+        if Variant::current().has_relay() {
             assert!(Relay::get().packets() > 0, "no packet passed the relay");
         }
         if Variant::current().shm && network::is_private() {

@@ -54,7 +54,8 @@ pub struct RawLink {
     ports: HashMap<u16, PortId>,
     standard: Option<PortId>,
     next_hops: NextHops,
-    /// The peers that have last used the encapsulation that is not this link's own.
+    /// The peers that have last used the encapsulation that is not this link's own. None expires,
+    /// since it might not hear the other.
     other_encapsulation: PeerSet<IpAddr>,
     has_segmentation_offload: bool,
     /// As of the last receive.
@@ -93,11 +94,6 @@ impl RawLink {
             now: sockets.now(),
             sockets: sockets.behind_ring(options.standard_port),
         })
-    }
-
-    #[inline]
-    fn is_standard(&self, path: &Path) -> bool {
-        self.standard == Some(path.local) && path.remote.port() == self.options.standard_port
     }
 
     fn on_ports_changed(&mut self) -> io::Result<()> {
@@ -156,6 +152,11 @@ impl Link for RawLink {
     }
 
     #[inline]
+    fn is_standard(&self, path: &Path) -> bool {
+        self.standard == Some(path.local) && path.remote.port() == self.options.standard_port
+    }
+
+    #[inline]
     fn source(&mut self, path: &Path, entropy: Entropy) -> Option<SocketAddr> {
         if entropy.0 < ENTROPIES || !self.is_standard(path) {
             return self.sockets.source(path, entropy);
@@ -205,7 +206,6 @@ impl Link for RawLink {
 
     fn scan(&mut self) {
         self.sockets.scan();
-        self.other_encapsulation.expire(|| self.now);
     }
 
     fn prepare_to_sleep(&mut self, watch: &mut Watch) {

@@ -6,6 +6,9 @@ use super::RawLink;
 use super::packet::{Headers, Parsed};
 use crate::{Entropy, OVER_IP, Received, RxBurst};
 
+/// As many as GRO joins.
+const MAX_SEGMENTS: usize = 64;
+
 impl RawLink {
     /// None if the ring is empty.
     #[inline]
@@ -45,14 +48,43 @@ impl RawLink {
                     .then(|| Entropy(headers.source.port().wrapping_sub(standard))),
             })
         };
-        let Some(burst) = read() else {
+        let Some(mut burst) = read() else {
             return Some(Received::Dropped);
         };
+        while self.join_next(&mut burst, buffer) {}
         if !self.sockets.is_distrusting() {
             self.learn_encapsulation(&burst);
         }
         self.sockets.counters.count_rx(&burst);
         Some(Received::Burst(burst))
+    }
+
+    /// Adds the next frame to a burst that it continues, as GRO would. Standard packets come one by one.
+    #[inline]
+    fn join_next(&mut self, burst: &mut RxBurst, buffer: &mut [u8]) -> bool {
+        let may_grow = burst.echo.is_some()
+            && burst.len.is_multiple_of(burst.segment_size)
+            && (1..MAX_SEGMENTS).contains(&(burst.len / burst.segment_size))
+            && !self.options.trimmed.contains(&Some(burst.dscp()));
+        let Some(frame) = may_grow.then(|| self.frames.receive()).flatten() else {
+            return false;
+        };
+        let continues = |next: &Parsed| {
+            let it = &next.headers;
+            (it.source, it.destination) == (burst.source, burst.destination)
+                && (it.traffic_class, it.checksum) == (burst.traffic_class, 0)
+                && (1..=burst.segment_size.min(buffer.len() - burst.len)).contains(&it.len)
+                && !next.is_cut
+                && frame.is_whole()
+                && frame.offload().gso_type == 0
+        };
+        let Some(next) = Headers::parse(frame.start()).filter(continues) else {
+            frame.put_back();
+            return false;
+        };
+        let is_copied = frame.copy_out(next.size, &mut buffer[burst.len..][..next.headers.len]);
+        burst.len += usize::from(is_copied) * next.headers.len;
+        is_copied
     }
 
     #[inline]

@@ -179,7 +179,7 @@ impl Sender {
             && packet.state != State::Answered
         {
             self.arrive(arrivals, position, State::Answered);
-            if opcode != ResponseOpcode::DEFAULT {
+            if opcode != ResponseOpcode::DEFAULT && !packet.is_noop {
                 upper.response(packet.chunk, prologue.next_header(), feedback.body);
             }
         }
@@ -233,7 +233,7 @@ impl Sender {
         while let Some(packet) = self.in_flight.front()
             && (packet.state == State::Answered || !self.peer.cack.is_before(self.in_flight.base()))
         {
-            let mut chunk = packet.chunk;
+            let (mut chunk, is_noop) = (packet.chunk, packet.is_noop);
             if packet.is_middle {
                 self.mtu.on_arrival(packet.payload);
                 let skipped = self.in_flight.pop_middles(self.peer.cack);
@@ -247,7 +247,9 @@ impl Sender {
             self.arrive(arrivals, 0, State::Answered);
             self.in_flight.pop();
             self.pause.note_progress();
-            upper.acknowledged(chunk);
+            if !is_noop {
+                upper.acknowledged(chunk);
+            }
         }
     }
 }

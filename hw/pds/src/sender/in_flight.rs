@@ -7,7 +7,7 @@ use uet_wire::Psn;
 use uet_wire::pds::{NextHeader, Request};
 
 use crate::receiver::NOMINAL_OVERHEAD;
-use crate::{Chunk, Entropy, Instant};
+use crate::{Chunk, Entropy, Handle, Instant};
 
 /// Counts transmissions, so that it orders resent packets too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +42,8 @@ pub(crate) struct Packet {
     pub is_middle: bool,
     /// It starts its message.
     pub first: bool,
+    /// It is a control packet, and its chunk stands for nothing.
+    pub is_noop: bool,
     pub state: State,
     pub entropy: Entropy,
     pub serial: Serial,
@@ -49,6 +51,41 @@ pub(crate) struct Packet {
 }
 
 impl Packet {
+    pub fn noop(now: Instant, entropy: Entropy) -> Self {
+        Self {
+            chunk: Chunk {
+                handle: Handle(0),
+                offset: 0,
+                length: 0,
+                last: false,
+                abandoned: false,
+            },
+            next_header: NextHeader::NONE,
+            header_size: 0,
+            payload: 0,
+            resends: 0,
+            ends_burst: false,
+            awaited: false,
+            is_middle: false,
+            first: false,
+            is_noop: true,
+            state: State::InFlight,
+            entropy,
+            serial: Serial::default(),
+            sent_at: now,
+        }
+    }
+
+    /// Its next transmission.
+    pub fn again(self, now: Instant, entropy: Entropy) -> Self {
+        Self {
+            resends: self.resends.saturating_add(1),
+            entropy,
+            sent_at: now,
+            ..self
+        }
+    }
+
     /// The UDP payload's size.
     pub fn size(&self) -> u32 {
         size_of::<Request>() as u32 + u32::from(self.header_size) + u32::from(self.payload)
@@ -218,9 +255,9 @@ impl InFlight {
         count * first.chunk.length
     }
 
-    /// Empties it for good.
+    /// Empties it for good, and returns the packets of messages.
     pub fn drain(&mut self) -> impl DoubleEndedIterator<Item = Packet> {
-        self.packets.drain(..)
+        self.packets.drain(..).filter(|packet| !packet.is_noop)
     }
 
     pub fn shrink(&mut self) {

@@ -68,7 +68,8 @@ impl Acknowledged {
     fn new(start: Psn) -> Self {
         Self {
             cack: start.previous(),
-            window: WINDOW,
+            // The last PSN is kept for a NOOP.
+            window: WINDOW - 1,
             cleared: start.previous(),
             repeats_clear: false,
         }
@@ -344,10 +345,8 @@ impl Sender {
     #[cold]
     fn take_lost(&mut self, now: Instant, entropy: Entropy) -> Option<Taken> {
         let position = self.in_flight.next_lost()?;
-        let mut packet = self.in_flight[position];
+        let packet = self.in_flight[position].again(now, entropy);
         self.resends += 1;
-        (packet.resends, packet.entropy, packet.sent_at) =
-            (packet.resends.saturating_add(1), entropy, now);
         Some(self.record(position, packet, 1, packet.chunk))
     }
 
@@ -416,6 +415,7 @@ impl Sender {
             is_middle: false,
             awaited: message.awaited,
             first,
+            is_noop: false,
             state: State::InFlight,
             entropy,
             serial: Serial::default(),
@@ -467,7 +467,12 @@ impl Sender {
         let unseen = |packet: &Packet| matches!(packet.state, State::InFlight | State::Lost);
         let safe_from = refused
             .and_then(|psn| self.in_flight.position(psn))
-            .filter(|&position| self.in_flight.range(position..).all(unseen));
+            .filter(|&position| self.in_flight.range(position..).all(unseen))
+            .map(|position| {
+                (self.in_flight.range(..position))
+                    .filter(|it| !it.is_noop)
+                    .count()
+            });
         let safety = |safe: bool| match safe {
             true => RetrySafety::NeverRan,
             false => RetrySafety::Failed(cause),

@@ -41,12 +41,7 @@ impl PathMtu {
             (self.since, self.suspect) = (now, payload);
         }
         self.losses = self.losses.saturating_add(1);
-        self.narrow_if_due(now, self.losses, payload);
-    }
-
-    /// A packet has failed to get through so many times in a row.
-    pub fn narrow_if_due(&mut self, now: Instant, times: u8, payload: u16) {
-        if times >= LOSSES_TO_NARROW && payload > Fragment::PAYLOAD {
+        if self.losses >= LOSSES_TO_NARROW && payload > Fragment::PAYLOAD {
             self.narrow_until = now + NARROW_FOR;
         }
     }

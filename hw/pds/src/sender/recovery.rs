@@ -218,21 +218,27 @@ impl Sender {
     }
 
     /// Resends the oldest packet. A PDC that is still opening has no id to probe.
-    pub fn resend_oldest(&mut self) -> Option<Packet> {
-        let position = (self.in_flight.iter()).position(|p| p.state == State::InFlight)?;
-        self.in_flight.set_state(position, State::Lost);
-        Some(self.in_flight[position])
+    pub fn resend_oldest(&mut self) {
+        if let Some(position) = (self.in_flight.iter()).position(|p| p.state == State::InFlight) {
+            self.in_flight.set_state(position, State::Lost);
+        }
     }
 
-    /// The same, where no probe can open the PDC, so that a request must get through. The window
-    /// may have shrunk since they left, and the path may be too narrow for them.
-    pub fn insist_on_oldest(&mut self, now: Instant, unanswered: u8) {
-        while let Some(packet) = self.resend_oldest() {
-            self.mtu.narrow_if_due(now, unanswered, packet.payload);
-            if self.can_send() {
-                break;
+    /// Takes the NOOP that stands in for a probe until the PDC is open, whatever the window says.
+    /// It has one PSN, however often it is sent.
+    #[cold]
+    pub fn take_noop(&mut self, now: Instant) -> Psn {
+        let (entropy, end) = (self.routes.current, self.in_flight.len());
+        let (position, noop) = match self.in_flight.iter().position(|packet| packet.is_noop) {
+            None => (end, Packet::noop(now, entropy)),
+            Some(position) => {
+                self.in_flight.set_state(position, State::Lost);
+                (position, self.in_flight[position].again(now, entropy))
             }
-        }
+        };
+        self.in_flight.record(position, noop, 1, noop.chunk);
+        self.in_flight.set_ends_burst(position, true);
+        self.in_flight.base() + position as u32
     }
 
     fn position_in_flight(&self, psn: Psn) -> Option<usize> {

@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use uet_pds::{Cause, Config, GuaranteedResponse, NetworkProfile, RetrySafety};
+use uet_pds::{Cause, Config, GuaranteedResponse, NetworkProfile, PathLimits, RetrySafety};
 use uet_wire::pds::NextHeader;
 
 use crate::{ACK_OF_SYN, End, SYN, config, expect};
+
+const RESENT_SYN: &str = "199c ffff 00000100 OURS 0000 +";
 
 fn with_common_port() -> End {
     End::new(Config {
@@ -148,12 +150,13 @@ fn the_nack_for_a_probe_does_not_pass_for_that_of_a_request_with_psn_0() {
 }
 
 #[test]
-fn with_a_common_port_the_syn_itself_searches_the_routes_and_no_probe_has_syn() {
+fn with_a_common_port_a_syn_searches_the_routes_each_way() {
     let mut initiator = with_common_port();
     let pdc = initiator.nic.open();
     initiator.send(pdc, 8);
     for _ in 0..8 {
-        expect(initiator.time_out(), &["199c ffff 00000100 OURS 0000 +"]);
+        let resend = initiator.time_out().into_iter().take(1).collect();
+        expect(resend, &[RESENT_SYN]);
     }
     assert!(HashSet::<u16>::from_iter(initiator.routes).len() >= 7);
 
@@ -167,15 +170,67 @@ fn with_a_common_port_the_syn_itself_searches_the_routes_and_no_probe_has_syn() 
     assert_eq!(target.routes, [0, 1, 2, 3]);
 }
 
+/// An initiator whose syn has gone unanswered until it has sent a NOOP.
+fn searching_on_a_standard_path() -> End {
+    let mut initiator = End::new(config());
+    let pdc = initiator.nic.open();
+    let limits = PathLimits {
+        is_standard: true,
+        ..PathLimits::lossy(1024)
+    };
+    initiator.nic.pds.set_limits(pdc, limits);
+    initiator.send(pdc, 8);
+    expect(initiator.time_out(), &[RESENT_SYN]);
+    let noop = "582c 0000 00000101 OURS 0001 00000000";
+    expect(initiator.time_out(), &[RESENT_SYN, noop]);
+    initiator
+}
+
+#[test]
+fn on_a_standard_path_one_noop_searches_the_routes_and_no_probe_has_syn() {
+    let mut initiator = searching_on_a_standard_path();
+    initiator.routes.clear();
+    for _ in 0..6 {
+        let noop = "583c 0000 00000101 OURS 0001 00000000";
+        expect(initiator.time_out(), &[RESENT_SYN, noop]);
+    }
+    // A peer on sockets would take a request from another port for a second PDC's.
+    assert!(initiator.routes.iter().step_by(2).all(|&route| route == 0));
+    assert_eq!(HashSet::<&u16>::from_iter(&initiator.routes).len(), 7);
+    let route = initiator.routes.pop();
+
+    let sack = "00 08 0001 0000000000000002 0001 00 000001 0001";
+    let ack = format!("4010 0002 000000ff 0a0b OURS {sack}");
+    expect(initiator.take(&ack), &[]);
+    expect(initiator.time_out(), &["1998 ffff 00000100 OURS 0a0b +"]);
+    assert_eq!(initiator.routes.pop(), route);
+    expect(initiator.take("3810 ffff 00000101 0a0b OURS"), &[]);
+    assert_eq!(initiator.nic.log.completed, [8]);
+    assert!(initiator.nic.pds.is_idle());
+}
+
+#[test]
+fn a_noop_that_is_lost_goes_again_without_syn() {
+    let mut initiator = searching_on_a_standard_path();
+    expect(initiator.take("3810 0000 00000100 0a0b OURS"), &[]);
+    assert_eq!(initiator.nic.log.completed, [8]);
+    expect(initiator.time_out(), &["5b08 0001 00000000 OURS 0a0b +"]);
+    let resend = initiator.take("3808 0001 00000100 0a0b OURS");
+    expect(resend, &["5838 0000 00000101 OURS 0a0b 00000000"]);
+    expect(initiator.take("3810 0000 00000101 0a0b OURS"), &[]);
+    assert_eq!(initiator.nic.log.completed, [8]);
+    assert!(initiator.nic.pds.is_idle());
+}
+
 #[test]
 fn on_sockets_a_probe_with_syn_names_the_home_port() {
     let mut initiator = End::new(config());
-    let (pdc, resend) = (initiator.nic.open(), "199c ffff 00000100 OURS 0000 +");
+    let pdc = initiator.nic.open();
     initiator.send(pdc, 8);
-    expect(initiator.time_out(), &[resend]);
+    expect(initiator.time_out(), &[RESENT_SYN]);
     expect(
         initiator.time_out(),
-        &[resend, "5b3c 0001 00000100 OURS 0000 000012b9"],
+        &[RESENT_SYN, "5b3c 0001 00000100 OURS 0000 000012b9"],
     );
 
     let mut target = End::new(config());

@@ -72,6 +72,26 @@ fn find_region(
         .ok_or(ReturnCode::BAD_MKEY)
 }
 
+/// What UET asks of an atomic beyond what libfabric does: alignment, and both rights of a region.
+/// Programs rely on libfabric's rules, so these hold only for other initiators, on a standard path.
+#[inline(never)]
+pub(super) fn check_standard_atomic(
+    objects: &Objects,
+    request: &Request<'_>,
+) -> Result<(), ReturnCode> {
+    if matches!(request.opcode(), Opcode::ATOMIC | Opcode::FETCHING_ATOMIC) {
+        let (_, region) = find_region(objects, request)?;
+        if !objects.regions.table[region].access.contains(Access::all()) {
+            return Err(ReturnCode::OP_VIOLATION);
+        }
+    }
+    let (atomic, ..) = Atomic::check(request)?;
+    match (request.header.buffer_offset).is_multiple_of(atomic.size() as u64) {
+        true => Ok(()),
+        false => Err(ReturnCode::AMO_UNALIGNED),
+    }
+}
+
 impl Grant {
     /// Checks the whole message, so that a refusal comes before any byte has changed.
     /// One that passes is the last of a single-use region.

@@ -22,7 +22,7 @@ mod shape_indexes;
 mod staging;
 mod tagged_atomic;
 
-use access::Grant;
+use access::{Grant, check_standard_atomic};
 use atomic::AtomicUnit;
 use cookies::Cookies;
 use hashbrown::HashMap;
@@ -295,6 +295,16 @@ impl Responder {
                 // A message may tell its receiver that an earlier write has landed.
                 staging.flush(cx.host, &mut self.failed_writes);
                 self.begin_send(cx, request, |this| this.is_overtaken(pdc, psn))
+            }
+            Opcode::ATOMIC
+            | Opcode::FETCHING_ATOMIC
+            | Opcode::TSEND_ATOMIC
+            | Opcode::TSEND_FETCH_ATOMIC
+                if !request.is_ours()
+                    && cx.host.is_standard(request.path)
+                    && let Err(code) = check_standard_atomic(cx.objects, request) =>
+            {
+                Err(code.into())
             }
             Opcode::WRITE | Opcode::ATOMIC | Opcode::FETCHING_ATOMIC => {
                 Grant::claim(cx.objects, request).map(Placement::Access)

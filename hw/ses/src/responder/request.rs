@@ -156,6 +156,11 @@ impl<'a> Request<'a> {
         self.is_void
     }
 
+    /// Whether a NIC like this one has sent it. An older release and a small header cannot say so.
+    pub fn is_ours(&self) -> bool {
+        self.header.initiator & HPC_INITIATOR != 0
+    }
+
     pub fn job(&self) -> JobId {
         JobId(self.header.job_id)
     }

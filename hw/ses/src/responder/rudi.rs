@@ -20,7 +20,7 @@ const MAX_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub(crate) struct RudiReplies {
     bytes: Vec<u8>,
-    packets: Vec<(Path, Range<usize>)>,
+    packets: Vec<(Path, Entropy, Range<usize>)>,
 }
 
 /// Checks the whole message, so that a refused one changes no byte.
@@ -94,8 +94,14 @@ impl RudiReplies {
             self.put(&header(NextHeader::RESPONSE));
             self.put(&request.addressee().refusal(code));
         }
-        self.packets.push((*request.path, start..self.bytes.len()));
+        self.queue(arrival, start);
         result
+    }
+
+    /// The bytes from `start` on answer that packet.
+    fn queue(&mut self, arrival: &Arrival, start: usize) {
+        let route = arrival.reply_route(Entropy::HOME);
+        (self.packets).push((arrival.path(), route, start..self.bytes.len()));
     }
 
     fn put(&mut self, header: &(impl IntoBytes + zerocopy::Immutable)) {
@@ -127,7 +133,7 @@ impl RudiReplies {
     }
 
     /// Asks for a trimmed request again.
-    pub fn nack(&mut self, path: &Path, rudi: &Rudi, trim: Trim) {
+    pub fn nack(&mut self, arrival: &Arrival, rudi: &Rudi, trim: Trim) {
         let (start, echo) = (self.bytes.len(), rudi.prologue.flags() & Flags::RETX);
         self.put(&Nack {
             prologue: Prologue::new(PacketType::NACK, NextHeader::NONE, echo | Flags::RUDI),
@@ -135,12 +141,12 @@ impl RudiReplies {
             psn: rudi.packet_id,
             ..Nack::default()
         });
-        self.packets.push((*path, start..self.bytes.len()));
+        self.queue(arrival, start);
     }
 
     pub fn send(&mut self, sink: &mut impl PacketSink) {
-        for (path, range) in self.packets.drain(..) {
-            sink.send(&path, Entropy::HOME, &[&self.bytes[range]]);
+        for (path, route, range) in self.packets.drain(..) {
+            sink.send(&path, route, &[&self.bytes[range]]);
         }
         self.bytes.clear();
     }

@@ -165,6 +165,10 @@ impl uet_ses::HostAccess for SesHost<'_> {
         self.link.lossless_window(path)
     }
 
+    fn is_standard(&self, path: &Path) -> bool {
+        self.link.is_standard(path)
+    }
+
     fn is_stopped(&mut self, path: &Path) -> bool {
         self.link.is_stopped(path)
     }

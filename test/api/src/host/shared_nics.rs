@@ -118,7 +118,11 @@ fn start_two() {
     let [other, _] = [(far, other_link), (near, own_link)].map(|(namespace, link)| {
         enter(&namespace);
         network::wait_for_link("uet0");
-        add(&["--iface", "uet0", "--links", &link])
+        let mut arguments = vec!["--iface", "uet0", "--links", &link];
+        if Variant::current().lossy {
+            arguments.extend(["--faults", "drop=5%,duplicate=5%,reorder=5%"]);
+        }
+        add(&arguments)
     });
     process::set_env(OTHER, &other);
 }

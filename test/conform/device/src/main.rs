@@ -1,12 +1,11 @@
 //! `uet-faulty-nic OUTER INNER FILE`: the front end of a test device for `uetctl conform`.
 //!
 //! It makes two TUN interfaces, and passes IPv4 between them. The software NIC lies behind INNER,
-//! with `crc`. Seen from OUTER the two are one device, which lacks the departures that sockets
-//! force. FILE names the fault that this device has, if any, and may change at any time.
+//! on the raw link and with `crc`. Seen from OUTER the two are one device. FILE names the fault that
+//! this device has, if any, and may change at any time.
 
 mod fault;
 mod packet;
-mod wire;
 
 use std::env;
 use std::fs::{self, File};
@@ -19,7 +18,6 @@ use uet_sys::Watch;
 
 use crate::fault::Fault;
 use crate::packet::Packet;
-use crate::wire::Wire;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -28,7 +26,7 @@ fn main() -> Result<()> {
     };
     let create = |name| tun::create(name, libc::IFF_TUN);
     let (outer, inner) = (create(outer)?, create(inner)?);
-    let (mut wire, mut watch, mut buffer) = (Wire::default(), Watch::default(), vec![0; 1 << 16]);
+    let (mut watch, mut buffer) = (Watch::default(), vec![0; 1 << 16]);
     let ways: [(usize, &File, &File, bool); 2] = [
         (watch.add(outer.as_raw_fd()), &outer, &inner, true),
         (watch.add(inner.as_raw_fd()), &inner, &outer, false),
@@ -41,8 +39,8 @@ fn main() -> Result<()> {
             let fault = || fault::named(fs::read_to_string(fault_file).context("no FILE")?.trim());
             let packets = match Packet::parse(bytes) {
                 None => vec![bytes.to_vec()],
-                Some(packet) if is_inward => inward(&mut wire, fault()?, packet)?,
-                Some(packet) => outward(&wire, fault()?, packet)?,
+                Some(packet) if is_inward => inward(fault()?, packet)?,
+                Some(packet) => outward(fault()?, packet)?,
             };
             // An interface that is not up yet refuses them, as a link that is down would.
             packets.iter().for_each(|packet| _ = to.write(packet));
@@ -50,11 +48,10 @@ fn main() -> Result<()> {
     }
 }
 
-fn inward(wire: &mut Wire, fault: Fault, mut packet: Packet) -> Result<Vec<Vec<u8>>> {
+fn inward(fault: Fault, mut packet: Packet) -> Result<Vec<Vec<u8>>> {
     if !packet.unseal() && !matches!(fault, Fault::CrcUnchecked) {
         return Ok(Vec::new());
     }
-    wire.receive(&mut packet);
     let mut packets = vec![packet];
     match fault {
         Fault::Inward(spoil) => _ = spoil(&mut packets[0]),
@@ -68,9 +65,8 @@ fn inward(wire: &mut Wire, fault: Fault, mut packet: Packet) -> Result<Vec<Vec<u
     packets.into_iter().map(Packet::sealed).collect()
 }
 
-fn outward(wire: &Wire, fault: Fault, mut packet: Packet) -> Result<Vec<Vec<u8>>> {
+fn outward(fault: Fault, mut packet: Packet) -> Result<Vec<Vec<u8>>> {
     packet.unseal();
-    wire.transmit(&mut packet);
     if let Fault::Outward(spoil) = fault {
         spoil(&mut packet);
     }

@@ -1,5 +1,7 @@
 //! The packets that the device sends, parsed.
 
+use std::net::SocketAddr;
+
 use uet_wire::pds::{self, CcState, Flags, NextHeader, PacketType};
 use uet_wire::ses::{self, Extension, ResponseOpcode, ResponseStart, ReturnCode, StandardRequest};
 use uet_wire::{ParseError, Psn};
@@ -17,7 +19,8 @@ pub enum Packet {
     Request(Request),
     /// A request in the return direction.
     ReadData(pds::Request, Response),
-    RudiResponse(pds::Rudi, Response),
+    /// With the address that it came from.
+    RudiResponse(pds::Rudi, Response, SocketAddr),
     Uud(StandardRequest, Vec<u8>),
     /// Nothing that a case waits for.
     Other,
@@ -104,7 +107,7 @@ impl Packet {
             (pds::Header::Rudi(&header), _, Some(response))
                 if header.prologue.kind() == PacketType::RUDI_RESP =>
             {
-                Self::RudiResponse(header, response)
+                Self::RudiResponse(header, response, datagram.source)
             }
             (pds::Header::Uud(_), ses::Header::Standard(&ses, _), _) => {
                 Self::Uud(ses, payload.to_vec())

@@ -3,9 +3,10 @@
 use uet_wire::pds::Flags;
 use uet_wire::ses::ReturnCode;
 
-use super::{BEHAVIOUR, DATA, LAYOUTS, REFERENCE, Rule, region_bytes};
+use super::{BEHAVIOUR, DATA, FABRIC, LAYOUTS, REFERENCE, Rule, region_bytes};
 use crate::conform::datagram::Datagram;
 use crate::conform::message::Message;
+use crate::conform::packet::Packet;
 use crate::conform::setup::key;
 use crate::conform::tester::Tester;
 use crate::conform::verdict::{Step, expect, expect_bytes, expect_that};
@@ -53,6 +54,22 @@ pub(super) const RULES: &[Rule] = &[
             let write = safe_write(t);
             let (header, _) = t.rudi(PACKET_ID, write, Datagram::mark)?;
             expect("m", true, header.prologue.has(Flags::MARKED))
+        },
+    },
+    Rule {
+        name: "source-port-echoed",
+        text: "A RUDI response has the source port of its request as its own source port",
+        source: FABRIC,
+        script: |t| {
+            t.need_devices_port()?;
+            let (write, other) = (safe_write(t), t.other_port());
+            let since = t.now()?;
+            t.rudi(PACKET_ID, write, |it| it.source.set_port(other))?;
+            let port = t.seen(since, |packet| match packet {
+                Packet::RudiResponse(.., source) => Some(source.port()),
+                _ => None,
+            });
+            expect("UDP source port", Some(other), port)
         },
     },
     Rule {

@@ -33,6 +33,7 @@ pub(super) const RULES: &[Rule] = &[
         text: "An ACK has the source port of its request as its own source port",
         source: FABRIC,
         script: |t| {
+            t.need_devices_port()?;
             t.open()?;
             expect(
                 "UDP source port",
@@ -46,12 +47,8 @@ pub(super) const RULES: &[Rule] = &[
         text: "One destination port serves both directions. A source port is no reply address",
         source: FABRIC,
         script: |t| {
+            t.need_devices_port()?;
             let port = t.device.address.port();
-            if t.home_port() != port {
-                return Err(skipped(format!(
-                    "UDP port {port} is in use on the tester's host"
-                )));
-            }
             expect(
                 "UDP destination port",
                 port,
@@ -64,6 +61,7 @@ pub(super) const RULES: &[Rule] = &[
         text: "The UDP checksum is sent as 0",
         source: SOFT_UE,
         script: |t| {
+            t.need_devices_port()?;
             t.read_headers()?;
             let checksum = write_as(t, |_| {})?.checksum();
             expect("UDP checksum", 0, checksum.unwrap_or(0))
@@ -73,7 +71,10 @@ pub(super) const RULES: &[Rule] = &[
         name: "checksum-zero",
         text: "A packet with UDP checksum 0 is taken",
         source: SOFT_UE,
-        script: |t| write_as(t, |datagram| datagram.set_checksum(0)).map(drop),
+        script: |t| {
+            t.need_devices_port()?;
+            write_as(t, |datagram| datagram.set_checksum(0)).map(drop)
+        },
     },
     Rule {
         name: "checksum-ignored",
@@ -98,7 +99,15 @@ pub(super) const RULES: &[Rule] = &[
         text: "Without UDP, a 4-byte entropy header follows IP, and the ACK echoes its value",
         source: REFERENCE,
         script: |t| {
-            let ack = write_as(t, |datagram| datagram.encapsulation = Encapsulation::Ip)?;
+            t.need_devices_port()?;
+            let packet = t.packet(|t| t.write(0, DATA));
+            let sent = t.send_as(&packet, |it| it.encapsulation = Encapsulation::Ip)?;
+            // No protocol number is assigned, so a device may know another or none.
+            if t.answer_if_any(sent)?.is_none() {
+                return Err(skipped("the device does not take IP protocol 253"));
+            }
+            let ack = t.ack(sent)?.datagram;
+            t.app.expect_region(0, DATA)?;
             expect("encapsulation", Encapsulation::Ip, ack.encapsulation)?;
             expect("entropy", t.home_port(), ack.source.port())
         },

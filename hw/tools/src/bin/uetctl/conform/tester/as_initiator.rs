@@ -242,7 +242,7 @@ impl Tester<'_> {
         let since = self.send_bytes(&[header.as_bytes(), &body.bytes].concat(), alter)?;
         let wanted = format!("a RUDI response with pkt_id {id}");
         self.wait(since, &wanted, |packet| match packet {
-            Packet::RudiResponse(it, response) if it.packet_id == id => {
+            Packet::RudiResponse(it, response, _) if it.packet_id == id => {
                 Some((*it, response.clone()))
             }
             _ => None,

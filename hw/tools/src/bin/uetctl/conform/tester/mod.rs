@@ -69,6 +69,17 @@ impl Tester<'_> {
     }
 
     /// Makes packets come with their IP and UDP headers.
+    /// For a rule that holds only if both ends have the same UDP port.
+    pub fn need_devices_port(&self) -> Step {
+        let port = self.device.address.port();
+        match self.home_port() == port {
+            true => Ok(()),
+            false => Err(skipped(format!(
+                "UDP port {port} is in use on the tester's host"
+            ))),
+        }
+    }
+
     pub fn read_headers(&mut self) -> Step {
         self.sockets.read_headers(true)
     }
