@@ -4,7 +4,7 @@
 //! therefore asks now and then whether the target still holds it.
 
 use uet_pds::Path;
-use uet_regmap::address::{EndpointAddress, HPC_INITIATOR};
+use uet_regmap::address::EndpointAddress;
 use uet_regmap::ids::{EndpointId, JobId};
 use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, RequestHeader, ReturnCode, Tokens};
@@ -12,6 +12,7 @@ use uet_wire::ses::{Opcode, RequestHeader, ReturnCode, Tokens};
 use super::op::{Op, Purpose, Stage};
 use super::{Initiator, OpKey};
 use crate::objects::Objects;
+use crate::responder::is_ours;
 
 /// The age of a deferred send whose inquiry is under way.
 const INQUIRING: u8 = u8::MAX;
@@ -72,9 +73,8 @@ impl Initiator {
         };
         // Other implementations put their own token first, and may leave the length out.
         let written = Tokens::from_bits(request.match_bits);
-        let is_ours = request.initiator & HPC_INITIATOR != 0;
         let (key, tokens) = find(written)
-            .or_else(|| find(written.swapped()).filter(|_| !is_ours))
+            .or_else(|| find(written.swapped()).filter(|_| !is_ours(request)))
             .ok_or(ReturnCode::NO_MATCH)?;
         let op = &mut self.ops[key];
         let wanted = match request.request_length {

@@ -1,7 +1,7 @@
 //! The initiator's side: operations, from posting to completion.
 //!
 //! An operation is posted (`post`), waits for any trigger or fence, is launched on a PDC (or
-//! on none: `rudi`), hears from its target (`feedback`), may be deferred and restarted
+//! on none: `rudi`), hears from its target (`feedback`, `read`), may be deferred and restarted
 //! (`deferral`) or be read by its target (`rendezvous`), and is finished.
 
 mod backoff;
@@ -14,6 +14,7 @@ mod op;
 mod orphans;
 mod post;
 mod profile;
+mod read;
 mod rendezvous;
 mod rendezvous_read;
 mod rudi;
@@ -42,7 +43,7 @@ use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::TxFlags;
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
 use uet_regmap::status::Status;
-use uet_wire::pds::{Flags, PacketType, Prologue, Request, Uud};
+use uet_wire::pds::{Flags, PacketType, Prologue, Uud};
 use uet_wire::ses::{Opcode, ReturnCode};
 use uet_wire::{MessageId, Psn};
 
@@ -382,26 +383,6 @@ impl Initiator {
         op.fill(burst, sink);
         if op.is_read() && op.header.format.is_short() {
             self.note_short_read(key, burst.header.as_bytes());
-        }
-    }
-
-    /// Its PSN changes if a secure PDC starts again.
-    #[inline(never)]
-    fn note_short_read(&mut self, key: OpKey, header: &[u8]) {
-        if let (Some(pdc), Ok((request, _))) =
-            (self.pdc_of(key), uet_wire::split::<Request>(header))
-        {
-            self.forget_psn(pdc, key);
-            self.ops[key].psn = Some(request.psn());
-            self.short_reads.insert((pdc, request.psn()), key);
-        }
-    }
-
-    fn forget_psn(&mut self, pdc: PdcHandle, key: OpKey) {
-        if let Some(psn) = self.ops[key].psn.take()
-            && self.short_reads.get(&(pdc, psn)) == Some(&key)
-        {
-            self.short_reads.remove(&(pdc, psn));
         }
     }
 

@@ -7,8 +7,8 @@ use uet_regmap::status::Status;
 use uet_wire::ses::{Opcode, RendezvousExtension, SendKey, Tokens};
 
 use super::control::{ControlOutcome, status_for_receive};
-use super::feedback::ReadData;
 use super::op::{LocalData, Op, Purpose};
+use super::read::ReadData;
 use super::{Initiator, OpKey};
 use crate::HostAccess;
 use crate::dispatch::EventContext;

@@ -34,7 +34,7 @@ use receive::Receive;
 pub(crate) use receive::ReceiveKey;
 use reply::Replies;
 pub(crate) use reply::ReplyKey;
-pub(crate) use request::Request;
+pub(crate) use request::{Request, is_ours};
 pub(crate) use response::guaranteed;
 use rudi::RudiReplies;
 use staging::{FailedWrite, Staging};
@@ -300,7 +300,7 @@ impl Responder {
             | Opcode::FETCHING_ATOMIC
             | Opcode::TSEND_ATOMIC
             | Opcode::TSEND_FETCH_ATOMIC
-                if !request.is_ours()
+                if !is_ours(&request.header)
                     && cx.host.is_standard(request.path)
                     && let Err(code) = check_standard_atomic(cx.objects, request) =>
             {

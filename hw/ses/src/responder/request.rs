@@ -33,6 +33,11 @@ pub(crate) struct Request<'a> {
     is_void: bool,
 }
 
+/// Whether a NIC like this one has sent it. An older release and a small header cannot say so.
+pub(crate) fn is_ours(header: &RequestHeader) -> bool {
+    header.initiator & HPC_INITIATOR != 0
+}
+
 impl<'a> Request<'a> {
     /// None if the packet contradicts itself. `read_size` gives the bytes that the first packet of
     /// a long read asks for, should it not say.
@@ -154,11 +159,6 @@ impl<'a> Request<'a> {
     /// Whether the initiator gave these bytes up.
     pub fn is_void(&self) -> bool {
         self.is_void
-    }
-
-    /// Whether a NIC like this one has sent it. An older release and a small header cannot say so.
-    pub fn is_ours(&self) -> bool {
-        self.header.initiator & HPC_INITIATOR != 0
     }
 
     pub fn job(&self) -> JobId {
