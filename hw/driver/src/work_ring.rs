@@ -149,20 +149,27 @@ impl WorkRing {
     fn copy(&self, position: usize, bytes: &[u8]) -> usize {
         let size = self.units as usize * UNIT;
         let offset = position & (size - 1);
-        let put = |offset: usize, part: &[u8]| {
-            assert!(offset + part.len() <= size);
-            let to = self.memory().at::<u8>(size_of::<RingHeader>() + offset);
-            // SAFETY: the range lies in the ring, in units that the device is done with.
-            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), to.as_ptr(), part.len()) };
-        };
         match bytes.split_at_checked(size - offset) {
-            None => put(offset, bytes),
-            Some((before, after)) => {
-                put(offset, before);
-                put(0, after);
-            }
+            None => self.put(offset, bytes),
+            Some((before, after)) => self.put_wrapped(offset, before, after),
         }
         position + bytes.len()
+    }
+
+    #[inline(always)]
+    fn put(&self, offset: usize, part: &[u8]) {
+        assert!(offset + part.len() <= self.units as usize * UNIT);
+        let to = self.memory().at::<u8>(size_of::<RingHeader>() + offset);
+        // SAFETY: the range lies in the ring, in units that the device is done with.
+        unsafe { ptr::copy_nonoverlapping(part.as_ptr(), to.as_ptr(), part.len()) };
+    }
+
+    /// It stands apart so that the usual copy of a descriptor has a constant size.
+    #[cold]
+    #[inline(never)]
+    fn put_wrapped(&self, offset: usize, before: &[u8], after: &[u8]) {
+        self.put(offset, before);
+        self.put(0, after);
     }
 }
 

@@ -28,6 +28,7 @@ impl Buffers {
     }
 
     /// An empty buffer with room for `length` bytes.
+    #[inline(always)]
     pub fn take(&mut self, length: usize) -> Vec<u8> {
         if length == 0 {
             return Vec::new();

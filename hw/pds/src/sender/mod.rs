@@ -342,7 +342,8 @@ impl Sender {
         Some(self.record(self.in_flight.len(), packet, count, chunk))
     }
 
-    #[cold]
+    /// As a call, it would make every packet's `Taken` pass through memory.
+    #[inline(always)]
     fn take_lost(&mut self, now: Instant, entropy: Entropy) -> Option<Taken> {
         let position = self.in_flight.next_lost()?;
         let packet = self.in_flight[position].again(now, entropy);

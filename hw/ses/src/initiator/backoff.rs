@@ -66,10 +66,11 @@ impl Op {
     /// Whether its refusal only asks for another try.
     pub(super) fn is_turned_down(&self) -> bool {
         use ReturnCode as Code;
-        matches!(
-            self.return_code,
-            Code::NO_MATCH | Code::DISABLED | Code::DISABLED_GEN | Code::BAD_GENERATION
-        ) && self.status == Status::REFUSED
+        self.status == Status::REFUSED
+            && matches!(
+                self.return_code,
+                Code::NO_MATCH | Code::DISABLED | Code::DISABLED_GEN | Code::BAD_GENERATION
+            )
             && matches!(self.lane(), Lane::Sends | Lane::TaggedAtomics)
             && !(self.voided || self.report.endpoint.is_none())
     }

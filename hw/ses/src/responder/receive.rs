@@ -263,25 +263,27 @@ impl Responder {
         let own = descriptor.trigger.completion_counter;
         let counter = counter_of(own, descriptor.flags, &endpoint.bindings);
         objects.contexts[endpoint.context].usage.receives += 1;
-        let make = || Receive {
-            context: endpoint.context,
-            endpoint: id,
-            memory: Scatter::default(),
-            pattern,
-            sequence: 0,
-            chain: 0,
-            links: Links::default(),
-            cookie: descriptor.cookie,
-            by_cookie: Links::default(),
-            flags: descriptor.flags,
-            counter,
-            cq: endpoint.bindings.rx_cq,
-            state: ReceiveState::Unposted,
-            used: 0,
-            open_slots: 0,
-            status: Status::OK,
-        };
-        let (key, receive) = self.receives.insert_with(make);
+        let (key, receive) = self.receives.insert_with(
+            #[inline(always)]
+            || Receive {
+                context: endpoint.context,
+                endpoint: id,
+                memory: Scatter::default(),
+                pattern,
+                sequence: 0,
+                chain: 0,
+                links: Links::default(),
+                cookie: descriptor.cookie,
+                by_cookie: Links::default(),
+                flags: descriptor.flags,
+                counter,
+                cq: endpoint.bindings.rx_cq,
+                state: ReceiveState::Unposted,
+                used: 0,
+                open_slots: 0,
+                status: Status::OK,
+            },
+        );
         receive.memory.set(memory);
         key
     }

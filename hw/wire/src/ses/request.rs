@@ -1,6 +1,6 @@
 //! A request header as one value, whichever of its three formats is on the wire.
 
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use super::{MediumRequest, Opcode, RequestFlags, RequestStart, SmallRequest, StandardRequest};
 use crate::pds::NextHeader;
@@ -93,6 +93,12 @@ pub struct RequestHeader {
     pub request_length: u32,
 }
 
+/// Stores each field in place. With slices, the three formats would share one call of `memcpy`.
+#[inline(always)]
+fn put<H: FromBytes + IntoBytes + KnownLayout>(into: &mut [u8], header: H) {
+    *H::mut_from_bytes(into).expect("the size of its format") = header;
+}
+
 impl RequestHeader {
     /// Also returns what follows the header.
     #[inline(always)]
@@ -168,7 +174,7 @@ impl RequestHeader {
                     start: start(self.request_length as u16),
                     buffer_offset: self.buffer_offset.into(),
                 };
-                into.copy_from_slice(small.as_bytes());
+                put(into, small);
             }
             Format::Medium => {
                 let offset_or_data = match self.has(RequestFlags::HEADER_DATA) {
@@ -181,7 +187,7 @@ impl RequestHeader {
                     initiator,
                     match_bits,
                 };
-                into.copy_from_slice(medium.as_bytes());
+                put(into, medium);
             }
             Format::Standard => {
                 let mut standard = StandardRequest {
@@ -195,7 +201,7 @@ impl RequestHeader {
                 if !self.has(RequestFlags::SOM) {
                     standard.set_position(self.message_offset, self.payload_length);
                 }
-                into.copy_from_slice(standard.as_bytes());
+                put(into, standard);
             }
         }
     }
