@@ -19,7 +19,10 @@ faults() {
 
 check "2,000 runs under random faults keep every promise" faults
 check "a rail that is too narrow in one direction holds up no new PDC" within 60 "$SIM" faults --seed 105829 --runs 1
-# Those with 1,024 hosts take too long here.
+check "a dead sender's packet may arrive late, and runs once" within 60 "$SIM" faults --seed 109775 --runs 1
+check "senders whose syns were trimmed or dropped do not fall behind" \
+    within 300 "$SIM" fabric --plots . --congestion both incast-1023
+# The others with 1,024 hosts take too long here.
 SMALL=(one-flow both-ways incast-15 joined permutation-16 one-route-16 slow-link dead-link incast-dropping incast-no-ecn)
 check "congestion scenarios finish within their limits" within 300 "$SIM" fabric --plots . "${SMALL[@]}" incast-127
 for congestion in rccc both; do

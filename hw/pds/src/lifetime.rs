@@ -141,7 +141,7 @@ impl Pds {
         if pdc.peer_id.is_none() {
             self.counters.timeouts += 1;
             pdc.allow_resend();
-            pdc.sender.resend_oldest();
+            pdc.sender.resend_oldest(pdc.is_standard);
         }
     }
 

@@ -217,10 +217,18 @@ impl Sender {
         }
     }
 
-    /// Resends the oldest packet. A PDC that is still opening has no id to probe.
-    pub fn resend_oldest(&mut self) {
-        if let Some(position) = (self.in_flight.iter()).position(|p| p.state == State::InFlight) {
+    /// Resends the oldest packet. A PDC that is still opening has no id to probe. Trims may have
+    /// shrunk the window. If it `insists`, as many more count as lost as it takes to let one out.
+    pub fn resend_oldest(&mut self, insists: bool) {
+        while let Some(position) = self
+            .in_flight
+            .iter()
+            .position(|p| p.state == State::InFlight)
+        {
             self.in_flight.set_state(position, State::Lost);
+            if !insists || self.can_send() {
+                break;
+            }
         }
     }
 

@@ -312,6 +312,11 @@ impl World {
 
     /// Cancels the receives that are left, and waits for every PDC to close.
     fn shut_down(&mut self) {
+        let has_closed = |node: &Node| node.ses().pds().open_pdcs() == 0;
+        // A recorded packet that never ran may still do so on a dead sender's PDC, and needs a receive.
+        if self.plan.security.replays {
+            self.settle("close its PDCs", has_closed);
+        }
         for index in 0..self.ledger.receives.len() {
             let receive = &mut self.ledger.receives[index];
             receive.renewed = false;
@@ -321,7 +326,7 @@ impl World {
             }
         }
         (0..self.nodes.len()).for_each(|host| self.poll_soon(host));
-        self.settle("close its PDCs", |node| node.ses().pds().open_pdcs() == 0);
+        self.settle("close its PDCs", has_closed);
         if self.plan.security.replays {
             self.replay_everything();
         }
