@@ -120,20 +120,18 @@ crosses_router() {
     (($(nic_count source drop_crc) + $(nic_count sink drop_crc) == 0))
 }
 
-# home_route_drops PROTECTION SINKS_LINK [MATCH]: the route of a syn loses all, or what matches.
-home_route_drops() {
+# home_route_is_dead PROTECTION SINKS_LINK ADDRESS: nothing gets from its port 4793 to the other's.
+home_route_is_dead() {
     routed 4
     protect_with "$1"
-    on router1 nft "table ip dead {
-        set searching { type ipv4_addr; flags dynamic; }
-        chain forward {
-            type filter hook forward priority 0
-            udp sport != 4793 add @searching { ip saddr }
-            ip saddr $SOURCE udp sport 4793 ${3:-} counter drop
-        }
-    }"
+    on router1 nft "table ip dead { chain forward {
+        type filter hook forward priority 0; ip saddr $3 udp sport 4793 udp dport 4793 counter drop
+    }; }"
+    count router1 forward "udp dport != 4793"
     with_nics raw "$2" between_nics
     on router1 nft list table ip dead | expect 'counter packets [1-9]' -
+    # A peer on the UDP link answers each NOOP at its source port, as if for a second PDC.
+    (($(counted router1 forward) < 20)) || die "the source went on with the wrong PDC"
 }
 
 # An embedded NIC has another port than 4793.
@@ -259,9 +257,11 @@ check "over IP, IPv6 and TSS" crosses_router 6 tss raw-ip raw-ip 253
 check "over UDP, and answered so" crosses_router 4 none raw raw-ip udp
 check "to a UDP peer on port 4793, over IPv6" crosses_router 6 crc raw udp udp
 check "from a UDP peer on port 4793" crosses_router 4 crc udp raw udp
-check "a PDC opens though its first route is dead" home_route_drops none raw
-check "the same with TSS" home_route_drops tss raw
-check "a UDP peer on port 4793 is not misled by the search" home_route_drops none udp 'ip saddr != @searching'
+check "a PDC opens though its first route is dead" home_route_is_dead none raw "$SOURCE"
+check "the same with TSS" home_route_is_dead tss raw "$SOURCE"
+check "the same to a UDP peer" home_route_is_dead none udp "$SOURCE"
+check "a UDP peer's first route back is dead" home_route_is_dead none udp "$SINK"
+check "that too with TSS" home_route_is_dead tss udp "$SINK"
 check "from a UDP peer on another port" embedded_and_shared 6 udp
 check "from a raw peer on another port" embedded_and_shared 4 raw
 check "frames bypass IPv4" writes_frames 4

@@ -30,6 +30,7 @@ impl Pds {
             return;
         }
         if !(from_peer && pdc.sender.is_plausible(ack) && pdc.take_stamp(now, arrival)) {
+            pdc.on_foreign_answer(arrival);
             return self.counters.drop_stale += 1;
         }
         pdc.peer_id = Some(source);
@@ -64,13 +65,14 @@ impl Pds {
     ) {
         self.counters.rx_nacks += 1;
         let (psn, source) = (Psn(nack.psn.get()), PdcId(nack.spdcid.get()));
-        let found = self.table.by_id(PdcId(nack.dpdcid.get()));
-        let Some(handle) =
-            found.filter(|&handle| self.table[handle].is_nacked_by(arrival, source, psn))
-        else {
+        let Some(handle) = self.table.by_id(PdcId(nack.dpdcid.get())) else {
             return self.counters.drop_stale += 1;
         };
         let pdc = &mut self.table[handle];
+        if !pdc.is_nacked_by(arrival, source, psn) {
+            pdc.on_foreign_answer(arrival);
+            return self.counters.drop_stale += 1;
+        }
         // It may have lain in the socket while this process was stopped.
         if source == PdcId::NONE && pdc.is_stale_syn(now, &self.config) {
             return self.fail(now, handle, Cause::Silence, None, upper);

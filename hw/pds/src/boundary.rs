@@ -16,6 +16,8 @@ pub struct Arrival {
     pub source: SocketAddr,
     /// The entropy value of its ACK or NACK, where the link can echo its source port.
     pub echo: Option<Entropy>,
+    /// It came to another UDP port than the standard one.
+    pub is_at_other_port: bool,
     /// That of its replies, and of all that a PDC sends which it opens.
     pub class: Class,
     /// It carries a congestion mark.
@@ -51,6 +53,7 @@ impl Arrival {
             port,
             source,
             echo: None,
+            is_at_other_port: false,
             class: Class::OWN,
             marked: false,
             trim: None,

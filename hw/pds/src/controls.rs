@@ -33,7 +33,8 @@ impl Pdc {
         self.due.close = due.close && self.receiver.is_suspended;
         let route = self.sender.routes.current;
         // UET has a probe wait until the PDC is open.
-        let needs_noop = due.probe && self.peer_id.is_none() && self.is_standard;
+        let needs_noop =
+            due.probe && self.peer_id.is_none() && self.is_standard && !self.has_socket_peer;
         if needs_noop {
             let psn = self.sender.take_noop(now);
             sink.send(&self.path, route, &[self.noop(psn).as_bytes()]);

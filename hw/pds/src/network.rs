@@ -91,12 +91,13 @@ impl NetworkProfile {
         }
     }
 
-    /// Puts the home port in place of the source port, if every peer has the same.
+    /// Puts the home port in place of both its ports, if every peer has the same.
     #[inline]
     pub fn normalize(&self, arrival: &Arrival) -> Arrival {
         let mut arrival = *arrival;
         if let Some(port) = self.common_port {
             arrival.source.set_port(port);
+            arrival.is_at_other_port = false;
         }
         arrival
     }

@@ -100,6 +100,8 @@ pub(crate) struct Pdc {
     pub path: Path,
     /// See [`crate::PathLimits::is_standard`].
     pub is_standard: bool,
+    /// Its peer has proved to be on sockets even so. See [`Self::is_misdirected`].
+    pub has_socket_peer: bool,
     pub id: PdcId,
     /// None while the PDC is opening.
     pub peer_id: Option<PdcId>,
@@ -134,6 +136,7 @@ impl Pdc {
             phase: Phase::Open,
             path,
             is_standard: config.network.common_port.is_some(),
+            has_socket_peer: false,
             id: PdcId::NONE,
             peer_id: None,
             start,
@@ -165,7 +168,24 @@ impl Pdc {
         arrival.port == self.path.local
             && arrival.source.ip() == self.path.remote.ip()
             && arrival.domain == self.path.domain
-            && self.peer_id.is_none_or(|id| id == source)
+            && match self.peer_id {
+                Some(id) => id == source,
+                None => !self.is_misdirected(arrival),
+            }
+    }
+
+    /// A peer on sockets takes a NOOP from another port for a second PDC's, and answers to that
+    /// port. To go on with that PDC could run the requests twice.
+    #[inline]
+    fn is_misdirected(&self, arrival: &Arrival) -> bool {
+        self.is_standard && arrival.is_at_other_port
+    }
+
+    /// Notes an ACK or NACK that names it, and that it does not accept.
+    #[cold]
+    pub fn on_foreign_answer(&mut self, arrival: &Arrival) {
+        self.has_socket_peer |=
+            self.is_misdirected(arrival) && arrival.source.ip() == self.path.remote.ip();
     }
 
     /// Starts again from another Start_PSN, as if nothing had been sent.

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::{io, iter};
 
 use uet_link::{
-    Disconnection, Entropy, Instant, Link, Obstacle, PacketBuffer, Path, Received, RxBurst,
-    TxBurst, Undeliverable,
+    Disconnection, Entropy, Instant, Link, OVER_IP, Obstacle, PacketBuffer, Path, Received,
+    RxBurst, TxBurst, Undeliverable,
 };
 use uet_pds::{Arrival, Cause};
 use uet_regmap::address::STANDARD_PORT;
@@ -161,6 +161,7 @@ impl RxPath {
                 class: self.dscp.reply_class(burst.dscp()),
                 marked: burst.is_marked(),
                 trim: self.dscp.trim(burst.dscp()),
+                is_at_other_port: ![STANDARD_PORT, OVER_IP].contains(&burst.destination.port()),
                 ..Arrival::new(burst.port, burst.source)
             },
             bytes: 0..0,

@@ -354,7 +354,9 @@ impl Sender {
     #[inline(always)]
     fn record(&mut self, position: usize, first: Packet, count: u32, chunk: Chunk) -> Taken {
         let bytes = self.in_flight.record(position, first, count, chunk);
-        self.note_clear_sent();
+        if !first.is_noop {
+            self.note_clear_sent();
+        }
         self.pacing.last_sent = first.sent_at;
         self.pacing.unrequested_bytes += bytes + count * NOMINAL_OVERHEAD;
         self.pacing.window_filled = self.spare_window().is_none();

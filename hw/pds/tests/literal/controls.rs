@@ -210,6 +210,24 @@ fn on_a_standard_path_one_noop_searches_the_routes_and_no_probe_has_syn() {
 }
 
 #[test]
+fn an_answer_at_the_noops_own_port_opens_nothing_and_shows_a_peer_on_sockets() {
+    let sack = "00 08 0001 0000000000000002 0001 00 000001 0001";
+    let ack = format!("4000 0002 000000ff 0a0b OURS {sack}");
+    for answer in [&ack[..], "5000 0a00 00000101 0a0b OURS 00000000"] {
+        let mut initiator = searching_on_a_standard_path();
+        initiator.arrival.is_at_other_port = true;
+        for _ in 0..2 {
+            expect(initiator.take(answer), &[]);
+            let probe = "5b3c .... 00000100 OURS 0000 000012b9";
+            expect(initiator.time_out(), &[RESENT_SYN, probe]);
+        }
+        initiator.arrival.is_at_other_port = false;
+        initiator.take("3810 0000 00000100 0c0d OURS");
+        assert_eq!(initiator.nic.log.completed, [8]);
+    }
+}
+
+#[test]
 fn a_noop_that_is_lost_goes_again_without_syn() {
     let mut initiator = searching_on_a_standard_path();
     expect(initiator.take("3810 0000 00000100 0a0b OURS"), &[]);

@@ -38,7 +38,7 @@ use rudi::RudiTransfers;
 use uet_pds::{
     Class, DeliveryHeader, Entropy, Instant, OutgoingPackets, Path, PdcHandle, Pds, SecureDomain,
 };
-use uet_regmap::address::EndpointAddress;
+use uet_regmap::address::{AvFlags, EndpointAddress};
 use uet_regmap::completion::{CompletionFlags, CompletionKind};
 use uet_regmap::descriptor::TxFlags;
 use uet_regmap::ids::{CounterId, EndpointId, JobId};
@@ -258,6 +258,10 @@ impl Initiator {
             return Err(Status::REFUSED);
         } else if let Extension::Atomic(..) = op.extension {
             self.load_payload(cx, key)?;
+            // With no `initiator` field, it would be held to UET's rules and not libfabric's.
+            if cx.host.is_standard(&self.flows[flow].path) {
+                self.ops[key].peer.remove(AvFlags::SMALL_HEADERS);
+            }
         }
         if self.flows[flow].is_disabled && self.flows[flow].route(lane).0 == Lane::Sends {
             self.backoffs.keep_unsent(flow, key);
