@@ -35,6 +35,7 @@ fn a_peer_killed_at_any_instant_gives_errors_at_once_and_harms_no_other() {
     Relay::jumbo().drop_if(|_| true);
     let ((node, bystander), memory) = (pair(), Buffer::patterned(MIB, 1));
     let (_region, mut rng) = (node.expose(&memory, KEY), random());
+    let _bystanders = bystander.expose(&number(0), KEY);
     for _ in 0..30 {
         let child = Process::spawn(chatter);
         let peer = node.meet_across(&child);
@@ -45,8 +46,10 @@ fn a_peer_killed_at_any_instant_gives_errors_at_once_and_harms_no_other() {
         let accesses = FEW_SIZES.map(Buffer::new).map(|buffer| {
             [node.write(&buffer, KEY), node.read(&buffer, KEY)].map(|r| r.to(peer).post())
         });
+        // What has yet to be fetched would be sent after the death, over UDP. A poll may find the NIC
+        // busy and fetch nothing, but a later operation's end proves it.
+        node.write(&number(0), KEY).done();
         wait::idle(Duration::from_micros(1 << rng.u32(..14)));
-        // What has yet to be fetched would be sent after the death, over UDP.
         node.cq.collect();
         child.kill();
         bounded(AT_ONCE, || {
